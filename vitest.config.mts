@@ -10,6 +10,7 @@ export default defineConfig({
     // Scenarios are judged by the card's own figures, so on a real card they must have it to themselves.
     fileParallelism: !onGpu,
     maxWorkers: 2,
+    ...(process.env.CI && !onGpu && { reporters: ['default', './test/no-skips.ts'] }),
     testTimeout: 120_000,
     hookTimeout: 600_000,
   },
