@@ -1,0 +1,33 @@
+#!/bin/sh
+# What test/programs runs: other people's CUDA, Vulkan, MPI and NVML programs.
+set -eu
+apt-get install --yes --quiet --no-install-recommends openmpi-bin tmux libncursesw6 debian-archive-keyring
+
+tools=${VGPU_TOOLS:-$HOME/.cache/vgpu-ctl}
+conda() { micromamba "$@" --quiet --yes --channel conda-forge; }
+
+[ -x "$tools/ffmpeg/bin/ffmpeg" ] || conda create --prefix "$tools/ffmpeg" ffmpeg=9.0
+
+if [ ! -d "$tools/python/lib/python3.11/site-packages/cuda/core" ]; then
+  conda create --prefix "$tools/python" python=3.11 numpy=2 nvidia-ml-py=13.595 gpustat=1.1.1 wgpu-py=0.31
+  # Without their dependencies, which are NVIDIA's closed compilers and need NVIDIA's hardware.
+  conda install --prefix "$tools/python" --no-deps cuda-bindings=13.2 cuda-core=0.6 cuda-pathfinder=1.4
+fi
+
+# nvtop is in Debian's contrib section, which a plain system lacks. It is unpacked into a folder, not installed.
+[ ! -d "$tools/nvtop" ] || exit 0
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+mkdir -p "$work/lists/partial"
+# shellcheck disable=SC2016 # the field is for apt to expand
+site=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1)
+echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $site bookworm contrib" >"$work/sources.list"
+cd "$work"
+contrib() {
+  apt-get --quiet -o Dir::Etc::SourceList="$work/sources.list" -o Dir::Etc::SourceParts="$work/none" \
+    -o Dir::State::Lists="$work/lists" -o Dir::State::Status=/dev/null -o Dir::Cache="$work" "$@"
+}
+contrib update
+contrib download nvtop
+dpkg-deb --extract nvtop_*.deb root
+mv root "$tools/nvtop"
