@@ -4,7 +4,7 @@ set -eu
 cd "$(dirname "$0")/.."
 PATH=$PWD/node_modules/.bin:$PATH
 licences=$(tail -n +1 node_modules/commander/LICENSE node_modules/bindings/LICENSE.md node_modules/file-uri-to-path/LICENSE)
-esbuild lib/cli/quick.ts --bundle --platform=node --target=node20 --log-level=warning --outfile=dist/quick.js \
+esbuild lib/cli/quick.ts --bundle --platform=node --target=node20 --external:zod --log-level=warning --outfile=dist/quick.js \
   --footer:js="/*
 $licences
 */"

@@ -1,16 +1,20 @@
 import { spawnSync } from 'node:child_process';
-import { mkdirSync } from 'node:fs';
+import { existsSync, mkdirSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { VgpuError } from '../errors';
 import { simulatorDir } from '../paths';
-import type { CardEvent, Fault, Knobs, MachineOptions, Truth } from './types';
+import { type Profile, readProfile } from './profile';
+import type { CardEvent, CardOptions, Fault, Knobs, MachineOptions, Truth } from './types';
 
+export { PROFILE_NAMES, type Profile, type ProfileKnobs, readProfile } from './profile';
 export type * from './types';
 
 export interface SimulatorEnv {
   LD_LIBRARY_PATH: string;
   VGPU_SIM_STATE: string;
 }
+
+const STATE_FILE = 'simulator.state';
 
 function pairs(values: object): string[] {
   return Object.entries(values).flatMap(([key, value]) => (value === undefined ? [] : [`${key}=${value}`]));
@@ -74,10 +78,29 @@ export class Machine {
 
 /** Makes a machine in `folder`, which must not hold one yet. */
 export function createMachine(folder: string, options: MachineOptions = {}): Machine {
-  const { cards = [], oldDriver, ...knobs } = options;
+  const { profile: given = process.env.VGPU_SIM_PROFILE || undefined, cards: own, oldDriver, ...knobs } = options;
+  const profile: Profile | undefined = typeof given === 'string' ? readProfile(given) : given;
+  const cards: readonly CardOptions[] = own ?? (profile ? [{ bytes: profile.cardBytes }] : []);
   mkdirSync(folder, { recursive: true });
-  const machine = new Machine(join(folder, 'simulator.state'), { oldDriver });
+  const machine = new Machine(join(folder, STATE_FILE), { oldDriver });
   const sizes = cards.map(({ bytes, uuid }) => (uuid ? `${bytes},${uuid}` : `${bytes}`));
-  simctl(machine.statePath, ['init', ...sizes, ...pairs(knobs)]);
+  simctl(machine.statePath, ['init', ...sizes, ...pairs(profile?.knobs ?? {}), ...pairs(knobs)]);
+  return machine;
+}
+
+/** The machine in `home` that all users of a profile share, made by the first. Other figures give another card. */
+export function sharedMachine(home: string, nameOrPath: string): Machine {
+  const profile = readProfile(nameOrPath);
+  // Loaded here, so that commands which name no profile don't wait for it.
+  const { createHash }: typeof import('node:crypto') = require('node:crypto');
+  const figures = JSON.stringify([profile.cardBytes, profile.knobs]);
+  const uuid = createHash('sha256').update(figures).digest('hex').slice(0, 32);
+  const folder = join(home, `profile-${uuid}`);
+  const machine = new Machine(join(folder, STATE_FILE));
+  try {
+    if (!existsSync(machine.statePath)) createMachine(folder, { profile, cards: [{ bytes: profile.cardBytes, uuid }] });
+  } catch (error) {
+    if (!existsSync(machine.statePath)) throw error; // otherwise another process came first
+  }
   return machine;
 }

@@ -1,30 +1,16 @@
-/** docs/simulator.md explains each of these. */
-export interface MachineKnobs {
-  contextBytes?: number;
-  contextMs?: number;
-  moduleBytes?: number;
-  cudaVersion?: number;
-  sliceUs?: number;
-  nvml?: 'ok' | 'failing' | 'notLoaded' | 'hung';
-  nvmlPids?: 'own' | 'host' | 'none' | 'zero';
-  nvmlMemory?: boolean;
-  nvmlLatencyUs?: number;
-  eventWait?: 'ok' | 'fails' | 'timesOut';
-}
+import type { Profile, ProfileKnobs } from './profile';
 
-export interface CardKnobs {
+/** What a profile may hold, and the troubles that it may not. docs/simulator.md explains each. */
+export interface KnobValues extends ProfileKnobs {
+  nvml?: 'ok' | 'failing' | 'notLoaded' | 'hung';
+  eventWait?: 'ok' | 'fails' | 'timesOut';
   neighbourBytes?: number;
-  reservedBytes?: number;
   presence?: 'ok' | 'lost' | 'vanished';
-  events?: boolean;
-  ecc?: boolean;
-  utilization?: boolean;
   floodXid?: number;
-  recoveryAction?: 'none' | 'reset' | 'reboot' | 'drainP2p' | 'drainAndReset' | 'unsupported';
 }
 
 /** Without `card`, a card's knob goes to every card. */
-export type Knobs = MachineKnobs & CardKnobs & { card?: number };
+export type Knobs = KnobValues & { card?: number };
 
 export interface CardOptions {
   bytes: number;
@@ -32,8 +18,10 @@ export interface CardOptions {
   uuid?: string;
 }
 
-export interface MachineOptions extends MachineKnobs, CardKnobs {
-  /** One card of 24 GiB by default. */
+export interface MachineOptions extends KnobValues {
+  /** A shipped profile's name, a file's path, or a profile. The other options win over it. Default: `VGPU_SIM_PROFILE`. */
+  profile?: string | Profile;
+  /** One card by default: the profile's, or else of 24 GiB. */
   cards?: readonly CardOptions[];
   /** A CUDA 11.0 driver, which lacks the newer symbols. */
   oldDriver?: boolean;
@@ -80,12 +68,14 @@ export interface CardTruth {
   index: number;
   uuid: string;
   totalBytes: number;
-  /** Held by the machine's processes: neither `neighbourBytes` nor `reservedBytes`. */
+  /** Held by the machine's processes: not `neighbourBytes`, `reservedBytes` or the driver's extra bytes. */
   usedBytes: number;
   peakBytes: number;
   freeBytes: number;
   busyNs: number;
   contextsMade: number;
+  /** How many requests for managed memory asked for more than was free. */
+  managedOverasks: number;
   nvmlOpen: boolean;
   /** The live processes that have used this card. */
   processes: ProcessTruth[];

@@ -3,6 +3,7 @@ import { mkdirSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
 import { type GroupFields, native, toSettings } from '../native';
 import { nativeRoot, simulatorDir } from '../paths';
+import { sharedMachine } from '../simulator';
 import { preloadedShims } from './shim';
 
 export interface TargetOptions {
@@ -59,7 +60,9 @@ function simulation(env: NodeJS.ProcessEnv, preloaded: boolean): Record<string, 
   }
   const home: string = changes.VGPU_HOME ?? (env.VGPU_HOME as string);
   mkdirSync(home, { recursive: true });
-  if (!env.VGPU_SIM_STATE) changes.VGPU_SIM_STATE = join(home, 'simulator.state');
+  if (env.VGPU_SIM_PROFILE && !env.VGPU_SIM_STATE)
+    changes.VGPU_SIM_STATE = sharedMachine(home, env.VGPU_SIM_PROFILE).statePath;
+  else if (!env.VGPU_SIM_STATE) changes.VGPU_SIM_STATE = join(home, 'simulator.state');
   const libraries: string[] = env.LD_LIBRARY_PATH ? env.LD_LIBRARY_PATH.split(':') : [];
   if (!libraries.includes(simulatorDir)) changes.LD_LIBRARY_PATH = [simulatorDir, ...libraries].join(':');
   return changes;

@@ -99,7 +99,7 @@ test('exported memory outlives its maker, through a descriptor and then an impor
   await agent.kill();
   const imported = await importHandle(other.cuda, descriptor);
   await other.agent.call('close', descriptor);
-  expect(card()).toMatchObject({ usedBytes: 8 * MiB, processes: [{ nvmlBytes: 0 }] });
+  expect(card()).toMatchObject({ usedBytes: 8 * MiB, processes: [{ nvmlBytes: 8 * MiB }] });
   await other.cuda.must('cuMemRelease', imported);
   expect(await m.used()).toBe(0);
 });

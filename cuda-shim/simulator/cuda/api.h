@@ -16,7 +16,7 @@ typedef unsigned long long CUdeviceptr, CUmemGenericAllocationHandle;
 typedef unsigned CUresult, CUdevice_attribute, CUlimit, CUjit_option, CUpointer_attribute, CUmemPool_attribute,
     CUmemAllocationType, CUmemAllocationHandleType, CUmemAllocationGranularity_flags, CUstreamCaptureMode,
     CUstreamCaptureStatus, CUgraphNodeType, CUgraphMem_attribute, CUgraphExecUpdateResult,
-    CUdriverProcAddressQueryResult, CUdevResourceType;
+    CUdriverProcAddressQueryResult, CUdevResourceType, CUmoduleLoadingMode, CUprocessState;
 
 typedef struct CUctx_st *CUcontext;
 typedef struct CUgreenCtx_st *CUgreenCtx;
@@ -37,6 +37,10 @@ typedef struct CUexecAffinityParam_st CUexecAffinityParam;
 typedef struct CUctxCreateParams_st CUctxCreateParams;
 typedef struct CUgraphEdgeData_st CUgraphEdgeData;
 typedef struct CUmemAccessDesc_st CUmemAccessDesc;
+typedef struct CUcheckpointLockArgs_st CUcheckpointLockArgs;
+typedef struct CUcheckpointCheckpointArgs_st CUcheckpointCheckpointArgs;
+typedef struct CUcheckpointRestoreArgs_st CUcheckpointRestoreArgs;
+typedef struct CUcheckpointUnlockArgs_st CUcheckpointUnlockArgs;
 
 typedef struct {
   char bytes[16];

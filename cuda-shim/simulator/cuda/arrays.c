@@ -5,7 +5,7 @@
 #include <string.h>
 
 enum shape { PLAIN, MIPMAP, LEVEL };
-enum { MAX_EXTENT = 1 << 17, MAX_DEPTH = 1 << 14, MAX_LEVELS = 18, TILE_ROWS = 8, MAPPING_ALIGNMENT = 65536 };
+enum { MAX_EXTENT = 1 << 17, MAX_DEPTH = 1 << 14, MAX_LEVELS = 18, MAPPING_ALIGNMENT = 65536 };
 
 struct binding {
   struct binding *next;
@@ -69,9 +69,11 @@ static CUresult array_new(const CUDA_ARRAY3D_DESCRIPTOR *whole, enum shape shape
   array->level_count = min64(max64(levels, 1), 64 - __builtin_clzll(longest));
   for (unsigned level = 0; level < array->level_count; level++) {
     CUDA_ARRAY3D_DESCRIPTOR part = level_of(*whole, level);
-    uint64_t rows = part.Height ? round_up(part.Height, TILE_ROWS) : 1;
-    array->bytes += round_up(part.Width * element_bytes(whole), GRAIN) * rows * max64(part.Depth, 1);
+    uint64_t rows = part.Height ? round_up(part.Height, machine->knobs.array_rows) : 1;
+    array->bytes +=
+        round_up(part.Width * element_bytes(whole), machine->knobs.array_row_bytes) * rows * max64(part.Depth, 1);
   }
+  array->bytes = round_up(array->bytes, machine->knobs.array_size_bytes);
   return CUDA_SUCCESS;
 }
 

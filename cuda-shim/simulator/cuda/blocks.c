@@ -4,7 +4,8 @@
 
 #include <stdlib.h>
 
-enum { FIRST_ORDER = 21, ORDERS = 47 };
+enum { ORDERS = 47 };
+#define FRESH_ADDRESSES_END (UINT64_C(1) << 47) // past this, even a driver that avoids it reuses addresses
 static struct slab blocks = SLAB(struct block, 5 << 20);
 static struct block *spare_ranges[ORDERS];
 static uint64_t next_address = UINT64_C(0x200000000000);
@@ -50,7 +51,12 @@ static struct block *find(uint64_t key) {
   return block;
 }
 
-static unsigned order_of(uint64_t bytes) { return 64 - __builtin_clzll(max64(bytes, PAGE) - 1); }
+static unsigned order_of(uint64_t bytes) { return 64 - __builtin_clzll(max64(bytes, layout.page_bytes) - 1); }
+
+static void give_fresh_address(struct block *block, unsigned order) {
+  block->address = align_up(next_address, UINT64_C(1) << order);
+  next_address = block->address + (UINT64_C(1) << order);
+}
 
 static CUresult range_new(struct heap *heap, enum use use, uint64_t bytes, struct block **made) {
   if (bytes > MAX_CARD_BYTES) return CUDA_ERROR_OUT_OF_MEMORY;
@@ -58,14 +64,15 @@ static CUresult range_new(struct heap *heap, enum use use, uint64_t bytes, struc
   if (!spare_ranges[order]) {
     struct block *fresh = slab_new(&blocks);
     if (!fresh) return CUDA_ERROR_OUT_OF_MEMORY;
-    fresh->address = round_up(next_address, UINT64_C(1) << order);
-    next_address = fresh->address + (UINT64_C(1) << order);
+    give_fresh_address(fresh, order);
     link_at(&spare_ranges[order], fresh);
   }
-  TRY(take(heap->card, heap->kind, round_up(bytes, PAGE)));
+  uint64_t resident_bytes = heap->on_touch ? 0 : align_up(bytes, layout.page_bytes);
+  TRY(take(heap->card, heap->kind, resident_bytes));
   struct block *block = *made = spare_ranges[order];
   unlink_block(block);
   block->bytes = bytes;
+  block->resident_bytes = resident_bytes;
   block->heap = heap;
   list_block(block, use);
   return CUDA_SUCCESS;
@@ -73,17 +80,21 @@ static CUresult range_new(struct heap *heap, enum use use, uint64_t bytes, struc
 
 static void range_delete(struct block *block) {
   unlist_block(block);
-  link_at(&spare_ranges[order_of(block->bytes)], block);
-  give(block->heap->card, block->heap->kind, round_up(block->bytes, PAGE));
+  unsigned order = order_of(block->bytes);
+  if (!layout.address_reuse && next_address < FRESH_ADDRESSES_END) give_fresh_address(block, order);
+  link_at(&spare_ranges[order], block);
+  give(block->heap->card, block->heap->kind, block->resident_bytes);
 }
 
-static struct block **spares_of(struct heap *heap, uint64_t bytes) { return &heap->spares[(bytes - 1) / GRAIN]; }
+static struct block **spares_of(struct heap *heap, uint64_t bytes) {
+  return &heap->spares[(bytes - 1) >> __builtin_ctzll(layout.grain_bytes)];
+}
 
 static CUresult cut_spare(struct heap *heap, uint64_t bytes) {
   struct block *block = slab_new(&blocks);
   if (!block) return CUDA_ERROR_OUT_OF_MEMORY;
-  if (!heap->open_page || heap->open_bytes + bytes > PAGE) {
-    CUresult result = range_new(heap, USE_PAGE, PAGE, &heap->open_page);
+  if (!heap->open_page || heap->open_bytes + bytes > layout.page_bytes) {
+    CUresult result = range_new(heap, USE_PAGE, layout.page_bytes, &heap->open_page);
     if (result) {
       slab_delete(&blocks, block);
       return result;
@@ -95,14 +106,14 @@ static CUresult cut_spare(struct heap *heap, uint64_t bytes) {
   block->heap = heap;
   block->next_on_page = block->page->next_on_page;
   block->page->next_on_page = block;
-  heap->open_bytes += round_up(bytes, GRAIN);
+  heap->open_bytes += align_up(bytes, layout.grain_bytes);
   link_at(spares_of(heap, bytes), block);
   return CUDA_SUCCESS;
 }
 
 CUresult block_new(struct heap *heap, enum use use, uint64_t bytes, struct block **made) {
-  if (bytes > SMALL) return range_new(heap, use, bytes, made);
-  if (!heap->spares) heap->spares = resize(NULL, SMALL / GRAIN, sizeof *heap->spares);
+  if (bytes > layout.small_bytes) return range_new(heap, use, bytes, made);
+  if (!heap->spares) heap->spares = resize(NULL, layout.small_bytes / layout.grain_bytes + 1, sizeof *heap->spares);
   if (!*spares_of(heap, bytes)) TRY(cut_spare(heap, bytes));
   struct block *block = *made = *spares_of(heap, bytes);
   unlink_block(block);
@@ -129,12 +140,21 @@ void block_delete(struct block *block) {
     return;
   }
   unlist_block(block);
-  link_at(spares_of(block->heap, block->bytes), block);
+  link_at(layout.address_reuse ? spares_of(block->heap, block->bytes) : &block->heap->retired, block);
   if (--block->page->count == 0) page_delete(block->page);
 }
 
+// Pages come to the card from the range's start up to the last that was touched. If they don't fit, they stay on the
+// host.
+void block_touch(struct block *block, uint64_t end_address) {
+  struct block *range = block->page ? block->page : block;
+  uint64_t bytes = align_up(end_address - range->address, layout.page_bytes);
+  if (bytes > range->resident_bytes && !take(range->heap->card, range->heap->kind, bytes - range->resident_bytes))
+    range->resident_bytes = bytes;
+}
+
 struct block *block_at(uint64_t address) {
-  struct block *block = address % GRAIN ? NULL : find(address);
+  struct block *block = address % 2 ? NULL : find(address);
   return block && block->use != USE_ARRAY ? block : NULL;
 }
 
@@ -143,11 +163,11 @@ static bool covers(const struct block *block, uint64_t address) {
 }
 
 struct block *block_around(uint64_t address) {
-  struct block *block = block_at(address), *page = find(address - address % PAGE + 1);
+  struct block *block = block_at(address), *page = find((address & -layout.page_bytes) + 1);
   if (block) return block;
   for (block = page ? page->next_on_page : NULL; block; block = block->next_on_page)
     if (covers(block, address)) return block;
-  for (unsigned order = FIRST_ORDER; order < ORDERS; order++)
+  for (unsigned order = order_of(1); order < ORDERS; order++)
     if (covers(block = find(address >> order << order), address)) return block;
   return NULL;
 }

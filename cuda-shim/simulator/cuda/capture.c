@@ -16,6 +16,12 @@ CUresult capture_forbids(void) {
   return result;
 }
 
+CUresult capture_forbids_unless(bool legal) {
+  if (legal || !PEEK(capture_count)) return CUDA_SUCCESS;
+  LOCK();
+  return capture_forbids();
+}
+
 CUresult capture_spoil(CUstream stream, CUresult why) {
   if (!stream->capture) return CUDA_SUCCESS;
   stream->capture->invalid = true;

@@ -46,7 +46,7 @@ static CUresult start(CUcontext context) {
   static uint64_t ids;
   unsigned card = context->card;
   uint64_t bytes = machine->knobs.context_bytes, duration_ns = machine->knobs.context_ms * MS;
-  uint64_t early_bytes = duration_ns ? bytes / 2 / PAGE * PAGE : bytes;
+  uint64_t early_bytes = duration_ns ? bytes / 2 & -layout.page_bytes : bytes;
   if (machine->cards[card].knobs.presence != PRESENT) return CUDA_ERROR_UNKNOWN;
   TRY(take(card, CONTEXT, early_bytes));
   context->starting = true;
@@ -64,6 +64,7 @@ static CUresult start(CUcontext context) {
   context->id = ++ids;
   context->linear = (struct heap){.context = context, .card = card, .kind = LINEAR};
   context->managed = (struct heap){.context = context, .card = card, .kind = MANAGED};
+  context->managed.on_touch = machine->knobs.managed_resident == RESIDENT_AT_TOUCH;
   context->arrays = (struct heap){.context = context, .card = card, .kind = ARRAY};
   context->mapped = (struct heap){.context = context, .card = card, .kind = UNCHARGED};
   usage_on(card)->contexts++;

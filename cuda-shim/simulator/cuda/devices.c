@@ -62,7 +62,8 @@ static int attribute_of(unsigned card, CUdevice_attribute attribute) {
   case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: return 1024;
   case CU_DEVICE_ATTRIBUTE_WARP_SIZE: return 32;
   case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: return 2000000;
-  case CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT: return GRAIN;
+  case CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT: return layout.grain_bytes;
+  case CU_DEVICE_ATTRIBUTE_MPS_ENABLED: return machine->knobs.nvml_pids == PIDS_MPS;
   case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return 128;
   case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: return PCI_BUS(card);
   case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return 1536;

@@ -3,15 +3,19 @@
 
 #include "objects.h"
 
-#define PAGE (2 * MIB)
-#define SMALL MIB        // the most that shares a page
-#define GRAIN 512        // of small blocks and of pitches
-#define CHUNK (32 * MIB) // of pools and graph memory
-#define HOST CARDS       // in place of a card
-#define UNCHARGED KINDS  // in place of a kind
+#define GRANULE (2 * MIB) // of cuMemCreate and its mappings
+#define HOST CARDS        // in place of a card
+#define UNCHARGED KINDS   // in place of a kind
 #define QUEUE_DEPTH 1024
 
+// The knobs that lay memory out, as they stood at cuInit: a block must be freed by the rules that made it.
+struct layout {
+  uint64_t page_bytes, small_bytes, grain_bytes, pool_step_bytes, graph_step_bytes;
+  bool address_reuse;
+};
+
 // process.c
+extern struct layout layout;
 extern ticket self;
 int driver_version(void);                          // needs no lock
 CUresult card_of(CUdevice device, unsigned *card); // needs no lock
@@ -22,6 +26,8 @@ struct usage *usage_on(unsigned card);
 CUresult take(unsigned card, enum kind kind, uint64_t bytes);
 void give(unsigned card, enum kind kind, uint64_t bytes);
 void count_exported(unsigned card, int64_t change_bytes); // the part of VIRTUAL that an export's account pays for
+void move_to_host(void);                                  // all that the process holds
+CUresult move_from_host(void);                            // all of it, or none
 
 // blocks.c: ranges of device addresses.
 enum use { USE_SPARE, USE_PAGE, USE_LINEAR, USE_ARRAY, USE_POOL, USE_GRAPH, USE_RESERVED, USE_IPC, USE_EXTERNAL };
@@ -29,6 +35,7 @@ enum use { USE_SPARE, USE_PAGE, USE_LINEAR, USE_ARRAY, USE_POOL, USE_GRAPH, USE_
 struct block {
   struct object object;
   uint64_t address, bytes;
+  uint64_t resident_bytes; // what a page or a large block has taken from the card
   enum use use;
   unsigned count; // a page's blocks in use; a graph block's references
   struct heap *heap;
@@ -42,13 +49,16 @@ struct heap {
   CUcontext context;
   unsigned card;
   enum kind kind;
+  bool on_touch; // a block takes nothing until it is touched
   struct block *open_page;
   uint64_t open_bytes;
   struct block **spares; // by size
+  struct block *retired; // freed, where addresses are not reused
 };
 
 CUresult block_new(struct heap *heap, enum use use, uint64_t bytes, struct block **block);
 void block_delete(struct block *block);
+void block_touch(struct block *block, uint64_t end_address);
 struct block *block_at(uint64_t address);
 struct block *block_around(uint64_t address);
 struct block *block_next(const struct heap *heap, struct block *previous);
@@ -124,6 +134,7 @@ struct capture {
 
 extern atomic_uint capture_count;
 CUresult capture_forbids(void);                        // before a call that is unsafe during a capture
+CUresult capture_forbids_unless(bool legal);           // the same, but it takes the lock itself
 CUresult capture_admits(CUstream stream);              // before work is added to a stream
 CUresult capture_spoil(CUstream stream, CUresult why); // success if the stream is not being captured
 struct capture *capture_by_id(uint64_t id);

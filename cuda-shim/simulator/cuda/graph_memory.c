@@ -10,7 +10,7 @@ static struct reserve {
 
 // A graph block has an owner while it is allocated.
 static struct reserve *reserve_of(const struct block *block) { return &reserves[block->heap->card]; }
-static uint64_t cost_of(const struct block *block) { return round_up(block->bytes, PAGE); }
+static uint64_t cost_of(const struct block *block) { return align_up(block->bytes, layout.page_bytes); }
 
 CUresult graph_block_new(unsigned card, uint64_t bytes, struct block **block) {
   reserves[card].addresses.card = card;
@@ -45,7 +45,8 @@ static void set_figure(struct reserve *reserve, CUgraphMem_attribute current, ui
 
 static CUresult cover(unsigned card, uint64_t bytes) {
   struct reserve *reserve = &reserves[card];
-  uint64_t needed = round_up(bytes, CHUNK), reserved = reserve->figures[CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT];
+  uint64_t needed = round_up(bytes, layout.graph_step_bytes),
+           reserved = reserve->figures[CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT];
   if (needed > reserved) TRY(take(card, GRAPH, needed - reserved));
   set_figure(reserve, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, max64(needed, reserved));
   set_figure(reserve, CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, needed);
@@ -77,7 +78,7 @@ CUresult graph_memory_prepare(const struct step *steps, size_t count, bool launc
 void graph_memory_trim(unsigned card) {
   if (card == HOST) return;
   struct reserve *reserve = &reserves[card];
-  uint64_t kept = round_up(reserve->live_bytes, CHUNK);
+  uint64_t kept = round_up(reserve->live_bytes, layout.graph_step_bytes);
   give(card, GRAPH, reserve->figures[CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT] - kept);
   set_figure(reserve, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, kept);
   set_figure(reserve, CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, kept);

@@ -8,12 +8,14 @@ enum behaviour { INSTANT, SPIN, MEET, BEHAVIOURS };
 struct CUfunc_st {
   struct object object;
   enum behaviour behaviour;
+  CUmodule module;
 };
 
 struct CUmod_st {
   struct object object;
   CUcontext context;
   uint64_t bytes;
+  shared64 unloaded_bytes; // what its first launch will take
   CUfunction functions[BEHAVIOURS];
 };
 
@@ -32,6 +34,7 @@ static CUresult load(CUmodule *made, const void *image) {
   }
   module->context = context;
   module->bytes = bytes;
+  module->unloaded_bytes = machine->knobs.first_launch_bytes;
   return ANSWER(made, module);
 }
 
@@ -39,6 +42,17 @@ FORWARD(2000, cuModuleLoad, load(module, path), CUmodule *module, const char *pa
 FORWARD(2000, cuModuleLoadData, load(module, image), CUmodule *module, const void *image)
 FORWARD(2010, cuModuleLoadDataEx, load(module, image), CUmodule *module, const void *image, unsigned count,
         CUjit_option *options, void **values)
+
+FORWARD(11070, cuModuleGetLoadingMode,
+        ANSWER(mode, machine->knobs.lazy_loading ? CU_MODULE_LAZY_LOADING : CU_MODULE_EAGER_LOADING),
+        CUmoduleLoadingMode *mode)
+
+static CUresult finish_loading(CUmodule module) {
+  LOCK();
+  TRY_TRIMMING(module->context->card, take(module->context->card, MODULE, module->unloaded_bytes));
+  module->bytes += atomic_exchange(&module->unloaded_bytes, 0);
+  return CUDA_SUCCESS;
+}
 
 static void module_delete(CUmodule module) {
   for (unsigned i = 0; i < BEHAVIOURS; i++)
@@ -69,6 +83,7 @@ CUDA(2000, cuModuleGetFunction, CUfunction *found, CUmodule module, const char *
   if (!*function) {
     if (!(*function = slab_new(&functions))) return CUDA_ERROR_OUT_OF_MEMORY;
     (*function)->behaviour = behaviour;
+    (*function)->module = module;
   }
   return ANSWER(found, *function);
 }
@@ -103,6 +118,7 @@ static inline CUresult launch(CUfunction function, SHAPE, CUstream handle, void 
   struct kernel kernel;
   REQUIRE(x && y && z && width && height && depth);
   TRY(kernel_of(function, parameters, &kernel));
+  if (PEEK(function->module->unloaded_bytes)) TRY(finish_loading(function->module));
   if (!(kernel.duration_ns | kernel.add | kernel.target) && stream_if_plain(handle)) return CUDA_SUCCESS;
   CUDA_KERNEL_NODE_PARAMS node = {function, x, y, z, width, height, depth, shared, parameters, NULL, NULL, NULL};
   return launch_slowly(&node, &kernel, handle);

@@ -5,6 +5,7 @@ static CUresult allocate(CUdeviceptr *address, uint64_t bytes, bool managed) {
   LOCK();
   IN_CONTEXT();
   REQUIRE(address && bytes);
+  if (managed && bytes > memory_free(context->card)) machine->cards[context->card].managed_overasks++;
   TRY(capture_forbids());
   struct block *block;
   TRY_TRIMMING(context->card, block_new(managed ? &context->managed : &context->linear, USE_LINEAR, bytes, &block));
@@ -22,7 +23,7 @@ CUDA(6000, cuMemAllocManaged, CUdeviceptr *address, size_t bytes, unsigned flags
 CUDA(3020, cuMemAllocPitch_v2, CUdeviceptr *address, size_t *pitch, size_t width, size_t height, unsigned element) {
   ENTER();
   REQUIRE(pitch && (element == 4 || element == 8 || element == 16));
-  uint64_t row_bytes = round_up(min64(width, MAX_CARD_BYTES + 1), GRAIN), bytes;
+  uint64_t row_bytes = align_up(min64(width, MAX_CARD_BYTES + 1), PEEK(machine->knobs.pitch_bytes)), bytes;
   if (__builtin_mul_overflow(row_bytes, height, &bytes)) bytes = UINT64_MAX;
   TRY(allocate(address, bytes, false));
   return ANSWER(pitch, row_bytes);
@@ -78,7 +79,14 @@ CUDA(4000, cuPointerGetAttribute, void *value, CUpointer_attribute attribute, CU
   LOCK();
   const struct block *block = block_around(address);
   REQUIRE(block);
+  const struct block *range = block->page ? block->page : block;
   switch (attribute) {
+  case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
+    REQUIRE(machine->knobs.mapping_size);
+    return ANSWER((size_t *)value, align_up(range->bytes, layout.page_bytes));
+  case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
+    REQUIRE(machine->knobs.mapping_size);
+    return ANSWER((CUdeviceptr *)value, range->address);
   case CU_POINTER_ATTRIBUTE_CONTEXT: return ANSWER((CUcontext *)value, block->heap->context);
   case CU_POINTER_ATTRIBUTE_IS_MANAGED: return ANSWER((unsigned *)value, block->heap->kind == MANAGED);
   case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: return ANSWER((int *)value, device_of(block->heap->card));
@@ -89,12 +97,13 @@ CUDA(4000, cuPointerGetAttribute, void *value, CUpointer_attribute attribute, CU
   }
 }
 
-// Memory has no contents here, so this only checks the range.
+// Memory has no contents here, so this only checks the range, and touches it.
 CUDA(3020, cuMemsetD8_v2, CUdeviceptr address, unsigned char value, size_t bytes) {
   ENTER();
   LOCK();
   IN_CONTEXT();
-  const struct block *block = block_around(address);
+  struct block *block = block_around(address);
   REQUIRE(block && bytes <= block->address + block->bytes - address);
+  if (bytes && block->heap->on_touch) block_touch(block, address + bytes);
   return CUDA_SUCCESS;
 }

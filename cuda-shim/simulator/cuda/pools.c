@@ -26,8 +26,8 @@ static CUresult pool_new(unsigned card, uint64_t most_bytes, CUmemoryPool *made)
 }
 
 static void shrink(CUmemoryPool pool, uint64_t keep_bytes) {
-  uint64_t kept =
-      min64(pool->reserved_bytes, round_up(max64(min64(keep_bytes, MAX_CARD_BYTES), pool->used_bytes), CHUNK));
+  uint64_t kept = min64(pool->reserved_bytes,
+                        round_up(max64(min64(keep_bytes, MAX_CARD_BYTES), pool->used_bytes), layout.pool_step_bytes));
   give(pool->heap.card, POOL, pool->reserved_bytes - kept);
   POKE(pool->reserved_bytes, kept);
 }
@@ -42,7 +42,7 @@ static void list(CUmemoryPool pool) {
 void pools_release(void) {
   for (; shrinkable; shrinkable = shrinkable->next_listed) {
     shrinkable->listed = false;
-    shrink(shrinkable, shrinkable->threshold_bytes / CHUNK * CHUNK);
+    shrink(shrinkable, shrinkable->threshold_bytes / layout.pool_step_bytes * layout.pool_step_bytes);
   }
 }
 
@@ -64,14 +64,14 @@ static void delete_if_empty(CUmemoryPool pool) {
 
 void pool_free(struct block *block) {
   CUmemoryPool pool = block->owner;
-  POKE(pool->used_bytes, PEEK(pool->used_bytes) - round_up(block->bytes, GRAIN));
+  POKE(pool->used_bytes, PEEK(pool->used_bytes) - align_up(block->bytes, layout.grain_bytes));
   block_delete(block);
   list(pool);
   if (pool->destroyed) delete_if_empty(pool);
 }
 
 static CUresult grow(CUmemoryPool pool, uint64_t needed_bytes) {
-  uint64_t reserved_bytes = round_up(needed_bytes, CHUNK);
+  uint64_t reserved_bytes = round_up(needed_bytes, layout.pool_step_bytes);
   TRY(take(pool->heap.card, POOL, reserved_bytes - pool->reserved_bytes));
   POKE(pool->reserved_bytes, reserved_bytes);
   POKE(pool->reserved_high, max64(pool->reserved_high, reserved_bytes));
@@ -106,7 +106,7 @@ static CUresult allocate(CUdeviceptr *address, uint64_t bytes, const CUmemoryPoo
   if (!pool) TRY(pool_of(stream->context->card, true, &pool));
   if (stream->capture) return capture_allocation(stream, pool->heap.card, bytes, address);
 
-  uint64_t used_bytes = PEEK(pool->used_bytes) + round_up(min64(bytes, MAX_CARD_BYTES + 1), GRAIN);
+  uint64_t used_bytes = PEEK(pool->used_bytes) + align_up(min64(bytes, MAX_CARD_BYTES + 1), layout.grain_bytes);
   if (used_bytes > pool->most_bytes) return CUDA_ERROR_OUT_OF_MEMORY;
   if (used_bytes > PEEK(pool->reserved_bytes)) TRY_TRIMMING(pool->heap.card, grow(pool, used_bytes));
   struct block *block;
@@ -196,10 +196,7 @@ static shared64 *reuse_flag(CUmemoryPool pool, CUmemPool_attribute attribute) {
 CUDA(11020, cuMemPoolGetAttribute, CUmemoryPool pool, CUmemPool_attribute attribute, void *value) {
   ENTER();
   REQUIRE(is_pool(pool));
-  if (PEEK(capture_count)) {
-    LOCK();
-    TRY(capture_forbids());
-  }
+  TRY(capture_forbids_unless(PEEK(machine->knobs.pool_query_in_capture)));
   bool on_host = pool->heap.card == HOST;
   switch (attribute) {
   case CU_MEMPOOL_ATTR_RELEASE_THRESHOLD: return ANSWER((uint64_t *)value, pool->threshold_bytes);

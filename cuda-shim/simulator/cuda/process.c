@@ -9,6 +9,7 @@
 _Atomic bool initialized;
 __thread struct planned_failure planned_failure;
 ticket self;
+struct layout layout;
 
 static bool forked; // from a process that had initialised CUDA
 static unsigned visible[CARDS], visible_count;
@@ -17,7 +18,7 @@ static uint64_t held_bytes[CARDS], exported_bytes[CARDS];
 static void before_fork(void) { lock(); }
 static void in_parent(void) { unlock(NULL); }
 static void in_child(void) {
-  forked |= initialized;
+  forked |= initialized || checkpoint_locked();
   initialized = false;
   self = 0;
   memset(held_bytes, 0, sizeof held_bytes);
@@ -76,9 +77,16 @@ CUDA(2000, cuInit, unsigned flags) {
   REQUIRE(!flags);
   LOCK();
   if (forked) return CUDA_ERROR_NOT_INITIALIZED;
-  if (initialized) return CUDA_SUCCESS;
+  if (initialized || checkpoint_locked()) return CUDA_SUCCESS;
   TRY(find_visible());
   TRY(join());
+  const struct machine_knobs *knobs = &machine->knobs;
+  layout = (struct layout){.page_bytes = knobs->page_bytes,
+                           .grain_bytes = knobs->grain_bytes,
+                           .pool_step_bytes = knobs->pool_step_bytes,
+                           .graph_step_bytes = knobs->graph_step_bytes,
+                           .address_reuse = knobs->address_reuse};
+  layout.small_bytes = min64(knobs->small_bytes, layout.page_bytes);
   initialized = true;
   return CUDA_SUCCESS;
 }
@@ -150,6 +158,38 @@ void count_exported(unsigned card, int64_t change_bytes) {
   if (card == HOST) return;
   exported_bytes[card] += change_bytes;
   if (change_bytes > 0) settle(card, 0);
+}
+
+static struct {
+  uint64_t kinds[KINDS];
+  unsigned contexts;
+} on_host[CARDS];
+
+// Exported memory has an account of its own, and stays.
+void move_to_host(void) {
+  for (unsigned card = 0; card < machine->card_count; card++) {
+    struct usage *usage = usage_on(card);
+    for (unsigned kind = 0; kind < KINDS; kind++) {
+      on_host[card].kinds[kind] += usage->kinds[kind] - (kind == VIRTUAL ? exported_bytes[card] : 0);
+      give(card, kind, usage->kinds[kind] - (kind == VIRTUAL ? exported_bytes[card] : 0));
+    }
+    on_host[card].contexts += atomic_exchange(&usage->contexts, 0);
+  }
+}
+
+CUresult move_from_host(void) {
+  for (unsigned card = 0; card < machine->card_count; card++) {
+    for (unsigned kind = 0; kind < KINDS; kind++) {
+      if (take(card, kind, on_host[card].kinds[kind])) {
+        move_to_host();
+        return CUDA_ERROR_OUT_OF_MEMORY;
+      }
+      on_host[card].kinds[kind] = 0;
+    }
+    usage_on(card)->contexts = on_host[card].contexts;
+    on_host[card].contexts = 0;
+  }
+  return CUDA_SUCCESS;
 }
 
 static bool is_card(int card) { return !open_machine() && (unsigned)card < machine->card_count; }

@@ -77,18 +77,20 @@ static CUresult find(CUstream handle, CUstream *found) {
   return stream_of(handle, found);
 }
 
-#define GETTER(since, name, type, value)                                                                               \
+#define GETTER(since, name, type, value, legal_in_capture)                                                             \
   static CUresult name##_body(CUstream handle, type *answer) {                                                         \
     CUstream stream;                                                                                                   \
     TRY(find(handle, &stream));                                                                                        \
+    TRY(capture_forbids_unless(legal_in_capture));                                                                     \
     return ANSWER(answer, value);                                                                                      \
   }                                                                                                                    \
   WITH_PTSZ(since, name, name##_body(handle, answer), CUstream handle, type *answer)
 
-GETTER(9020, cuStreamGetCtx, CUcontext, stream->context)
-GETTER(5050, cuStreamGetFlags, unsigned, stream->flags)
-GETTER(12000, cuStreamGetId, unsigned long long, stream->id)
-GETTER(12080, cuStreamGetDevice, CUdevice, device_of(stream->context->card))
+GETTER(9020, cuStreamGetCtx, CUcontext, stream->context, PEEK(machine->knobs.stream_context_in_capture))
+GETTER(5050, cuStreamGetFlags, unsigned, stream->flags, true)
+GETTER(12000, cuStreamGetId, unsigned long long, stream->id, true)
+GETTER(12080, cuStreamGetDevice, CUdevice, device_of(stream->context->card),
+       PEEK(machine->knobs.stream_device_in_capture))
 
 static CUresult finish(CUstream handle, bool wait) {
   ON_STREAM();

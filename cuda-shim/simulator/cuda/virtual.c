@@ -42,9 +42,18 @@ CUresult physical_retain(CUmemGenericAllocationHandle handle, struct physical **
   return CUDA_SUCCESS;
 }
 
+static void count_import(unsigned index, int change) {
+  static unsigned counts[EXPORTS];
+  shared64 *word = &machine->slots[slot_of(self)].imports[index / 64];
+  uint64_t bit = UINT64_C(1) << index % 64;
+  counts[index] += change;
+  *word = counts[index] ? *word | bit : *word & ~bit;
+}
+
 void physical_release(struct physical *physical) {
   if (--physical->references) return;
   if (physical->import) {
+    count_import(physical->export, -1);
     machine_drop_byte(physical->import);
   } else {
     if (physical->export >= 0) count_exported(physical->card, -physical->bytes);
@@ -75,7 +84,7 @@ CUDA(10020, cuMemCreate, CUmemGenericAllocationHandle *handle, size_t bytes, con
      unsigned long long flags) {
   ENTER();
   unsigned card;
-  REQUIRE(handle && properties && !flags && bytes && bytes % PAGE == 0);
+  REQUIRE(handle && properties && !flags && bytes && bytes % GRANULE == 0);
   REQUIRE(properties->type == CU_MEM_ALLOCATION_TYPE_PINNED);
   TRY(card_at(&properties->location, &card));
   LOCK();
@@ -94,7 +103,7 @@ CUDA(10020, cuMemRelease, CUmemGenericAllocationHandle handle) {
   return CUDA_SUCCESS;
 }
 
-FORWARD(10020, cuMemGetAllocationGranularity, properties ? ANSWER(bytes, PAGE) : CUDA_ERROR_INVALID_VALUE,
+FORWARD(10020, cuMemGetAllocationGranularity, properties ? ANSWER(bytes, GRANULE) : CUDA_ERROR_INVALID_VALUE,
         size_t *bytes, const CUmemAllocationProp *properties, CUmemAllocationGranularity_flags option)
 
 CUDA(10020, cuMemGetAllocationPropertiesFromHandle, CUmemAllocationProp *properties,
@@ -107,11 +116,11 @@ CUDA(10020, cuMemGetAllocationPropertiesFromHandle, CUmemAllocationProp *propert
 CUDA(10020, cuMemAddressReserve, CUdeviceptr *address, size_t bytes, size_t alignment, CUdeviceptr hint,
      unsigned long long flags) {
   ENTER();
-  REQUIRE(address && bytes && bytes % PAGE == 0 && !flags && !(alignment & (alignment - 1)));
+  REQUIRE(address && bytes && bytes % GRANULE == 0 && !flags && !(alignment & (alignment - 1)));
   LOCK();
   struct block *block;
   TRY(block_new(&reservations, USE_RESERVED, bytes, &block));
-  block->owner = resize(NULL, bytes / PAGE, sizeof(struct mapping));
+  block->owner = resize(NULL, bytes / GRANULE, sizeof(struct mapping));
   return ANSWER(address, block->address);
 }
 
@@ -132,10 +141,10 @@ struct span {
 
 static CUresult span_of(uint64_t address, uint64_t bytes, struct span *span) {
   struct block *block = span->reservation = block_around(address);
-  REQUIRE(block && block->use == USE_RESERVED && address % PAGE == 0 && bytes && bytes % PAGE == 0);
+  REQUIRE(block && block->use == USE_RESERVED && address % GRANULE == 0 && bytes && bytes % GRANULE == 0);
   REQUIRE(bytes <= block->address + block->bytes - address);
-  span->first = (struct mapping *)block->owner + (address - block->address) / PAGE;
-  span->end = span->first + bytes / PAGE;
+  span->first = (struct mapping *)block->owner + (address - block->address) / GRANULE;
+  span->end = span->first + bytes / GRANULE;
   return CUDA_SUCCESS;
 }
 
@@ -188,7 +197,7 @@ CUDA(11000, cuMemRetainAllocationHandle, CUmemGenericAllocationHandle *handle, v
   ENTER();
   LOCK();
   struct span span;
-  TRY(span_of((uintptr_t)address / PAGE * PAGE, PAGE, &span));
+  TRY(span_of((uintptr_t)address / GRANULE * GRANULE, GRANULE, &span));
   REQUIRE(handle && span.first->physical);
   return add_handle(span.first->physical, handle);
 }
@@ -209,7 +218,7 @@ CUDA(10020, cuMemExportToShareableHandle, void *shareable, CUmemGenericAllocatio
   ON_PHYSICAL();
   REQUIRE(shareable && !flags && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
   REQUIRE(physical->properties.requestedHandleTypes & type);
-  int fd = physical->export < 0 ? first_export(physical) : machine_lock_byte(LOCK_EXPORTS + physical->export);
+  int fd = physical->export < 0 ? first_export(physical) : export_open(physical->export);
   if (fd < 0) return CUDA_ERROR_OPERATING_SYSTEM;
   lseek(fd, EXPORT_OFFSET + physical->export, SEEK_SET);
   return ANSWER((int *)shareable, fd);
@@ -235,5 +244,6 @@ CUDA(10020, cuMemImportFromShareableHandle, CUmemGenericAllocationHandle *handle
   }
   physical->export = index;
   physical->import = import;
+  count_import(index, 1);
   return add_handle(physical, handle);
 }

@@ -67,6 +67,7 @@ ticket machine_join(void) {
   if (!claimed) return 0;
   struct slot *slot = &machine->slots[slot_of(claimed)];
   memset(slot->usage, 0, sizeof slot->usage);
+  memset(slot->imports, 0, sizeof slot->imports);
   slot->pid = getpid();
   slot->host_pid = 4000001 + machine->joins++ % 190000;
   slot->pid_namespace = pid_namespace();
@@ -83,11 +84,5 @@ const struct slot *live_slot(unsigned index) {
 uint64_t usage_bytes(const struct usage *usage) {
   uint64_t bytes = 0;
   for (unsigned kind = 0; kind < KINDS; kind++) bytes += PEEK(usage->kinds[kind]);
-  return bytes;
-}
-
-uint64_t usage_nvml_bytes(const struct usage *usage) {
-  uint64_t bytes = 0;
-  for (unsigned kind = 0; kind < KINDS; kind++) bytes += kind == MANAGED ? 0 : PEEK(usage->kinds[kind]);
   return bytes;
 }

@@ -19,8 +19,19 @@ __attribute__((no_sanitize_thread)) static bool swap_head(struct card *card, uin
                                       (unsigned __int128)new_last << 64 | new_total);
 }
 
-static uint64_t room_of(struct card *card) {
-  uint64_t others = PEEK(card->knobs.reserved_bytes) + PEEK(card->knobs.neighbour_bytes);
+// What the driver takes for the processes on a card, outside their figures. The one in slot `joining` counts as on it.
+static uint64_t extra_bytes(const struct card *card, unsigned joining) {
+  uint64_t once = PEEK(machine->knobs.card_extra_bytes), each = PEEK(machine->knobs.process_extra_bytes), count = 0;
+  if (!(once | each)) return 0;
+  for (unsigned index = 0; index < machine->slots_used; index++) {
+    const struct usage *usage = &machine->slots[index].usage[card - machine->cards];
+    count += index == joining || (live_slot(index) && (usage->contexts || usage_bytes(usage)));
+  }
+  return count ? once + count * each : 0;
+}
+
+static uint64_t room_of(const struct card *card, unsigned joining) {
+  uint64_t others = PEEK(card->knobs.reserved_bytes) + PEEK(card->knobs.neighbour_bytes) + extra_bytes(card, joining);
   return card->bytes - min64(others, card->bytes);
 }
 
@@ -43,7 +54,7 @@ static bool set_account(struct card *card, unsigned account, uint64_t bytes, con
     }
     if (*guard != expected) return true;
     uint64_t sum = units_of(total) - old + units;
-    bool full = units > old && account < SLOTS && sum * UNIT > room_of(card);
+    bool full = units > old && account < SLOTS && sum * UNIT > room_of(card, account);
     // The dead must not count towards a refusal or a peak. If any are found, the head moves and this round fails.
     if (full || (units > old && sum * UNIT > PEEK(card->peak_bytes))) memory_sweep();
     if (card->head.half[0] != total) continue;
@@ -94,8 +105,41 @@ uint64_t memory_used(unsigned card) {
 }
 
 uint64_t memory_free(unsigned card) {
-  uint64_t room = room_of(&machine->cards[card]), used = memory_used(card);
+  uint64_t room = room_of(&machine->cards[card], SLOTS), used = memory_used(card);
   return room - min64(used, room);
+}
+
+static bool imports(ticket who, unsigned index) {
+  return is_alive(who) && machine->slots[slot_of(who)].imports[index / 64] >> index % 64 & 1;
+}
+
+// Whoever looks first chooses, and the choice stands while that process holds its import.
+static ticket heir_of(unsigned index) {
+  struct export *export = &machine->exports[index];
+  ticket heir = export->heir;
+  if (is_alive(export->maker)) return 0;
+  if (imports(heir, index)) return heir;
+  for (unsigned slot = 0; slot < machine->slots_used; slot++) {
+    ticket who = machine->slots[slot].who;
+    if (imports(who, index)) return atomic_compare_exchange_strong(&export->heir, &heir, who) ? who : heir;
+  }
+  return 0;
+}
+
+uint64_t memory_listed(const struct slot *slot, unsigned card) {
+  uint64_t bytes = 0;
+  for (unsigned kind = 0; kind < KINDS; kind++)
+    if (kind != MANAGED || machine->knobs.nvml_managed) bytes += PEEK(slot->usage[card].kinds[kind]);
+  if (machine->knobs.shared_owner == OWNER_NOBODY) return bytes;
+  for (unsigned index = 0; index < machine->exports_used; index++) {
+    const struct export *export = &machine->exports[index];
+    if (imports(slot->who, index) && export->card == card && heir_of(index) == slot->who) bytes += export->bytes;
+  }
+  return bytes;
+}
+
+int export_open(unsigned index) {
+  return (machine->knobs.descriptor_locks ? machine_lock_byte : machine_lock_byte_unreadable)(LOCK_EXPORTS + index);
 }
 
 int export_create(unsigned card, ticket maker, unsigned *index) {
@@ -104,7 +148,7 @@ int export_create(unsigned card, ticket maker, unsigned *index) {
     struct export *export = &machine->exports[*index];
     uint64_t serial = export->serial;
     if (serial % 2) continue;
-    int fd = machine_lock_byte(LOCK_EXPORTS + *index);
+    int fd = export_open(*index);
     if (fd < 0) return -1;
     raise_to(&machine->exports_used, *index + 1);
     if (atomic_compare_exchange_strong(&export->serial, &serial, serial + 1)) {

@@ -21,6 +21,9 @@
 
 #define MAGIC (UINT64_C(0x76677073696d0001) ^ sizeof(struct machine))
 
+// Each lock is a span of the file. Readers share its first byte, and each writer takes one of the rest.
+enum { LOCK_SPAN = 65536 };
+
 struct machine *machine;
 static char path[PATH_MAX];
 
@@ -47,16 +50,33 @@ static struct machine *map(int fd) {
 void machine_defaults(struct machine *fresh) {
   fresh->magic = MAGIC;
   fresh->card_count = 1;
-  fresh->knobs.context_bytes = 300 * MIB;
-  fresh->knobs.cuda_version = 13020;
-  fresh->knobs.slice_us = 2000;
-  fresh->knobs.nvml_memory = true;
+  fresh->knobs = (struct machine_knobs){
+      .context_bytes = 300 * MIB,
+      .cuda_version = 13020,
+      .slice_us = 2000,
+      .nvml_memory = true,
+      .page_bytes = 2 * MIB,
+      .small_bytes = MIB,
+      .grain_bytes = 512,
+      .pitch_bytes = 512,
+      .pool_step_bytes = 32 * MIB,
+      .graph_step_bytes = 32 * MIB,
+      .array_row_bytes = 512,
+      .array_rows = 8,
+      .array_size_bytes = 1,
+      .mapping_size = true,
+      .address_reuse = true,
+      .stream_context_in_capture = true,
+      .stream_device_in_capture = true,
+      .descriptor_locks = true,
+      .sandbox_pid = 1,
+  };
   for (unsigned index = 0; index < CARDS; index++) {
     struct card *card = &fresh->cards[index];
     card->bytes = 24 * GIB;
     memcpy(card->uuid, "\x51\x3d\x00\x00\x00\x00\x40\x00\x80\x00\x00\x00\x00\x00\x00\x00", sizeof card->uuid);
     card->uuid[3] = card->uuid[15] = index;
-    card->knobs.events = card->knobs.ecc = card->knobs.utilization = true;
+    card->knobs.events = card->knobs.ecc = card->knobs.utilization = card->knobs.energy_restarts = true;
     card->reset_ns = now_ns() - 3600000 * MS;
   }
 }
@@ -102,8 +122,19 @@ bool machine_open(void) {
 
 int machine_lock_byte(uint64_t byte) {
   int fd = open(path, O_RDWR | O_CLOEXEC);
-  struct flock lock = {.l_type = F_RDLCK, .l_start = byte, .l_len = 1};
+  struct flock lock = {.l_type = F_RDLCK, .l_start = byte * LOCK_SPAN, .l_len = 1};
   if (fd < 0 || !fcntl(fd, F_OFD_SETLK, &lock)) return fd;
+  close(fd);
+  return -1;
+}
+
+int machine_lock_byte_unreadable(uint64_t byte) {
+  int fd = open(path, O_WRONLY | O_CLOEXEC);
+  if (fd < 0) return -1;
+  for (unsigned place = 1; place < LOCK_SPAN; place++) {
+    struct flock lock = {.l_type = F_WRLCK, .l_start = byte * LOCK_SPAN + place, .l_len = 1};
+    if (!fcntl(fd, F_OFD_SETLK, &lock)) return fd;
+  }
   close(fd);
   return -1;
 }
@@ -126,7 +157,7 @@ void machine_drop_byte(void *hold) {
 bool machine_byte_locked(uint64_t byte) {
   int fd = open(path, O_RDWR | O_CLOEXEC);
   if (fd < 0) return true;
-  struct flock lock = {.l_type = F_WRLCK, .l_start = byte, .l_len = 1};
+  struct flock lock = {.l_type = F_WRLCK, .l_start = byte * LOCK_SPAN, .l_len = LOCK_SPAN};
   fcntl(fd, F_OFD_GETLK, &lock);
   close(fd);
   return lock.l_type != F_UNLCK;

@@ -16,6 +16,7 @@
 
 #define CARD_NAME "Simulated GPU"
 #define MAX_CARD_BYTES (64 * 1024 * GIB)
+#define MIN_PAGE_BYTES (64 * KIB)
 #define PCI_BUS(card) (0x10u + (unsigned)(card))
 
 enum {
@@ -30,13 +31,15 @@ enum {
   UUID_TEXT = 41,
 };
 
-// Bytes of the file that are locked through open file descriptions: one for each card, then one for each export.
+// Locks on the file, held through open file descriptions: one for each card, then one for each export.
 enum { LOCK_CARDS = 0, LOCK_EXPORTS = CARDS };
 
 enum kind { CONTEXT, MODULE, HIDDEN, LINEAR, MANAGED, POOL, VIRTUAL, ARRAY, GRAPH, KINDS };
 
 enum { NVML_OK, NVML_FAILING, NVML_NOT_LOADED, NVML_HUNG };
-enum { PIDS_OWN, PIDS_HOST, PIDS_NONE, PIDS_ZERO };
+enum { PIDS_OWN, PIDS_HOST, PIDS_NONE, PIDS_ZERO, PIDS_SANDBOX, PIDS_MPS };
+enum { RESIDENT_AT_START, RESIDENT_AT_TOUCH };
+enum { OWNER_IMPORTER, OWNER_NOBODY };
 enum { WAIT_OK, WAIT_FAILS, WAIT_TIMES_OUT };
 enum { PRESENT, LOST, VANISHED };
 enum { RECOVERY_UNSUPPORTED = 5 };
@@ -47,10 +50,16 @@ typedef _Atomic uint32_t shared32;
 struct machine_knobs {
   shared64 context_bytes, context_ms, module_bytes, cuda_version, slice_us;
   shared64 nvml, nvml_pids, nvml_memory, nvml_latency_us, event_wait;
+  shared64 page_bytes, small_bytes, grain_bytes, pitch_bytes, pool_step_bytes, graph_step_bytes;
+  shared64 array_row_bytes, array_rows, array_size_bytes, mapping_size, address_reuse, managed_resident;
+  shared64 stream_context_in_capture, stream_device_in_capture, pool_query_in_capture;
+  shared64 card_extra_bytes, process_extra_bytes, shared_owner, descriptor_locks;
+  shared64 nvml_managed, nvml_list_us, sandbox_pid, lazy_loading, first_launch_bytes, checkpoint;
 };
 
 struct card_knobs {
   shared64 neighbour_bytes, reserved_bytes, presence, events, ecc, utilization, flood_xid, recovery_action;
+  shared64 nvml_total_bytes, energy_restarts;
 };
 
 // Names one process for all time: its slot, and how often the slot had been used. Never zero.
@@ -79,7 +88,7 @@ struct card {
   _Alignas(64) uint64_t bytes;
   uint8_t uuid[16];
   struct card_knobs knobs;
-  shared64 contexts_made, ecc_volatile[2], ecc_aggregate[2], reset_ns;
+  shared64 contexts_made, managed_overasks, ecc_volatile[2], ecc_aggregate[2], reset_ns;
   _Alignas(64) shared64 schedule; // see schedule.c
   _Alignas(64) shared64 accounts[SLOTS + EXPORTS];
   struct turn turns[TURNS];
@@ -96,6 +105,7 @@ struct slot {
   shared32 who, pid, host_pid;
   shared64 pid_namespace;
   struct usage usage[CARDS];
+  shared64 imports[EXPORTS / 64]; // a bit for each export that it has imported
 };
 
 // cuMemCreate memory that was exported. It lives while its maker holds it or anyone locks its byte.
@@ -103,6 +113,7 @@ struct export {
   shared64 serial; // odd while in use
   shared64 bytes;
   shared32 maker, card; // a card of CARDS is the host
+  shared32 heir;        // the importer that NVML shows it under, once its maker has let go
 };
 
 enum action { ACTION_COUNT, ACTION_KILL, ACTION_STOP, ACTION_HANG };
@@ -142,12 +153,16 @@ extern struct machine *machine;
 static inline uint64_t min64(uint64_t a, uint64_t b) { return a < b ? a : b; }
 static inline uint64_t max64(uint64_t a, uint64_t b) { return a > b ? a : b; }
 static inline uint64_t round_up(uint64_t value, uint64_t step) { return (value + step - 1) / step * step; }
+static inline uint64_t align_up(uint64_t value, uint64_t power_of_two) {
+  return (value + power_of_two - 1) & -power_of_two;
+}
 
 // state.c
 bool machine_open(void); // says why on stderr if it fails
 void machine_defaults(struct machine *fresh);
 bool machine_create(bool (*fill)(struct machine *fresh, void *argument), void *argument);
-int machine_lock_byte(uint64_t byte); // a new descriptor that holds a shared lock, or -1
+int machine_lock_byte(uint64_t byte);            // a new descriptor that holds a shared lock, or -1
+int machine_lock_byte_unreadable(uint64_t byte); // the same, but the descriptor takes no read locks
 void *machine_hold_byte(uint64_t byte, bool inherited);
 void machine_drop_byte(void *hold);
 bool machine_byte_locked(uint64_t byte);
@@ -165,14 +180,15 @@ bool is_alive(ticket who);
 static inline unsigned slot_of(ticket who) { return who % 2048; }
 const struct slot *live_slot(unsigned index); // or NULL
 uint64_t usage_bytes(const struct usage *usage);
-uint64_t usage_nvml_bytes(const struct usage *usage);
 
 // memory.c
 void memory_sweep(void); // gives back what dead processes and closed exports held
 bool memory_set_process(unsigned card, ticket who, uint64_t bytes);
 uint64_t memory_used(unsigned card);
 uint64_t memory_free(unsigned card);
-int export_create(unsigned card, ticket maker, unsigned *index); // returns as machine_lock_byte does
+uint64_t memory_listed(const struct slot *slot, unsigned card);  // NVML's figure for a process
+int export_open(unsigned index);                                 // returns as machine_lock_byte does
+int export_create(unsigned card, ticket maker, unsigned *index); // so does this
 void export_charge(unsigned index, uint64_t bytes);
 
 // schedule.c. A process's work is measured on its own clock, which runs only while it has the card.

@@ -35,6 +35,7 @@ enum {
   nvmlEventTypeDoubleBitEccError = 0x2,
   nvmlEventTypeXidCriticalError = 0x8,
   nvmlMemory_v2 = 0x2000028,
+  nvmlProcessDetailList_v1 = 0x1000018,
 };
 
 typedef struct {
@@ -56,6 +57,18 @@ typedef struct {
   unsigned long long usedGpuMemory;
   unsigned gpuInstanceId, computeInstanceId;
 } nvmlProcessInfo_v2_t;
+
+typedef struct {
+  unsigned pid;
+  unsigned long long usedGpuMemory;
+  unsigned gpuInstanceId, computeInstanceId;
+  unsigned long long usedGpuCcProtectedMemory;
+} nvmlProcessDetail_v1_t;
+
+typedef struct {
+  unsigned version, mode, numProcArrayEntries;
+  nvmlProcessDetail_v1_t *procArray;
+} nvmlProcessDetailList_t;
 
 typedef struct {
   char busIdLegacy[16];

@@ -95,9 +95,10 @@ NVML(nvmlDeviceGetTotalEnergyConsumption, nvmlDevice_t device, unsigned long lon
 static nvmlReturn_t memory_of(unsigned card, nvmlMemory_t *memory) {
   sleep_ns(machine->knobs.nvml_latency_us * 1000);
   if (!machine->knobs.nvml_memory) return NVML_ERROR_NOT_SUPPORTED;
-  memory->total = machine->cards[card].bytes;
-  memory->free = memory_free(card);
-  memory->used = memory->total - memory->free;
+  uint64_t bytes = machine->cards[card].bytes, shown_bytes = machine->cards[card].knobs.nvml_total_bytes;
+  memory->total = shown_bytes ? shown_bytes : bytes;
+  memory->used = min64(bytes - memory_free(card), memory->total);
+  memory->free = memory->total - memory->used;
   return NVML_SUCCESS;
 }
 

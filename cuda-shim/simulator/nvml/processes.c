@@ -2,8 +2,10 @@
 #include "library.h"
 
 #include <limits.h>
+#include <stdio.h>
 
-enum { COMPUTE = 1, GRAPHICS = 2, NEIGHBOUR_PID = 4000000 };
+enum { COMPUTE = 1, GRAPHICS = 2, MPS_CLIENTS = 4 };
+enum { MPS_SERVER_PID = 3999999, NEIGHBOUR_PID = 4000000 };
 #define SAMPLE_NS (1000 * MS / 6)
 
 // A process of another PID namespace has no PID of its own that means anything to the caller.
@@ -12,10 +14,18 @@ static unsigned shown_pid(const struct slot *slot, bool of_host, uint64_t own_na
   return of_host || foreign ? slot->host_pid : slot->pid;
 }
 
+// The one PID that stands for all the machine's processes in a list, or zero if each has its own.
+static unsigned common_pid(unsigned which) {
+  uint64_t pids = machine->knobs.nvml_pids;
+  if (pids == PIDS_SANDBOX) return machine->knobs.sandbox_pid;
+  return pids == PIDS_MPS && which == COMPUTE ? MPS_SERVER_PID : 0;
+}
+
 struct listing {
   unsigned count, room;
   nvmlProcessInfo_v1_t *old; // one of these
   nvmlProcessInfo_v2_t *current;
+  nvmlProcessDetail_v1_t *detailed;
 };
 
 static void add(struct listing *listing, unsigned pid, uint64_t bytes) {
@@ -25,24 +35,30 @@ static void add(struct listing *listing, unsigned pid, uint64_t bytes) {
   if (!machine->knobs.nvml_memory) bytes = NVML_VALUE_NOT_AVAILABLE;
   if (listing->old) listing->old[index] = (nvmlProcessInfo_v1_t){pid, bytes};
   if (listing->current) listing->current[index] = (nvmlProcessInfo_v2_t){pid, bytes, UINT_MAX, UINT_MAX};
+  if (listing->detailed) listing->detailed[index] = (nvmlProcessDetail_v1_t){pid, bytes, UINT_MAX, UINT_MAX, 0};
 }
 
 static nvmlReturn_t list(unsigned card, unsigned which, unsigned *count, struct listing listing) {
-  if (*count && !listing.old && !listing.current) return NVML_ERROR_INVALID_ARGUMENT;
+  if (*count && !listing.old && !listing.current && !listing.detailed) return NVML_ERROR_INVALID_ARGUMENT;
   listing.room = *count;
   uint64_t pids = machine->knobs.nvml_pids, neighbour_bytes = machine->cards[card].knobs.neighbour_bytes;
-  uint64_t own_namespace = pid_namespace(), latency_ns = machine->knobs.nvml_latency_us * 1000;
+  uint64_t own_namespace = pid_namespace(), sum_bytes = 0;
+  uint64_t latency_ns = (machine->knobs.nvml_latency_us + machine->knobs.nvml_list_us) * 1000;
+  unsigned common = common_pid(which), merged = 0;
   sleep_ns(latency_ns / 2); // the figures are from the middle of the call, so they are stale when it returns
   if (pids != PIDS_NONE && which == COMPUTE && neighbour_bytes) add(&listing, NEIGHBOUR_PID, neighbour_bytes);
   for (unsigned index = 0; pids != PIDS_NONE && index < machine->slots_used; index++) {
     const struct slot *slot = live_slot(index);
     if (!slot) continue;
     const struct usage *usage = &slot->usage[card];
-    uint64_t bytes = usage_nvml_bytes(usage);
+    uint64_t bytes = memory_listed(slot, card);
     bool computes = usage->contexts || bytes > usage->kinds[HIDDEN];
-    if ((usage->hidden_listings | (computes ? COMPUTE : 0)) & which)
-      add(&listing, shown_pid(slot, pids == PIDS_HOST, own_namespace), bytes);
+    if (!((usage->hidden_listings | (computes ? COMPUTE : 0)) & which)) continue;
+    if (!common) add(&listing, shown_pid(slot, pids == PIDS_HOST, own_namespace), bytes);
+    sum_bytes += bytes;
+    merged++;
   }
+  if (common && merged) add(&listing, common, sum_bytes);
   sleep_ns(latency_ns / 2);
   *count = listing.count;
   return listing.count > listing.room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
@@ -60,6 +76,35 @@ LIST(nvmlDeviceGetComputeRunningProcesses_v3, COMPUTE, nvmlProcessInfo_v2_t, cur
 LIST(nvmlDeviceGetGraphicsRunningProcesses, GRAPHICS, nvmlProcessInfo_v1_t, old)
 LIST(nvmlDeviceGetGraphicsRunningProcesses_v2, GRAPHICS, nvmlProcessInfo_v2_t, current)
 LIST(nvmlDeviceGetGraphicsRunningProcesses_v3, GRAPHICS, nvmlProcessInfo_v2_t, current)
+LIST(nvmlDeviceGetMPSComputeRunningProcesses, MPS_CLIENTS, nvmlProcessInfo_v1_t, old)
+LIST(nvmlDeviceGetMPSComputeRunningProcesses_v2, MPS_CLIENTS, nvmlProcessInfo_v2_t, current)
+LIST(nvmlDeviceGetMPSComputeRunningProcesses_v3, MPS_CLIENTS, nvmlProcessInfo_v2_t, current)
+
+NVML(nvmlDeviceGetRunningProcessDetailList, nvmlDevice_t device, nvmlProcessDetailList_t *details) {
+  static const unsigned modes[] = {COMPUTE, GRAPHICS, MPS_CLIENTS};
+  ENTER_DEVICE(details);
+  if (details->version != nvmlProcessDetailList_v1 || details->mode >= LENGTH(modes))
+    return NVML_ERROR_INVALID_ARGUMENT;
+  return list(card, modes[details->mode], &details->numProcArrayEntries,
+              (struct listing){.detailed = details->procArray});
+}
+
+// The name is cropped to fit.
+NVML(nvmlSystemGetProcessName, unsigned pid, char *name, unsigned length) {
+  ENTER();
+  if (!name || !length) return NVML_ERROR_INVALID_ARGUMENT;
+  if (pid == MPS_SERVER_PID && machine->knobs.nvml_pids == PIDS_MPS) {
+    snprintf(name, length, "nvidia-cuda-mps-server");
+    return NVML_SUCCESS;
+  }
+  char path[32];
+  snprintf(path, sizeof path, "/proc/%u/cmdline", pid);
+  FILE *file = fopen(path, "re");
+  if (!file) return NVML_ERROR_NOT_FOUND;
+  name[fread(name, 1, length - 1, file)] = 0;
+  fclose(file);
+  return NVML_SUCCESS;
+}
 
 static unsigned percent(uint64_t busy_ns, uint64_t window_ns) {
   return min64(100, (busy_ns * 100 + window_ns / 2) / window_ns);
@@ -87,14 +132,18 @@ NVML(nvmlDeviceGetProcessUtilization, nvmlDevice_t device, nvmlProcessUtilizatio
   uint64_t window_ns = max64(SAMPLE_NS, min64(now_us - min64(since_us, now_us), 1000000) * 1000);
   uint64_t own_namespace = pid_namespace();
   schedule_busy(card, window_ns, by_slot_ns);
-  unsigned room = samples ? *count : 0;
+  unsigned room = samples ? *count : 0, common = common_pid(COMPUTE);
+  uint64_t busy_ns = 0;
   *count = 0;
   for (unsigned index = 0; pids != PIDS_NONE && index < machine->slots_used; index++) {
     const struct slot *slot = live_slot(index);
-    if (!slot || !by_slot_ns[index] || !slot->usage[card].demand_ns || ++*count > room) continue;
-    samples[*count - 1] = (nvmlProcessUtilizationSample_t){.pid = shown_pid(slot, pids != PIDS_OWN, own_namespace),
-                                                           .timeStamp = now_us,
-                                                           .smUtil = percent(by_slot_ns[index], window_ns)};
+    if (!slot || !by_slot_ns[index] || !slot->usage[card].demand_ns) continue;
+    *count = common ? 1 : *count + 1;
+    busy_ns = (common ? busy_ns : 0) + by_slot_ns[index];
+    if (*count > room) continue;
+    unsigned pid = common ? common : shown_pid(slot, pids != PIDS_OWN, own_namespace);
+    samples[*count - 1] =
+        (nvmlProcessUtilizationSample_t){.pid = pid, .timeStamp = now_us, .smUtil = percent(busy_ns, window_ns)};
   }
   return !*count ? NVML_ERROR_NOT_FOUND : *count > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
 }

@@ -72,12 +72,60 @@ static const struct key machine_knobs[] = {
     {"cudaVersion", AT(cuda_version), INT32_MAX, NULL},
     {"sliceUs", AT(slice_us), UINT32_MAX, NULL},
     {"nvml", AT(nvml), 0, "ok|failing|notLoaded|hung"},
-    {"nvmlPids", AT(nvml_pids), 0, "own|host|none|zero"},
+    {"nvmlPids", AT(nvml_pids), 0, "own|host|none|zero|sandbox|mps"},
     {"nvmlMemory", AT(nvml_memory), 0, "false|true"},
     {"nvmlLatencyUs", AT(nvml_latency_us), UINT32_MAX, NULL},
     {"eventWait", AT(event_wait), 0, "ok|fails|timesOut"},
+    {"pageBytes", AT(page_bytes), 64 * MIB, NULL},
+    {"smallBytes", AT(small_bytes), 64 * MIB, NULL},
+    {"grainBytes", AT(grain_bytes), 64 * KIB, NULL},
+    {"pitchBytes", AT(pitch_bytes), 64 * KIB, NULL},
+    {"poolStepBytes", AT(pool_step_bytes), GIB, NULL},
+    {"graphStepBytes", AT(graph_step_bytes), GIB, NULL},
+    {"arrayRowBytes", AT(array_row_bytes), 64 * KIB, NULL},
+    {"arrayRows", AT(array_rows), 4096, NULL},
+    {"arraySizeBytes", AT(array_size_bytes), 64 * MIB, NULL},
+    {"mappingSize", AT(mapping_size), 0, "false|true"},
+    {"addressReuse", AT(address_reuse), 0, "false|true"},
+    {"managedResident", AT(managed_resident), 0, "start|touch"},
+    {"streamContextInCapture", AT(stream_context_in_capture), 0, "false|true"},
+    {"streamDeviceInCapture", AT(stream_device_in_capture), 0, "false|true"},
+    {"poolQueryInCapture", AT(pool_query_in_capture), 0, "false|true"},
+    {"cardExtraBytes", AT(card_extra_bytes), MAX_CARD_BYTES, NULL},
+    {"processExtraBytes", AT(process_extra_bytes), MAX_CARD_BYTES, NULL},
+    {"sharedOwner", AT(shared_owner), 0, "importer|nobody"},
+    {"descriptorLocks", AT(descriptor_locks), 0, "false|true"},
+    {"nvmlManaged", AT(nvml_managed), 0, "false|true"},
+    {"nvmlListUs", AT(nvml_list_us), UINT32_MAX, NULL},
+    {"sandboxPid", AT(sandbox_pid), INT32_MAX, NULL},
+    {"lazyLoading", AT(lazy_loading), 0, "false|true"},
+    {"firstLaunchBytes", AT(first_launch_bytes), MAX_CARD_BYTES, NULL},
+    {"checkpoint", AT(checkpoint), 0, "false|true"},
     {0},
 };
+
+// The sizes that others are rounded to.
+static bool check_step(const struct key *key, uint64_t value) {
+  static const struct {
+    size_t offset;
+    uint64_t least;
+    bool power_of_two;
+  } steps[] = {{AT(page_bytes), MIN_PAGE_BYTES, true},
+               {AT(grain_bytes), 16, true},
+               {AT(pitch_bytes), 1, true},
+               {AT(pool_step_bytes), MIN_PAGE_BYTES, false},
+               {AT(graph_step_bytes), MIN_PAGE_BYTES, false},
+               {AT(array_row_bytes), 1, false},
+               {AT(array_rows), 1, false},
+               {AT(array_size_bytes), 1, false}};
+  for (unsigned i = 0; i < LENGTH(steps); i++) {
+    if (steps[i].offset != key->offset) continue;
+    if (value < steps[i].least || (steps[i].power_of_two && value & (value - 1)))
+      return usage("%s must be a %s from %" PRIu64 " to %" PRIu64 ", not %" PRIu64, key->name,
+                   steps[i].power_of_two ? "power of two" : "whole number", steps[i].least, key->most, value);
+  }
+  return true;
+}
 
 #undef AT
 #define AT(field) offsetof(struct card_knobs, field)
@@ -90,6 +138,8 @@ static const struct key card_knobs[] = {
     {"utilization", AT(utilization), 0, "false|true"},
     {"floodXid", AT(flood_xid), UINT32_MAX, NULL},
     {"recoveryAction", AT(recovery_action), 0, "none|reset|reboot|drainP2p|drainAndReset|unsupported"},
+    {"nvmlTotalBytes", AT(nvml_total_bytes), MAX_CARD_BYTES, NULL},
+    {"energyRestarts", AT(energy_restarts), 0, "false|true"},
     {0},
 };
 
@@ -110,6 +160,7 @@ bool set_knobs(struct machine *target, char **arguments) {
       }
       if (!of_machine && !of_card) return unknown(*argument);
       if (!parse_value(of_machine ? of_machine : of_card, *argument, &value)) return false;
+      if (of_machine && !check_step(of_machine, value)) return false;
       if (apply && of_machine) turn(&target->knobs, of_machine, value);
       for (uint64_t card = first; apply && of_card && card <= last; card++)
         turn(&target->cards[card].knobs, of_card, value);

@@ -126,7 +126,7 @@ static bool reset(char **arguments) {
   if (possible) {
     if (card->knobs.recovery_action != RECOVERY_UNSUPPORTED) card->knobs.recovery_action = 0;
     card->knobs.flood_xid = card->ecc_volatile[0] = card->ecc_volatile[1] = 0;
-    card->reset_ns = now_ns();
+    if (card->knobs.energy_restarts) card->reset_ns = now_ns();
     if (card->knobs.presence == LOST) card->knobs.presence = PRESENT;
   }
   printf("{\"reset\":%s}\n", possible ? "true" : "false");

@@ -15,7 +15,7 @@ static void print_process(const struct slot *slot, unsigned card, const struct s
   field("hostPid", slot->host_pid);
   field("usedBytes", usage_bytes(usage));
   field("peakBytes", usage->peak_bytes);
-  field("nvmlBytes", usage_nvml_bytes(usage));
+  field("nvmlBytes", memory_listed(slot, card));
   field("busyNs", schedule_served(schedule, card, slot->who));
   field("contexts", usage->contexts);
   for (unsigned kind = 0; kind < KINDS; kind++)
@@ -35,10 +35,12 @@ static void print_card(unsigned index, const struct schedule *schedule) {
   field("freeBytes", memory_free(index));
   field("busyNs", schedule->busy_ns);
   field("contextsMade", card->contexts_made);
+  field("managedOverasks", card->managed_overasks);
   printf("\"nvmlOpen\":%s,\"processes\":[", machine_byte_locked(LOCK_CARDS + index) ? "true" : "false");
   for (unsigned i = 0, printed = 0; i < machine->slots_used; i++) {
     const struct slot *slot = live_slot(i);
-    if (!slot || !(slot->usage[index].peak_bytes || slot->usage[index].contexts)) continue;
+    if (!slot || !(slot->usage[index].peak_bytes || slot->usage[index].contexts || memory_listed(slot, index)))
+      continue;
     if (printed++) printf(",");
     print_process(slot, index, schedule);
   }
