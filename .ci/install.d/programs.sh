@@ -1,7 +1,7 @@
 #!/bin/sh
 # What test/programs runs: other people's CUDA, Vulkan, MPI and NVML programs.
 set -eu
-apt-get install --yes --quiet --no-install-recommends openmpi-bin tmux libncursesw6 debian-archive-keyring
+apt-get install --yes --quiet --no-install-recommends openmpi-bin iproute2 tmux libncursesw6 debian-archive-keyring
 
 tools=${VGPU_TOOLS:-$HOME/.cache/vgpu-ctl}
 conda() { micromamba "$@" --quiet --yes --channel conda-forge; }
