@@ -23,6 +23,8 @@ export interface Probe {
   cuda: number;
   totalBytes: number;
   freeBytes: number;
+  /** NVML's. */
+  index: number;
   /** Of all the cards, in NVML's order. */
   uuids: string[];
 }

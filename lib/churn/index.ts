@@ -3,6 +3,7 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { managedRoom } from '../bed';
 import { VgpuError } from '../errors';
 import { requireBuilt } from '../launch/library';
 import { shimPath, workloadPath } from '../paths';
@@ -11,8 +12,8 @@ import { checkWhole, timeoutMs } from '../repro/checks';
 import { unshimmed } from '../repro/stage';
 import { formatSize } from '../text';
 import { Judge } from './judge';
-import { type CardPlan, Crew, PAGE, type Plan } from './rounds';
-import { ALLOCATORS, type ChurnFailure, type ChurnOptions, type ChurnResult } from './types';
+import { type CardPlan, Crew, mostAskedBytes, PAGE, type Plan } from './rounds';
+import { ALLOCATORS, type Allocator, type ChurnFailure, type ChurnOptions, type ChurnResult } from './types';
 import { Finding, Worker } from './worker';
 
 export * from './types';
@@ -47,6 +48,7 @@ function withDefaults(options: ChurnOptions): Settings {
 /** What one process takes from a card with no shim, once it has started. */
 async function measureContext(command: Command, judge: Judge, index: number, patienceMs: number): Promise<number> {
   const worker = new Worker(command, patienceMs);
+  judge.follow(worker.pid);
   let bytes: number;
   try {
     const { result } = await worker.started();
@@ -64,7 +66,7 @@ async function measureContext(command: Command, judge: Judge, index: number, pat
 }
 
 async function makePlan(settings: Settings, judge: Judge, folder: string): Promise<Plan> {
-  const { processes, threads, device, env, program, allocators } = settings;
+  const { processes, threads, device, env, program } = settings;
   const library = identifyShim(settings.shim);
   const patienceMs = timeoutMs(settings.timeoutSeconds);
   const count = await judge.count();
@@ -72,13 +74,17 @@ async function makePlan(settings: Settings, judge: Judge, folder: string): Promi
   const used = settings.spread ? Math.min(count, processes) : 1;
   const each = Math.ceil(processes / used);
   const roomBytes = settings.roomBytes ?? Math.max(each * threads * 4 * PAGE, 256 * PAGE);
-  const args = (seed: number): string[] => [`${seed}`, `${threads}`, ...allocators];
+  const args = (seed: number, allocators: readonly Allocator[]): string[] => [`${seed}`, `${threads}`, ...allocators];
 
   const found: { index: number; uuid: string; freeBytes: number }[] = [];
   let contextBytes = 0;
   for (let index = device; found.length < used; index = (index + 1) % count) {
     const card = { index, ...(await judge.adopt(index)) };
-    const bare = { file: program, args: args(0), env: { ...unshimmed(env), CUDA_VISIBLE_DEVICES: card.uuid } };
+    const bare = {
+      file: program,
+      args: args(0, ['linear']),
+      env: { ...unshimmed(env), CUDA_VISIBLE_DEVICES: card.uuid },
+    };
     contextBytes = Math.max(contextBytes, await measureContext(bare, judge, index, patienceMs));
     found.push(card);
   }
@@ -89,6 +95,13 @@ async function makePlan(settings: Settings, judge: Judge, folder: string): Promi
     const sizes = `need ${formatSize(limitBytes)}, but card ${small.index} has ${formatSize(small.freeBytes)} free`;
     throw new VgpuError('FAILED', `${each} processes and their room ${sizes}. Use fewer processes, or less room.`);
   }
+  const neededBytes = mostAskedBytes(roomBytes, each * threads);
+  const fits = found.every(({ freeBytes }) => neededBytes <= managedRoom(freeBytes, each * contextBytes));
+  const allocators = settings.allocators.filter((name) => name !== 'managed' || fits || judge.machine);
+  if (!allocators.length) {
+    const needed = `${formatSize(neededBytes)} of managed memory`;
+    throw new VgpuError('FAILED', `${needed} could overfill the card and hang it. Use fewer threads, or less room.`);
+  }
   const slackBytes = judge.machine ? 0 : Math.ceil(limitBytes / 100) + each * 4 * PAGE;
   const cards = found.map(({ index, uuid }): CardPlan => ({ index, uuid, limitBytes, slackBytes, mostHeldBytes: 0 }));
   const group = shimGroup(library, { folder, uuids: cards.map(({ uuid }) => uuid), memoryBytes: limitBytes });
@@ -96,11 +109,12 @@ async function makePlan(settings: Settings, judge: Judge, folder: string): Promi
     seed: settings.seed,
     disturb: settings.disturb,
     threads,
+    allocators,
     roomBytes,
     timeoutMs: patienceMs,
     places: Array.from({ length: processes }, (_, rank) => cards[rank % used] as CardPlan),
     command: (card: CardPlan, seed: number): Command =>
-      group.command([program, ...args(seed)], { ...env, CUDA_VISIBLE_DEVICES: card.uuid }),
+      group.command([program, ...args(seed, allocators)], { ...env, CUDA_VISIBLE_DEVICES: card.uuid }),
   };
 }
 
@@ -141,6 +155,7 @@ async function judged(settings: Settings, plan: Plan, judge: Judge): Promise<Chu
     seed,
     processes,
     threads,
+    allocators: plan.allocators,
     ...played,
     granted: total('granted'),
     refused: total('refused'),
@@ -150,7 +165,7 @@ async function judged(settings: Settings, plan: Plan, judge: Judge): Promise<Chu
   };
 }
 
-/** Judges by the driver's figure for each card, so nothing else may allocate on those meanwhile. */
+/** Judges by the driver's figures. Where those are of the whole card, nothing else may allocate on it meanwhile. */
 export async function runChurn(options: ChurnOptions = {}): Promise<ChurnResult> {
   const settings = withDefaults(options);
   const folder = mkdtempSync(join(tmpdir(), 'vgpu-churn-'));

@@ -1,5 +1,6 @@
 // What the workload's processes hold, by the driver's figures. No shim has a say here.
 import { Agent, Nvml } from '../agent';
+import { processFigures } from '../bed';
 import { simulatorDir } from '../paths';
 import { Machine } from '../simulator';
 
@@ -9,6 +10,7 @@ export class Judge {
   private readonly agent: Agent;
   private readonly nvml: Nvml;
   private readonly idleBytes: Map<number, number> = new Map();
+  private readonly pids: Set<number> = new Set();
 
   constructor(env: NodeJS.ProcessEnv) {
     const simulated = env.VGPU_SIM_STATE && env.LD_LIBRARY_PATH?.split(':').includes(simulatorDir);
@@ -28,8 +30,15 @@ export class Judge {
     return { uuid: await this.nvml.uuid(index), freeBytes: free };
   }
 
+  follow(pid: number): void {
+    this.pids.add(pid);
+  }
+
+  /** On a GPU, by the processes' own figures if NVML has them. Those leave out managed memory. */
   async held(index: number): Promise<number> {
-    return (await this.nvml.memory(index)).used - (this.idleBytes.get(index) ?? 0);
+    const figures = this.machine ? [] : [...(await processFigures(this.nvml, index))];
+    const own = figures.reduce((sum, [pid, bytes]) => sum + (this.pids.has(pid) ? bytes : 0), 0);
+    return own || (await this.nvml.memory(index)).used - (this.idleBytes.get(index) ?? 0);
   }
 
   /** Has the simulator note the most that is held from now on. A GPU keeps no such figure. */

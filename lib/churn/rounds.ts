@@ -4,7 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Command } from '../peers';
 import { formatSize } from '../text';
 import type { Judge } from './judge';
-import type { ChurnCard } from './types';
+import type { Allocator, ChurnCard } from './types';
 import { Finding, Worker } from './worker';
 
 export const PAGE: number = 2 * 2 ** 20;
@@ -18,6 +18,7 @@ export interface CardPlan extends ChurnCard {
 export interface Plan {
   seed: number;
   threads: number;
+  allocators: Allocator[];
   roomBytes: number;
   disturb: boolean;
   timeoutMs: number;
@@ -32,9 +33,21 @@ interface Rank {
 }
 
 const BLOWS_PER_ROUND = 3;
+/** `HOLDINGS` in the workload. */
+const BLOCKS_PER_THREAD = 8;
 
 const wholePages = (bytes: number): number => Math.floor(bytes / PAGE) * PAGE;
 const size = (bytes: number): string => `${formatSize(bytes)} (${bytes} bytes)`;
+
+/** The largest block that a thread asks for, when so many threads share a card's room. */
+function largestBlock(roomBytes: number, threads: number): number {
+  return Math.max(wholePages(2 * Math.min(roomBytes / threads, 128 * PAGE)), 4 * PAGE);
+}
+
+/** The most that a card's threads can hold in the rounds whose costs are exact, if nothing is refused. */
+export function mostAskedBytes(roomBytes: number, threads: number): number {
+  return Math.max(roomBytes, threads * BLOCKS_PER_THREAD * largestBlock(roomBytes, threads));
+}
 
 export class Crew {
   kills: number = 0;
@@ -69,10 +82,10 @@ export class Crew {
   /** Together they ask for far more than there is. Whole pages have an exact cost, so no instant may pass the limit. */
   async overAsk(mode: 'pages' | 'scramble'): Promise<void> {
     const peak = mode === 'pages' ? this.judge.watchPeak() : (): number => 0;
-    const order = (card: CardPlan): string => {
-      const bytes = Math.min(this.plan.roomBytes / this.on(card).length / this.plan.threads, 128 * PAGE);
-      return `${mode} ${Math.max(wholePages(2 * bytes), 4 * PAGE)}`;
-    };
+    // What pools keep has no bound, so beside them a GPU might not have room for managed memory.
+    const word = mode === 'scramble' && !this.judge.machine ? 'mix' : mode;
+    const order = (card: CardPlan): string =>
+      `${word} ${largestBlock(this.plan.roomBytes, this.on(card).length * this.plan.threads)}`;
     for (let blow = 0; blow < BLOWS_PER_ROUND; blow++) {
       await this.tell(order);
       await this.strike();
@@ -142,6 +155,7 @@ export class Crew {
     if (this.closed) throw new Finding('error', 'the run has ended');
     rank.worker = new Worker(this.plan.command(rank.card, this.pick(2 ** 32)), this.plan.timeoutMs);
     this.workers.push(rank.worker);
+    this.judge.follow(rank.worker.pid);
     const { result } = await rank.worker.started();
     if (result === 2) throw new Finding('false-refusal', 'a context was refused though it fitted the limit');
     if (result) throw new Finding('error', `making a context failed with error ${result}`);

@@ -65,6 +65,8 @@ export interface ChurnResult {
   seed: number;
   processes: number;
   threads: number;
+  /** Those that were used. A GPU gets no managed memory unless it has room for all that the threads could ask for. */
+  allocators: Allocator[];
   rounds: number;
   granted: number;
   refused: number;

@@ -45,6 +45,10 @@ export class Worker {
     this.child.stdin.on('error', (): void => {});
   }
 
+  get pid(): number {
+    return this.child.pid ?? 0;
+  }
+
   ask(command: string): Promise<Answer> {
     this.child.stdin.write(`${command}\n`);
     return this.answer(`answer "${command}"`);

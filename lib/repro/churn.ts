@@ -53,6 +53,11 @@ export async function reproChurn(options: ChurnReproOptions = {}): Promise<Repro
     const [failure] = result.failures;
     const [reason = '', ...output] = failure?.message.split('\n') ?? [];
     const { rounds, granted, kills, stops, cards } = result;
+    const notes: string[] = [];
+    if (cards.length > 1)
+      notes.push(`The limit is that of each of ${cards.length} cards, and the peak that of the fullest.`);
+    if (!result.allocators.includes('managed'))
+      notes.push('Managed memory was left out, as the threads could ask for more of it than the card has free.');
     return {
       repro: 'churn',
       verdict: verdictOf(failure),
@@ -65,10 +70,7 @@ export async function reproChurn(options: ChurnReproOptions = {}): Promise<Repro
       peakBytes: Math.max(...cards.map((each) => each.mostHeldBytes)) || null,
       refusals: result.refused,
       counts: { processes: result.processes, threadsEach: result.threads, rounds, allocations: granted, kills, stops },
-      notes:
-        cards.length > 1
-          ? [`The limit is that of each of ${cards.length} cards, and the peak that of the fullest.`]
-          : [],
+      notes,
       output,
       seconds: Math.round(performance.now() - started) / 1000,
     };

@@ -4,7 +4,8 @@
 //                               `processes` of `threads` each, beside `idle` ones; blocks of `bytes` from an
 //                               `allocator` of memory.c, beside `live` ones of `live-bytes`; launches by `call`
 //   bench start|first|idle|memory   see footprint.c
-//   bench hold                  takes up to `blocks` blocks, and keeps them until its input ends
+//   bench hold                  takes up to `blocks` blocks, and keeps them until its input ends; managed ones
+//                               must all fit in `room`, which by default is the free memory that it is shown
 //   bench unseen                times how long modules of `bytes` go uncounted, for up to `budget-us`; with
 //                               `lazy`, it makes the driver finish loading each, as a real one needs
 //   bench stand                 keeps `processes` on each of `cards` until its input ends
@@ -28,7 +29,7 @@ int main(int count, char **arguments) {
   if (!strcmp(arguments[1], "nothing")) return 0;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   options_read(arguments + 2, "allocator blocks budget-us bytes call cards idle lazy limit live live-bytes per-thread "
-                              "processes repeats threads");
+                              "processes repeats room threads");
   for (size_t i = 0; i < COUNT(JOBS); i++) {
     if (strcmp(arguments[1], JOBS[i].name)) continue;
     JOBS[i].run();

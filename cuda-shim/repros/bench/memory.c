@@ -19,6 +19,17 @@ CALL(take_pitched) {
   return cu.cuMemAllocPitch_v2(&block->pointer, &pitch, NARROW_BYTES, block->bytes / NARROW_BYTES, 4);
 }
 
+// Managed memory past what is free can hang a card. A shim shows its quota as free, so a caller that means to pass the
+// quota gives the card's own figure as `room`.
+static void check_managed_room(void) {
+  size_t free_bytes, total_bytes;
+  MUST(cu.cuMemGetInfo_v2(&free_bytes, &total_bytes));
+  double wanted_bytes = (double)option("bytes", 32 * MiB) * (double)option("blocks", 1) * (double)option("threads", 1) +
+                        (double)option("live", 0) * (double)option("live-bytes", 4 * KiB);
+  if (wanted_bytes * (double)option("processes", 1) > (double)option("room", free_bytes))
+    quit(2, "that is more managed memory than is free, which can hang the card: ask for less");
+}
+
 static const CUmemPoolProps POOL_PROPERTIES = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
                                                .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE}};
 static void *pool;
@@ -116,7 +127,7 @@ CALL(give_graph) {
 
 static const struct allocator ALLOCATORS[] = {
     {"linear", NULL, take_linear, give_linear},
-    {"managed", NULL, take_managed, give_linear},
+    {"managed", check_managed_room, take_managed, give_linear},
     {"pitched", NULL, take_pitched, give_linear},
     {"pool", use_default_pool, take_async, give_async},
     {"own-pool", use_own_pool, take_from_pool, give_async},

@@ -1,5 +1,6 @@
 // What a process sees of the machine, and of its limit.
 #include <stdio.h>
+#include <string.h>
 
 #include "repros/bench/bench.h"
 
@@ -20,23 +21,24 @@ void job_probe(void) {
   int (*nvmlDeviceGetMemoryInfo)(void *, unsigned long long[3]) = nvml_function("nvmlDeviceGetMemoryInfo");
   int (*nvmlSystemGetDriverVersion)(char *, unsigned) = nvml_function("nvmlSystemGetDriverVersion");
 
-  char uuid[96], name[256], driver[80];
+  char first[41], uuid[96], name[256], driver[80];
   unsigned long long total_free_used[3];
   int cuda;
-  MUST(nvmlDeviceGetMemoryInfo(nvml_first_device(uuid), total_free_used));
+  MUST(nvmlDeviceGetMemoryInfo(nvml_first_device(first), total_free_used));
   MUST(nvmlSystemGetDriverVersion(driver, sizeof driver));
   MUST(cu.cuDeviceGetName(name, sizeof name, 0));
   MUST(cu.cuDriverGetVersion(&cuda));
   printf("{\"name\":\"%s\",\"driver\":\"%s\",\"cuda\":%d,\"totalBytes\":%llu,\"freeBytes\":%llu,\"uuids\":[", name,
          driver, cuda, total_free_used[0], total_free_used[1]);
 
-  unsigned count;
+  unsigned count, first_index = 0;
   MUST(nvmlDeviceGetCount(&count));
   for (unsigned index = 0; index < count; index++) {
     void *device;
     MUST(nvmlDeviceGetHandleByIndex(index, &device));
     MUST(nvmlDeviceGetUUID(device, uuid, sizeof uuid));
     printf("%s\"%s\"", index ? "," : "", uuid);
+    if (!strcmp(uuid, first)) first_index = index;
   }
-  puts("]}");
+  printf("],\"index\":%u}\n", first_index);
 }

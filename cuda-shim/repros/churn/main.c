@@ -3,7 +3,8 @@
 // It makes a context on its first device, then obeys commands on stdin. It answers the start, and each command, with a
 // line of JSON: its counts so far, the free memory that it is shown, and a CUDA result.
 //   scramble BYTES  every thread allocates and frees, asking for up to so much at a time
-//   pages BYTES     the same, in whole pages and only with allocators whose cost is exact
+//   mix BYTES       the same, with no managed memory
+//   pages BYTES     like scramble, but in whole pages and only with allocators whose cost is exact
 //   share BYTES     like that, but each thread keeps within so much in all, and nearly fills it
 //   rest, drop      the threads stand still, having kept or freed what they hold
 //   ping            answers once every thread has taken another step
@@ -20,8 +21,8 @@
 #include <sys/prctl.h>
 
 enum { MOST_THREADS = 64, HOLDINGS = 8 };
-enum mode { REST, DROP, SCRAMBLE, PAGES, SHARE, QUIT, MODES };
-static const char *const mode_names[MODES] = {"rest", "drop", "scramble", "pages", "share", "quit"};
+enum mode { REST, DROP, SCRAMBLE, MIX, PAGES, SHARE, QUIT, MODES };
+static const char *const mode_names[MODES] = {"rest", "drop", "scramble", "mix", "pages", "share", "quit"};
 
 static struct worker {
   pthread_t thread;
@@ -41,9 +42,11 @@ static struct order {
 static unsigned allocators, thread_count;
 static _Atomic uint64_t granted, refused, refused_in_share;
 
+static bool is_exact(enum mode mode) { return mode == PAGES || mode == SHARE; }
+
 static uint64_t size_for(struct worker *worker, struct order now) {
   uint64_t *seed = &worker->holder.seed, left = now.bytes;
-  if (now.mode == SCRAMBLE) return pick_size(seed, now.bytes);
+  if (!is_exact(now.mode)) return pick_size(seed, now.bytes);
   for (unsigned i = 0; now.mode == SHARE && i < HOLDINGS; i++) left -= worker->holdings[i].bytes;
   if (left < PAGE) return 0;
   return (now.mode == SHARE && pick(seed, 2) ? left / PAGE : 1 + pick(seed, left / PAGE)) * PAGE;
@@ -53,11 +56,12 @@ static uint64_t size_for(struct worker *worker, struct order now) {
 static bool step(struct worker *worker, struct order now) {
   struct holder *holder = &worker->holder;
   struct holding *holding = &worker->holdings[pick(&holder->seed, HOLDINGS)];
-  if (now.mode == SCRAMBLE && !pick(&holder->seed, 16)) tidy(holder);
+  if (!is_exact(now.mode) && !pick(&holder->seed, 16)) tidy(holder);
   let_go(holder, holding);
   uint64_t bytes = size_for(worker, now);
   if (!bytes) return true;
-  unsigned mask = now.mode == SCRAMBLE ? allocators : allocators & EXACT_ALLOCATORS;
+  unsigned mask = is_exact(now.mode) ? allocators & EXACT_ALLOCATORS : allocators;
+  if (now.mode == MIX) mask &= ~(1u << MANAGED);
   enum allocator allocator = pick_allocator(&holder->seed, mask ? mask : 1 << LINEAR);
   CUresult result = hold(holder, holding, allocator, bytes);
   if (result && result != CUDA_ERROR_OUT_OF_MEMORY)

@@ -1,4 +1,4 @@
-import type { Limits } from '../../bed';
+import { CONTEXT_BYTES, type Limits, managedRoom } from '../../bed';
 import type { Measurement } from '../statistics';
 import { GiB, type JobOptions, KiB, MiB, type Row, runJob, type Site, type Timing, timeOf } from './row';
 
@@ -9,8 +9,6 @@ interface Extras extends Partial<Row> {
 
 const SMALL: number = 4 * KiB;
 const LARGE: number = 4 * MiB;
-/** More than any card's context is known to take. */
-const CONTEXT_BYTES: number = 768 * MiB;
 
 function call(id: string, title: string, job: string, options: JobOptions = {}, extras: Extras = {}): Row {
   const { limits, clock, ...rest } = extras;
@@ -94,7 +92,6 @@ function mainRows(site: Site): Row[] {
 }
 
 const ALLOCATORS: [allocator: string, title: string][] = [
-  ['managed', 'managed'],
   ['pitched', 'pitched'],
   ['own-pool', 'own warm pool'],
   ['trimmed-pool', 'pool, then synchronise and trim'],
@@ -118,6 +115,13 @@ function wideRows(site: Site): Row[] {
     obstacle: ({ simulated }) => (simulated ? undefined : 'it would fill the card'),
   };
   return [
+    call(
+      'managed',
+      'allocate and free, managed',
+      'allocate',
+      { allocator: 'managed', bytes: LARGE },
+      { obstacle: ({ card }) => (managedRoom(card.freeBytes) < LARGE ? 'the card is too full' : undefined) },
+    ),
     ...ALLOCATORS.map(([allocator, title]) =>
       call(allocator, `allocate and free, ${title}`, 'allocate', {
         allocator,

@@ -1,12 +1,42 @@
-import { workloadArguments } from '../../bed';
+import { Agent, Nvml } from '../../agent';
+import { type Bed, managedRoom, processFigures, workloadArguments } from '../../bed';
 import { workloadPath } from '../../paths';
+import type { ShimGroup } from '../../peers';
 import type { Measurement } from '../statistics';
-import { GiB, KiB, MiB, type Row } from './row';
+import { GiB, type JobOptions, KiB, MiB, type Row } from './row';
 
 const LIMIT_BYTES: number = GiB;
 /** Where a process that nothing stops gives up. */
 const ENOUGH_BYTES: number = 4 * GiB;
 const OUT_OF_MEMORY = 2;
+
+interface Held {
+  stoppedBy: number;
+  /** What the card lost to the process. */
+  cardBytes: number;
+  /** NVML's figure for the process, if it has one. */
+  ownBytes?: number;
+}
+
+async function runHolder(bed: Bed, group: ShimGroup | undefined, options: JobOptions): Promise<Held> {
+  const before = await bed.probe();
+  const holder = bed.start<{ stoppedBy: number }>(
+    [workloadPath('bench'), 'hold', ...workloadArguments(options)],
+    group,
+  );
+  const { stoppedBy } = await holder.firstLine();
+  const after = await bed.probe();
+  const judge = new Agent({ env: bed.env });
+  const figures = await processFigures(new Nvml(judge), after.index).finally(() => judge.kill());
+  await holder.finish();
+  return { stoppedBy, cardBytes: before.freeBytes - after.freeBytes, ownBytes: figures.get(holder.pid ?? 0) };
+}
+
+/** What a card loses to a process beyond NVML's figure for it. */
+async function unlistedBytes(bed: Bed): Promise<number> {
+  const { cardBytes, ownBytes = cardBytes } = await runHolder(bed, undefined, { blocks: 0 });
+  return cardBytes - ownBytes;
+}
 
 /** `costBytes` is about what a block takes from the card. */
 function hold(id: string, title: string, allocator: string, bytes: number, costBytes: number = bytes): Row {
@@ -20,17 +50,16 @@ function hold(id: string, title: string, allocator: string, bytes: number, costB
     subjects: 'shims',
     rounds: 1,
     target: { atMost: LIMIT_BYTES },
+    obstacle: ({ card }) => (managedRoom(card.freeBytes) <= LIMIT_BYTES ? 'the card is too small' : undefined),
     measure: async ({ bed, library }): Promise<Measurement> => {
       const group = await bed.group(library, { memoryBytes: LIMIT_BYTES });
-      const before = await bed.probe();
-      const blocks = Math.floor(Math.min(ENOUGH_BYTES, before.freeBytes * 0.7) / costBytes);
-      const argv = [workloadPath('bench'), 'hold', ...workloadArguments({ allocator, bytes, blocks })];
-      const holder = bed.start<{ stoppedBy: number }>(argv, group);
-      const { stoppedBy } = await holder.firstLine();
-      const after = await bed.probe();
-      await holder.finish();
+      const room = managedRoom((await bed.probe()).freeBytes);
+      const blocks = Math.floor(Math.min(ENOUGH_BYTES, room) / costBytes);
+      const { stoppedBy, cardBytes, ownBytes } = await runHolder(bed, group, { allocator, bytes, blocks, room });
+      // A process's figure leaves out its managed memory.
+      const value = allocator === 'managed' ? cardBytes - (await unlistedBytes(bed)) : (ownBytes ?? cardBytes);
       const note = stoppedBy ? `stopped by error ${stoppedBy}` : 'never refused';
-      return { value: before.freeBytes - after.freeBytes, note: stoppedBy === OUT_OF_MEMORY ? undefined : note };
+      return { value, note: stoppedBy === OUT_OF_MEMORY ? undefined : note };
     },
   };
 }
