@@ -25,9 +25,8 @@ export class Judge {
 
   /** Notes what others hold on a card, which from now on does not count. */
   async adopt(index: number): Promise<{ uuid: string; freeBytes: number }> {
-    const { used, free } = await this.nvml.memory(index);
-    this.idleBytes.set(index, used);
-    return { uuid: await this.nvml.uuid(index), freeBytes: free };
+    this.idleBytes.set(index, await this.used(index));
+    return { uuid: await this.nvml.uuid(index), freeBytes: (await this.nvml.memory(index)).free };
   }
 
   follow(pid: number): void {
@@ -38,19 +37,21 @@ export class Judge {
   async held(index: number): Promise<number> {
     const figures = this.machine ? [] : [...(await processFigures(this.nvml, index))];
     const own = figures.reduce((sum, [pid, bytes]) => sum + (this.pids.has(pid) ? bytes : 0), 0);
-    return own || (await this.nvml.memory(index)).used - (this.idleBytes.get(index) ?? 0);
+    return own || (await this.used(index)) - (this.idleBytes.get(index) ?? 0);
   }
 
   /** Has the simulator note the most that is held from now on. A GPU keeps no such figure. */
   watchPeak(): (index: number) => number {
-    const { machine } = this;
-    machine?.resetPeaks();
+    this.machine?.resetPeaks();
     return (index: number): number => {
-      const card = machine?.truth().cards[index];
-      return card
-        ? card.peakBytes + (card.totalBytes - card.freeBytes - card.usedBytes) - (this.idleBytes.get(index) ?? 0)
-        : 0;
+      const card = this.machine?.truth().cards[index];
+      return card ? card.peakBytes - (this.idleBytes.get(index) ?? 0) : 0;
     };
+  }
+
+  /** The simulator's truth has none of the driver's own bytes. NVML's figure has, and a GPU is allowed for them. */
+  private async used(index: number): Promise<number> {
+    return this.machine?.truth().cards[index]?.usedBytes ?? (await this.nvml.memory(index)).used;
   }
 
   async close(): Promise<void> {

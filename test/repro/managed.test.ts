@@ -1,25 +1,19 @@
 // No workload asks a card for more managed memory than it has free, even under a library that refuses nothing.
 import { spawnSync } from 'node:child_process';
-import { symlinkSync } from 'node:fs';
-import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { runChurn } from '../../lib/churn';
-import { simulatorDir, workloadPath } from '../../lib/paths';
-import { createMachine } from '../../lib/simulator';
+import { workloadPath } from '../../lib/paths';
 import { GiB, MiB } from '../support/target';
 import { workbench } from './workbench';
 
 const bench = workbench();
 const idle = bench.compile('nvoptix.c', 'libidle.so');
 
-/** Reached by another path, the simulator is not known for what it is. */
 function card(bytes: number, options = {}) {
-  const folder = bench.folder();
-  const machine = createMachine(folder, { cards: [{ bytes }], ...options });
-  symlinkSync(simulatorDir, join(folder, 'driver'));
+  const { machine, env } = bench.disguised({ cards: [{ bytes }], ...options });
   machine.fault({ call: 'cuMemAllocManaged', action: 'count', times: 0 });
   const seen = () => ({ asks: machine.truth().faults[0]!.seen, overasks: machine.truth().cards[0]!.managedOverasks });
-  return { env: { ...machine.env, LD_LIBRARY_PATH: join(folder, 'driver') }, seen };
+  return { env, seen };
 }
 
 const CHURN = ['repro', 'churn', '--json', '--seconds', '0', '--processes', '2', '--threads', '4'];

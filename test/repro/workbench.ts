@@ -1,10 +1,10 @@
 // A temporary home for the CLI, and the small C programs that these tests give it.
 import { execFileSync, spawnSync } from 'node:child_process';
-import { mkdtempSync, rmSync } from 'node:fs';
+import { mkdtempSync, rmSync, symlinkSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll } from 'vitest';
-import { packageRoot } from '../../lib/paths';
+import { packageRoot, simulatorDir } from '../../lib/paths';
 import { createMachine, type MachineOptions } from '../../lib/simulator';
 import { cleanEnvironment } from '../support/target';
 
@@ -21,6 +21,12 @@ export function workbench() {
     environment,
     /** The variables under which the CLI takes a simulated machine for a real one. */
     asReal: (options: MachineOptions = {}) => createMachine(folder(), options).env,
+    /** The same, by another path, so that not even a workload's judge knows it for the simulator. */
+    disguised(options: MachineOptions = {}) {
+      const [machine, driver] = [createMachine(folder(), options), join(folder(), 'driver')];
+      symlinkSync(simulatorDir, driver);
+      return { machine, env: { ...machine.env, LD_LIBRARY_PATH: driver } };
+    },
     compile(source: string, output: string) {
       const path = join(folder(), output);
       const kind = output.includes('.so') ? ['-shared', '-fPIC'] : [];

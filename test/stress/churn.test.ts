@@ -61,14 +61,19 @@ test('churn reports a false refusal', async (t) => {
 
 test('churn reports an overshoot', async (t) => {
   const m = simulated(t);
-  const onProgress = () => m.sim.set({ neighbourBytes: 2 * GiB }); // which it can't tell from its own group
+  const { cuda } = m.bare();
+  await cuda.start();
+  const onProgress = () => cuda.alloc(GiB); // which it can't tell from its own group
   const { failures } = await runChurn({ ...brief, env: m.bareEnv(), onProgress });
   expect(failures).toMatchObject([{ kind: 'overshoot' }]);
 });
 
 test('churn reports a leak', async (t) => {
-  const m = simulated(t, { neighbourBytes: 2 * MiB });
-  const onProgress = () => m.sim.set({ neighbourBytes: 0 }); // so the group seems to hold less than its books say
+  const m = simulated(t);
+  const { cuda } = m.bare();
+  await cuda.start();
+  const { value } = await cuda.alloc(2 * MiB);
+  const onProgress = () => cuda.free(value); // so the group seems to hold less than its books say
   const { failures } = await runChurn({ ...brief, env: m.bareEnv(), timeoutSeconds: 8, onProgress });
   expect(failures).toMatchObject([{ kind: 'leak' }]);
 });
