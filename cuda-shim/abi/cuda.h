@@ -45,6 +45,8 @@ typedef struct CUmemAccessDesc_st CUmemAccessDesc;
 #define CUDA_ARRAY3D_SPARSE 0x40
 #define CUDA_ARRAY3D_DEFERRED_MAPPING 0x80
 
+typedef enum { CU_DEVICE_ATTRIBUTE_MPS_ENABLED = 133 } CUdevice_attribute;
+typedef enum { CU_POINTER_ATTRIBUTE_MAPPING_SIZE = 18 } CUpointer_attribute;
 typedef enum { CU_EVENT_DEFAULT = 0 } CUevent_flags;
 typedef enum { CU_GET_PROC_ADDRESS_SUCCESS = 0 } CUdriverProcAddressQueryResult;
 typedef enum { CU_STREAM_CAPTURE_MODE_RELAXED = 2 } CUstreamCaptureMode;

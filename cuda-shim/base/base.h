@@ -33,6 +33,8 @@ static inline uint64_t times(uint64_t a, uint64_t b) { return __builtin_mul_over
 static inline uint64_t round_up(uint64_t n, uint64_t power_of_two) {
   return plus(n, power_of_two - 1) & ~(power_of_two - 1);
 }
+static inline uint64_t round_down(uint64_t n, uint64_t power_of_two) { return n & ~(power_of_two - 1); }
+static inline uint64_t common_divisor(uint64_t a, uint64_t b) { return b ? common_divisor(b, a % b) : a; }
 
 // One line for the user, naming the cause and the fix.
 struct problem {

@@ -28,35 +28,49 @@ nvmlDevice_t nvml_find(const struct uuid *uuid, bool *held, bool hold) {
   return result == NVML_SUCCESS ? device : NULL;
 }
 
-uint64_t nvml_used_bytes(nvmlDevice_t device) {
+uint64_t nvml_used_bytes(nvmlDevice_t device, uint64_t card_bytes) {
   nvmlMemory_t memory;
-  return device && driver.nvmlDeviceGetMemoryInfo(device, &memory) == NVML_SUCCESS ? memory.used : NO_FIGURE;
+  bool answered = device && driver.nvmlDeviceGetMemoryInfo(device, &memory) == NVML_SUCCESS;
+  return answered && memory.total >= card_bytes / 2 ? memory.used : NO_FIGURE;
 }
 
-typedef nvmlReturn_t list_function(nvmlDevice_t, unsigned *, nvmlProcessInfo_v1_t *);
+static nvmlReturn_t ask(const struct list_query *query, unsigned *count, void *entries) {
+  if (!query->detail) return query->list(query->device, count, entries);
+  nvmlProcessDetailList_t list = {query->detail->version, query->detail->mode, *count, entries};
+  nvmlReturn_t result = driver.nvmlDeviceGetRunningProcessDetailList(query->device, &list);
+  *count = list.numProcArrayEntries;
+  return result;
+}
 
-static bool add_list(struct census **census, nvmlDevice_t device, list_function *list, uint32_t which) {
+nvmlReturn_t nvml_read_list(const struct list_query *query, unsigned *count, void **entries) {
   static unsigned longest; // so that one query is usually enough
-  nvmlProcessInfo_v1_t *processes = NULL;
   nvmlReturn_t result = NVML_ERROR_INSUFFICIENT_SIZE;
-  unsigned count = LOAD(&longest);
+  *entries = NULL;
+  *count = LOAD(&longest);
   for (int tries = 0; result == NVML_ERROR_INSUFFICIENT_SIZE && tries < 4; tries++) {
-    free(processes);
-    count += count / 2 + 64;
-    if (!(processes = malloc(count * sizeof *processes))) return false;
-    result = list(device, &count, processes);
+    free(*entries);
+    *count += *count / 2 + 64;
+    if (!(*entries = malloc(*count * sizeof(nvmlProcessDetail_v1_t)))) return NVML_ERROR_MEMORY; // the largest form
+    result = ask(query, count, *entries);
   }
+  if (result == NVML_SUCCESS && *count > LOAD(&longest)) STORE(&longest, *count);
+  return result;
+}
+
+static bool add_list(struct census **census, struct list_query query, uint32_t which) {
+  void *entries;
+  unsigned count;
   struct census *grown = NULL;
-  if (result == NVML_SUCCESS)
+  if (nvml_read_list(&query, &count, &entries) == NVML_SUCCESS)
     grown = realloc(*census, sizeof *grown + ((*census)->count + count) * sizeof(struct listing));
   if (grown) *census = grown;
-  if (grown && count > LOAD(&longest)) STORE(&longest, count);
+  const nvmlProcessInfo_v1_t *processes = entries;
   for (unsigned i = 0; grown && i < count; i++) {
     uint64_t bytes = processes[i].usedGpuMemory;
     if (processes[i].pid)
       grown->listings[grown->count++] = (struct listing){processes[i].pid, which, bytes == NO_FIGURE ? 0 : bytes};
   }
-  free(processes);
+  free(entries);
   return grown;
 }
 
@@ -83,14 +97,22 @@ static void merge_twins(struct census *census) {
 struct census *census_take(nvmlDevice_t device) {
   struct census *census = device ? calloc(1, sizeof *census) : NULL;
   if (!census) return NULL;
-  census->used_bytes = nvml_used_bytes(device);
-  bool complete = add_list(&census, device, driver.nvmlDeviceGetComputeRunningProcesses, LIST_COMPUTE);
-  if (complete) add_list(&census, device, driver.nvmlDeviceGetGraphicsRunningProcesses, LIST_GRAPHICS);
-  census->complete = complete;
+  struct list_query compute = {.device = device, .list = (list_function *)driver.nvmlDeviceGetComputeRunningProcesses},
+                    graphics = {.device = device,
+                                .list = (list_function *)driver.nvmlDeviceGetGraphicsRunningProcesses};
+  if (!add_list(&census, compute, LIST_COMPUTE)) return free(census), NULL;
+  add_list(&census, graphics, LIST_GRAPHICS);
   merge_twins(census);
   return census;
 }
 
+struct census *census_copy(const struct census *census) {
+  size_t bytes = sizeof *census + census->count * sizeof *census->listings;
+  void *copy = malloc(bytes);
+  return copy ? memcpy(copy, census, bytes) : NULL;
+}
+
 const struct listing *census_find(const struct census *census, uint32_t pid) {
+  if (!census) return NULL;
   return bsearch(&(struct listing){.pid = pid}, census->listings, census->count, sizeof *census->listings, by_pid);
 }

@@ -9,8 +9,20 @@
 // down.
 nvmlDevice_t nvml_find(const struct uuid *uuid, bool *held, bool hold);
 
+// The whole card's use. There is none where NVML sees only a small part of the card, as with unified memory.
 #define NO_FIGURE UINT64_MAX
-uint64_t nvml_used_bytes(nvmlDevice_t device);
+uint64_t nvml_used_bytes(nvmlDevice_t device, uint64_t card_bytes);
+
+// A call that lists processes. The entries of each form begin like those of the one before.
+typedef nvmlReturn_t list_function(nvmlDevice_t device, unsigned *count, void *entries);
+struct list_query {
+  nvmlDevice_t device;
+  list_function *list;
+  const nvmlProcessDetailList_t *detail; // in place of `list`: the version and mode of a detailed one
+};
+
+// Reads the whole list. `*entries` is for the caller to free, whatever the result.
+nvmlReturn_t nvml_read_list(const struct list_query *query, unsigned *count, void **entries);
 
 enum { LIST_COMPUTE = 1, LIST_GRAPHICS = 2 };
 
@@ -21,13 +33,13 @@ struct listing {
 
 // The processes that NVML lists on a card, by PID.
 struct census {
-  uint64_t used_bytes; // the whole card's, or NO_FIGURE
-  bool complete;       // the lists could be read
   unsigned count;
   struct listing listings[];
 };
 
-// For the caller to free. NULL if there is no such device, or no memory.
+// For the caller to free. NULL if there is no such device, no list, or no memory.
 struct census *census_take(nvmlDevice_t device);
+struct census *census_copy(const struct census *census);
 
+// `census` may be NULL.
 const struct listing *census_find(const struct census *census, uint32_t pid);

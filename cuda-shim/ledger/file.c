@@ -131,8 +131,7 @@ int ledger_device_index(struct ledger_file *file, const struct uuid *uuid, uint6
     struct ledger_device *device = &file->header.devices[i];
     struct pair found = {0};
     if (!pair_swap(&device->uuid, &found, name) && (found.low != name.low || found.high != name.high)) continue;
-    uint64_t unknown = 0;
-    CAS(&device->card_bytes, &unknown, card_bytes);
+    ledger_raise_card_bytes(device, card_bytes);
     return i;
   }
   return -1;

@@ -24,6 +24,11 @@ int ledger_open_checked(const char *path, int access, struct problem *problem);
 // A new descriptor for the mapped file, or -1 if the path no longer leads to it.
 int ledger_reopen(const struct ledger *ledger);
 
+// A card's size is the largest that any API has given: with unified memory, NVML sees only a part of what CUDA can use.
+static inline void ledger_raise_card_bytes(struct ledger_device *device, uint64_t bytes) {
+  for (uint64_t known = LOAD(&device->card_bytes); bytes > known && !CAS(&device->card_bytes, &known, bytes);) continue;
+}
+
 // The index of this card's entry, added if new; -1 if the ledger has LEDGER_DEVICES other cards. `card_bytes` may be
 // zero if unknown.
 int ledger_device_index(struct ledger_file *file, const struct uuid *uuid, uint64_t card_bytes);

@@ -123,7 +123,7 @@ struct ledger_header {
   uint64_t saved_digest; // of the saved .conf file, when it was last applied
   _Alignas(64) uint64_t tickets;
   uint32_t slots_used;  // no slot at or past this has ever been claimed
-  uint32_t payers_lost; // changes when memory that others have imported may have lost its payer
+  uint32_t payers_lost; // changes when memory that others have imported may have lost its payer or its maker
   uint32_t cursor;      // the next slot to probe
   uint64_t overdue_ns;  // when a launch of the group's was last seen running for longer than it should
   uint64_t released_ns; // when a launch was last let go after waiting

@@ -10,6 +10,11 @@
 #define F_OFD_SETLK 37
 #endif
 
+// The bytes of a ledger that are locked. Tickets count up from one, and each other use has a range past them all.
+#define SHARE_LOCKS (UINT64_C(1) << 48)         // two for each exported allocation: see quota/shares.h
+#define MAKER_LOCKS (UINT64_C(1) << 49)         // and a third
+#define FIRST_CONTEXT_LOCKS (UINT64_C(1) << 50) // see quota/first_context.h
+
 // Locks or unlocks one byte through this open file, without waiting. `type` is F_RDLCK, F_WRLCK or F_UNLCK.
 bool byte_lock(int fd, uint64_t offset, short type);
 
@@ -20,10 +25,10 @@ static inline unsigned ledger_slots_used(const struct ledger_header *header) {
   return min64(LOAD(&header->slots_used), LEDGER_SLOTS);
 }
 
-// Whether some member knows this to be its PID in NVML's lists.
-static inline bool ledger_has_nvml_pid(const struct ledger_file *file, uint32_t pid) {
+// Whether some member, other than the one in `except`, knows this to be its PID in NVML's lists.
+static inline bool ledger_has_nvml_pid(const struct ledger_file *file, uint32_t pid, const struct ledger_slot *except) {
   for (const struct ledger_slot *slot = file->slots; slot < file->slots + ledger_slots_used(&file->header); slot++)
-    if (LOAD(&slot->nvml_pid) == pid && LOAD(&slot->ticket)) return true;
+    if (LOAD(&slot->nvml_pid) == pid && slot != except && LOAD(&slot->ticket)) return true;
   return false;
 }
 

@@ -13,7 +13,7 @@ uint64_t books_resident(const struct card *card) {
 void books_tell_samplers(struct card *card) {
   uint64_t resident = books_resident(card);
   card->low_bytes = min64(card->low_bytes, minus(resident, card->exposed_bytes));
-  card->high_bytes = max64(card->high_bytes, resident + card->exposed_bytes);
+  card->high_bytes = max64(card->high_bytes, resident + card->exposed_bytes + card->making_bytes);
 }
 
 void books_tell_tallies(struct card *card) {
@@ -34,6 +34,13 @@ void books_doubt(struct card *card, enum kind kind, uint64_t bytes) {
   books_hold(card, KIND_OVERHEAD, bytes);
   card->doubt_bytes += bytes;
   card->stale_before = card->samples;
+}
+
+bool quota_try_reserve(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes) {
+  card_lock(card);
+  bool fits = claim_try(claim, card, kind, whole_units(bytes), whole_units(bytes));
+  card_unlock(card);
+  return fits;
 }
 
 void quota_commit(struct claim *claim) {

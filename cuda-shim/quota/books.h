@@ -14,26 +14,37 @@ static inline terms group_terms(const struct card *card) {
   return ledger_terms(&card->seat.member->ledger.file->header, card->seat.device);
 }
 
+// From the ledger, so that a percentage means the same to every process and API.
+static inline uint64_t card_size(const struct card *card) { return LOAD(&card->seat.device->card_bytes); }
+
 static inline uint64_t card_limit(const struct card *card, terms t) {
-  return memory_bytes(terms_memory(t), card->card_bytes);
+  return memory_bytes(terms_memory(t), card_size(card));
 }
 
 static inline uint64_t group_limit(const struct card *card) {
-  return memory_bytes(ledger_memory_limit(&card->seat.member->ledger.file->header, card->seat.device),
-                      card->card_bytes);
+  return memory_bytes(ledger_memory_limit(&card->seat.member->ledger.file->header, card->seat.device), card_size(card));
 }
 
 // The limit on this process alone.
 static inline uint64_t own_limit(const struct card *card) {
   bool replaced = terms_memory(card->own) == terms_memory(LOAD(&card->seat.device->replaced));
-  return replaced ? card_limit(card, card->process->cap) : card->own_limit_bytes;
+  return min64(card_limit(card, card->process->cap), replaced ? UNLIMITED : card_limit(card, card->own));
+}
+
+static inline bool card_is_limited(const struct card *card) {
+  return min64(group_limit(card), own_limit(card)) != UNLIMITED;
 }
 
 static inline uint64_t group_used(const struct card *card) { return ledger_total(card->seat.device) * UNIT_BYTES; }
 
+// The most that the ledger's total may become.
+static inline uint64_t group_ceiling(const struct card *card) {
+  return minus(min64(group_limit(card), ADMISSIBLE_BYTES), card->unreported_bytes);
+}
+
 // How much too little room there is for `bytes` more.
 static inline uint64_t books_shortfall(const struct card *card, uint64_t bytes) {
-  return max64(minus(plus(group_used(card), bytes), min64(group_limit(card), ADMISSIBLE_BYTES)),
+  return max64(minus(plus(group_used(card), bytes), group_ceiling(card)),
                minus(plus(card->charged_bytes, bytes), own_limit(card)));
 }
 
@@ -58,7 +69,7 @@ static inline bool books_admit(struct card *card, uint64_t bytes) {
   if (UNLIKELY(!bytes || bytes > MEMORY_MAX_BYTES)) return !bytes && !books_shortfall(card, 0);
   if (UNLIKELY(card->charged_bytes + bytes > card->own_limit_bytes) && card->charged_bytes + bytes > own_limit(card))
     return false;
-  if (!seat_change(&card->seat, bytes, min64(group_limit(card), ADMISSIBLE_BYTES) / UNIT_BYTES)) return false;
+  if (!seat_change(&card->seat, bytes, group_ceiling(card) / UNIT_BYTES)) return false;
   card->charged_bytes += bytes;
   return true;
 }

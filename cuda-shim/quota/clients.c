@@ -1,6 +1,8 @@
 #include "quota/clients.h"
 #include "quota/books.h"
+#include "quota/first_context.h"
 #include "quota/overhead.h"
+#include "quota/recognition.h"
 #include "quota/room.h"
 #include "quota/tick.h"
 
@@ -11,10 +13,10 @@
 // nothing that fits is turned away, and charged where nothing can be measured at the `blind` one, which is high.
 static const struct {
   uint64_t least, first, blind, most;
-} costs[] = {[CLIENT_CUDA] = {64 * MiB, 256 * MiB, 640 * MiB, 1024 * MiB}, [CLIENT_VULKAN] = {0, 0, 0, 128 * MiB}};
+} costs[] = {[API_CUDA] = {64 * MiB, 256 * MiB, 640 * MiB, 1024 * MiB}, [API_VULKAN] = {0, 0, 0, 128 * MiB}};
 
-static uint64_t learned_cost(const struct card *card, enum client_api api) {
-  return api == CLIENT_CUDA ? LOAD(&card->seat.device->context_cost) * UNIT_BYTES : 0;
+static uint64_t learned_cost(const struct card *card, enum api api) {
+  return api == API_CUDA ? LOAD(&card->seat.device->context_cost) * UNIT_BYTES : 0;
 }
 
 // The least is kept, since it admits the next context; one that costs more is measured afterwards, and undone.
@@ -23,7 +25,7 @@ static void learn_cost(struct card *card, uint64_t bytes) {
   for (units known = LOAD(cost); fresh && (!known || fresh < known) && !CAS(cost, &known, fresh);) continue;
 }
 
-static bool admit(struct claim *claim, struct card *card, enum client_api api) {
+static bool admit(struct claim *claim, struct card *card, enum api api) {
   card_lock(card);
   uint64_t learned = learned_cost(card, api), bytes = learned ? learned : costs[api].first;
   bool fits = claim_try(claim, card, KIND_OVERHEAD, bytes, 0);
@@ -33,24 +35,28 @@ static bool admit(struct claim *claim, struct card *card, enum client_api api) {
   return false;
 }
 
-bool quota_client_begin(struct client *client, struct card *card, enum client_api api) {
-  *client = (struct client){.api = api};
-  if (!admit(&client->claim, card, api)) return false;
+bool quota_client_begin(struct client *client, struct card *card, enum api api) {
+  *client = (struct client){.api = api, .trial = api == API_CUDA ? first_context_begin(card) : NO_TRIAL};
+  if (!admit(&client->claim, card, api)) return first_context_end(client->trial), false;
   card_lock(card);
   client->first = !card->clients[api]++;
+  card->making_bytes += client->claim.reserved_bytes;
+  if (card->samplers) books_tell_samplers(card);
   client->quiet_mark = room_quiet_mark(&client->claim);
+  client->resident_before_bytes = books_resident(card);
   client->overhead_before_bytes = card->held_bytes[KIND_OVERHEAD];
   card_unlock(card);
   int saved = errno;
   client->before = overhead_census(card);
+  client->used_before_bytes = overhead_card_used(card);
   errno = saved;
   return true;
 }
 
 // How much the whole card's use rose, if one client could have done that: neighbours move it too.
 static uint64_t rise(const struct client *client, uint64_t used_bytes) {
-  if (!client->before || client->before->used_bytes == NO_FIGURE || used_bytes == NO_FIGURE) return 0;
-  uint64_t bytes = whole_units(minus(used_bytes, client->before->used_bytes));
+  if (client->used_before_bytes == NO_FIGURE || used_bytes == NO_FIGURE) return 0;
+  uint64_t bytes = whole_units(minus(used_bytes, client->used_before_bytes));
   return bytes >= costs[client->api].least && bytes <= costs[client->api].most ? bytes : 0;
 }
 
@@ -70,54 +76,85 @@ static uint64_t estimate(struct card *card, const struct client *client, uint64_
 
 // Charges a client that has been made: by measurement if NVML allows, else by estimate.
 static void charge(struct card *card, struct client *client, uint64_t used_bytes) {
-  uint64_t listed = nvml_used_bytes(LOAD(&card->nvml)), seen = rise(client, listed);
+  uint64_t listed = overhead_card_used(card), seen = rise(client, listed);
   card_lock(card);
   if (!client->quiet_mark || client->quiet_mark != room_quiet_mark(&client->claim)) seen = 0;
   card_unlock(card);
   client->estimate_bytes = estimate(card, client, seen, listed == NO_FIGURE ? used_bytes : listed);
   bool measured = overhead_reconcile_with(card, client);
   card_lock(card);
-  if (measured && card->clients[client->api] == 1)
-    seen = client->estimate_bytes = minus(card->held_bytes[KIND_OVERHEAD], client->overhead_before_bytes);
-  if (client->api == CLIENT_CUDA && seen >= costs[CLIENT_CUDA].least) learn_cost(card, seen);
+  if (measured && card->clients[client->api] == 1) {
+    // What the process held before, as through OpenGL, is no part of the cost, charged or not.
+    uint64_t unseen = minus(recognition_bytes_in(card, client->before), client->resident_before_bytes);
+    seen = whole_units(minus(card->held_bytes[KIND_OVERHEAD], max64(client->overhead_before_bytes, unseen)));
+    client->estimate_bytes = seen;
+  }
+  card->estimates_bytes += client->estimate_bytes;
+  if (client->api == API_CUDA && seen >= costs[API_CUDA].least) learn_cost(card, seen);
   card_unlock(card);
   tick_engage(card);
+}
+
+// For what is charged already, and turned out dearer than it was admitted at. False is a refusal.
+static bool stays_within_limit(struct card *card, enum kind kind, uint64_t bytes) {
+  struct claim nothing;
+  if (room_claim(&nothing, card, kind, 0, 0)) return quota_cancel(&nothing), true;
+  room_refuse(card, kind, bytes, bytes);
+  return false;
 }
 
 bool quota_client_end(struct client *client, bool made) {
   int saved = errno;
   struct card *card = client->claim.card;
-  uint64_t admitted = client->claim.reserved_bytes;
   if (made) charge(card, client, client->card_used_bytes ? client->card_used_bytes : NO_FIGURE);
   free(client->before);
   card_lock(card);
   if (!made) card->clients[client->api]--;
-  bool grew = made && client->estimate_bytes > admitted;
+  card->making_bytes -= client->claim.reserved_bytes;
   claim_cancel(&client->claim);
   card_unlock(card);
 
-  struct claim nothing;
-  bool fits = !grew || room_claim(&nothing, card, KIND_OVERHEAD, 0, 0);
-  if (grew && fits) quota_cancel(&nothing);
-  if (!fits) room_refuse(card, KIND_OVERHEAD, client->estimate_bytes, client->estimate_bytes);
+  bool fits = !client->grew || stays_within_limit(card, KIND_OVERHEAD, client->estimate_bytes);
+  first_context_end(client->trial);
   errno = saved;
   return fits;
 }
 
-void quota_client_gone(struct card *card, enum client_api api, uint64_t estimate_bytes) {
+void quota_client_gone(struct card *card, enum api api, uint64_t estimate_bytes) {
   card_lock(card);
   card->clients[api]--;
+  card->estimates_bytes -= estimate_bytes;
   overhead_adjust(card, -estimate_bytes);
   card_unlock(card);
   overhead_reconcile(card);
 }
 
 uint64_t client_adopt(struct card *card) {
-  struct client client = {.api = CLIENT_CUDA};
+  struct client client = {.api = API_CUDA, .used_before_bytes = NO_FIGURE};
   card_lock(card);
-  client.first = !card->clients[CLIENT_CUDA]++;
+  client.first = !card->clients[API_CUDA]++;
   card_unlock(card);
   // Beside a known context, only a measurement can say what it costs.
   if (client.first) charge(card, &client, NO_FIGURE);
   return client.estimate_bytes;
+}
+
+bool quota_is_searching(struct card *card, bool among_listed) {
+  if (LIKELY(!LOAD(&card->suspects.searches))) return false;
+  card_lock(card);
+  bool searching = !among_listed || recognition_may_be_listed(card);
+  card_unlock(card);
+  return searching;
+}
+
+bool quota_search(struct card *card, uint64_t bytes) {
+  card_lock(card);
+  if (card->suspects.searches) STORE(&card->suspects.searches, card->suspects.searches - 1);
+  uint64_t was = card->held_bytes[KIND_OVERHEAD];
+  card_unlock(card);
+  overhead_reconcile(card);
+  card_lock(card);
+  bool grew = card->held_bytes[KIND_OVERHEAD] > was;
+  card_unlock(card);
+  return !bytes || !grew || stays_within_limit(card, KIND_VULKAN, bytes);
 }

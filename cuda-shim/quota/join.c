@@ -132,8 +132,8 @@ bool quota_is_limited(void) {
   return limited;
 }
 
-static bool find_seat(struct seat *seat, struct member *member, const struct card *card) {
-  int index = ledger_device_index(member->ledger.file, &card->uuid, card->card_bytes);
+static bool find_seat(struct seat *seat, struct member *member, const struct card *card, uint64_t card_bytes) {
+  int index = ledger_device_index(member->ledger.file, &card->uuid, card_bytes);
   if (index >= 0)
     *seat = (struct seat){.member = member,
                           .device = &member->ledger.file->header.devices[index],
@@ -162,8 +162,8 @@ static struct card *known_card(struct process *process, const struct uuid *uuid)
   return NULL;
 }
 
-static struct card *add_card(struct process *process, struct card fresh) {
-  if (process->card_count == LEDGER_DEVICES || !find_seat(&fresh.seat, process->member, &fresh)) {
+static struct card *add_card(struct process *process, struct card fresh, uint64_t card_bytes) {
+  if (process->card_count == LEDGER_DEVICES || !find_seat(&fresh.seat, process->member, &fresh, card_bytes)) {
     log_line(LOG_ERROR,
              "a group can use %d cards, and %s has no room for more; hide some (CUDA_VISIBLE_DEVICES), or "
              "remove the file once the group is idle",
@@ -172,13 +172,12 @@ static struct card *add_card(struct process *process, struct card fresh) {
   }
   fresh.process = process;
   fresh.number = process->card_count;
-  fresh.card_bytes = LOAD(&fresh.seat.device->card_bytes); // so that a percentage means the same to every API
   fresh.own = limits_for_card(&process->own, fresh.nvml_index, &fresh.uuid);
   fresh.own_limit_bytes = min64(card_limit(&fresh, fresh.own), card_limit(&fresh, process->cap));
   take_seat(process, &fresh, &fresh.seat, fresh.own);
   for (unsigned i = 0; i < process->tally_count; i++) {
     struct seat *seat = &fresh.tallies[fresh.tally_count];
-    if (!find_seat(seat, process->tallies[i], &fresh)) continue;
+    if (!find_seat(seat, process->tallies[i], &fresh, card_size(&fresh))) continue;
     member_enter(seat->member, seat->index, 0, false);
     fresh.tally_count++;
   }
@@ -195,20 +194,27 @@ enum standing quota_card(const struct uuid *uuid, uint64_t card_bytes, int index
 
   int saved = errno;
   struct card fresh = {.uuid = *uuid,
-                       .card_bytes = card_bytes,
+                       .page_bytes = USUAL_PAGE_BYTES,
                        .nvml_index = index,
                        .nvml = nvml_find(uuid, &process->nvml_held, false)};
   unsigned nvml_index;
   nvmlMemory_t memory;
   if (fresh.nvml && driver.nvmlDeviceGetIndex(fresh.nvml, &nvml_index) == NVML_SUCCESS) fresh.nvml_index = nvml_index;
   if (fresh.nvml && driver.nvmlDeviceGetMemoryInfo(fresh.nvml, &memory) == NVML_SUCCESS && memory.total)
-    fresh.card_bytes = memory.total;
+    card_bytes = memory.total;
   errno = saved;
 
   struct section section = process_enter(process);
-  if (!(*card = known_card(process, uuid))) *card = add_card(process, fresh);
+  if (!(*card = known_card(process, uuid))) *card = add_card(process, fresh, card_bytes);
   process_leave(process, section);
   return *card ? STANDING_OK : STANDING_BROKEN;
+}
+
+void quota_card_holds(struct card *card, uint64_t bytes) {
+  card_lock(card);
+  ledger_raise_card_bytes(card->seat.device, bytes);
+  for (unsigned i = 0; i < card->tally_count; i++) ledger_raise_card_bytes(card->tallies[i].device, bytes);
+  card_unlock(card);
 }
 
 bool quota_knows(const struct uuid *uuid) {
@@ -236,7 +242,7 @@ static bool rejoin(struct process *process, struct problem *problem) {
   if (!member) return false;
   struct seat seats[LEDGER_DEVICES];
   for (unsigned i = 0; i < process->card_count; i++) {
-    if (find_seat(&seats[i], member, &process->cards[i])) continue;
+    if (find_seat(&seats[i], member, &process->cards[i], card_size(&process->cards[i]))) continue;
     member_leave(member);
     free(member);
     return fail(problem, "the new ledger has no room for this process's cards");

@@ -1,6 +1,7 @@
 #include "quota/overhead.h"
 #include "base/clock.h"
 #include "quota/books.h"
+#include "quota/holders.h"
 #include "quota/recognition.h"
 #include "quota/shares.h"
 
@@ -9,7 +10,7 @@
 void overhead_refresh(struct card *card, enum trim trim) {
   refresh_function *refresh = LOAD(&card->process->refresh);
   if (refresh) refresh(card, trim);
-  if (trim == TRIM_ALL) shares_review(card->process);
+  shares_review(card->process, trim == TRIM_ALL);
 }
 
 void overhead_adjust(struct card *card, int64_t bytes) {
@@ -29,49 +30,75 @@ static void settle(struct card *card, struct client *client, int64_t bytes) {
   uint64_t reserved = client ? client->claim.reserved_bytes : 0;
   books_force(card, bytes - reserved);
   card->reserved_bytes -= reserved;
-  if (client) client->claim.reserved_bytes = 0;
+  card->making_bytes -= reserved;
+  if (client) client->claim.reserved_bytes = 0, client->grew = bytes > (int64_t)reserved;
   books_hold(card, KIND_OVERHEAD, bytes);
 }
 
-// The figure less the most that the hooks held meanwhile is a floor, and less the least a ceiling. With no call in
-// between, and one PID, they meet.
-static void apply(struct card *card, struct figure figure, struct client *client) {
+// Once an exporter has let go of memory, NVML adds it to the figure of one importer, and the exporter still pays. That
+// importer is taken to be this one, as far as its figure has room beside its contexts.
+static uint64_t inherited(const struct card *card, uint64_t excess_bytes) {
+  uint64_t bytes = min64(card->orphaned_bytes, minus(excess_bytes, card->estimates_bytes));
+  return bytes >= card->least_orphan_bytes / 2 ? bytes : 0;
+}
+
+// NVML's figure, less the most that the hooks held while it was read, is a floor for the overhead, and less the least
+// a ceiling. With no call in between, and one PID, they meet.
+static uint64_t within_bounds(struct card *card, uint64_t overhead, struct figure figure, uint64_t high_bytes) {
+  uint64_t least = minus(figure.least_bytes, high_bytes), most = minus(figure.most_bytes, card->low_bytes);
+  if (least == most) return most - inherited(card, most);
+  return min64(max64(overhead, minus(least, card->orphaned_bytes)), most);
+}
+
+static void apply(struct card *card, struct figure figure, uint64_t high_bytes, struct client *client) {
   uint64_t added_bytes = client ? client->estimate_bytes : 0, was = card->held_bytes[KIND_OVERHEAD],
            doubt = figure.single ? 0 : min64(card->doubt_bytes, card->lasting_doubt_bytes);
   uint64_t overhead = added_bytes + (figure.single ? was : minus(was, card->doubt_bytes - doubt));
-  bool has_clients = card->clients[CLIENT_CUDA] || card->clients[CLIENT_VULKAN];
+  bool has_clients = card->clients[API_CUDA] || card->clients[API_VULKAN];
   if (figure.known)
-    overhead =
-        min64(max64(overhead, minus(figure.least_bytes, card->high_bytes)), minus(figure.most_bytes, card->low_bytes));
+    overhead = within_bounds(card, overhead, figure, high_bytes);
   else if (!has_clients)
     overhead = 0;
-  settle(card, client, whole_units(min64(overhead, card->card_bytes)) - was);
+  else if (figure.shared && card->has_figure) // what was measured may have been other processes' memory
+    overhead = added_bytes + card->estimates_bytes + doubt;
+  settle(card, client, whole_units(min64(overhead, card_size(card))) - was);
   card->doubt_bytes = min64(doubt, card->held_bytes[KIND_OVERHEAD]);
+  card->has_figure = figure.known;
 
   uint32_t *estimated = &card->seat.member->slot->estimated, bit = 1u << card->seat.index;
   *estimated = has_clients && !figure.single ? *estimated | bit : *estimated & ~bit;
 }
+
+uint64_t overhead_card_used(struct card *card) { return nvml_used_bytes(LOAD(&card->nvml), card_size(card)); }
 
 // The card is looked up again after a failure: a handle ends with NVML's last shutdown, and NVML may come late.
 struct census *overhead_census(struct card *card) {
   bool *held = &card->process->nvml_held;
   struct census *census = LOAD(held) ? census_take(LOAD(&card->nvml)) : NULL;
   uint64_t now = coarse_now_ns();
-  if ((census && census->complete) || now < LOAD(&card->look_again_ns)) return census;
-  free(census);
+  if (census || now < LOAD(&card->look_again_ns)) return census;
   STORE(&card->nvml, nvml_find(&card->uuid, held, true));
   census = census_take(LOAD(&card->nvml));
-  if (!census || !census->complete) STORE(&card->look_again_ns, now + 2 * SECOND);
+  if (!census) STORE(&card->look_again_ns, now + 2 * SECOND);
   return census;
 }
 
-bool overhead_reconcile_with(struct card *card, struct client *client) {
+static void recognise(struct card *card, const struct client *client, const struct census *census) {
+  bool first = client && client->first;
+  if (first) recognition_begin(card, client->before, census, client->api == API_CUDA ? LIST_COMPUTE : LIST_GRAPHICS);
+  // NVML could not be asked when the first client was made.
+  if (!client && card->unsought) recognition_begin(card, NULL, census, LIST_COMPUTE | LIST_GRAPHICS);
+  card->unsought = (card->unsought || first) && !census;
+}
+
+// `used_bytes` is the whole card's, read just before, or NO_FIGURE.
+static enum sample take_sample(struct card *card, struct client *client, uint64_t used_bytes) {
   int saved = errno;
   overhead_refresh(card, TRIM_NOTHING);
   card_lock(card);
   if (!card->samplers++) card->low_bytes = UINT64_MAX, card->high_bytes = 0;
   books_tell_samplers(card);
-  uint64_t serial = card->samples++;
+  uint64_t serial = card->samples++, mark = holders_quiet_mark(card);
   card_unlock(card);
 
   struct census *census = overhead_census(card);
@@ -79,21 +106,22 @@ bool overhead_reconcile_with(struct card *card, struct client *client) {
   uint64_t now = coarse_now_ns();
 
   card_lock(card);
-  if (client && client->first)
-    recognition_begin(card, client->before, census, client->api == CLIENT_CUDA ? LIST_COMPUTE : LIST_GRAPHICS);
-  // NVML could not be asked when the first client was made.
-  if (!client && card->unsought && census && census->complete)
-    recognition_begin(card, NULL, census, LIST_COMPUTE | LIST_GRAPHICS);
-  card->unsought = (card->unsought || (client && client->first)) && !(census && census->complete);
-  bool measured = false;
+  recognise(card, client, census);
+  enum sample sample = SAMPLE_DISTURBED;
   if (serial >= card->stale_before) {
-    bool clean = card->low_bytes == card->high_bytes;
+    // This client has been made, and is the very thing to be measured.
+    uint64_t high_bytes = card->high_bytes - (client ? client->claim.reserved_bytes : 0);
+    uint64_t was = card->held_bytes[KIND_OVERHEAD];
+    bool clean = card->low_bytes == high_bytes, quiet = mark && mark == holders_quiet_mark(card);
     struct figure figure = recognition_figure(card, census, clean ? card->low_bytes : NO_FIGURE);
-    apply(card, figure, client);
-    measured = clean && figure.single;
+    apply(card, figure, high_bytes, client);
+    card->unreported_bytes = quiet ? holders_unreported(card, census) : 0;
+    if (clean) sample = figure.single ? SAMPLE_MEASURED : SAMPLE_ESTIMATED;
     card->stale_before = serial;
     card->sampled_ns = now;
-    card->sampled_used_bytes = census && clean ? census->used_bytes : NO_FIGURE;
+    // A change may have come after the card's use was read, and may go again before it is read next.
+    card->sampled_used_bytes = census && clean && card->held_bytes[KIND_OVERHEAD] == was ? used_bytes : NO_FIGURE;
+    card->sampled_group_bytes = group_used(card);
   } else if (client) {
     settle(card, client, client->estimate_bytes);
   }
@@ -102,15 +130,22 @@ bool overhead_reconcile_with(struct card *card, struct client *client) {
   card_unlock(card);
   free(census);
   errno = saved;
-  return measured;
+  return sample;
 }
 
-void overhead_reconcile(struct card *card) { overhead_reconcile_with(card, NULL); }
+bool overhead_reconcile_with(struct card *card, struct client *client) {
+  return take_sample(card, client, NO_FIGURE) == SAMPLE_MEASURED;
+}
 
-void overhead_reconcile_if_moved(struct card *card) {
+enum sample overhead_reconcile(struct card *card) { return take_sample(card, NULL, NO_FIGURE); }
+
+void overhead_reconcile_if_moved(struct card *card, uint64_t oldest_ns) {
+  uint64_t used_bytes = overhead_card_used(card);
   card_lock(card);
-  uint64_t when = card->sampled_ns, used = card->doubt_bytes ? NO_FIGURE : card->sampled_used_bytes;
+  bool still = card->stale_before < card->samples && card->sampled_group_bytes == group_used(card) &&
+               coarse_now_ns() - card->sampled_ns <= oldest_ns && used_bytes == card->sampled_used_bytes;
+  // Where NVML can't say whether the card has moved, its lists are all there is to go by, if they are of any use.
+  if (used_bytes == NO_FIGURE) still &= !card->has_figure && !card->unsought && !card->clients[API_VULKAN];
   card_unlock(card);
-  if (used == NO_FIGURE || coarse_now_ns() - when > 100 * MILLISECOND || used != nvml_used_bytes(LOAD(&card->nvml)))
-    overhead_reconcile(card);
+  if (!still) take_sample(card, NULL, used_bytes);
 }

@@ -7,13 +7,22 @@
 // Brings pools and shared memory up to date; `trim` first gives back what the driver keeps unused.
 void overhead_refresh(struct card *card, enum trim trim);
 
-// For the caller to free. NULL if NVML does not know the card.
+// The whole card's use, or NO_FIGURE.
+uint64_t overhead_card_used(struct card *card);
+
+// For the caller to free. NULL if NVML does not know the card, or gives no list.
 struct census *overhead_census(struct card *card);
 
-void overhead_reconcile(struct card *card);
+enum sample {
+  SAMPLE_DISTURBED, // by a call of this process's: it gave only bounds
+  SAMPLE_ESTIMATED, // NVML has no figure that is surely this process's
+  SAMPLE_MEASURED,
+};
+enum sample overhead_reconcile(struct card *card);
 
-// Spares the slow query if the card's use is what it was a moment ago: a group at its limit may be refused in a loop.
-void overhead_reconcile_if_moved(struct card *card);
+// Spares the process lists, which take the driver's widest locks, if the last sample is younger than this and neither
+// the card's use nor the group's has moved since.
+void overhead_reconcile_if_moved(struct card *card, uint64_t oldest_ns);
 
 // As overhead_reconcile, when a client has just been made: its estimate is added, as far as NVML's figure allows.
 // Says whether the overhead is now a measurement.

@@ -24,6 +24,8 @@ struct suspects {
   struct listing *listings; // with their figures at the last clean sample
   unsigned count;
   uint64_t resident_bytes; // ours at that sample; NO_FIGURE if there has been none
+  struct census *everyone; // at that sample, while a Vulkan process has no suspect
+  unsigned searches;       // how many more allocations are each worth a sample of their own
 };
 
 // Every figure is a whole number of the ledger's units.
@@ -33,17 +35,19 @@ struct card {
   uint64_t charged_bytes;                                // in the ledger: all that is held, and the reservations
   uint64_t reserved_bytes, pending_bytes, exposed_bytes; // summed over the open claims
   uint64_t held_bytes[KINDS];
-  uint64_t own_limit_bytes; // the lower of `own` and the process's cap
-  uint32_t calls;           // claims opened so far
-  uint32_t samplers;        // threads that are reading NVML's figure
+  uint64_t own_limit_bytes;  // at most own_limit(), for the fast path
+  uint64_t unreported_bytes; // unseen memory that siblings held at the last sample, and had yet to charge
+  uint64_t page_bytes;       // what the driver rounds an allocation up to
+  uint32_t calls;            // claims opened so far
+  uint32_t samplers;         // threads that are reading NVML's figure
   unsigned tally_count;
 
   unsigned number; // its place in process.cards
   struct uuid uuid;
   int nvml_index;
-  uint64_t card_bytes;
   terms own;
   bool engaged; // the process has used the card, not only asked about it
+  bool via_mps; // its CUDA contexts are an MPS server's
   struct seat tallies[TALLIES];
 
   purse own_purse; // for a compute limit on this process alone
@@ -56,10 +60,17 @@ struct card {
   uint64_t lasting_doubt_bytes;   // how much of that may be pages of small arrays, which only a figure can rule out
   uint64_t low_bytes, high_bytes; // the least and most that may have been resident while samplers were reading
   uint64_t samples, stale_before; // samples begun; those before this one are out of date
-  uint64_t sampled_ns, sampled_used_bytes; // when the last was taken, and the whole card's use then
-  unsigned clients[2];                     // by API, made or being made
-  bool unsought;                           // there are clients, and NVML has not yet been searched for them
+  uint64_t sampled_ns;            // when the last was taken
+  uint64_t sampled_used_bytes;    // the whole card's use then; NO_FIGURE if that sample needs confirming
+  uint64_t sampled_group_bytes;   // and the group's
+  uint64_t balances[APIS];        // see view.c
+  unsigned clients[APIS];         // made or being made
+  uint64_t making_bytes;          // reserved for those being made
+  uint64_t estimates_bytes;       // the estimates of those that are made
+  bool unsought;                  // there are clients, and NVML has not yet been searched for them
+  bool has_figure;                // the last sample gave at least bounds for this process
   struct suspects suspects;
+  uint64_t orphaned_bytes, least_orphan_bytes; // imported from the group, and let go by its exporter: see shares.h
 };
 
 // What an API's hooks do when the figures must be fresh: ask the driver what it keeps, and perhaps trim that.

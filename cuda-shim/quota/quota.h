@@ -3,6 +3,11 @@
 
 #include "ledger/layout.h"
 
+// The unit in which a driver takes memory from the card, until it has been measured. Vulkan's never is.
+#define USUAL_PAGE_BYTES (2 * MiB)
+
+enum api { API_CUDA, API_VULKAN, API_NVML, APIS };
+
 // A card as this process uses it. Valid for the life of the process, but not in a forked child.
 struct card;
 
@@ -25,6 +30,9 @@ bool quota_knows(const struct uuid *uuid);
 // used only where NVML does not know the card; the index may be NO_INDEX.
 enum standing quota_card(const struct uuid *uuid, uint64_t card_bytes, int index, struct card **card);
 
+// For an API that can use this much of the card, which may be more than NVML sees.
+void quota_card_holds(struct card *card, uint64_t bytes);
+
 // A reservation, from before a driver call until it is settled.
 struct claim {
   struct card *card;
@@ -37,6 +45,9 @@ struct claim {
 // Before an allocation of known cost. False is a refusal, already counted and logged.
 bool quota_reserve(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes);
 
+// The same for memory of our own, which is not worth making room for. False is no refusal.
+bool quota_try_reserve(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes);
+
 // After it: the reservation becomes a holding, or is given back.
 void quota_commit(struct claim *claim);
 void quota_cancel(struct claim *claim);
@@ -48,33 +59,59 @@ void quota_end_free(struct claim *claim, bool may_stay);
 
 void quota_count(struct card *card, enum counter counter);
 
-// The one view. Give the driver's own figures; `free_bytes` may be UINT64_MAX if unknown.
+// The one view.
 struct view {
   bool limited; // if not, show the driver's own figures
-  uint64_t total_bytes, free_bytes;
-  uint64_t used_bytes, own_bytes; // charged to the group, and to this process
+  uint64_t total_bytes;
+  uint64_t free_bytes;     // in whole pages, so that one block of this size can be had
+  uint64_t unusable_bytes; // unused, but less than a page
 };
-struct view quota_view(struct card *card, uint64_t total_bytes, uint64_t free_bytes);
+
+// Give the driver's own figures. With NO_FREE_FIGURE the view is cheap, but takes in unseen memory only at each tick.
+#define NO_FREE_FIGURE UINT64_MAX
+struct view quota_view(struct card *card, enum api api, uint64_t total_bytes, uint64_t free_bytes);
+
+// One of the group's processes on a card.
+struct holder {
+  uint32_t pid;                  // as NVML lists it if `listed`, or else in the process's own namespace
+  bool listed;                   // NVML has a figure for this process alone
+  uint32_t apis;                 // a bit for each that it seems to use
+  uint64_t bytes, managed_bytes; // all that it is charged, and that part of it
+};
+
+// Finds the next, starting from `*cursor`, which begins at zero. False at the end.
+bool quota_next_holder(struct card *card, unsigned *cursor, struct holder *holder);
+
+// Whether NVML has yet to be searched for this Vulkan process, which its allocations can give away. If `among_listed`,
+// only where it may be one of the processes that NVML lists already.
+bool quota_is_searching(struct card *card, bool among_listed);
+
+// Searches, just after an allocation. False is a refusal: the process was found to hold so much unseen memory that the
+// allocation of `bytes` took the group past its limit, so free it. Give zero for one that is freed anyway.
+bool quota_search(struct card *card, uint64_t bytes);
 
 // A CUDA context or a Vulkan device: something that costs overhead, by which NVML comes to list this process.
-enum client_api { CLIENT_CUDA, CLIENT_VULKAN };
 struct client {
   struct claim claim;
-  enum client_api api;
+  enum api api;
   bool first;                     // of its API on this card, in this process
+  bool grew;                      // the process's overhead rose by more than was reserved
+  int trial;                      // see first_context.h
   struct census *before;          // NVML's view before it was made
+  uint64_t used_before_bytes;     // and the whole card's use, or NO_FIGURE
   uint64_t quiet_mark;            // see room.h
-  uint64_t overhead_before_bytes; // the process's
-  uint64_t card_used_bytes;       // the whole card's use afterwards, if the caller can tell: for where NVML can't
-  uint64_t estimate_bytes;        // its overhead, where that can't be measured
+  uint64_t resident_before_bytes; // the process's
+  uint64_t overhead_before_bytes;
+  uint64_t card_used_bytes; // the whole card's use afterwards, if the caller can tell: for where NVML can't
+  uint64_t estimate_bytes;  // its overhead, where that can't be measured
 };
 
 // Before making one. False is a refusal.
-bool quota_client_begin(struct client *client, struct card *card, enum client_api api);
+bool quota_client_begin(struct client *client, struct card *card, enum api api);
 
 // After the driver's call. Starts the tick and reconciles. False is a refusal: the client took the group past its
 // limit, so destroy it, call quota_client_gone and report out of memory.
 bool quota_client_end(struct client *client, bool made);
 
 // After destroying one that was made.
-void quota_client_gone(struct card *card, enum client_api api, uint64_t estimate_bytes);
+void quota_client_gone(struct card *card, enum api api, uint64_t estimate_bytes);

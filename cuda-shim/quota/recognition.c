@@ -2,35 +2,112 @@
 #include "ledger/liveness.h"
 
 #include <stdlib.h>
+#include <string.h>
+#include <sys/utsname.h>
+
+#define LEAST_CONTEXT_BYTES (64 * MiB)
+enum { FIRST_SEARCHES = 4 };
 
 static void be_certain(struct card *card, uint32_t pid) {
   STORE(&card->seat.member->slot->nvml_pid, card->process->nvml_pid = pid);
 }
 
+static bool is_claimed(const struct card *card, uint32_t pid) {
+  return ledger_has_nvml_pid(card->seat.member->ledger.file, pid, card->seat.member->slot);
+}
+
+// gVisor gives this version whatever the host's kernel is.
+static bool in_gvisor(void) {
+  static int known;
+  struct utsname system;
+  if (!LOAD(&known))
+    STORE(&known, !uname(&system) && !strcmp(system.version, "#1 SMP Sun Jan 10 15:06:54 PST 2016") ? 1 : -1);
+  return LOAD(&known) > 0;
+}
+
+// A sandbox's PID, or an MPS server's, also comes with our first context and follows our allocations, but its figure is
+// everyone's. PID 1 is a sandbox's, unless it is ours: no host's init uses a GPU.
+static bool could_be_ours(const struct card *card, uint32_t pid) {
+  return !in_gvisor() && (pid == card->seat.member->slot->pid || (pid != 1 && !card->via_mps));
+}
+
 static bool is_listed(const struct census *census, uint32_t pid, uint32_t list) {
-  const struct listing *listing = census && census->complete ? census_find(census, pid) : NULL;
+  const struct listing *listing = census_find(census, pid);
   return listing && (listing->lists & list);
+}
+
+static bool clear_suspects(struct suspects *suspects, unsigned room) {
+  free(suspects->listings);
+  suspects->count = 0;
+  return (suspects->listings = malloc((room + 1) * sizeof *suspects->listings));
+}
+
+// A first context that brings no new PID has joined one that stands for several processes. Naming it in our slot tells
+// any sibling that has taken it for its own.
+static void name_shared_pid(struct card *card, const struct census *before, const struct census *after) {
+  uint32_t pid = 0, grown = 0;
+  for (const struct listing *now = after->listings; now < after->listings + after->count; now++) {
+    const struct listing *was = census_find(before, now->pid);
+    if (was && now->bytes >= was->bytes + LEAST_CONTEXT_BYTES) pid = now->pid, grown++;
+  }
+  if (grown == 1 && could_be_ours(card, pid)) STORE(&card->seat.member->slot->nvml_pid, pid);
 }
 
 void recognition_begin(struct card *card, const struct census *before, const struct census *after, uint32_t list) {
   struct suspects *suspects = &card->suspects;
-  if (card->process->nvml_pid || suspects->count || !after || !after->complete) return;
+  if (card->process->nvml_pid || suspects->count || !after || in_gvisor()) return;
   // Our own PID may be a stranger's on the host, but hardly one that came at this very moment.
   uint32_t own = card->seat.member->slot->pid;
-  if (before && before->complete && !is_listed(before, own, list) && is_listed(after, own, list))
-    return be_certain(card, own);
-
-  free(suspects->listings);
-  *suspects = (struct suspects){malloc((after->count + 1) * sizeof(struct listing)), 0, NO_FIGURE};
-  if (!suspects->listings) return;
-  // With nothing else to go by, our own PID is the one suspect.
   bool own_listed = is_listed(after, own, list);
+  if (before && own_listed && !is_listed(before, own, list)) return be_certain(card, own);
+
+  if (!clear_suspects(suspects, after->count)) return;
+  suspects->resident_bytes = NO_FIGURE;
   for (unsigned i = 0; i < after->count && (before || !own_listed); i++) {
     const struct listing *listing = &after->listings[i];
-    if ((listing->lists & list) && !is_listed(before, listing->pid, list))
+    if ((listing->lists & list) && !is_listed(before, listing->pid, list) && could_be_ours(card, listing->pid))
       suspects->listings[suspects->count++] = *listing;
   }
+  // With nothing else to go by, our own PID is the one suspect.
   if (!suspects->count && own_listed) suspects->listings[suspects->count++] = *census_find(after, own);
+  if (!suspects->count && before && list == LIST_COMPUTE) name_shared_pid(card, before, after);
+  if (list & LIST_GRAPHICS) STORE(&suspects->searches, FIRST_SEARCHES);
+}
+
+static bool may_be_this_renderer(const struct card *card, const struct listing *listing) {
+  return (listing->lists & LIST_GRAPHICS) && listing->bytes && could_be_ours(card, listing->pid) &&
+         !is_claimed(card, listing->pid);
+}
+
+// Whether a process moved just as we did, or appeared when we allocated.
+static bool moved_with_us(const struct listing *was, const struct listing *now, int64_t ours) {
+  if (llabs(ours) < (int64_t)USUAL_PAGE_BYTES) return false;
+  return was ? llabs((int64_t)(now->bytes - was->bytes) - ours) <= llabs(ours) / 16 : ours > 0;
+}
+
+// A Vulkan device need bring no new PID: OpenGL may have had the process listed before, or the driver may list it only
+// later. Then anyone in the graphics list could be us, so it takes a close match to make a suspect.
+static void search(struct card *card, const struct census *census, uint64_t resident_bytes) {
+  struct suspects *suspects = &card->suspects;
+  if (!clear_suspects(suspects, census->count)) return;
+  int64_t ours = suspects->everyone ? resident_bytes - suspects->resident_bytes : 0;
+  for (const struct listing *now = census->listings; now < census->listings + census->count; now++) {
+    if (!may_be_this_renderer(card, now)) continue;
+    const struct listing *was = census_find(suspects->everyone, now->pid);
+    if (!was && !suspects->searches) STORE(&suspects->searches, 1);
+    if (now->bytes >= resident_bytes && (now->pid == card->seat.member->slot->pid || moved_with_us(was, now, ours)))
+      suspects->listings[suspects->count++] = *now;
+  }
+  free(suspects->everyone);
+  suspects->everyone = suspects->count ? NULL : census_copy(census);
+  suspects->resident_bytes = resident_bytes;
+}
+
+bool recognition_may_be_listed(const struct card *card) {
+  const struct census *everyone = card->suspects.everyone;
+  for (unsigned i = 0; everyone && i < everyone->count; i++)
+    if (may_be_this_renderer(card, &everyone->listings[i])) return true;
+  return false;
 }
 
 // Modules and the like move the figure too, so only one that did not rise with our allocations is ruled out. A closer
@@ -58,8 +135,7 @@ static void narrow(struct card *card, const struct census *census, uint64_t resi
   unsigned kept = 0;
   for (const struct listing *was = suspects->listings; was < suspects->listings + suspects->count; was++) {
     const struct listing *now = census_find(census, was->pid);
-    if (!now || was->bytes < finished_bytes || (!lone && ledger_has_nvml_pid(card->seat.member->ledger.file, now->pid)))
-      continue;
+    if (!now || was->bytes < finished_bytes || (!lone && is_claimed(card, now->pid))) continue;
     followed = follows(ours, now->bytes - was->bytes);
     // A small rise may have been served from pages that the driver had kept.
     if (followed || (lone ? now->bytes >= resident_bytes : ours < (int64_t)(32 * MiB)))
@@ -70,16 +146,36 @@ static void narrow(struct card *card, const struct census *census, uint64_t resi
   if (kept == 1 && (!lone || (ours > 0 && followed))) be_certain(card, suspects->listings[0].pid);
 }
 
+// Zero unless there is just one.
+static uint32_t only_pid(const struct card *card) {
+  return card->process->nvml_pid     ? card->process->nvml_pid
+         : card->suspects.count == 1 ? card->suspects.listings->pid
+                                     : 0;
+}
+
+uint64_t recognition_bytes_in(const struct card *card, const struct census *census) {
+  const struct listing *listing = census_find(census, only_pid(card));
+  return listing ? listing->bytes : 0;
+}
+
 struct figure recognition_figure(struct card *card, const struct census *census, uint64_t resident_bytes) {
   struct figure figure = {.least_bytes = UINT64_MAX};
-  if (!census || !census->complete) return figure;
-  if (!card->process->nvml_pid) narrow(card, census, resident_bytes);
+  struct suspects *suspects = &card->suspects;
+  if (!census) return figure;
+  if (!card->process->nvml_pid && suspects->count)
+    narrow(card, census, resident_bytes);
+  else if (!card->process->nvml_pid && card->clients[API_VULKAN] && resident_bytes != NO_FIGURE)
+    search(card, census, resident_bytes);
+  if (card->process->nvml_pid || suspects->count) STORE(&suspects->searches, 0);
 
-  struct listing certain = {.pid = card->process->nvml_pid};
-  const struct listing *suspects = certain.pid ? &certain : card->suspects.listings;
-  unsigned count = certain.pid ? 1 : card->suspects.count;
+  // Processes in two containers may each be listed under the same PID of their own.
+  struct listing only = {.pid = only_pid(card)};
+  if ((figure.shared = only.pid && only.pid != card->seat.member->slot->pid && is_claimed(card, only.pid)))
+    return figure;
+  const struct listing *candidates = only.pid ? &only : suspects->listings;
+  unsigned count = only.pid ? 1 : suspects->count;
   for (unsigned i = 0; i < count; i++) {
-    const struct listing *listing = census_find(census, suspects[i].pid);
+    const struct listing *listing = census_find(census, candidates[i].pid);
     figure.least_bytes = min64(figure.least_bytes, listing ? listing->bytes : 0);
     figure.most_bytes = max64(figure.most_bytes, listing ? listing->bytes : 0);
   }

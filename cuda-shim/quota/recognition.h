@@ -8,6 +8,7 @@
 struct figure {
   bool known;  // if not, there are no bounds
   bool single; // one PID is left
+  bool shared; // that PID is a sibling's too, so its figure is of no use
   uint64_t least_bytes, most_bytes;
 };
 
@@ -18,3 +19,9 @@ void recognition_begin(struct card *card, const struct census *before, const str
 // Drops the suspects that have not followed this process's allocations. `resident_bytes` is NO_FIGURE if allocations
 // overlapped the census.
 struct figure recognition_figure(struct card *card, const struct census *census, uint64_t resident_bytes);
+
+// This process's figure in an earlier census; zero if it has none there.
+uint64_t recognition_bytes_in(const struct card *card, const struct census *census);
+
+// For a Vulkan process with no suspect: whether the last sample listed anyone that it could be.
+bool recognition_may_be_listed(const struct card *card);

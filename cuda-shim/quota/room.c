@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 #define LONGEST_WAIT (100 * MILLISECOND)
+#define RECENT (100 * MILLISECOND) // a group at its limit may be refused in a loop
 #define LOG_INTERVAL (10 * SECOND)
 
 struct wish {
@@ -30,11 +31,10 @@ static bool granted(struct wish *wish) {
   bool fits =
       !books_shortfall(card, wish->bytes) && claim_try(wish->claim, card, wish->kind, wish->bytes, wish->worst_bytes);
   // With no limit, a size beyond what the ledger can count is the driver's to refuse.
-  if (!fits && group_limit(card) == UNLIMITED && own_limit(card) == UNLIMITED)
-    fits = claim_try(wish->claim, card, wish->kind, 0, wish->worst_bytes);
+  if (!fits && !card_is_limited(card)) fits = claim_try(wish->claim, card, wish->kind, 0, wish->worst_bytes);
   wish->seat = card->seat;
   wish->shortfall_bytes = books_shortfall(card, wish->bytes);
-  wish->overhead_bytes = card->held_bytes[KIND_OVERHEAD];
+  wish->overhead_bytes = card->held_bytes[KIND_OVERHEAD] + card->unreported_bytes;
   wish->hopeless = wish->bytes > min64(min64(group_limit(card), own_limit(card)), MEMORY_MAX_BYTES);
   wish->own_cap = plus(card->charged_bytes, wish->bytes) > plus(own_limit(card), card->pending_bytes);
   card_unlock(card);
@@ -110,7 +110,8 @@ static bool make_room(struct wish *wish) {
   if (granted(wish)) return true;
   overhead_refresh(card, TRIM_ALL);
   if (granted(wish)) return true;
-  if (wish->overhead_bytes + room_in_flight(&wish->seat) >= wish->shortfall_bytes) overhead_reconcile_if_moved(card);
+  if (wish->overhead_bytes + room_in_flight(&wish->seat) >= wish->shortfall_bytes)
+    overhead_reconcile_if_moved(card, RECENT);
   return granted(wish) || await_calls(wish);
 }
 

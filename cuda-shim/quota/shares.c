@@ -13,7 +13,6 @@
 
 // A tag's start: a marker, 24 bits of the ledger's identity, the device's place in it, and 32 of the share's number.
 #define TAG_MARKER (UINT64_C(1) << 62)
-#define SHARE_BYTES (UINT64_C(1) << 48) // in the ledger; past every ticket
 
 struct share {
   struct share *next;
@@ -22,10 +21,13 @@ struct share {
   unsigned holders; // handles in this process
   int exported_fd;  // the latest, which keeps the memory alive while it is open; -1 in an importer
   bool paying;
+  bool made;     // one of the holders is the exporter's own handle
+  bool orphaned; // the exporter has let go
 };
 
-static uint64_t payer_byte(const struct share *share) { return SHARE_BYTES + 2 * (uint64_t)(uint32_t)share->tag; }
+static uint64_t payer_byte(const struct share *share) { return SHARE_LOCKS + 2 * (uint64_t)(uint32_t)share->tag; }
 static uint64_t importers_byte(const struct share *share) { return payer_byte(share) + 1; }
+static uint64_t maker_byte(const struct share *share) { return MAKER_LOCKS + (uint32_t)share->tag; }
 
 static uint64_t tag_prefix(const struct member *member) {
   return TAG_MARKER | (member->ledger.file->header.identity & 0xffffff) << 36;
@@ -76,11 +78,24 @@ static bool is_alive(const struct share *share, int fd) {
                             (share->exported_fd >= 0 && read_tag(share->exported_fd, &(uint64_t){0}) == share->tag)));
 }
 
+static void count_orphans(struct process *process, struct card *card) {
+  uint64_t bytes = 0, least = UINT64_MAX;
+  for (const struct share *share = process->shares; share; share = share->next)
+    if (share->card == card && share->holders && share->orphaned)
+      bytes += share->bytes, least = min64(least, share->bytes);
+  card_lock(card);
+  if (bytes != card->orphaned_bytes) card->stale_before = card->samples;
+  card->orphaned_bytes = bytes;
+  card->least_orphan_bytes = least;
+  card_unlock(card);
+}
+
 // Brings one share up to date. False if it has been removed.
 static bool review(struct process *process, struct share **link) {
   struct share *share = *link;
   int fd = locks(process);
   if (is_alive(share, fd)) {
+    share->orphaned = !share->made && (share->orphaned || !byte_is_locked(fd, maker_byte(share)));
     if (!share->paying && (share->paying = byte_lock(fd, payer_byte(share), F_WRLCK)))
       move_books(share, share->bytes, share->bytes);
     return true;
@@ -120,8 +135,10 @@ void share_export(struct process *process, struct share **share, struct card *ca
     struct member *member = card->seat.member;
     uint64_t tag =
         tag_prefix(member) | (uint64_t)card->seat.index << 32 | (uint32_t)ADD(&member->ledger.file->header.tickets, 1);
-    struct share fresh = {.card = card, .bytes = bytes, .tag = tag, .holders = 1, .exported_fd = -1, .paying = true};
+    struct share fresh = {.card = card, .bytes = bytes, .tag = tag, .holders = 1, .exported_fd = -1};
+    fresh.paying = fresh.made = true;
     if (byte_lock(locks(process), payer_byte(&fresh), F_WRLCK)) STORE(share, add(process, fresh));
+    if (*share) byte_lock(locks(process), maker_byte(*share), F_WRLCK);
   }
   if (*share && put_tag(*share, fd)) (*share)->exported_fd = fd;
   process_leave(process, section);
@@ -143,6 +160,7 @@ struct share *share_import(struct process *process, int fd) {
     share->holders++;
     byte_lock(locks(process), importers_byte(share), F_RDLCK);
     review(process, find(process, share->tag));
+    count_orphans(process, share->card);
   }
   process_leave(process, section);
   if (share) tick_engage(share->card);
@@ -150,22 +168,32 @@ struct share *share_import(struct process *process, int fd) {
 }
 
 void share_drop(struct share *share, bool exporter) {
-  struct process *process = share->card->process;
+  struct card *card = share->card;
+  struct process *process = card->process;
   struct section section = process_enter(process);
-  // NVML counts the memory in its maker's figure only while the maker holds it.
-  if (exporter) move_books(share, 0, share->bytes);
+  if (exporter) {
+    // NVML counts the memory in its maker's figure only while the maker holds it.
+    move_books(share, 0, share->bytes);
+    share->made = false;
+    byte_lock(locks(process), maker_byte(share), F_UNLCK);
+    if (byte_is_locked(locks(process), importers_byte(share)))
+      ADD(&process->member->ledger.file->header.payers_lost, 1);
+  }
   if (!--share->holders) byte_lock(locks(process), importers_byte(share), F_UNLCK);
   review(process, find(process, share->tag));
+  count_orphans(process, card);
   process_leave(process, section);
 }
 
-void shares_review(struct process *process) {
+void shares_review(struct process *process, bool thorough) {
   if (!LOAD(&process->shares)) return;
   struct section section = process_enter(process);
-  // Each try for a lock walks all of the ledger's, so imports are left alone until a payer may have gone.
+  // Each try for a lock walks all of the ledger's, so imports are left alone until a payer or a maker may have gone.
   uint32_t lost = LOAD(&process->member->ledger.file->header.payers_lost);
-  for (struct share **link = &process->shares; *link;)
-    if (((*link)->holders && lost == process->payers_lost) || review(process, link)) link = &(*link)->next;
+  bool changed = lost != process->payers_lost;
+  for (struct share **link = &process->shares; (changed || thorough) && *link;)
+    if (((*link)->holders && !changed) || review(process, link)) link = &(*link)->next;
+  for (unsigned i = 0; changed && i < process->card_count; i++) count_orphans(process, &process->cards[i]);
   process->payers_lost = lost;
   process_leave(process, section);
 }

@@ -3,7 +3,8 @@
 // The exporter tags the descriptor with the share's number and size, as a lock on it, which travels with the
 // descriptor. In the ledger each share has two bytes: the payer locks one, and importers share a lock on the other. The
 // exporter pays until nobody holds the memory; if it dies, the kernel drops its lock, and an importer takes over at
-// its next tick. The process's lock must not be held.
+// its next tick. The exporter locks a third byte for as long as it holds the memory itself, which is as long as NVML
+// counts it there. The process's lock must not be held.
 #pragma once
 
 #include "quota/process.h"
@@ -20,5 +21,5 @@ struct share *share_import(struct process *process, int fd);
 // When the handle that got the share from one of those has gone.
 void share_drop(struct share *share, bool exporter);
 
-// Starts paying for what has lost its payer, and stops for what has gone.
-void shares_review(struct process *process);
+// Starts paying for what has lost its payer. If `thorough`, also stops for what has gone, which takes system calls.
+void shares_review(struct process *process, bool thorough);

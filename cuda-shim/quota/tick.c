@@ -18,15 +18,15 @@ static void tend(struct card *card) {
   card_lock(card);
   bool over = books_shortfall(card, 0);
   card_unlock(card);
-  if (over) overhead_refresh(card, TRIM_POOLS);
-  overhead_reconcile(card);
+  overhead_refresh(card, over ? TRIM_POOLS : TRIM_NOTHING);
+  overhead_reconcile_if_moved(card, UINT64_MAX);
 }
 
 static bool move(struct process *process, uint32_t from, uint32_t to) { return CAS(&process->tick, &from, to); }
 
 static void tend_all(struct process *process) {
   process_sweep(process, SWEEP_SOME);
-  shares_review(process);
+  shares_review(process, true);
   for (unsigned i = 0; i < LOAD(&process->card_count); i++)
     if (LOAD(&process->cards[i].engaged)) tend(&process->cards[i]);
   pacing_review(process);

@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "ledger/liveness.h"
 #include "quota/books.h"
+#include "quota/overhead.h"
 #include "quota/tick.h"
 
 // A process that only watches, such as nvidia-smi, has no tick to drop the dead.
@@ -10,15 +11,38 @@ static COLD void sweep_now_and_then(struct process *process) {
   if (now - last >= 100 * MILLISECOND && CAS(&process->swept_ns, &last, now)) process_sweep(process, SWEEP_ALL);
 }
 
-struct view quota_view(struct card *card, uint64_t total_bytes, uint64_t free_bytes) {
+// The card's free memory plus the group's charges. The group's own calls leave it as it is, so it moves only when
+// memory comes or goes unseen: a module, a pool that shrinks, a process that dies, or a neighbour. With the lock held.
+static inline uint64_t balance(const struct card *card, uint64_t free_bytes) { return free_bytes + group_used(card); }
+
+// Finds out whose memory it was, by the cheapest means that explains the change. Drops the lock meanwhile.
+static COLD void catch_up(struct card *card, enum api api, uint64_t free_bytes) {
+  card_unlock(card);
+  overhead_refresh(card, TRIM_NOTHING);
+  card_lock(card);
+  if (balance(card, free_bytes) == card->balances[api]) return;
+  bool samples = card->has_figure || card->doubt_bytes > card->lasting_doubt_bytes;
+  card_unlock(card);
+  process_sweep(card->process, SWEEP_ALL);
+  bool explained = !samples || overhead_reconcile(card) != SAMPLE_DISTURBED;
+  card_lock(card);
+  if (explained) card->balances[api] = balance(card, free_bytes);
+}
+
+struct view quota_view(struct card *card, enum api api, uint64_t total_bytes, uint64_t free_bytes) {
   if (UNLIKELY(LOAD(&card->process->tick) == TICK_NONE)) sweep_now_and_then(card->process);
   card_lock(card);
-  uint64_t limit = group_limit(card), own = own_limit(card);
-  struct view view = {.used_bytes = group_used(card), .own_bytes = card->charged_bytes};
+  uint64_t limit = group_limit(card), own = own_limit(card), tightest = min64(limit, own);
+  bool judges = free_bytes != NO_FREE_FIGURE && tightest != UNLIMITED && card->engaged;
+  if (judges && UNLIKELY(balance(card, free_bytes) != card->balances[api])) catch_up(card, api, free_bytes);
+  uint64_t room = min64(minus(limit, group_used(card) + card->unreported_bytes), minus(own, card->charged_bytes));
+  uint64_t page = max64(card->page_bytes, USUAL_PAGE_BYTES);
   card_unlock(card);
-  view.limited = min64(limit, own) != UNLIMITED;
-  view.total_bytes = min64(min64(limit, own), total_bytes);
-  view.free_bytes =
-      min64(min64(minus(limit, view.used_bytes), minus(own, view.own_bytes)), min64(free_bytes, view.total_bytes));
-  return view;
+
+  room = min64(room, min64(free_bytes, total_bytes));
+  // Programs divide by the total, and Vulkan has no empty heap: so a denied card shows one page, in use.
+  return (struct view){.limited = tightest != UNLIMITED,
+                       .total_bytes = min64(tightest ? tightest : USUAL_PAGE_BYTES, total_bytes),
+                       .free_bytes = round_down(room, page),
+                       .unusable_bytes = room & (page - 1)};
 }

@@ -61,16 +61,15 @@ static uint64_t size_of(struct array *array) {
   return bytes ? bytes : estimate(array);
 }
 
-static bool is_small(uint64_t bytes) { return bytes && bytes <= SMALL_BYTES; }
-
 // What the array adds to the charge, or takes from it, if small ones are packed.
 static uint64_t count_in(struct gpu *gpu, uint64_t bytes, bool adding) {
-  if (!is_small(bytes)) return round_up(bytes, PAGE_BYTES);
+  uint64_t page = page_of(gpu);
+  if (!is_small(gpu, bytes)) return round_up(bytes, page);
   uint64_t *small = &gpu->asked_bytes[KIND_ARRAY], others = adding ? *small : *small - bytes;
   *small = adding ? others + bytes : others;
   gpu->small_arrays += adding ? 1 : -1;
-  gpu->card->lasting_doubt_bytes = gpu->small_arrays * PAGE_BYTES - round_up(*small, PAGE_BYTES);
-  return round_up(others + bytes, PAGE_BYTES) - round_up(others, PAGE_BYTES);
+  gpu->card->lasting_doubt_bytes = gpu->small_arrays * page - round_up(*small, page);
+  return round_up(others + bytes, page) - round_up(others, page);
 }
 
 // The card's free memory, around a call whose claim is open.
@@ -100,16 +99,17 @@ static bool card_gained(const struct claim *claim, struct reading before, uint64
 
 // Pages that the driver keeps for small arrays may be anywhere in the overhead.
 static uint64_t least(struct request *request) {
-  bool might_share = is_small(request->bytes) && request->gpu->asked_bytes[KIND_ARRAY];
+  bool might_share = is_small(request->gpu, request->bytes) && request->gpu->asked_bytes[KIND_ARRAY];
   return might_share || ((struct array *)request)->suspect ? 0 : request->worst_bytes;
 }
 
 static CUresult call(struct request *request) {
   struct array *array = (struct array *)request;
-  struct reading before = is_small(request->bytes) ? read_card(&request->claim) : (struct reading){0};
+  bool small = request->gpu && is_small(request->gpu, request->bytes);
+  struct reading before = small ? read_card(&request->claim) : (struct reading){0};
   CUresult result = array->flat ? driver.cuArrayCreate_v2((CUarray *)array->handle, array->flat)
                                 : make(array, array->handle, array->shape);
-  array->card_moved = is_small(request->bytes) && !card_gained(&request->claim, before, 0);
+  array->card_moved = small && !card_gained(&request->claim, before, 0);
   return result;
 }
 
@@ -119,7 +119,7 @@ static void release(struct cuda *cuda, uintptr_t handle, block b, enum departure
   struct gpu *gpu = block_gpu(cuda, b);
   uint64_t bytes = count_in(gpu, block_bytes(b), false);
   departure == PAGE_MAY_STAY ? books_doubt(gpu->card, KIND_ARRAY, bytes) : books_correct(gpu->card, KIND_ARRAY, -bytes);
-  if (departure == PAGE_WENT && !bytes && overhead_is_estimated(gpu->card)) overhead_withdraw(gpu->card, PAGE_BYTES);
+  if (departure == PAGE_WENT && !bytes && overhead_is_estimated(gpu->card)) overhead_withdraw(gpu->card, page_of(gpu));
   tiles_detach(cuda, handle);
 }
 
@@ -137,8 +137,8 @@ static bool record(struct request *request) {
   request->cost_bytes = count_in(request->gpu, request->bytes, true);
   struct card *card = request->gpu->card;
   if (array->card_moved && !request->cost_bytes) {
-    request->cost_bytes = array->doubt_bytes = PAGE_BYTES;
-  } else if (!array->card_moved && is_small(request->bytes) && request->cost_bytes) {
+    request->cost_bytes = array->doubt_bytes = page_of(request->gpu);
+  } else if (!array->card_moved && is_small(request->gpu, request->bytes) && request->cost_bytes) {
     overhead_withdraw(card, request->cost_bytes); // the page was there already, and so was charged as overhead
   }
   return true;
@@ -149,7 +149,7 @@ static void settle_doubt(struct array *array) {
   if (!array->doubt_bytes) return;
   card_lock(card);
   books_doubt(card, KIND_ARRAY, array->doubt_bytes);
-  bool heavy = card->doubt_bytes >= 16 * PAGE_BYTES && !overhead_is_estimated(card);
+  bool heavy = card->doubt_bytes >= 16 * card->page_bytes && !overhead_is_estimated(card);
   card_unlock(card);
   array->doubt_bytes = 0;
   if (heavy) overhead_reconcile(card);
@@ -169,7 +169,8 @@ static CUresult create(struct array array) {
   struct cuda *cuda = cuda_state();
   if (!cuda || !array.handle || !array.shape || !(array.context = context_current(cuda))) return call(&array.request);
   uint64_t bytes = array.shape->Flags & MAPPED_LATER ? 0 : size_of(&array);
-  request_describe(&array.request, cuda, array.context->gpu, KIND_ARRAY, bytes, round_up(bytes, PAGE_BYTES));
+  request_describe(&array.request, cuda, array.context->gpu, KIND_ARRAY, bytes,
+                   round_up(bytes, page_of(array.context->gpu)));
   CUresult result = allocate(&allocator, &array.request);
   settle_doubt(&array);
   return result;
@@ -196,17 +197,17 @@ static CUresult destroy(void *handle, bool mipmap) {
   if (cuda) {
     cuda_lock(cuda);
     b = map_take(&cuda->arrays, (uintptr_t)handle);
-    uint64_t most = round_up(block_bytes(b), PAGE_BYTES);
+    uint64_t most = b ? round_up(block_bytes(b), page_of(block_gpu(cuda, b))) : 0;
     if (b) claim_open(&claim, block_gpu(cuda, b)->card, KIND_ARRAY, most, most);
     cuda_unlock(cuda);
   }
-  bool small = is_small(block_bytes(b));
+  bool small = b && is_small(block_gpu(cuda, b), block_bytes(b));
   const struct context *current = small ? context_current(cuda) : NULL;
   struct reading before = current && current->gpu == block_gpu(cuda, b) ? read_card(&claim) : (struct reading){0};
   CUresult result = mipmap ? driver.cuMipmappedArrayDestroy(handle) : driver.cuArrayDestroy(handle);
   if (!b) return cuda && handle ? note_unknown_free(cuda, result) : result;
 
-  bool page_went = card_gained(&claim, before, PAGE_BYTES);
+  bool page_went = card_gained(&claim, before, claim.card->page_bytes);
   cuda_lock(cuda);
   if (result == CUDA_SUCCESS || !keep(cuda, (uintptr_t)handle, b))
     release(cuda, (uintptr_t)handle, b, !small ? WENT : page_went ? PAGE_WENT : PAGE_MAY_STAY);

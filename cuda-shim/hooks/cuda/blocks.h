@@ -24,22 +24,23 @@ _Static_assert(KINDS <= 8 && LEDGER_DEVICES <= 16 && CONTEXTS_MAX <= 4096 && POO
 // the device and kind in it: the driver may give the address to another device before we hear of the free.
 static inline bool is_page_key(uint64_t key) { return key & 1; }
 
-// Changes the page's count by one. Gives the bytes that this takes or frees.
-static inline uint64_t page_refer(struct map *blocks, uint64_t page, block b, bool adding) {
+// Changes the page's count by one. Says whether this takes or frees the page.
+static inline bool page_refer(struct map *blocks, uint64_t page, block b, bool adding) {
   struct map_entry *entry = map_entry(blocks, page | (b & 0xff) << 1 | 1);
-  if (adding) return entry->value++ ? 0 : PAGE_BYTES;
-  if (--entry->value) return 0;
+  if (adding) return !entry->value++;
+  if (--entry->value) return false;
   map_remove(blocks, entry);
-  return PAGE_BYTES;
+  return true;
 }
 
-// The same for all of a block's pages. To add, there must be room for two entries.
+// The same for all of a block's pages; gives the bytes. To add, there must be room for two entries.
 static inline uint64_t pages_refer(struct cuda *cuda, CUdeviceptr address, block b, bool adding) {
-  uint64_t end = address + block_bytes(b), first = address & -PAGE_BYTES, last = end & -PAGE_BYTES,
+  struct gpu *gpu = block_gpu(cuda, b);
+  uint64_t page = page_of(gpu), end = address + block_bytes(b), first = address & -page, last = end & -page,
            bytes = last - first;
-  block_gpu(cuda, b)->asked_bytes[block_kind(b)] += adding ? block_bytes(b) : -block_bytes(b);
-  if (address != first && first != last) bytes += page_refer(&cuda->blocks, first, b, adding) - PAGE_BYTES;
-  if (end != last) bytes += page_refer(&cuda->blocks, last, b, adding);
+  gpu->asked_bytes[block_kind(b)] += adding ? block_bytes(b) : -block_bytes(b);
+  if (address != first && first != last && !page_refer(&cuda->blocks, first, b, adding)) bytes -= page;
+  if (end != last && page_refer(&cuda->blocks, last, b, adding)) bytes += page;
   return bytes;
 }
 

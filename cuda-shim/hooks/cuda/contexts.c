@@ -1,5 +1,6 @@
 // Contexts: each is admitted like an allocation, and takes its linear memory and arrays with it when it goes.
 #include "hooks/cuda/blocks.h"
+#include "hooks/cuda/geometry.h"
 #include "hooks/cuda/virtual.h"
 #include "quota/clients.h"
 #include "quota/compute/pacing.h"
@@ -35,7 +36,7 @@ static void forget(struct cuda *cuda, struct context *context) {
   STORE(&context->handle, NULL);
   cuda_unlock(cuda);
   tiles_collect(cuda);
-  if (!gone.guest) quota_client_gone(gone.gpu->card, CLIENT_CUDA, gone.estimate_bytes);
+  if (!gone.guest) quota_client_gone(gone.gpu->card, API_CUDA, gone.estimate_bytes);
 }
 
 static void remember(struct cuda *cuda, struct context fresh) {
@@ -53,6 +54,7 @@ COLD struct context *context_adopt(struct cuda *cuda, CUcontext handle) {
   struct gpu *gpu = ANSWERED(cuCtxGetDevice(&ordinal)) ? gpu_at(cuda, ordinal) : NULL;
   (void)ANSWERED(cuCtxPopCurrent_v2(&popped));
   if (!gpu) return NULL;
+  geometry_measure(gpu, NULL);
   cuda_lock(cuda);
   struct context *known = context_known(cuda, handle);
   struct context fresh = {.handle = handle, .gpu = gpu, .primary = true};
@@ -63,6 +65,15 @@ COLD struct context *context_adopt(struct cuda *cuda, CUcontext handle) {
   cuda_unlock(cuda);
   if (context && !known && !fresh.guest) STORE(&context->estimate_bytes, client_adopt(gpu->card));
   return context;
+}
+
+struct context *context_behind_stream(struct cuda *cuda, CUstream stream) {
+  if (!stream_runs(stream)) return NULL;
+  CUcontext handle;
+  CUstreamCaptureMode mode = capture_relax();
+  bool answered = ANSWERED(cuStreamGetCtx(stream, &handle));
+  capture_restore(mode);
+  return answered ? context_of(cuda, handle) : NULL;
 }
 
 // The whole card's use, by CUDA's figures; zero if unknown.
@@ -85,7 +96,7 @@ static bool begin(struct making *making, const CUcontext *handle, CUdevice ordin
   making->cuda = cuda_state();
   making->gpu = making->cuda && handle ? gpu_at(making->cuda, ordinal) : NULL;
   if (!making->gpu) return making->cuda || !cuda_is_refused();
-  return quota_client_begin(&making->client, making->gpu->card, CLIENT_CUDA);
+  return quota_client_begin(&making->client, making->gpu->card, API_CUDA);
 }
 
 static void undo_primary(struct cuda *cuda, struct gpu *gpu);
@@ -93,16 +104,15 @@ static void undo_primary(struct cuda *cuda, struct gpu *gpu);
 static CUresult end(struct making *making, CUcontext *handle, bool primary, CUresult result) {
   struct gpu *gpu = making->gpu;
   if (!gpu) return result;
-  const struct census *before = making->client.before;
   if (result == CUDA_ERROR_OUT_OF_MEMORY) quota_count(gpu->card, COUNT_DRIVER_OOMS);
-  if (result == CUDA_SUCCESS && (!before || before->used_bytes == NO_FIGURE))
+  if (result == CUDA_SUCCESS && making->client.used_before_bytes == NO_FIGURE)
     making->client.card_used_bytes = card_used(*handle);
   bool fits = quota_client_end(&making->client, result == CUDA_SUCCESS);
   if (result != CUDA_SUCCESS) return result;
   remember(making->cuda,
            (struct context){
                .handle = *handle, .gpu = gpu, .estimate_bytes = making->client.estimate_bytes, .primary = primary});
-  if (fits) return result;
+  if (fits) return geometry_measure(gpu, *handle), result;
   if (primary)
     undo_primary(making->cuda, gpu);
   else
@@ -207,7 +217,9 @@ static CUresult release_primary(CUresult (*const *call)(CUdevice), CUdevice ordi
 // A green context retains its device's primary one. Retaining that ourselves, for the length of the call, admits it.
 CUresult cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc resources, CUdevice ordinal, unsigned int flags) {
   CUcontext primary;
-  bool counts = cuda_state() || cuda_is_refused();
+  struct cuda *cuda = cuda_state();
+  if (cuda) STORE(&cuda->has_green, true);
+  bool counts = cuda || cuda_is_refused();
   CUresult retained = counts && green && resources ? cuDevicePrimaryCtxRetain(&primary, ordinal) : CUDA_ERROR_NOT_FOUND;
   if (retained == CUDA_ERROR_OUT_OF_MEMORY) return retained;
   CUresult result = driver.cuGreenCtxCreate(green, resources, ordinal, flags);

@@ -7,14 +7,15 @@
 struct needs {
   struct need {
     uint64_t all_bytes, largest_bytes, unfreed_bytes;
+    uint64_t live_bytes; // of the unfreed, what an earlier launch left allocated
     uint64_t held_at; // one more than the count of its pool's falls when it last ran there
   } on[LEDGER_DEVICES];
+  struct map outputs; // the blocks that a launch leaves allocated. By address: size << 4 | device
 };
 
 struct survey {
   struct cuda *cuda;
   struct needs needs;
-  struct map live; // by address: size << 4 | device
 };
 
 static void survey_graph(struct survey *survey, CUgraph graph, bool frees);
@@ -28,7 +29,7 @@ static void survey_node(struct survey *survey, CUgraphNode node, bool frees) {
   if (type == CU_GRAPH_NODE_TYPE_GRAPH && ANSWERED(cuGraphChildGraphNodeGetGraph(node, &child))) {
     survey_graph(survey, child, frees);
   } else if (frees && type == CU_GRAPH_NODE_TYPE_MEM_FREE && ANSWERED(cuGraphMemFreeNodeGetParams(node, &address))) {
-    uint64_t freed = map_take(&survey->live, address);
+    uint64_t freed = map_take(&survey->needs.outputs, address);
     survey->needs.on[freed & 15].unfreed_bytes -= freed >> 4;
   } else if (!frees && type == CU_GRAPH_NODE_TYPE_MEM_ALLOC &&
              ANSWERED(cuGraphMemAllocNodeGetParams(node, &allocation))) {
@@ -36,10 +37,11 @@ static void survey_node(struct survey *survey, CUgraphNode node, bool frees) {
     if (!gpu) return;
     struct need *need = &survey->needs.on[gpu->ordinal];
     uint64_t bytes = min64(allocation.bytesize, MEMORY_MAX_BYTES);
-    need->all_bytes += round_up(bytes, PAGE_BYTES);
+    need->all_bytes += round_up(bytes, page_of(gpu));
     need->largest_bytes = max64(need->largest_bytes, bytes);
     // Nodes whose lives don't overlap may share an address.
-    if (!map_find(&survey->live, allocation.dptr) && map_put(&survey->live, allocation.dptr, bytes << 4 | gpu->ordinal))
+    struct map *outputs = &survey->needs.outputs;
+    if (!map_find(outputs, allocation.dptr) && map_put(outputs, allocation.dptr, bytes << 4 | gpu->ordinal))
       need->unfreed_bytes += bytes;
   }
 }
@@ -52,14 +54,19 @@ static void survey_graph(struct survey *survey, CUgraph graph, bool frees) {
   free(nodes);
 }
 
+static void free_needs(struct needs *needs) {
+  if (needs) map_clear(&needs->outputs);
+  free(needs);
+}
+
 static void set_needs(struct cuda *cuda, CUgraphExec executable, struct needs *needs) {
   cuda_lock(cuda);
   void *old = (void *)map_take(&cuda->graphs, (uintptr_t)executable);
   if (needs && map_put(&cuda->graphs, (uintptr_t)executable, (uintptr_t)needs)) needs = NULL;
   STORE(&cuda->graph_count, cuda->graphs.count);
   cuda_unlock(cuda);
-  free(old);
-  free(needs);
+  free_needs(old);
+  free_needs(needs);
 }
 
 // Reading the nodes serves for graphs that were built and for those that were captured.
@@ -68,10 +75,10 @@ static CUresult note_graph(CUresult result, const CUgraphExec *executable, CUgra
   if (result != CUDA_SUCCESS || !survey.cuda) return result;
   CUstreamCaptureMode mode = capture_relax();
   survey_graph(&survey, graph, false);
-  struct needs *needs = survey.live.count ? malloc(sizeof *needs) : NULL;
+  struct needs *needs = survey.needs.outputs.count ? malloc(sizeof *needs) : NULL;
   if (needs) survey_graph(&survey, graph, true), *needs = survey.needs;
   capture_restore(mode);
-  map_clear(&survey.live);
+  if (!needs) map_clear(&survey.needs.outputs);
   set_needs(survey.cuda, *executable, needs);
   return result;
 }
@@ -84,11 +91,13 @@ struct upload {
   uint64_t kept_bytes;
 };
 
-// What the device keeps for other graphs may serve this one.
+// What the device keeps for other graphs may serve this one, but for their outputs.
 static uint64_t least(struct request *request) {
   const struct need *need = &((struct upload *)request)->need;
-  uint64_t at_once = round_up(max64(need->largest_bytes, need->unfreed_bytes), PAGE_BYTES);
-  return minus(at_once, request->gpu->graphs.reserved_bytes);
+  uint64_t at_once = round_up(max64(need->largest_bytes, need->unfreed_bytes), page_of(request->gpu));
+  const struct gpu *gpu = request->gpu;
+  uint64_t spare = minus(gpu->graphs.reserved_bytes, minus(gpu->output_bytes, need->live_bytes));
+  return pool_round(&gpu->graphs, minus(at_once, spare));
 }
 
 static CUresult call(struct request *request) {
@@ -117,9 +126,30 @@ static bool replays_past_limit(const struct gpu *gpu, const struct need *need) {
   return replays;
 }
 
-static void note_held(struct cuda *cuda, CUgraphExec graph) {
+// Counts the graph's outputs that are allocated. If it was `launched`, they all are.
+static void count_outputs(struct cuda *cuda, struct needs *needs, bool launched) {
+  for (int i = 0; i < cuda->gpu_count; i++) needs->on[i].live_bytes = 0;
+  for (uint32_t i = 0; i < needs->outputs.capacity; i++) {
+    struct map_entry output = needs->outputs.entries[i];
+    if (!output.key) continue;
+    if (map_find(&cuda->outputs, output.key))
+      needs->on[output.value & 15].live_bytes += output.value >> 4;
+    else if (launched && map_put(&cuda->outputs, output.key, output.value))
+      cuda->gpus[output.value & 15].output_bytes += output.value >> 4;
+  }
+}
+
+void graph_output_freed(struct cuda *cuda, CUdeviceptr address) {
+  cuda_lock(cuda);
+  uint64_t output = map_take(&cuda->outputs, address);
+  cuda->gpus[output & 15].output_bytes -= output >> 4;
+  cuda_unlock(cuda);
+}
+
+static void note_held(struct cuda *cuda, CUgraphExec graph, bool launched) {
   cuda_lock(cuda);
   const struct map_entry *entry = map_find(&cuda->graphs, (uintptr_t)graph);
+  if (entry) count_outputs(cuda, (struct needs *)entry->value, launched);
   for (int i = 0; entry && i < cuda->gpu_count; i++)
     ((struct needs *)entry->value)->on[i].held_at = cuda->gpus[i].graphs.falls + UINT64_C(1);
   cuda_unlock(cuda);
@@ -133,7 +163,7 @@ static CUresult upload_within_quota(struct cuda *cuda, const struct needs *needs
     struct upload upload = {.need = needs->on[i], .graph = graph, .stream = stream};
     if (!upload.need.all_bytes || replays_past_limit(&cuda->gpus[i], &upload.need)) continue;
     request_describe(&upload.request, cuda, &cuda->gpus[i], KIND_GRAPH, upload.need.all_bytes,
-                     round_up(upload.need.all_bytes, POOL_STEP_BYTES));
+                     pool_round(&cuda->gpus[i].graphs, upload.need.all_bytes));
     result = allocate(&allocator, &upload.request);
   }
   return result;
@@ -143,6 +173,7 @@ CUresult graph_run_charged(struct cuda *cuda, graph_call *run, CUgraphExec graph
   struct needs needs;
   cuda_lock(cuda);
   const struct map_entry *entry = map_find(&cuda->graphs, (uintptr_t)graph);
+  if (entry) count_outputs(cuda, (struct needs *)entry->value, false);
   if (entry) needs = *(struct needs *)entry->value;
   cuda_unlock(cuda);
   CUstream meant = ptsz ? per_thread(stream) : stream;
@@ -154,7 +185,7 @@ CUresult graph_run_charged(struct cuda *cuda, graph_call *run, CUgraphExec graph
   for (int i = 0; i < cuda->gpu_count; i++)
     if (needs.on[i].all_bytes)
       pool_refresh(cuda, &cuda->gpus[i].graphs, result == CUDA_ERROR_OUT_OF_MEMORY ? 0 : KEEP_ALL);
-  if (result == CUDA_SUCCESS) note_held(cuda, graph);
+  if (result == CUDA_SUCCESS) note_held(cuda, graph, run != driver.cuGraphUpload && run != driver.cuGraphUpload_ptsz);
   return result;
 }
 
@@ -233,7 +264,7 @@ CUresult cuGraphExecDestroy(CUgraphExec executable) {
   cuda_unlock(cuda);
   CUresult result = driver.cuGraphExecDestroy(executable);
   if (result == CUDA_SUCCESS)
-    free(needs);
+    free_needs(needs);
   else if (needs)
     set_needs(cuda, executable, needs);
   return result;

@@ -13,3 +13,6 @@ static inline CUresult graph_run(graph_call *const *call, CUgraphExec graph, CUs
   return cuda && LOAD(&cuda->graph_count) ? graph_run_charged(cuda, *call, graph, stream, ptsz)
                                           : (*call)(graph, stream);
 }
+
+// For a free of a block that no allocator of ours has recorded.
+void graph_output_freed(struct cuda *cuda, CUdeviceptr address);

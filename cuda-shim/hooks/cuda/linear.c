@@ -1,7 +1,6 @@
 // Plain, pitched and managed memory, charged by the page; and the frees, which take any kind of pointer.
 #include "hooks/cuda/blocks.h"
-
-#define PITCH_BYTES 512
+#include "hooks/cuda/graphs.h"
 
 struct linear {
   struct request request;
@@ -13,7 +12,7 @@ struct linear {
 
 static uint64_t least(struct request *request) {
   uint64_t spare = minus(request->gpu->card->held_bytes[request->kind], request->gpu->asked_bytes[request->kind]);
-  return request->bytes <= min64(SMALL_BYTES, spare) ? 0 : request->worst_bytes;
+  return is_small(request->gpu, request->bytes) && request->bytes <= spare ? 0 : request->worst_bytes;
 }
 
 static inline bool record(struct request *request) {
@@ -52,7 +51,8 @@ static inline bool describe(struct linear *linear, CUdeviceptr *address, enum ki
   struct cuda *cuda = cuda_state();
   if (UNLIKELY(!cuda || !address || !bytes || !(linear->context = context_current(cuda)))) return false;
   linear->address = address;
-  request_describe(&linear->request, cuda, linear->context->gpu, kind, bytes, round_up(bytes, PAGE_BYTES));
+  struct gpu *gpu = linear->context->gpu;
+  request_describe(&linear->request, cuda, gpu, kind, bytes, round_up(bytes, page_of(gpu)));
   return true;
 }
 
@@ -74,8 +74,10 @@ CUresult cuMemAllocManaged(CUdeviceptr *address, size_t bytes, unsigned int flag
 CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height, unsigned int element) {
   static const struct allocator pitched = {least, call_pitched, record, undo};
   struct linear linear = {.flags = element, .pitch = pitch, .width = width, .height = height};
-  if (!describe(&linear, address, KIND_LINEAR, times(round_up(width, PITCH_BYTES), height)) || !pitch)
+  if (!describe(&linear, address, KIND_LINEAR, times(width, height)) || !pitch)
     return driver.cuMemAllocPitch_v2(address, pitch, width, height, element);
+  // Rows are padded, by how much the device says.
+  describe(&linear, address, KIND_LINEAR, times(round_up(width, linear.context->gpu->pitch_bytes), height));
   return allocate(&pitched, &linear.request);
 }
 
@@ -87,7 +89,7 @@ static inline block begin_free(struct cuda *cuda, CUdeviceptr address, struct cl
   if (block_is_pooled(b)) {
     block_release(cuda, address, b); // the pool keeps the memory, so there is nothing to do afterwards
   } else if (b) {
-    uint64_t most = round_up(block_bytes(b), PAGE_BYTES);
+    uint64_t most = round_up(block_bytes(b), page_of(block_gpu(cuda, b)));
     claim_open(claim, block_gpu(cuda, b)->card, block_kind(b), most, most);
   }
   cuda_unlock(cuda);
@@ -102,6 +104,7 @@ static COLD void put_back(struct cuda *cuda, CUdeviceptr address, block b) {
 // `later` if the driver will release the memory only when a stream gets there.
 static inline CUresult end_free(struct cuda *cuda, CUdeviceptr address, block b, struct claim *claim, CUresult result,
                                 bool later) {
+  if (UNLIKELY(!b) && address && result == CUDA_SUCCESS) graph_output_freed(cuda, address);
   if (UNLIKELY(!b)) return address ? note_unknown_free(cuda, result) : result;
   if (block_is_pooled(b) && LIKELY(result == CUDA_SUCCESS)) return result;
   cuda_lock(cuda);

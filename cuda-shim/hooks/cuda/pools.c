@@ -49,6 +49,18 @@ static COLD struct pool *pool_find_default(struct cuda *cuda, CUmemoryPool handl
   return NULL;
 }
 
+// The step divides every growth, and is more than any growth's excess over what was asked. If the usual one is ruled
+// out, the smallest that is not takes its place: one too small costs a trial, and one too large a false refusal.
+void pool_learn_step(struct pool *pool, uint64_t asked_bytes, uint64_t grown_bytes) {
+  struct growth *growth = pool_growth(pool);
+  uint64_t divisor = growth->divisor_bytes = common_divisor(grown_bytes, growth->divisor_bytes);
+  uint64_t excess = growth->excess_bytes = max64(growth->excess_bytes, minus(grown_bytes, asked_bytes));
+  if (divisor % POOL_STEP_BYTES == 0 && excess < POOL_STEP_BYTES) return;
+  uint64_t unit = min64(divisor & -divisor, USUAL_PAGE_BYTES), step = min64(round_up(excess + 1, unit), divisor);
+  while (divisor % step) step += unit;
+  STORE(&growth->step_bytes, step);
+}
+
 static void pool_charge(struct pool *pool, uint64_t kept_bytes) {
   if (kept_bytes < pool->reserved_bytes) pool->falls++, STORE(&pool->undone, false);
   books_correct(pool->gpu->card, pool->kind, kept_bytes - pool->reserved_bytes);
@@ -139,7 +151,7 @@ static inline CUresult call(struct request *request) {
 
 static uint64_t least(struct request *request) {
   const struct pool *pool = ((struct pooled *)request)->pool;
-  return round_up(minus(request->bytes, minus(pool->reserved_bytes, pool->live_bytes)), POOL_STEP_BYTES);
+  return pool_round(pool, minus(request->bytes, minus(pool->reserved_bytes, pool->live_bytes)));
 }
 
 static inline bool record(struct request *request) {
@@ -182,7 +194,7 @@ static inline __attribute__((always_inline)) CUresult allocate_async(CUdeviceptr
   bool valid = cuda && address && bytes && from_pool == (named != NULL);
   if (UNLIKELY(!valid || !(pooled.pool = pool_for(cuda, named, ptsz ? per_thread(stream) : stream))))
     return call_driver(&pooled, bytes, from_pool);
-  request_describe(&pooled.request, cuda, pooled.pool->gpu, pooled.pool->kind, bytes, round_up(bytes, POOL_STEP_BYTES));
+  request_describe(&pooled.request, cuda, pooled.pool->gpu, pooled.pool->kind, bytes, pool_round(pooled.pool, bytes));
   return allocate(&allocator, &pooled.request);
 }
 

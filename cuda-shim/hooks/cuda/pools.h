@@ -3,8 +3,21 @@
 
 #include "hooks/cuda/allocate.h"
 
-// What a pool grows by.
+// What a pool is taken to grow by, until one has been seen to do otherwise.
 #define POOL_STEP_BYTES (32 * MiB)
+
+// A device's pools are taken to grow alike.
+static inline struct growth *pool_growth(const struct pool *pool) {
+  return &pool->gpu->growths[pool->kind == KIND_GRAPH];
+}
+
+static inline uint64_t pool_round(const struct pool *pool, uint64_t bytes) {
+  uint64_t step = LOAD(&pool_growth(pool)->step_bytes);
+  return LIKELY(!step) ? round_up(bytes, POOL_STEP_BYTES) : plus(bytes, step - 1) / step * step;
+}
+
+// With the lock held.
+void pool_learn_step(struct pool *pool, uint64_t asked_bytes, uint64_t grown_bytes);
 
 // Asks the driver what the pool keeps. NO_FIGURE if it can't say.
 static inline uint64_t pool_ask(const struct pool *pool, CUmemoryPool handle) {
@@ -26,6 +39,10 @@ static inline void pool_note_growth(struct pool *pool, struct request *request, 
   request->cost_bytes = minus(kept_bytes, pool->reserved_bytes);
   pool->reserved_bytes += request->cost_bytes;
   pool->version++;
+  // Other threads' calls may be in the figure too.
+  if (UNLIKELY(request->cost_bytes) && !pool->mute &&
+      request->claim.card->exposed_bytes == request->claim.exposed_bytes)
+    pool_learn_step(pool, request->bytes, request->cost_bytes);
 }
 
 // Brings the pool's charge up to date; first, unless `keep_bytes` is KEEP_ALL, trims it.

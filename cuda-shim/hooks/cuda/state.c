@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/wiped.h"
+#include "hooks/cuda/geometry.h"
 #include "hooks/cuda/pools.h"
 #include "settings/environment.h"
 #include "settings/loaded.h"
@@ -35,7 +36,13 @@ static enum standing find_card(CUdevice ordinal, struct card **card) {
   }
   struct uuid uuid;
   memcpy(&uuid, &id, sizeof uuid);
-  return quota_card(&uuid, bytes, index_without_nvml(ordinal), card);
+  enum standing standing = quota_card(&uuid, bytes, index_without_nvml(ordinal), card);
+  if (standing != STANDING_OK) return standing;
+  quota_card_holds(*card, bytes);
+  int mps = 0; // drivers before CUDA 12.3 don't say
+  if (ANSWERED(cuDeviceGetAttribute(&mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, ordinal)) && mps)
+    STORE(&(*card)->via_mps, true);
+  return STANDING_OK;
 }
 
 static void publish(struct cuda *cuda, struct card **cards, int count) {
@@ -45,8 +52,10 @@ static void publish(struct cuda *cuda, struct card **cards, int count) {
     cuda->process = process;
     cuda->gpu_count = count;
     for (int i = 0; i < count; i++)
-      cuda->gpus[i] =
-          (struct gpu){.card = cards[i], .ordinal = i, .graphs = {.gpu = &cuda->gpus[i], .kind = KIND_GRAPH}};
+      cuda->gpus[i] = (struct gpu){.card = cards[i],
+                                   .ordinal = i,
+                                   .pitch_bytes = USUAL_PITCH_BYTES,
+                                   .graphs = {.gpu = &cuda->gpus[i], .kind = KIND_GRAPH}};
     STORE(&process->refresh, pools_refresh);
     STORE(&cuda->ready, true);
   }

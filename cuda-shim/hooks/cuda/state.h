@@ -24,12 +24,23 @@ struct pool {
   uint32_t readers;        // our own calls that are using the handle
 };
 
+// What has been seen of how pools grow: see pool_learn_step.
+struct growth {
+  uint64_t divisor_bytes, excess_bytes;
+  uint64_t step_bytes; // zero while the usual one fits
+};
+
 // A device that CUDA shows.
 struct gpu {
   struct card *card;
   CUdevice ordinal;
   uint64_t asked_bytes[KINDS]; // live in pages that may be shared, before rounding
   uint64_t small_arrays;
+  uint64_t output_bytes; // that graphs have allocated and left
+  uint64_t pitch_bytes;     // what rows are padded to
+  struct growth growths[2]; // of pools, and of graphs' memory
+  bool measured;            // see geometry.h
+  struct lock measuring;
   struct lock retaining; // while the primary context is being made
   struct pool graphs;
 };
@@ -47,6 +58,7 @@ struct context {
 
 struct cuda {
   bool ready, refused, uncounted;
+  bool has_green; // a green context has been made: its streams may be the first that we see of it
   struct process *process;
   unsigned context_count, pool_count; // entries ever used
   unsigned graph_count;               // of `graphs`, for a look without the lock
@@ -57,6 +69,7 @@ struct cuda {
   struct map mappings;            // by address
   struct map tiles;               // by array: what is mapped into it
   struct map graphs;              // executable graphs that allocate
+  struct map outputs; // their blocks that are still allocated: see graphs.c
   struct tile *loose_tiles;       // of arrays that have gone
   struct gpu gpus[LEDGER_DEVICES];
   struct context contexts[CONTEXTS_MAX];
@@ -108,10 +121,13 @@ static inline struct context *context_current(struct cuda *cuda) {
 // The stream that a call means, in the form that every call understands. In a _ptsz call NULL is the thread's own.
 static inline CUstream per_thread(CUstream stream) { return stream ? stream : CU_STREAM_PER_THREAD; }
 
+// Asks the driver, in a way that can't break a capture. NULL for a stream that is being captured.
+struct context *context_behind_stream(struct cuda *cuda, CUstream stream);
+
 static inline struct context *context_of_stream(struct cuda *cuda, CUstream stream) {
-  CUcontext handle;
   if (!stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) return context_current(cuda);
-  return ANSWERED(cuStreamGetCtx(stream, &handle)) ? context_of(cuda, handle) : NULL;
+  struct context *current = LOAD(&cuda->context_count) == 1 && !LOAD(&cuda->has_green) ? context_current(cuda) : NULL;
+  return LIKELY(current == cuda->contexts) ? current : context_behind_stream(cuda, stream);
 }
 
 // Whether work put on this stream will run: it is valid, and is not being captured.

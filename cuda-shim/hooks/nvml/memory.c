@@ -1,25 +1,18 @@
 // NVML's memory queries, by which nvidia-smi shows the quota.
-#include "hooks/hooks.h"
-#include "quota/quota.h"
-#include "settings/limits.h"
+#include "hooks/nvml/device.h"
 
 static nvmlReturn_t show_view(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
-  char name[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
-  struct uuid uuid;
   struct card *card;
-  if (driver.nvmlDeviceGetUUID(device, name, sizeof name) != NVML_SUCCESS || !uuid_parse(name, &uuid))
-    return NVML_SUCCESS;
-  enum standing standing = quota_card(&uuid, memory->total, NO_INDEX, &card);
-  if (standing != STANDING_OK) return standing == STANDING_BROKEN ? NVML_ERROR_NO_PERMISSION : NVML_SUCCESS;
-
-  struct view view = quota_view(card, memory->total, memory->free);
+  nvmlReturn_t result = card_behind(device, memory->total, &card);
+  if (!card) return result;
+  struct view view = quota_view(card, API_NVML, memory->total, memory->free);
   if (!view.limited) return NVML_SUCCESS;
   // What the driver reserves for itself lies outside a quota that is smaller than the card.
   uint64_t usable = min64(view.total_bytes, minus(memory->total, memory->reserved));
-  memory->reserved = view.total_bytes - usable;
   memory->total = view.total_bytes;
   memory->free = min64(view.free_bytes, usable);
-  memory->used = usable - memory->free;
+  memory->used = minus(usable, view.free_bytes + view.unusable_bytes);
+  memory->reserved = memory->total - memory->free - memory->used;
   return NVML_SUCCESS;
 }
 
@@ -29,7 +22,7 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) 
   if (result != NVML_SUCCESS || !memory) return result;
   nvmlMemory_v2_t shown = {.total = memory->total, .free = memory->free, .used = memory->used};
   result = show_view(device, &shown);
-  *memory = (nvmlMemory_t){shown.total, shown.free, shown.used};
+  *memory = (nvmlMemory_t){shown.total, shown.free, shown.used + shown.reserved};
   return result;
 }
 

@@ -45,7 +45,7 @@ static void sort_memory_types(struct device *device, const struct instance *inst
 
 static void leave_cards(const struct device *device) {
   FOR_EACH_MEMBER(at, device->counted) {
-    quota_client_gone(device->members[at].card, CLIENT_VULKAN, device->members[at].estimate_bytes);
+    quota_client_gone(device->members[at].card, API_VULKAN, device->members[at].estimate_bytes);
   }
 }
 
@@ -63,7 +63,7 @@ static bool admit(struct client *client, struct card *card) {
   struct claim least;
   if (!quota_reserve(&least, card, KIND_OVERHEAD, UNIT_BYTES)) return false;
   quota_cancel(&least);
-  return quota_client_begin(client, card, CLIENT_VULKAN);
+  return quota_client_begin(client, card, API_VULKAN);
 }
 
 static VkResult create_within_limits(struct device *device, const struct request *request) {
@@ -105,6 +105,7 @@ VkResult layer_create_device(VkPhysicalDevice physical, const VkDeviceCreateInfo
     return result;
   }
   sort_memory_types(device, instance, physical);
+  mark_own_figure(device, *handle, allocator);
   registry_publish(&device->registration, *handle);
   return VK_SUCCESS;
 }

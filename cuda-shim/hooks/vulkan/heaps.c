@@ -15,7 +15,7 @@ uint32_t main_heap(const VkPhysicalDeviceMemoryProperties *memory) {
 
 // A driver without the extension leaves the structure as it was, and no legal budget is zero.
 static uint64_t driver_free_bytes(const VkPhysicalDeviceMemoryBudgetPropertiesEXT *budget, uint32_t heap) {
-  return budget && budget->heapBudget[heap] ? minus(budget->heapBudget[heap], budget->heapUsage[heap]) : UINT64_MAX;
+  return budget && budget->heapBudget[heap] ? minus(budget->heapBudget[heap], budget->heapUsage[heap]) : NO_FREE_FIGURE;
 }
 
 // The budget is the heap's size and stays put; whatever can't be had, whoever holds it, shows as usage. So usage never
@@ -25,16 +25,16 @@ static void show_view(struct instance *instance, VkPhysicalDevice physical, VkPh
   struct identity identity = identify(instance, physical);
   if (identity.standing != STANDING_OK) return;
   uint32_t whole = main_heap(memory);
-  struct view view = quota_view(identity.card, memory->memoryHeaps[whole].size, driver_free_bytes(budget, whole));
+  struct view view =
+      quota_view(identity.card, API_VULKAN, memory->memoryHeaps[whole].size, driver_free_bytes(budget, whole));
   if (!view.limited) return;
 
   for (uint32_t i = 0; i < memory->memoryHeapCount; i++) {
     VkMemoryHeap *heap = &memory->memoryHeaps[i];
     if (!local_bytes(heap)) continue;
-    // Vulkan has no empty heap or budget, so a denied card shows one page, in use.
-    heap->size = min64(heap->size, view.total_bytes ? view.total_bytes : VULKAN_PAGE_BYTES);
+    heap->size = min64(heap->size, view.total_bytes);
     uint64_t free_bytes = driver_free_bytes(budget, i);
-    if (free_bytes == UINT64_MAX) continue;
+    if (free_bytes == NO_FREE_FIGURE) continue;
     budget->heapBudget[i] = heap->size;
     budget->heapUsage[i] = minus(heap->size, min64(free_bytes, view.free_bytes));
   }

@@ -16,12 +16,16 @@ uint64_t process_life(void) {
   return LOAD(life);
 }
 
-static bool is_card(const struct instance *instance, VkPhysicalDevice physical, struct uuid *uuid) {
+static bool is_nvidia(const struct instance *instance, VkPhysicalDevice physical, struct uuid *uuid) {
   VkPhysicalDeviceIDProperties id = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_ID_PROPERTIES};
   VkPhysicalDeviceProperties2 properties = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &id};
   instance->properties(physical, &properties);
   memcpy(uuid->bytes, id.deviceUUID, sizeof uuid->bytes);
-  return properties.properties.vendorID == NVIDIA_VENDOR_ID || quota_knows(uuid);
+  return properties.properties.vendorID == NVIDIA_VENDOR_ID;
+}
+
+static bool is_card(const struct instance *instance, VkPhysicalDevice physical, struct uuid *uuid) {
+  return is_nvidia(instance, physical, uuid) || quota_knows(uuid);
 }
 
 // Its place among the cards. That stands in for NVML's index where there is no NVML, since HAMi gives limits by index
@@ -44,6 +48,8 @@ static COLD struct identity look_up(const struct instance *instance, VkPhysicalD
   instance->heaps(physical, &memory);
   uint64_t card_bytes = memory.memoryHeaps[main_heap(&memory)].size;
   identity.standing = quota_card(&uuid, card_bytes, card_index(instance, physical), &identity.card);
+  if (identity.standing == STANDING_OK && is_nvidia(instance, physical, &uuid))
+    quota_card_holds(identity.card, card_bytes);
   return identity;
 }
 

@@ -7,9 +7,6 @@
 #include "hooks/vulkan/registry.h"
 #include "quota/quota.h"
 
-// The unit in which the driver takes memory from the card.
-#define VULKAN_PAGE_BYTES (2 * MiB)
-
 enum { INSTANCE_CARDS = 64 };
 
 // What a physical device is to the quota.
@@ -106,4 +103,5 @@ void layer_destroy_device(VkDevice handle, const VkAllocationCallbacks *allocato
 VkResult layer_allocate(VkDevice handle, const VkMemoryAllocateInfo *info, const VkAllocationCallbacks *allocator,
                         VkDeviceMemory *memory);
 void layer_free(VkDevice handle, VkDeviceMemory memory, const VkAllocationCallbacks *allocator);
+void mark_own_figure(struct device *device, VkDevice handle, const VkAllocationCallbacks *allocator);
 uint64_t bytes_held(const struct device *device, uint32_t member);

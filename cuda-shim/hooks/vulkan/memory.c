@@ -11,7 +11,7 @@ static uint32_t block_members(block b) { return (uint32_t)b; }
 // Large blocks take whole pages. Small ones share pages in a way that Vulkan does not show, so they are charged their
 // size, and reconciling finds the rest: it can add to a charge, but could never take back one that is too high.
 static uint64_t physical_bytes(uint64_t bytes) {
-  return round_up(bytes, bytes > VULKAN_PAGE_BYTES / 2 ? VULKAN_PAGE_BYTES : UNIT_BYTES);
+  return round_up(bytes, bytes > USUAL_PAGE_BYTES / 2 ? USUAL_PAGE_BYTES : UNIT_BYTES);
 }
 
 // The members that give up memory for this allocation. An import takes none: it is the host's, or its exporter pays.
@@ -56,6 +56,33 @@ static VkResult allocate_block(struct device *device, VkDevice handle, const VkM
   return VK_ERROR_OUT_OF_HOST_MEMORY;
 }
 
+// While NVML has yet to be searched for this process, an allocation shows which PID is its own, and so what else it
+// holds.
+static bool passes_search(const struct device *device, uint32_t members, uint64_t bytes) {
+  FOR_EACH_MEMBER(at, bytes >= USUAL_PAGE_BYTES ? members : 0) {
+    struct card *card = device->members[at].card;
+    if (UNLIKELY(quota_is_searching(card, false)) && !quota_search(card, bytes)) return false;
+  }
+  return true;
+}
+
+// Does the same with a block of our own, so that the application's first figures are true.
+void mark_own_figure(struct device *device, VkDevice handle, const VkAllocationCallbacks *allocator) {
+  const uint64_t bytes = 7 * USUAL_PAGE_BYTES; // a size that few others would take at that moment
+  struct card *card = device->members[0].card;
+  struct claim claim;
+  if (device->counted != 1 || !device->local_types || !quota_is_searching(card, true)) return;
+  if (!quota_try_reserve(&claim, card, KIND_VULKAN, bytes)) return;
+  VkMemoryAllocateInfo info = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, NULL, bytes, __builtin_ctz(device->local_types)};
+  VkDeviceMemory memory;
+  if (device->allocate(handle, &info, allocator, &memory) != VK_SUCCESS) return quota_cancel(&claim);
+  quota_commit(&claim);
+  quota_search(card, 0);
+  quota_begin_free(&claim, card, KIND_VULKAN, bytes);
+  device->free(handle, memory, allocator);
+  quota_end_free(&claim, false);
+}
+
 VkResult layer_allocate(VkDevice handle, const VkMemoryAllocateInfo *info, const VkAllocationCallbacks *allocator,
                         VkDeviceMemory *memory) {
   struct device *device = registry_find(&vulkan_devices, handle);
@@ -80,7 +107,10 @@ VkResult layer_allocate(VkDevice handle, const VkMemoryAllocateInfo *info, const
     else
       quota_cancel(&claims[at]);
   }
-  return result;
+  if (UNLIKELY(result != VK_SUCCESS) || LIKELY(passes_search(device, members, bytes))) return result;
+  layer_free(handle, *memory, allocator);
+  *memory = NULL;
+  return VK_ERROR_OUT_OF_DEVICE_MEMORY;
 }
 
 void layer_free(VkDevice handle, VkDeviceMemory memory, const VkAllocationCallbacks *allocator) {

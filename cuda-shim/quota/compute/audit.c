@@ -47,7 +47,7 @@ static void add_up(struct usage *usage, const struct ledger_file *file, nvmlProc
     for (next = first; next < count && samples[next].pid == samples[first].pid; next++) sum += samples[next].smUtil;
     unsigned percent = sum / (next - first);
     usage->named += percent > 0;
-    if (ledger_has_nvml_pid(file, samples[first].pid))
+    if (ledger_has_nvml_pid(file, samples[first].pid, NULL))
       usage->percent += percent, usage->processes += percent > 0;
     else
       usage->stranger |= percent > 1;
