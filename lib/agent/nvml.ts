@@ -1,3 +1,4 @@
+import { VgpuError } from '../errors';
 import type { Caller } from './agent';
 import { Library, OUT } from './library';
 
@@ -9,8 +10,15 @@ export interface NvmlMemory {
   reserved: number;
 }
 
+export interface NvmlProcess {
+  pid: number;
+  /** Zero where NVML has no figure. */
+  bytes: number;
+}
+
 const MEMORY_V2_BYTES = 40;
 const UUID_BYTES = 96;
+const INSUFFICIENT_SIZE = 7;
 
 /** NVML inside an agent. Cards go by NVML's index. */
 export class Nvml extends Library {
@@ -46,6 +54,24 @@ export class Nvml extends Library {
     info.writeUInt32LE(MEMORY_V2_BYTES | (2 << 24));
     await this.must('nvmlDeviceGetMemoryInfo_v2', await this.device(index), info);
     return { total: field(1), reserved: field(2), free: field(3), used: field(4) };
+  }
+
+  /** One of the card's process lists, in the given version of the call. */
+  async processes(index: number = 0, list: string = 'Compute', version: 1 | 2 | 3 = 3): Promise<NvmlProcess[]> {
+    const name = `nvmlDeviceGet${list}RunningProcesses${version === 1 ? '' : `_v${version}`}`;
+    const [device, entryBytes, count] = [await this.device(index), version === 1 ? 16 : 24, Buffer.alloc(4)];
+    let entries: Buffer;
+    let status: number;
+    do {
+      count.writeUInt32LE(count.readUInt32LE() + 16);
+      entries = Buffer.alloc(count.readUInt32LE() * entryBytes);
+      status = await this.call(name, device, count, entries);
+    } while (status === INSUFFICIENT_SIZE);
+    if (status !== 0) throw new VgpuError('FAILED', `${name} failed with error ${status}`);
+    return Array.from({ length: count.readUInt32LE() }, (_, i): NvmlProcess => {
+      const bytes: bigint = entries.readBigInt64LE(i * entryBytes + 8);
+      return { pid: entries.readUInt32LE(i * entryBytes), bytes: Math.max(Number(bytes), 0) };
+    });
   }
 
   private start(): Promise<bigint> {

@@ -16,6 +16,7 @@ import {
   MiB,
   machine,
   OOM,
+  onGpu,
   type Program,
   pack,
   poolProps,
@@ -58,7 +59,8 @@ test('a size near SIZE_MAX fails, and changes nothing', async (t) => {
   const [{ cuda }, driver] = [await m.start(), await m.start({ LD_PRELOAD: undefined })];
   const requests = (on: Cuda, bytes: bigint) => [
     on.alloc(bytes),
-    on.attempt('cuMemAllocManaged', OUT, bytes, CU.CU_MEM_ATTACH_GLOBAL),
+    // A real driver would accept some of these, and can then hang.
+    ...(onGpu ? [] : [on.attempt('cuMemAllocManaged', OUT, bytes, CU.CU_MEM_ATTACH_GLOBAL)]),
     on.attempt('cuMemAllocPitch_v2', OUT, words(0), bytes, 1, 4),
     on.attempt('cuMemAllocPitch_v2', OUT, words(0), 512, bytes, 4),
     on.attempt('cuMemAllocPitch_v2', OUT, words(0), bytes, bytes, 4),

@@ -1,7 +1,7 @@
 // What contexts cost, and the awkward ways in which they come and go.
-import { expect, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { Cuda, OUT } from '../../lib/agent';
-import { eventually, expectRoom, GiB, granted, MiB, OOM, shown, simulated } from '../support';
+import { eventually, expectRoom, GiB, granted, limited, type Machine, MiB, OOM, shown, simulated } from '../support';
 
 test('a dear context of an earlier run does not bar a cheap one', async (t) => {
   const m = simulated(t, { contextBytes: 900 * MiB });
@@ -67,4 +67,69 @@ test('a context refused after a reset is not left on the card', async (t) => {
   m.sim.set({ contextBytes: 600 * MiB });
   expect((await p.cuda.attempt('cuDevicePrimaryCtxRetain', OUT, 0)).status).toBe(OOM);
   expect(await m.used()).toBe(0);
+});
+
+describe('contexts that are made together', () => {
+  const knobs = { contextBytes: 300 * MiB, contextMs: 50 };
+  const create = async (cuda: Cuda) => (await cuda.attempt('cuCtxCreate_v2', OUT, 0, 0)).status;
+
+  async function expectSixToWin(m: Machine, makers: Cuda[]) {
+    for (const cuda of makers) await cuda.must('cuInit', 0);
+    const statuses = await Promise.all(makers.map(create));
+    expect(statuses.sort()).toEqual([...Array(6).fill(0), ...Array(makers.length - 6).fill(OOM)]);
+    expect(await m.peak()).toBeLessThanOrEqual(2 * GiB);
+  }
+
+  test.for(['own', 'host', 'none'] as const)(
+    'by 50 threads, under %s PIDs: all that fit win, and no more',
+    async (nvmlPids, t) => {
+      for (let round = 0; round < 5; round++) {
+        const m = simulated(t, { ...knobs, nvmlPids });
+        const { agent } = m.spawn(2 * GiB);
+        await expectSixToWin(
+          m,
+          Array.from({ length: 50 }, (_, i) => new Cuda(agent.thread(i + 1))),
+        );
+      }
+    },
+  );
+
+  test.for(['own', 'host', 'none'] as const)('by 20 processes, under %s PIDs: the same', async (nvmlPids, t) => {
+    const m = simulated(t, { ...knobs, nvmlPids });
+    await expectSixToWin(
+      m,
+      Array.from({ length: 20 }, () => m.spawn(2 * GiB).cuda),
+    );
+  });
+
+  test.for(['kill', 'stop'] as const)('go on when the first is caught by SIG%s', async (action, t) => {
+    const m = simulated(t, knobs);
+    const victim = m.spawn(8 * GiB);
+    const fault = m.fault({ call: 'cuDevicePrimaryCtxRetain', pid: victim.agent.pid, action });
+    victim.cuda.start().catch(() => {});
+    await eventually(() => fault().struck).toBe(1);
+    await Promise.all(Array.from({ length: 4 }, () => m.start(8 * GiB)));
+    expect(m.sim.truth().cards[0]!.contextsMade).toBe(4);
+  });
+
+  test.for([
+    ['once one has been measured', '512g'],
+    ['with no limit', 'none'],
+  ] as const)('are all inside the driver at once, %s', async ([, limit], t) => {
+    const m = simulated(t, { cards: [{ bytes: 1024 * GiB }] });
+    if (limit !== 'none') await m.start(limited(limit));
+    const fault = m.fault({ call: 'cuDevicePrimaryCtxRetain', action: 'hang', times: 0 });
+    const starts = Array.from({ length: 32 }, () => m.start(limited(limit)));
+    await eventually(() => fault().struck).toBe(32);
+    m.sim.clearFaults();
+    await Promise.all(starts);
+  });
+});
+
+test('what a process held before its context is not taken for the cost of one', async (t) => {
+  const m = simulated(t, { nvmlPids: 'own' });
+  const { cuda } = m.spawn(m.limit(GiB, 2));
+  await cuda.must('vgpuSimHiddenMemory', 0, 900 * MiB, 1);
+  await cuda.start();
+  await expectRoom((await m.start(m.limit(GiB, 2))).cuda, 124 * MiB);
 });

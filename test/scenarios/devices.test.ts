@@ -123,7 +123,7 @@ test('a denied card gives legal figures and no memory, and the others work', asy
     const { total, free, used, reserved } = await nvml.memory(1, version);
     expect({ free, total }).toEqual({ free: 0, total: used + reserved });
     expect(total).toBe(await cuda.totalMemory(1));
-    expect(total).toBeLessThanOrEqual(2 * MiB);
+    expect([total, used], 'one full page, since viewers divide by it').toEqual([2 * MiB, 2 * MiB]);
   }
   expect((await createPhysical(cuda, 2 * MiB, { device: 1 })).status).toBe(OOM);
   await expect(cuda.start(1)).rejects.toThrow(`error ${OOM}`);

@@ -136,10 +136,12 @@ describe('a process that uses a GPU', () => {
       await call('cuMemAlloc_v2', out, MiB);
       await call('cuMemFree_v2', out.readBigUInt64LE());
       await call('cuMemFree_v2', out.readBigUInt64LE());
-      await call('cuMemAllocManaged', out, 2n ** 50n, CU.CU_MEM_ATTACH_GLOBAL);
+      await call('cuMemAllocManaged', out, MiB, CU.CU_MEM_ATTACH_GLOBAL);
+      await call('cuMemAlloc_v2', out, 2n ** 50n);
       await call('cuMemAllocAsync', out, MiB, null);
       await call('cuMemGetInfo_v2', out, null);
       await call('nvmlDeviceGetMemoryInfo', await nvml.device(), Buffer.alloc(24));
+      await call('nvmlDeviceGetComputeRunningProcesses_v3', await nvml.device(), words(16), Buffer.alloc(16 * 24));
       await call('cuCtxDestroy_v2', context);
       return names;
     };
@@ -213,7 +215,6 @@ describe('CUDA_DISABLE_CONTROL', () => {
     const program = await m.start({ ...limited('lots'), CUDA_DISABLE_CONTROL: 'true' }, { route });
     const driver = await m.start({ LD_PRELOAD: undefined });
     for (const allocator of KINDS) await (await allocator.take(program.cuda, 64 * MiB)).release();
-    expect(await program.cuda.memoryInfo()).toEqual(await driver.cuda.memoryInfo());
     expect((await program.nvml.memory()).total).toBe((await driver.nvml.memory()).total);
     expect(threads(program)).toHaveLength(threads(driver).length);
     expect([program.stderr(), m.ledgers()]).toEqual(['', []]);

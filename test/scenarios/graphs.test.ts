@@ -207,3 +207,15 @@ test('a graph that holds its memory runs on, past the limit', async (t) => {
   await m.tick(p);
   expect(await p.cuda.call('cuGraphLaunch', run, null)).toBe(0);
 });
+
+test('a graph that other graphs’ outputs leave no room for is not even tried', async (t) => {
+  const m = await machine(t);
+  const { cuda } = await m.start();
+  const [first, second] = [await buildGraph(cuda, 640 * MiB), await buildGraph(cuda, 640 * MiB)];
+  const waiting = await instantiate(cuda, second.graph);
+  await run(cuda, await instantiate(cuda, first.graph));
+  expect(await cuda.call('cuGraphLaunch', waiting, null)).toBe(OOM);
+  expect(await m.peak()).toBeLessThanOrEqual(m.limit() + slack);
+  await cuda.must('cuMemFree_v2', first.value);
+  await run(cuda, waiting);
+});

@@ -102,6 +102,7 @@ describe.for(['own', 'host'] as const)('where NVML shows %s PIDs', (nvmlPids) =>
     await a.cuda.must('vgpuSimHiddenMemory', 0, 200 * MiB, 0);
     await b.cuda.must('vgpuSimHiddenMemory', 0, 50 * MiB, 0);
     await eventually(() => shown(m, a.cuda)).toBe(m.limit(350 * MiB, 2));
+    await m.tick(b);
     await a.agent.kill();
     await expectRoom(b.cuda, GiB + m.context - 50 * MiB);
   });

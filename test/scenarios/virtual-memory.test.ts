@@ -5,19 +5,21 @@ import {
   arrayShape,
   CU,
   createPhysical,
-  expectAbout,
   expectRoom,
   expectTrueBooks,
   exportHandle,
   GiB,
   granted,
   importHandle,
+  loadBallast,
+  type Machine,
   MiB,
   machine,
   map,
   needsPlainProcess,
   pack,
   passDescriptor,
+  simulated,
 } from '../support';
 
 const BYTES = 768 * MiB;
@@ -83,8 +85,8 @@ test('reserving addresses costs nothing', async (t) => {
 });
 
 describe('shared between two processes of a group', () => {
-  async function share(t: TestContext) {
-    const m = await machine(t);
+  async function share(t: TestContext, m?: Machine) {
+    m ??= await machine(t, { descriptorLocks: true });
     const [exporter, importer] = await m.pair();
     const original = await granted(createPhysical(exporter.cuda, BYTES, { exportable: true }));
     const sent = await exportHandle(exporter.cuda, original);
@@ -122,6 +124,24 @@ describe('shared between two processes of a group', () => {
     await expectRoom(exporter.cuda, GiB);
   });
 
+  test.for(['importer', 'nobody'] as const)(
+    'it is charged once, and hides no module, when NVML’s figure for it passes to the %s',
+    async (sharedOwner, t) => {
+      const m = simulated(t, { sharedOwner, nvmlPids: 'own', descriptorLocks: true });
+      const { exporter, importer, original, drop } = await share(t, m);
+      await exporter.cuda.must('cuMemRelease', original);
+      await Promise.all([m.tick(importer), m.tick(exporter)]);
+      await expectRoom(importer.cuda, REST);
+      const module = await loadBallast(m, importer, 64 * MiB);
+      await m.tick(importer);
+      await expectRoom(exporter.cuda, REST - 64 * MiB);
+      await importer.cuda.must('cuModuleUnload', module);
+      await drop();
+      await expectTrueBooks(m, importer.cuda);
+      await expectRoom(exporter.cuda, GiB);
+    },
+  );
+
   test('it stays charged when the exporter dies', async (t) => {
     needsPlainProcess(t); // under qemu-user the simulator cannot see a kill
     const { m, exporter, importer, drop } = await share(t);
@@ -143,7 +163,7 @@ describe('shared between two processes of a group', () => {
 });
 
 test('imported by its own exporter, it is charged once', async (t) => {
-  const m = await machine(t);
+  const m = await machine(t, { descriptorLocks: true });
   const { agent, cuda } = await m.start();
   const handle = await granted(createPhysical(cuda, BYTES, { exportable: true }));
   const descriptor = await exportHandle(cuda, handle);
@@ -170,20 +190,6 @@ test('a block opened through cuIpcOpenMemHandle is charged to its owner alone', 
   await expectRoom(guest.cuda, REST);
   await guest.cuda.must('cuIpcCloseMemHandle', pointer);
   await expectRoom(guest.cuda, REST);
-});
-
-test('exported and released, it is charged while the descriptor alone keeps it', async (t) => {
-  const m = await machine(t);
-  const [exporter, importer] = await m.pair();
-  const handle = await granted(createPhysical(exporter.cuda, BYTES, { exportable: true }));
-  const sent = await exportHandle(exporter.cuda, handle);
-  await exporter.cuda.must('cuMemRelease', handle);
-  await m.tick(exporter);
-  expectAbout(await m.used(), m.limit(BYTES, 2));
-  await expectRoom(importer.cuda, REST);
-  await exporter.agent.call('close', sent);
-  await expectTrueBooks(m, importer.cuda);
-  await expectRoom(importer.cuda, GiB);
 });
 
 test('imported from outside the group, it is its maker’s to pay for', async (t) => {

@@ -4,15 +4,12 @@ import { Cuda } from '../../lib/agent';
 import {
   eventually,
   expectRoom,
-  expectTrueBooks,
   GiB,
   granted,
   isStopped,
   KINDS,
   MiB,
-  machine,
   needsPlainProcess,
-  onGpu,
   type Program,
   shown,
   simulated,
@@ -131,24 +128,4 @@ test('threads that start together share one primary context, and one charge', as
   await Promise.all(Array.from({ length: 8 }, (_, i) => new Cuda(agent.thread(i + 1)).start()));
   await cuda.start();
   await expectRoom(cuda, GiB);
-});
-
-describe('many processes start together', () => {
-  test('and are all inside the making of their contexts at once', async (t) => {
-    const m = simulated(t, { cards: [{ bytes: 1024 * GiB }] });
-    const fault = m.fault({ call: 'cuDevicePrimaryCtxRetain', action: 'hang', times: 0 });
-    const starts = Array.from({ length: 32 }, () => m.start(512 * GiB));
-    await eventually(() => fault().struck).toBe(32);
-    m.sim.clearFaults();
-    await Promise.all(starts);
-  });
-
-  test('each makes one context, and none is refused', async (t) => {
-    const m = onGpu ? await machine(t) : simulated(t, { cards: [{ bytes: 128 * GiB }], contextMs: 300 });
-    const count = onGpu ? Math.min(32, Math.floor((await m.judge.memory()).free / 2 / m.context)) : 300;
-    const programs = await Promise.all(Array.from({ length: count }, () => m.start(m.limit(GiB, count))));
-    if (!onGpu) expect(m.sim.truth().cards[0]!.contextsMade).toBe(count);
-    await expectTrueBooks(m, programs[0]!.cuda);
-    await expectRoom(programs[0]!.cuda, m.limit(GiB, count) - (await m.used()));
-  });
 });

@@ -14,7 +14,7 @@ import {
   type Size,
 } from './calls';
 import { CU, pack } from './structs';
-import { KiB, MiB, onGpu } from './target';
+import { KiB, MiB } from './target';
 
 export interface Block {
   status: number;
@@ -33,7 +33,7 @@ function simple(name: string, kind: MemoryKind, free: string, args: (bytes: bigi
   const take = async (cuda: Cuda, bytes: Size) => {
     const { status, value } = await cuda.attempt(name, OUT, ...args(BigInt(bytes)));
     // A GPU gives managed memory its pages only when they are touched.
-    if (onGpu && kind === 'managed' && status === 0) {
+    if (kind === 'managed' && status === 0) {
       await cuda.must('cuMemsetD8_v2', value, 0, bytes);
       await cuda.must('cuCtxSynchronize');
     }

@@ -1,7 +1,7 @@
 // One test's machine: a simulated one of its own, or the real GPU, with a private VGPU_HOME either way.
 import { execFile } from 'node:child_process';
 import { closeSync, copyFileSync, mkdtempSync, openSync, readdirSync, readFileSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { tmpdir, version } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
@@ -10,7 +10,8 @@ import { Agent, Cuda, Nvml, type Route } from '../../lib/agent';
 import type { GroupStatus } from '../../lib/groups';
 import { packageRoot, simulatorDir } from '../../lib/paths';
 import { createMachine, type Fault, type MachineOptions, type Machine as Simulator } from '../../lib/simulator';
-import { agentPath, agentPrefix, cleanEnvironment, GiB, MiB, native, onGpu, shim, slack } from './target';
+import { GuardedCuda, Judge, type Lists } from './judge';
+import { agentPath, agentPrefix, cleanEnvironment, GiB, MiB, native, onGpu, profile, shim, slack } from './target';
 
 export type Env = NodeJS.ProcessEnv;
 
@@ -38,19 +39,23 @@ export class Machine {
   context = 0;
   /** The first card's size, as CUDA gives it. */
   cardBytes = 0;
+  /** Whether NVML has a figure for each process, by which the shim measures what no hook sees. */
+  hasProcessFigures = true;
   private readonly agents: Agent[] = [];
   private readonly simulator?: Simulator;
-  private readonly base: Env = { ...cleanEnvironment(), VGPU_HOME: this.home };
+  private readonly base: Env = { ...cleanEnvironment(), VGPU_HOME: this.home, TEST_MACHINE: this.home };
   private unshimmedNvml?: Nvml;
-  private idleBytes = 0;
+  private gpu?: Judge;
 
   constructor(t: TestContext, options?: MachineOptions) {
     t.onTestFinished(() => this.dispose());
     if (!options) return;
-    this.context = options.contextBytes ?? 300 * MiB;
-    const cards = options.cards ?? [{ bytes: 24 * GiB }];
-    this.cardBytes = cards[0]!.bytes - (options.reservedBytes ?? 0);
-    this.simulator = createMachine(this.home, { ...options, cards, contextBytes: this.context });
+    const knobs = { ...profile?.knobs, ...options };
+    this.context = knobs.contextBytes ?? 300 * MiB;
+    const cards = options.cards ?? [{ bytes: profile?.cardBytes ?? 24 * GiB }];
+    this.cardBytes = cards[0]!.bytes - (knobs.reservedBytes ?? 0);
+    this.hasProcessFigures = ['own', 'host'].includes(knobs.nvmlPids ?? 'own');
+    this.simulator = createMachine(this.home, { ...knobs, cards, contextBytes: this.context });
     const libraries = this.simulator.env.LD_LIBRARY_PATH.replaceAll(simulatorDir, join(native, 'simulator'));
     Object.assign(this.base, this.simulator.env, { LD_LIBRARY_PATH: libraries });
   }
@@ -69,7 +74,7 @@ export class Machine {
   /** What this test's processes hold on a card, by the driver's figure. */
   async used(card = 0): Promise<number> {
     if (this.simulator) return this.simulator.truth().cards[card]!.usedBytes;
-    return (await this.judge.memory(card)).used - this.idleBytes;
+    return this.gpu!.used();
   }
 
   /** The most that they have held. A GPU keeps no such figure, so there it is what they hold now. */
@@ -104,7 +109,9 @@ export class Machine {
     closeSync(stderr);
     this.agents.push(agent);
     const nvml = new Nvml(agent, route === 'link' ? route : 'dlsym');
-    return { agent, cuda: new Cuda(agent, route), nvml, stderr: () => readFileSync(log, 'utf8') };
+    const cuda = this.gpu ? new GuardedCuda(agent, route, this.gpu) : new Cuda(agent, route);
+    if (cuda instanceof GuardedCuda) this.gpu?.programs.push(cuda);
+    return { agent, cuda, nvml, stderr: () => readFileSync(log, 'utf8') };
   }
 
   /** The same, without the shim. */
@@ -132,10 +139,10 @@ export class Machine {
     return () => this.sim.truth().faults[index]!;
   }
 
-  /** Waits until a program's shim has reconciled at least once, from start to finish. */
+  /** Waits until a program's shim has had a tick, from start to finish. Each begins by asking for the card's use. */
   async tick({ agent }: Program): Promise<void> {
     if (!this.simulator) return sleep(1500); // nothing outside a real driver shows who queries it
-    const queries = this.fault({ call: 'nvmlDeviceGetComputeRunning*', pid: agent.pid, action: 'count', times: 0 });
+    const queries = this.fault({ call: 'nvmlDeviceGetMemoryInfo', pid: agent.pid, action: 'count', times: 0 });
     await eventually(() => queries().seen).toBeGreaterThanOrEqual(2);
   }
 
@@ -164,18 +171,28 @@ export class Machine {
     return groups[0];
   }
 
-  /** Keeps programs to NVML's first card, and measures that card's idle use and the cost of a context. */
+  /** Keeps programs to NVML's first card, and finds what its lists show and what a context costs. */
   async measure(): Promise<void> {
     this.base.CUDA_VISIBLE_DEVICES = await this.judge.uuid();
-    this.idleBytes = await this.used();
+    const gpu = new Judge(this.judge, `TEST_MACHINE=${this.home}\0`);
+    this.gpu = gpu;
     if (!measured) {
-      const { agent, cuda } = this.bare();
-      await cuda.start();
-      measured = { context: await this.used(), cardBytes: await cuda.totalMemory() };
-      await agent.stop();
-      await eventually(() => this.used()).toBeLessThanOrEqual(slack);
+      const [before, idleBytes] = [await gpu.figures(), (await this.judge.memory()).used];
+      const programs = [await this.start({ LD_PRELOAD: undefined }), await this.start({ LD_PRELOAD: undefined })];
+      const [after, usedBytes] = [await gpu.figures(), (await this.judge.memory()).used];
+      const rises = [...after].map(([pid, bytes]) => bytes - (before.get(pid) ?? 0)).filter((bytes) => bytes > slack);
+      const own = after.get(programs[0]!.agent.pid);
+      const lists = own ? 'own' : rises.length > 1 ? 'host' : rises.length > 0 ? 'shared' : 'none';
+      const context =
+        own || { host: rises[0]!, shared: rises[0]! / 2, none: (usedBytes - idleBytes) / 2 }[lists as 'host'];
+      const cardBytes = await programs[0]!.cuda.totalMemory();
+      measured = { lists, context, cardBytes, hasProcessFigures: lists === 'own' || lists === 'host' };
+      for (const { agent } of programs) await agent.stop();
+      if (!own) await eventually(async () => (await this.judge.memory()).used - idleBytes).toBeLessThanOrEqual(slack);
     }
-    Object.assign(this, measured);
+    const { lists, ...figures } = measured;
+    Object.assign(this, figures);
+    await gpu.begin(lists);
   }
 
   private async dispose(): Promise<void> {
@@ -191,18 +208,28 @@ export class Machine {
   }
 }
 
-let measured: Pick<Machine, 'context' | 'cardBytes'> | undefined;
+let measured: (Pick<Machine, 'context' | 'cardBytes' | 'hasProcessFigures'> & { lists: Lists }) | undefined;
 
 export function limited(limit: number | string): Env {
   return { CUDA_DEVICE_MEMORY_LIMIT: `${limit}` };
 }
 
+/** What a scenario needs of the driver. Without it the shim promises nothing, and the test is skipped. */
+export interface Needs {
+  /** To measure memory that no hook sees. */
+  processFigures?: boolean;
+  /** To follow exported memory into other processes. */
+  descriptorLocks?: boolean;
+}
+
 /** A machine for a scenario that runs on both the simulator and a GPU. */
-export async function machine(t: TestContext): Promise<Machine> {
-  if (!onGpu) return new Machine(t, {});
-  const real = new Machine(t);
-  await real.measure();
-  return real;
+export async function machine(t: TestContext, needs: Needs = {}): Promise<Machine> {
+  const m = new Machine(t, onGpu ? undefined : {});
+  if (onGpu) await m.measure();
+  t.skip(!!needs.processFigures && !m.hasProcessFigures, 'this driver has no figure for a process');
+  const lockless = onGpu ? version().includes('Jan 10 15:06:54 PST 2016') : profile?.knobs.descriptorLocks === false;
+  t.skip(!!needs.descriptorLocks && lockless, 'this driver’s descriptors take no locks');
+  return m;
 }
 
 /** A machine for a scenario that needs injected faults or more cards. On a GPU the test is skipped. */

@@ -2,6 +2,7 @@
 import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { nativeRoot } from '../../lib/paths';
+import { readProfile } from '../../lib/simulator';
 
 export const KiB = 1024;
 export const MiB = 1024 * KiB;
@@ -14,8 +15,17 @@ export const shim = join(native, 'libvgpu.so');
 export const agentPath = join(native, 'repros', 'agent');
 export const agentPrefix = process.env.VGPU_TEST_PREFIX?.match(/\S+/g) ?? [];
 
-/** How far the card's figure may be from an exact one. A real driver's own bookkeeping moves it a little. */
-export const slack = onGpu ? 16 * MiB : 0;
+/** The simulator's profile, if the scenarios run under one. */
+export const profile = !onGpu && process.env.VGPU_TEST_PROFILE ? readProfile(process.env.VGPU_TEST_PROFILE) : undefined;
+
+/**
+ * How far the driver's figure may be from an exact one. A real driver's own bookkeeping moves it a little, and where
+ * NVML has no figure for a process, the shim's estimate of a context takes in some of that.
+ */
+export const slack = onGpu || !['own', 'host'].includes(profile?.knobs.nvmlPids ?? 'own') ? 16 * MiB : 0;
+
+/** What the driver rounds an allocation up to. */
+export const page = profile?.knobs.pageBytes ?? 2 * MiB;
 
 /** NVIDIA's own library and headers, where CI installs them. */
 const vendor = join(process.env.VGPU_TOOLS || join(homedir(), '.cache', 'vgpu-ctl'), 'cuda');

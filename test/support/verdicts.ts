@@ -2,7 +2,7 @@
 import { expect } from 'vitest';
 import { CUDA_ERROR_OUT_OF_MEMORY, type Cuda } from '../../lib/agent';
 import { eventually, type Machine, type Program } from './machine';
-import { MiB, slack } from './target';
+import { MiB, page, slack } from './target';
 
 export const OOM = CUDA_ERROR_OUT_OF_MEMORY;
 
@@ -29,7 +29,7 @@ export async function expectTrueBooks(m: Machine, cuda: Cuda): Promise<void> {
 
 /** A block of this size is granted, and one a page larger is not. Leaves nothing allocated. */
 export async function expectRoom(cuda: Cuda, bytes: number): Promise<void> {
-  expect((await cuda.alloc(bytes + slack + 2 * MiB)).status, `more than ${bytes / MiB} MiB`).toBe(OOM);
+  expect((await cuda.alloc(bytes + slack + page)).status, `more than ${bytes / MiB} MiB`).toBe(OOM);
   if (bytes <= slack) return;
   const { status, value } = await cuda.alloc(bytes - slack);
   expect(status, `${bytes / MiB} MiB`).toBe(0);
@@ -63,4 +63,17 @@ export async function expectRefusalToStart({ cuda, stderr }: Program, ...mention
   // A program that ignores the error gets no memory either.
   await cuda.start().catch(() => {});
   expect((await cuda.alloc(64 * MiB)).status).not.toBe(0);
+}
+
+/** CUDA and both versions of NVML show this total and this free figure. */
+export async function expectView({ cuda, nvml }: Program, total: number, free: number) {
+  const info = await cuda.memoryInfo();
+  expect([info.total, await cuda.totalMemory()]).toEqual([total, total]);
+  expectAbout(info.free, free);
+  for (const version of [1, 2] as const) {
+    const memory = await nvml.memory(0, version);
+    expect(memory.total).toBe(total);
+    expectAbout(memory.free, free);
+    expect(memory.used + memory.free + memory.reserved).toBe(total);
+  }
 }

@@ -1,5 +1,5 @@
 // The layer on a stand-in for a workstation's driver: several cards, several heaps, device groups, a full card.
-import { describe, expect, test } from 'vitest';
+import { describe, expect, type TestContext, test } from 'vitest';
 import { eventually, expectRoom, GiB, granted, KiB, limited, MiB } from '../support';
 import {
   BOTH_LOADERS,
@@ -237,5 +237,34 @@ describe('the books', () => {
     await child.expectRoom(GiB);
     await granted(child.alloc(600 * MiB));
     expect((await vulkan.heaps())[0]!.usage).toBe(DEVICE + 600 * MiB);
+  });
+});
+
+describe.for(['own', 'host'] as const)('where NVML shows %s PIDs, a process', (nvmlPids) => {
+  async function start(t: TestContext) {
+    const rig = workstation(t, { nvmlPids });
+    const desktop = rig.m.bare();
+    await desktop.cuda.must('vgpuSimHiddenMemory', 0, 3 * GiB, 1);
+    return { ...rig, desktop, program: await startVulkan(t, rig, 2 * GiB) };
+  }
+
+  test('that OpenGL had listed before its device is charged for that from the start', async (t) => {
+    const { m, program } = await start(t);
+    await program.cuda.must('vgpuSimHiddenMemory', 0, GiB, 1);
+    await program.vulkan.open();
+    expect((await program.vulkan.heaps())[0]!.usage).toBe(GiB + DEVICE);
+    await program.vulkan.expectRoom(GiB - DEVICE);
+    expect(await m.peak()).toBeLessThanOrEqual(3 * GiB + 2 * GiB);
+  });
+
+  test('that is listed only later is found by its next allocation, which is undone if it is too much', async (t) => {
+    const { m, program } = await start(t);
+    m.sim.set({ nvmlPids: 'none' });
+    await program.vulkan.open();
+    await program.cuda.must('vgpuSimHiddenMemory', 0, GiB, 1);
+    m.sim.set({ nvmlPids });
+    await m.tick(program);
+    expect((await program.vulkan.alloc(1536 * MiB)).status).toBe(OUT_OF_DEVICE_MEMORY);
+    await program.vulkan.expectRoom(GiB - DEVICE);
   });
 });
