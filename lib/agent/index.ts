@@ -2,4 +2,4 @@ export { Agent, type AgentOptions, Caller, type Exit, RTLD_DEFAULT, RTLD_NOW } f
 export type { Argument, Reply } from './channel';
 export { CUDA_ERROR_OUT_OF_MEMORY, CUDA_SUCCESS, Cuda, type MemoryInfo } from './cuda';
 export { type Attempt, Library, OUT, ROUTES, type Route } from './library';
-export { Nvml, type NvmlMemory } from './nvml';
+export { Nvml, type NvmlMemory, type NvmlProcess } from './nvml';

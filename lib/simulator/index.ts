@@ -6,7 +6,15 @@ import { simulatorDir } from '../paths';
 import { type Profile, readProfile } from './profile';
 import type { CardEvent, CardOptions, Fault, Knobs, MachineOptions, Truth } from './types';
 
-export { PROFILE_NAMES, type Profile, type ProfileKnobs, readProfile } from './profile';
+export {
+  knobsSchema,
+  type MeasurementRecord,
+  PROFILE_FORMAT,
+  PROFILE_NAMES,
+  type Profile,
+  type ProfileKnobs,
+  readProfile,
+} from './profile';
 export type * from './types';
 
 export interface SimulatorEnv {

@@ -73,7 +73,7 @@ const profileSchema = lazySchema((z: Zod) =>
   z.strictObject({
     format: z.literal(PROFILE_FORMAT),
     name: z.string().min(1),
-    origin: z.enum(['recorded', 'public figures', 'invented']),
+    origin: z.enum(['recorded', 'recorded on the simulator', 'public figures', 'invented']),
     description: z.string(),
     cardBytes: z
       .int()
