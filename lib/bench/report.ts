@@ -29,6 +29,14 @@ function targetText({ target, verdict, unit }: RowResult): string {
   return `${describeTarget(target, unit)}: ${outcome}`;
 }
 
+/** One row on one line. */
+export function describeRow(row: RowResult): string {
+  const cells = Object.entries(row.cells).map(
+    ([name, cell]) => `${name} ${cellText(row, name)}${cell.outcome === 'ok' ? '' : ` (${cell.detail})`}`,
+  );
+  return [...cells, targetText(row)].filter(Boolean).join('; ');
+}
+
 function leadText(row: RowResult): string {
   const times = timesLess(row);
   return times === undefined || row.section !== 'calls' || (times < 2 && !row.target) ? '' : `${formatNumber(times)}×`;

@@ -25,6 +25,8 @@ export interface BenchOptions {
   baseline?: Baseline;
   signal?: AbortSignal;
   onRow?(title: string, index: number, count: number): void;
+  /** After each row, with all that has been measured so far. */
+  onResult?(result: BenchResult): void;
 }
 
 const PRELOAD_FILE = '/etc/ld.so.preload';
@@ -128,19 +130,23 @@ export async function runBench(options: BenchOptions = {}): Promise<BenchResult>
     );
 
   const rows: RowResult[] = [];
+  const soFar = (): BenchResult => {
+    const result: BenchResult = {
+      format: 1,
+      simulated: site.simulated,
+      hardware: hardwareOf(site),
+      subjects: subjects.map(({ name, sha256 }) => ({ name, sha256 })),
+      rows: rows.map((row) => ({ ...row, verdict: judge(row, rows) })),
+      skipped: chosen.flatMap(({ row, why }) => (why ? [{ id: row.id, why }] : [])),
+    };
+    return options.baseline ? { ...result, comparison: compare(result, options.baseline) } : result;
+  };
   for (const row of runnable) {
     options.onRow?.(row.title, rows.length, runnable.length);
     rows.push(await measureRow(row, subjects, site, options));
+    options.onResult?.(soFar());
   }
-  const result: BenchResult = {
-    format: 1,
-    simulated: site.simulated,
-    hardware: hardwareOf(site),
-    subjects: subjects.map(({ name, sha256 }) => ({ name, sha256 })),
-    rows: rows.map((row) => ({ ...row, verdict: judge(row, rows) })),
-    skipped: chosen.flatMap(({ row, why }) => (why ? [{ id: row.id, why }] : [])),
-  };
-  return options.baseline ? { ...result, comparison: compare(result, options.baseline) } : result;
+  return soFar();
 }
 
 /** False if vgpu-ctl regressed, or if a row could not measure it. A missed target or a peer's failure is only shown. */

@@ -58,11 +58,11 @@ function send(pids: readonly number[], signal: NodeJS.Signals): void {
   }
 }
 
-/** Leaves nothing of the command behind, to hold memory during the next run. */
-async function endAll(leader: number, mark: string, isRunning: () => boolean): Promise<void> {
+/** Ends a process group, and every process with `mark` in its environment, so that none is left to hold memory. */
+export async function endAll(mark: string, leader?: number, isRunning = (): boolean => false): Promise<void> {
   let left = processesWith(mark);
   for (const signal of ['SIGTERM', 'SIGKILL'] as const) {
-    send([-leader, ...left], signal);
+    send(leader ? [-leader, ...left] : left, signal);
     for (const until = performance.now() + GRACE_MS; (left.length > 0 || isRunning()) && performance.now() < until; ) {
       await sleep(10);
       left = processesWith(mark);
@@ -118,7 +118,7 @@ export async function supervise({ file, args, env }: Command, options: Supervise
       child.once('exit', (status, by): void => finish({ status, signal: by, hung: false }));
     });
 
-    await endAll(leader, mark, () => child.exitCode === null && child.signalCode === null);
+    await endAll(mark, leader, () => child.exitCode === null && child.signalCode === null);
     // A process that is stuck inside the driver outlives SIGKILL, and must not hold us.
     await Promise.race([drained, sleep(GRACE_MS, undefined, { ref: false })]);
     child.stdout?.destroy();

@@ -1,80 +1,117 @@
-// Real frameworks under a limit, judged by an unshimmed nvidia-smi. They run in VGPU_TEST_PYTHON, or python3.
-import { spawn, spawnSync } from 'node:child_process';
-import { once } from 'node:events';
+// Real frameworks under a limit, judged by an unshimmed NVML. Where that has each process's own figure, they can run
+// at once: --sequence.concurrent.
 import { join } from 'node:path';
-import { createInterface } from 'node:readline';
-import { expect, onTestFinished, test } from 'vitest';
-import { eventually, GiB, MiB, machine, slack } from '../support';
+import { type TestContext, test, vi } from 'vitest';
+import { Cuda } from '../../lib/agent';
+import { readGroup } from '../../lib/groups';
+import { prepareLaunch } from '../../lib/launch';
+import { cardOf, onStage, withAgent } from '../../lib/repro/stage';
+import { watchCard } from '../../lib/repro/watch';
+import { formatSize } from '../../lib/text';
+import { workbench } from '../repro/workbench';
+import { GiB } from '../support/target';
+import { needModules, orSkip, workload } from './python';
 
-const python = process.env.VGPU_TEST_PYTHON ?? 'python3';
-const torch = (mode: string, conf: string) => ({
-  name: `PyTorch, ${mode}, ${conf}`,
-  module: 'torch',
-  mode,
-  env: () => ({ PYTORCH_CUDA_ALLOC_CONF: conf }),
-});
+interface Run {
+  name: string;
+  module: string;
+  mode: string;
+  compute?: number;
+  /** `spare` is the fraction of the limit that a context leaves. */
+  env?(spare: number): NodeJS.ProcessEnv;
+}
 
-const RUNS: { name: string; module: string; mode: string; env?(spare: number): NodeJS.ProcessEnv }[] = [
-  ...['backend:native', 'expandable_segments:True', 'backend:cudaMallocAsync'].flatMap((conf) =>
-    ['eager', 'graph', 'workers'].map((mode) => torch(mode, conf)),
-  ),
+const jax = {
+  module: 'jax',
+  mode: 'jit',
+  // Its default of 75% would leave the limit unfilled. The fraction is of the total that the shim shows.
+  env: (spare: number) => ({ JAX_PLATFORMS: 'cuda', XLA_PYTHON_CLIENT_MEM_FRACTION: (spare - 0.03).toFixed(3) }),
+};
+
+/** One of each framework comes first, for a run that is cut off. */
+const RUNS: Run[] = [
+  { name: 'PyTorch, a CUDA graph, at 20% compute', module: 'torch', mode: 'graph', compute: 20 },
   { name: 'CuPy, its own pool', module: 'cupy', mode: 'default' },
+  { name: 'JAX, preallocating', ...jax },
+  { name: 'Triton, an autotuned kernel', module: 'triton', mode: 'autotune' },
+  { name: 'torch.compile, at 20% compute', module: 'torch', mode: 'compiled', compute: 20 },
+  { name: 'Triton, an autotuned kernel, at 20% compute', module: 'triton', mode: 'autotune', compute: 20 },
+  { name: 'JAX, compiling at 20% compute', ...jax, compute: 20 },
+  { name: 'CuPy, a CUDA graph, at 20% compute', module: 'cupy', mode: 'graph', compute: 20 },
   { name: 'CuPy, the stream-ordered pool', module: 'cupy', mode: 'async' },
-  {
-    name: 'JAX, preallocating',
-    module: 'jax',
-    mode: '',
-    // Its default of 75% would leave the limit unfilled. The fraction is of the total that the shim shows.
-    env: (spare) => ({ JAX_PLATFORMS: 'cuda', XLA_PYTHON_CLIENT_MEM_FRACTION: (spare - 0.03).toFixed(3) }),
-  },
+  ...['backend:native', 'expandable_segments:True', 'backend:cudaMallocAsync'].flatMap((conf) =>
+    ['eager', 'graph', 'workers'].map((mode) => ({
+      name: `PyTorch, ${mode}, ${conf}`,
+      module: 'torch',
+      mode,
+      env: () => ({ PYTORCH_CUDA_ALLOC_CONF: conf }),
+    })),
+  ),
 ];
 
-/** Starts a program that is killed when the test ends, and reads its output line by line. */
-function launch(command: string, args: string[], env: NodeJS.ProcessEnv) {
-  const child = spawn(command, args, { env, stdio: ['pipe', 'pipe', 'inherit'] });
-  onTestFinished(() => void child.kill('SIGKILL'));
-  return { child, closed: once(child, 'close'), lines: createInterface({ input: child.stdout }) };
+const bench = workbench();
+const references = new Map<string, Promise<unknown>>();
+
+/** So that each run compiles for itself, and leaves nothing in the user's home. */
+function emptyCaches(): NodeJS.ProcessEnv {
+  const names = ['TRITON_CACHE_DIR', 'TORCHINDUCTOR_CACHE_DIR', 'CUPY_CACHE_DIR', 'CUDA_CACHE_PATH'];
+  const folder = bench.folder();
+  return Object.fromEntries(names.map((name) => [name, join(folder, name)]));
 }
 
-function workload(module: string, args: string[], env: NodeJS.ProcessEnv) {
-  const { child, closed, lines } = launch(
-    python,
-    ['-B', join(__dirname, 'workloads', `with_${module}.py`), ...args],
-    env,
-  );
-  const reports = lines[Symbol.asyncIterator]();
-  const next = async () => {
-    const { value, done } = await reports.next();
-    if (done) throw new Error(`the workload ended early (${await closed}): see its output above`);
-    return JSON.parse(value);
-  };
-  return { next, closed, resume: () => child.stdin.end('\n') };
+/** What it computes with no shim. */
+function reference(t: TestContext, argv: string[], env: NodeJS.ProcessEnv): Promise<unknown> {
+  const key = argv.join(' ');
+  if (!references.has(key)) {
+    const unlimited = { ...env, ...emptyCaches(), JAX_PLATFORMS: 'cuda', XLA_PYTHON_CLIENT_PREALLOCATE: 'false' };
+    const { next, closed } = workload(t, [...argv, '--reference'], unlimited);
+    references.set(key, next().finally(() => closed));
+  }
+  return orSkip(t, references.get(key)!);
 }
 
-test.for(RUNS)('$name: fills its limit, stays in it, recovers', { timeout: 600_000 }, async (run, t) => {
-  t.skip(spawnSync(python, ['-c', `import ${run.module}`]).status !== 0, `${python} has no ${run.module}`);
-  const m = await machine(t);
-  const uuid = await m.judge.uuid();
-  const limit = Math.min(8 * GiB, Math.floor((await m.judge.memory()).free / 2 / GiB) * GiB);
-  const env = { ...run.env?.(1 - m.context / limit) };
+async function spareFraction(env: NodeJS.ProcessEnv, memory: number): Promise<number> {
+  const launch = prepareLaunch({ env, memory });
+  const { free, total } = await withAgent({ env: launch.env }, async (agent) => {
+    const cuda = new Cuda(agent);
+    await cuda.start();
+    return cuda.memoryInfo();
+  }).finally(launch.release);
+  return free / total;
+}
 
-  const reference = workload(run.module, [run.mode, '--reference'], m.bareEnv(env));
-  const expected = await reference.next();
-  await reference.closed;
-  await eventually(() => m.used()).toBeLessThanOrEqual(slack);
+for (const { name, module, mode, compute, env: extra } of RUNS) {
+  test(`${name}: fills its limit, stays in it, recovers`, { timeout: 600_000 }, async (t) => {
+    const { expect } = t;
+    needModules(t, module, ...(module === 'triton' ? ['torch'] : []));
+    await onStage({ env: bench.environment(), device: 0 }, async (stage) => {
+      const { env } = stage.target;
+      const argv = [`with_${module}.py`, mode];
+      const expected = await reference(t, argv, env);
 
-  const samples: number[] = [];
-  const query = ['-i', uuid, '--query-gpu=memory.used', '--format=csv,noheader,nounits', '-lms', '20'];
-  launch('nvidia-smi', query, m.bareEnv()).lines.on('line', (line) => samples.push(Number(line) * MiB));
-  await eventually(() => samples.length).toBeGreaterThan(0);
-  const idle = samples[0]!;
+      const card = await cardOf(stage);
+      const limit = Math.min(8 * GiB, Math.floor(card.freeBytes! / 2 / GiB) * GiB);
+      t.skip(limit < 2 * GiB, 'the card has less than 4 GiB free');
+      const settings = { ...extra?.(await spareFraction({ ...env, VGPU_HOME: bench.folder() }, limit)), ...emptyCaches() };
+      const launch = prepareLaunch({ env: { ...env, ...settings }, memory: limit, compute });
+      const watch = await watchCard(stage, card);
+      t.onTestFinished(() => void watch.stop());
+      const limited = workload(t, compute ? [...argv, '--busy'] : argv, launch.env);
+      watch.follow(limited.pid);
 
-  const limited = workload(run.module, [run.mode], m.env({ ...env, CUDA_DEVICE_MEMORY_LIMIT: `${limit}` }));
-  expect(await limited.next()).toEqual(expected);
-  expect((await limited.next()).blocks).toBeGreaterThan(0);
-  await eventually(() => samples.at(-1)! - idle).toBeGreaterThanOrEqual(0.95 * limit);
-  limited.resume();
-  expect(await limited.next()).toEqual(expected);
-  expect(await limited.closed).toEqual([0, null]);
-  expect(samples.reduce((a, b) => Math.max(a, b)) - idle).toBeLessThanOrEqual(1.01 * limit);
-});
+      expect(await limited.next()).toEqual(expected);
+      expect((await limited.next()).blocks).toBeGreaterThan(0);
+      await vi.waitFor(() => expect(watch.peak()?.bytes).toBeGreaterThanOrEqual(0.95 * limit), 10_000);
+      const [{ computeHeldMs }] = readGroup({ env, ledger: launch.group.ledger }).cards;
+      if (compute) expect(computeHeldMs, 'how long the compute limit held launches back').toBeGreaterThan(0);
+      limited.resume();
+      expect(await limited.next()).toEqual(expected);
+      expect(await limited.closed).toEqual([0, null]);
+
+      const peak = watch.stop()!;
+      const detail = `the ${peak.of}'s peak was ${formatSize(peak.bytes)} of ${formatSize(limit)}`;
+      Object.assign(t.task.meta, { detail, figures: { limitBytes: limit, peakBytes: peak.bytes, computeHeldMs } });
+      expect(peak.bytes).toBeLessThanOrEqual(1.01 * limit);
+    });
+  });
+}

@@ -1,5 +1,6 @@
 // The repros and doctor on a real card, as a user runs them.
 import { expect, test } from 'vitest';
+import { describeEgl, EglMissing, tryEgl } from '../../lib/repro/egl';
 import { listVulkanDevices } from '../../lib/vulkan';
 import { workbench } from '../repro/workbench';
 import { cleanEnvironment } from '../support/target';
@@ -24,6 +25,16 @@ test('repro rtx passes', { timeout }, async (t) => {
   const devices = await listVulkanDevices(cleanEnvironment());
   t.skip(!devices.some((device) => device.nvidia), "NVIDIA's Vulkan driver is absent");
   expectPass(repro('rtx'));
+});
+
+test.for([true, false])('textures made through EGL, with CUDA: %s', async (cuda, t) => {
+  const result = await tryEgl({ env: bench.environment(), cuda }).catch((error) => {
+    t.skip(error instanceof EglMissing, error.message);
+    throw error;
+  });
+  await t.annotate(describeEgl(result));
+  expect(result.cardBytes).toBeGreaterThanOrEqual(result.textureBytes);
+  expect(result.undercharged).toBe(false);
 });
 
 test('repro churn passes', { timeout }, () => expectPass(repro('churn')));

@@ -51,6 +51,25 @@ def eager() -> float:
     return median_step_ns(training_step(64, 32))
 
 
+def transformer() -> float:
+    """A language model of 19 million weights in its layers, trained in mixed precision."""
+    torch.manual_seed(0)
+    words, width = 8192, 512
+    layers = [torch.nn.TransformerEncoderLayer(width, 8, 4 * width, batch_first=True) for _ in range(6)]
+    model = torch.nn.Sequential(torch.nn.Embedding(words, width), *layers, torch.nn.Linear(width, words)).cuda()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
+    inputs, targets = torch.randint(words, (2, 8, 256), device="cuda")
+
+    def step() -> None:
+        optimizer.zero_grad(set_to_none=True)
+        with torch.autocast("cuda"):
+            loss = torch.nn.functional.cross_entropy(model(inputs).flatten(0, 1), targets.flatten())
+        loss.backward()
+        optimizer.step()
+
+    return median_step_ns(step)
+
+
 def graph() -> float:
     step = training_step(64, 32)
     # A capture must follow a few steps on a side stream.
@@ -97,7 +116,7 @@ def is_limited(limit: int) -> bool:
     return False
 
 
-JOBS = {job.__name__: job for job in (eager, graph, uncached, start, saturate)}
+JOBS = {job.__name__: job for job in (eager, transformer, graph, uncached, start, saturate)}
 
 if len(sys.argv) != 3 or sys.argv[1] not in JOBS:
     sys.exit(f"usage: pytorch.py {'|'.join(JOBS)} limit=BYTES")

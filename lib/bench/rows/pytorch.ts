@@ -8,7 +8,7 @@ import { type Row, runLimited, type Site, type Turn } from './row';
 const script: string = join(packageRoot, 'cuda-shim', 'repros', 'bench', 'pytorch.py');
 const python = (): string => process.env.VGPU_TEST_PYTHON || 'python3';
 
-function obstacle({ simulated }: Site): string | undefined {
+export function pytorchObstacle({ simulated }: Site): string | undefined {
   if (simulated) return 'it needs a GPU';
   const found = spawnSync(python(), ['-c', 'import importlib.util as u, sys; sys.exit(not u.find_spec("torch"))']);
   return found.status === 0 ? undefined : `${python()} has no PyTorch (VGPU_TEST_PYTHON names another)`;
@@ -18,7 +18,7 @@ async function stepNs(turn: Turn, job: string, limits: Limits = {}): Promise<num
   return (await runLimited<{ ns: number }>(turn, [python(), script, job], limits)).ns;
 }
 
-const shared = { section: 'pytorch', slow: 3, obstacle } as const;
+const shared = { section: 'pytorch', slow: 3, obstacle: pytorchObstacle } as const;
 
 function timed(job: string, title: string, resolution: number): Row {
   return {
@@ -37,6 +37,7 @@ function timed(job: string, title: string, resolution: number): Row {
 const SHARE = 50;
 
 export const pytorchRows: Row[] = [
+  timed('transformer', 'a training step of a small transformer', 50_000),
   timed('eager', 'a training step, eager, with small kernels', 10_000),
   timed('graph', 'a training step, as a CUDA graph', 2000),
   timed('uncached', 'an allocation-heavy step, caching off', 10_000),

@@ -1,6 +1,7 @@
 """The steps that every framework goes through for frameworks.test.ts, each reported as one line of JSON."""
 import json
 import sys
+import time
 
 MIB = 1 << 20
 
@@ -12,6 +13,12 @@ def report(**fields):
 def exercise(compute, allocate, release, is_out_of_memory):
     """Computes; then, unless this is the reference run, fills the quota, recovers and computes again."""
     allocate(MIB)  # loads the kernel that fills a block while there is still room for it
+    if "--busy" in sys.argv:
+        # Uses up the compute budget, so that what follows is held back.
+        allocate(512 * MIB)
+        until = time.monotonic() + 1.5
+        while time.monotonic() < until:
+            allocate(512 * MIB)
     report(result=compute())
     if "--reference" in sys.argv:
         return
@@ -25,7 +32,7 @@ def exercise(compute, allocate, release, is_out_of_memory):
             if not is_out_of_memory(error):
                 raise
     report(blocks=len(blocks))
-    sys.stdin.readline()  # the test reads nvidia-smi meanwhile
+    sys.stdin.readline()  # the test reads NVML meanwhile
 
     blocks.clear()
     release()

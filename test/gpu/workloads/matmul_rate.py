@@ -3,6 +3,7 @@ import sys
 import time
 
 import torch
+from exercise import report
 
 size, seconds = int(sys.argv[1]), float(sys.argv[2])
 x = torch.rand(size, size, device="cuda")
@@ -18,5 +19,5 @@ def rate(duration):
     return count / (time.monotonic() - start)
 
 
-rate(2)
-print(rate(seconds))
+rate(1.5)
+report(rate=rate(seconds))

@@ -1,4 +1,4 @@
-"""CuPy: `with_cupy.py default|async`, the pool to allocate from."""
+"""CuPy: `with_cupy.py default|async|graph`: its own pool, the stream-ordered one, or a capture."""
 import sys
 
 import cupy
@@ -10,7 +10,17 @@ cupy.cuda.set_allocator(pool.malloc)
 
 def compute():
     x = cupy.arange(1 << 22, dtype=cupy.int64) % 7
-    return int((x * x).sum())
+    squares = x * x
+    if sys.argv[1] == "graph":
+        squares.fill(0)
+        cupy.cuda.Device().synchronize()
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            cupy.multiply(x, x, out=squares)
+            graph = stream.end_capture()
+            graph.launch(stream)
+            stream.synchronize()
+    return int(squares.sum())
 
 
 def allocate(size):

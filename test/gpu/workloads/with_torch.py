@@ -1,4 +1,4 @@
-"""PyTorch: `with_torch.py eager|graph|workers`. Sums of small whole numbers are exact in any order."""
+"""PyTorch: `with_torch.py eager|graph|compiled|workers`. Sums of small whole numbers are exact in any order."""
 import sys
 
 import torch
@@ -30,6 +30,11 @@ def graph():
     return total.item()
 
 
+def compiled():
+    x = rows().cuda()
+    return torch.compile(lambda x: ((x @ x).long() % 1000 + x.long()).sum(), fullgraph=True)(x).item()
+
+
 def workers():
     # The workers are forked from a process that already has a context.
     loader = torch.utils.data.DataLoader(
@@ -45,9 +50,11 @@ def allocate(size):
     return block
 
 
-exercise(
-    compute={"eager": eager, "graph": graph, "workers": workers}[sys.argv[1]],
-    allocate=allocate,
-    release=torch.cuda.empty_cache,
-    is_out_of_memory=lambda error: isinstance(error, torch.cuda.OutOfMemoryError),
-)
+MEMORY = {
+    "allocate": allocate,
+    "release": torch.cuda.empty_cache,
+    "is_out_of_memory": lambda error: isinstance(error, torch.cuda.OutOfMemoryError),
+}
+
+if __name__ == "__main__":
+    exercise({mode.__name__: mode for mode in (eager, graph, compiled, workers)}[sys.argv[1]], **MEMORY)

@@ -10,7 +10,7 @@ export const inGitCheckout = has('git') && existsSync(join(packageRoot, '.git'))
 export const canPack = inGitCheckout && existsSync(join(toolchain, 'glibc-2.17', '.packages'));
 
 export async function tarball(): Promise<string> {
-  return (await run(['sh', join(__dirname, 'pack.sh')])).trim();
+  return (await run(['sh', join(packageRoot, 'scripts', 'pack.sh')])).trim();
 }
 
 /** Installs a package in a project of its own, and returns the package's folder. */

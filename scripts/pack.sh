@@ -1,8 +1,8 @@
 #!/bin/sh
-# Prints the path of what `npm pack` makes of this working tree. Test files that run at once share one build, which
-# is kept until a source changes. It is made in a copy, as packing rewrites dist/.
+# Prints the path of what `npm pack` makes of this working tree. The kit and the tests share one build, which is
+# kept until a source changes. It is made in a copy, as packing rewrites dist/.
 set -eu
-cd "$(dirname "$0")/../../.."
+cd "$(dirname "$0")/.."
 kept=$PWD/cuda-shim/build/packed
 mkdir -p "$kept"
 exec 9>"$kept/lock"

@@ -1,0 +1,49 @@
+import { type BenchResult, benchChart, benchMarkdown, readBaseline, runBench } from '../../bench';
+import { checkBaseline } from '../../bench/baseline';
+import { describeRow } from '../../bench/report';
+import { chooseRows } from '../../bench/rows';
+import { subjectsFor } from '../../bench/subjects';
+import { OURS, type RowResult } from '../../bench/types';
+import type { Finding, Job, KitCard, KitOptions, Stage } from '../types';
+
+export const ROUNDS = 3;
+const PART = 'rows';
+/** The frameworks stage has PyTorch's rows. */
+const SECTIONS = ['calls', 'process', 'commands', 'holding', 'compute'];
+
+/** So that a mistake is found before the other stages have taken their time. */
+export function checkBenchOptions(options: KitOptions, card: KitCard): void {
+  const { simulate: simulated = false, rows: only = SECTIONS, wide, peer = [], baseline } = options;
+  const ids = chooseRows({ simulated, card }, { only, wide }).map(({ id }) => id);
+  subjectsFor(peer);
+  if (baseline !== undefined) checkBaseline(readBaseline(baseline), simulated, ids);
+}
+
+/** A missed target is only recorded, but for memory held past the limit. */
+function judgeRow(row: RowResult, { comparison }: BenchResult): Finding {
+  const regression = comparison?.regressions.find(({ id }) => id === row.id);
+  const failed = regression || row.cells[OURS]?.outcome !== 'ok' || (row.section === 'holding' && !row.verdict?.met);
+  const detail = `${describeRow(row)}${regression ? `; regressed: ${regression.text}` : ''}`;
+  return { outcome: failed ? 'failed' : 'passed', detail, figures: { unit: row.unit, ...row.cells } };
+}
+
+export function sendRows({ send }: Job, part: string, result: BenchResult): void {
+  for (const { id, why } of result.skipped) send({ check: { part, name: id, outcome: 'not run', detail: why } });
+  const row = result.rows.at(-1);
+  if (row) send({ check: { part, name: row.id, ...judgeRow(row, result) } });
+}
+
+async function run(job: Job): Promise<void> {
+  const { simulate, rows: only = SECTIONS, rounds = ROUNDS, wide, peer: peers, baseline: path } = job.options;
+  const onResult = (result: BenchResult): void => {
+    job.send({ file: 'bench.json', text: `${JSON.stringify(result, null, 2)}\n` });
+    job.send({ file: 'bench.md', text: benchMarkdown(result) });
+    job.send({ file: 'bench.svg', text: benchChart(result) });
+    sendRows(job, PART, result);
+  };
+  const baseline = path === undefined ? undefined : readBaseline(path);
+  await runBench({ simulate, only, rounds, wide, peers, baseline, onResult });
+  job.send({ ended: PART });
+}
+
+export const bench: Stage = { minutes: 4.5, mostMinutes: 8, parts: () => [PART], run };
