@@ -1,4 +1,4 @@
-# The scenarios and the benchmark on a real card. docs/performance.md says how to set up the runner.
+# The kit on a real card. docs/performance.md says how to set up the runner.
 # Pull requests don't start it: on a self-hosted runner they would run a stranger's code.
 name: GPU
 
@@ -19,18 +19,15 @@ on:
 permissions:
   contents: read
 
-# Both judge by the card's own figures, so they must have it to themselves.
+# The kit must have the card to itself.
 concurrency:
   group: gpu
 
 jobs:
-  gpu:
-    # Without a runner the job would wait for a day.
+  kit:
+    # Without a runner the next job would wait for a day.
     if: vars.VGPU_RUNNER != ''
-    runs-on: [self-hosted, linux, "${{ vars.VGPU_RUNNER }}"]
-    timeout-minutes: 180
-    env:
-      VGPU_TEST_PYTHON: ${{ vars.VGPU_TEST_PYTHON || 'python3' }}
+    runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
         with:
@@ -38,10 +35,35 @@ jobs:
       - uses: actions/setup-node@v4
         with:
           node-version: 20
-      - run: nvidia-smi
-      - id: build
-        run: npm ci --ignore-scripts && npm run build
-      - run: npm run test:gpu
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: ${{ runner.temp }}/bin/micromamba
+          init-shell: none
+      - run: PATH="$RUNNER_TEMP/bin:$PATH" npm run kit
+      - uses: actions/upload-artifact@v4
+        with:
+          name: kit
+          path: vgpu-kit.tar.xz
+          if-no-files-found: error
+
+  gpu:
+    needs: kit
+    runs-on: [self-hosted, linux, "${{ vars.VGPU_RUNNER }}"]
+    timeout-minutes: 180
+    env:
+      VGPU_TEST_PYTHON: ${{ vars.VGPU_TEST_PYTHON || 'python3' }}
+    steps:
+      # A self-hosted runner keeps its folder from one job to the next.
+      - run: rm -rf vgpu-kit results bench-baseline.json
+      - uses: actions/download-artifact@v4
+        with:
+          name: kit
+      - id: unpack
+        run: tar -xf vgpu-kit.tar.xz
+      - run: vgpu-kit/run probe graphics scenarios --out results --minutes 45
+      - name: Frameworks
+        if: ${{ !cancelled() && steps.unpack.outcome == 'success' && vars.VGPU_TEST_PYTHON != 'none' }}
+        run: vgpu-kit/run frameworks --out results --minutes 40
 
       - name: Fetch this runner's baseline
         if: ${{ !cancelled() && !inputs.accept }}
@@ -52,19 +74,19 @@ jobs:
           restore-keys: bench-${{ runner.name }}-
       - name: Benchmark
         id: bench
-        if: ${{ !cancelled() && steps.build.outcome == 'success' }}
+        if: ${{ !cancelled() && steps.unpack.outcome == 'success' }}
         shell: bash
         env:
           PEERS: ${{ vars.VGPU_PEERS }}
           WIDE: ${{ inputs.wide }}
         run: |
-          options=(--out bench-results)
+          options=(--out results --minutes 200 --rounds 9 --rows 'calls,process,commands,holding,compute,pytorch')
           for peer in $PEERS; do options+=(--peer "$peer"); done
           if [ "$WIDE" = true ]; then options+=(--wide); fi
           # A baseline stays until it is replaced on purpose, so that small losses can't add up unseen.
           if [ -f bench-baseline.json ]; then options+=(--baseline bench-baseline.json); else echo first=true >>"$GITHUB_OUTPUT"; fi
-          bin/vgpu-ctl bench "${options[@]}"
-          cp bench-results/bench.json bench-baseline.json
+          vgpu-kit/run bench "${options[@]}"
+          cp results/bench.json bench-baseline.json
       - name: Keep a first baseline
         if: ${{ !cancelled() && steps.bench.outcome == 'success' && steps.bench.outputs.first }}
         uses: actions/cache/save@v4
@@ -73,10 +95,10 @@ jobs:
           key: bench-${{ runner.name }}-${{ github.run_id }}-${{ github.run_attempt }}
 
       - name: Summary
-        if: ${{ !cancelled() && hashFiles('bench-results/bench.md') }}
-        run: cat bench-results/bench.md >>"$GITHUB_STEP_SUMMARY"
-      - if: ${{ !cancelled() && hashFiles('bench-results/bench.md') }}
+        if: ${{ !cancelled() && hashFiles('results/summary.md') }}
+        run: cat results/*.md >>"$GITHUB_STEP_SUMMARY"
+      - if: ${{ always() && hashFiles('results/summary.md') }}
         uses: actions/upload-artifact@v4
         with:
-          name: bench
-          path: bench-results
+          name: results
+          path: results

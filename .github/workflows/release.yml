@@ -29,12 +29,14 @@ jobs:
         run: test "$GITHUB_REF_NAME" = "v$(node -p 'require("./package.json").version')"
       - run: npm ci --ignore-scripts
       - run: PATH="$RUNNER_TEMP/bin:$PATH" npm pack
-      - run: sha256sum vgpu-ctl-*.tgz >SHA256SUMS
+      - run: PATH="$RUNNER_TEMP/bin:$PATH" npm run kit
+      - run: sha256sum vgpu-ctl-*.tgz vgpu-kit.tar.xz >SHA256SUMS
       - uses: actions/upload-artifact@v4
         with:
           name: package
           path: |
             vgpu-ctl-*.tgz
+            vgpu-kit.tar.xz
             SHA256SUMS
           if-no-files-found: error
 
@@ -80,4 +82,4 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
           GH_REPO: ${{ github.repository }}
-        run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes vgpu-ctl-*.tgz SHA256SUMS
+        run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes vgpu-ctl-*.tgz vgpu-kit.tar.xz SHA256SUMS

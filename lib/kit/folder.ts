@@ -56,7 +56,10 @@ export class ResultsFolder {
     const { dev, ino } = fs.statSync(path, { bigint: true });
     await once(createServer().unref().listen(`\0vgpu-kit-${dev}-${ino}`), 'listening').catch((error) => {
       if (error.code === 'EADDRINUSE')
-        throw new VgpuError('USAGE', `another run is writing to ${path}. Wait for it, or give another folder to --out.`);
+        throw new VgpuError(
+          'USAGE',
+          `another run is writing to ${path}. Wait for it, or give another folder to --out.`,
+        );
     });
     return new ResultsFolder(path);
   }

@@ -61,7 +61,9 @@ process.stdout.on('error', (): void => {});
 
 new Command('run')
   .description("Try vgpu-ctl on this machine's first NVIDIA GPU, and record what happens.")
-  .addArgument(new Argument('[stage...]', 'the stages to run, always in this order; by default all').choices(STAGE_NAMES))
+  .addArgument(
+    new Argument('[stage...]', 'the stages to run, always in this order; by default all').choices(STAGE_NAMES),
+  )
   .requiredOption('--out <dir>', 'the folder for the results: a new one, or one that holds other stages')
   .option('--simulate', 'use the simulator in place of a GPU')
   .option('--profile <name>', "the simulator's profile, by name or path (default: h100)")

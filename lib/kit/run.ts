@@ -33,11 +33,15 @@ function partsToRun(name: StageName, { shards }: KitOptions, { earlier, path }: 
   const all = STAGES[name].parts();
   const chosen = name === 'scenarios' && shards ? shards : all;
   const unknown = chosen.find((part) => !all.includes(part));
-  if (unknown !== undefined) throw new VgpuError('USAGE', `there is no shard '${unknown}'. Choose from: ${all.join(', ')}`);
+  if (unknown !== undefined)
+    throw new VgpuError('USAGE', `there is no shard '${unknown}'. Choose from: ${all.join(', ')}`);
   const parts = (earlier?.stages[name]?.left ?? all).filter((part) => chosen.includes(part));
   if (parts.length) return parts;
   const what = chosen === all ? name : chosen.join(', ');
-  throw new VgpuError('USAGE', `${path} already holds the results of ${what}. Leave that out, or give a new folder to --out.`);
+  throw new VgpuError(
+    'USAGE',
+    `${path} already holds the results of ${what}. Leave that out, or give a new folder to --out.`,
+  );
 }
 
 function newResults({ simulate = false, profile }: KitOptions, card: KitCard): Results {
@@ -97,7 +101,8 @@ async function runStage(run: Run, order: Order, record: StageRecord): Promise<vo
 
   const why = interrupt.aborted ? `it was stopped by ${interrupt.reason}` : `its ${budget} ran out`;
   record.cutOff = ending.how === 'cut off' ? why : undefined;
-  if (ending.how === 'broke') addCheck(record, { part: WHOLE, name: 'its end', outcome: 'failed', detail: ending.output });
+  if (ending.how === 'broke')
+    addCheck(record, { part: WHOLE, name: 'its end', outcome: 'failed', detail: ending.output });
   save();
 }
 

@@ -72,7 +72,9 @@ async function findDevice(agent: Agent, call: Call, uuid: string | undefined): P
     await call('eglQueryDeviceBinaryEXT', device, EGL.DEVICE_UUID, bytes.length, bytes, Buffer.alloc(4));
     if (formatUuid(bytes) === uuid) return device;
   }
-  const fix = uuid ? 'In a container, add graphics to NVIDIA_DRIVER_CAPABILITIES' : 'Install libegl-mesa0 and libgl1-mesa-dri';
+  const fix = uuid
+    ? 'In a container, add graphics to NVIDIA_DRIVER_CAPABILITIES'
+    : 'Install libegl-mesa0 and libgl1-mesa-dri';
   throw new VgpuError('NO_DRIVER', `EGL does not list ${uuid ? 'the card' : "Mesa's software renderer"}. ${fix}`);
 }
 
@@ -84,7 +86,12 @@ async function startGl(agent: Agent, uuid: string | undefined): Promise<Call> {
     if (status) return value;
     throw new VgpuError('FAILED', `${name} failed with error 0x${(await call('eglGetError')).status.toString(16)}`);
   };
-  const display = await must('eglGetPlatformDisplayEXT', EGL.PLATFORM_DEVICE, await findDevice(agent, call, uuid), null);
+  const display = await must(
+    'eglGetPlatformDisplayEXT',
+    EGL.PLATFORM_DEVICE,
+    await findDevice(agent, call, uuid),
+    null,
+  );
   await must('eglInitialize', display, null, null);
   await must('eglBindAPI', EGL.OPENGL_API);
   await must('eglMakeCurrent', display, null, null, await must('eglCreateContext', display, null, null, null));
@@ -123,7 +130,16 @@ async function measure(stage: Stage, card: Card, launch: Launch, judge: Nvml, cu
       const short = chargedBytes < (processBytes ?? cardBytes) - SLACK_BYTES;
       if (short && performance.now() < deadline) continue;
       const undercharged = short && cuda && processBytes !== null;
-      return { renderer, simulated, cuda, textureBytes: TEXTURE_BYTES, processBytes, cardBytes, chargedBytes, undercharged };
+      return {
+        renderer,
+        simulated,
+        cuda,
+        textureBytes: TEXTURE_BYTES,
+        processBytes,
+        cardBytes,
+        chargedBytes,
+        undercharged,
+      };
     }
   });
 }

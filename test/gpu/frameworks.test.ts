@@ -65,7 +65,10 @@ function reference(t: TestContext, argv: string[], env: NodeJS.ProcessEnv): Prom
   if (!references.has(key)) {
     const unlimited = { ...env, ...emptyCaches(), JAX_PLATFORMS: 'cuda', XLA_PYTHON_CLIENT_PREALLOCATE: 'false' };
     const { next, closed } = workload(t, [...argv, '--reference'], unlimited);
-    references.set(key, next().finally(() => closed));
+    references.set(
+      key,
+      next().finally(() => closed),
+    );
   }
   return orSkip(t, references.get(key)!);
 }
@@ -92,7 +95,10 @@ for (const { name, module, mode, compute, env: extra } of RUNS) {
       const card = await cardOf(stage);
       const limit = Math.min(8 * GiB, Math.floor(card.freeBytes! / 2 / GiB) * GiB);
       t.skip(limit < 2 * GiB, 'the card has less than 4 GiB free');
-      const settings = { ...extra?.(await spareFraction({ ...env, VGPU_HOME: bench.folder() }, limit)), ...emptyCaches() };
+      const settings = {
+        ...extra?.(await spareFraction({ ...env, VGPU_HOME: bench.folder() }, limit)),
+        ...emptyCaches(),
+      };
       const launch = prepareLaunch({ env: { ...env, ...settings }, memory: limit, compute });
       const watch = await watchCard(stage, card);
       t.onTestFinished(() => void watch.stop());

@@ -31,7 +31,9 @@ export function workload(t: TestContext, [script, ...args]: string[], env: NodeJ
     if (!done) return value.startsWith('{"') ? JSON.parse(value) : next();
     const [status, signal] = await closed;
     const last = stderr.trim().split('\n').reverse();
-    throw new Error(`it ended with ${signal ?? `status ${status}`}: ${last.find((line) => /Error/.test(line)) ?? last[0]}`);
+    throw new Error(
+      `it ended with ${signal ?? `status ${status}`}: ${last.find((line) => /Error/.test(line)) ?? last[0]}`,
+    );
   };
   return { pid: child.pid!, next, closed, resume: () => child.stdin.end('\n') };
 }

@@ -2,7 +2,7 @@
 const send = (kit: object | null) => console.log(JSON.stringify({ kit }));
 
 /** A test that can't start a tool, such as a compiler, has shown nothing about the shim. */
-function sendErrors(name: string, errors: readonly any[], figures?: object): void {
+function sendErrors(name: string, errors, figures?: object): void {
   const [{ code, syscall, path }] = errors;
   if (code === 'ENOENT' && syscall?.startsWith('spawn') && !path.includes('/'))
     send({ name, outcome: 'not run', detail: `this machine has no ${path}` });

@@ -16,7 +16,8 @@ const OPTIX_MISSING = /no OptiX|has no ABI|nvoptix.bin is missing/;
 
 function judgeRepro({ verdict, reason, notes, output, limitBytes, peakBytes, refusals, counts }: ReproResult): Finding {
   const figures = { limitBytes, peakBytes, refusals, ...counts };
-  if (verdict !== 'pass') return { outcome: 'failed', detail: [`${verdict}: ${reason}`, ...output].join('\n'), figures };
+  if (verdict !== 'pass')
+    return { outcome: 'failed', detail: [`${verdict}: ${reason}`, ...output].join('\n'), figures };
   if (!refusals) return { outcome: 'failed', detail: 'it never reached its limit', figures };
   const peak = `It held ${formatSize(peakBytes ?? 0)} of ${formatSize(limitBytes)}.`;
   return { outcome: 'passed', detail: [peak, ...notes].join(' '), figures };
@@ -38,7 +39,9 @@ async function egl(target: Target, cuda: boolean): Promise<Finding> {
 
 async function diagnose(target: Target): Promise<Finding> {
   const { holds, checks } = await doctor(target);
-  const remarks = checks.flatMap(({ name, status, detail }) => (status === 'ok' ? [] : `${name}, ${status}: ${detail}`));
+  const remarks = checks.flatMap(({ name, status, detail }) =>
+    status === 'ok' ? [] : `${name}, ${status}: ${detail}`,
+  );
   return { outcome: holds ? 'passed' : 'failed', detail: remarks.join('; ') || undefined };
 }
 

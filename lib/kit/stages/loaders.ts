@@ -32,7 +32,7 @@ export async function graphicsEnvironment(simulate: boolean): Promise<NodeJS.Pro
     if (await loads(loader, env)) continue;
     console.error(`This machine has no ${loader}, so the kit's is used.`);
     const folder = join(dirname(process.execPath), '..', 'loaders', loader);
-    env.LD_LIBRARY_PATH = [env.LD_LIBRARY_PATH, folder].filter(Boolean).join(':');
+    env.LD_LIBRARY_PATH = [folder, env.LD_LIBRARY_PATH].filter(Boolean).join(':');
   }
   if (simulate) return env;
 

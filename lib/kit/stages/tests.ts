@@ -24,10 +24,10 @@ export async function runTests({ send }: Job, part: string, file: string, option
   });
   let finished = false;
   createInterface(child.stdout).on('line', (line: string): void => {
-    if (!line.startsWith('{"kit":')) return console.error(line);
-    const { kit: check }: { kit: Omit<Check, 'part'> | null } = JSON.parse(line);
+    const check: Omit<Check, 'part'> | null | undefined = line.startsWith('{"kit":') ? JSON.parse(line).kit : undefined;
     if (check) send({ check: { part, ...check } });
-    else finished = true;
+    else if (check === null) finished = true;
+    else console.error(line);
   });
   const [status, signal] = await once(child, 'close');
   const detail = `the test runner ended early, with ${signal ?? `status ${status}`}: see log.txt`;
