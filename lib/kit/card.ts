@@ -1,5 +1,5 @@
 // The card that a run is on, found before any stage starts.
-import { type Agent, Cuda, Nvml } from '../agent';
+import { Agent, Cuda, Nvml } from '../agent';
 import { processFigures, withBed } from '../bed';
 import { VgpuError } from '../errors';
 import { refuseToLeaveLimit } from '../repro/enclosure';
@@ -31,4 +31,9 @@ export async function findCard(simulate: boolean): Promise<KitCard> {
   }
   const ownFigures = await withAgent({}, (first) => withAgent({}, (second) => hasOwnFigures(first, second)));
   return { ...probe, ownFigures };
+}
+
+/** Without persistence mode the driver shuts a card down when its last user leaves, and takes seconds to wake it. */
+export function keepCardAwake(): void {
+  new Nvml(new Agent()).device().catch((): void => {});
 }

@@ -6,7 +6,7 @@ import { print } from '../cli/output';
 import { VgpuError } from '../errors';
 import { packageRoot } from '../paths';
 import { stageBudgetMs } from './budget';
-import { findCard } from './card';
+import { findCard, keepCardAwake } from './card';
 import { ResultsFolder } from './folder';
 import { STAGES } from './stages';
 import { checkBenchOptions } from './stages/bench';
@@ -116,6 +116,7 @@ export async function runKit(names: StageName[], options: KitOptions, listen: ()
     folder.hide(join(packageRoot, '..'), 'KIT');
     folder.hide(workspace.folder, 'WORKSPACE');
     const machine = options.profile === undefined ? undefined : workspace.simulate(options.profile);
+    keepCardAwake();
     const card = await findCard(machine !== undefined);
     checkBenchOptions(options, card);
     const fresh = newResults(options, card);

@@ -25,7 +25,7 @@ const jax = {
   module: 'jax',
   mode: 'jit',
   // Its default of 75% would leave the limit unfilled. The fraction is of the total that the shim shows.
-  env: (spare: number) => ({ JAX_PLATFORMS: 'cuda', XLA_PYTHON_CLIENT_MEM_FRACTION: (spare - 0.03).toFixed(3) }),
+  env: (spare: number) => ({ JAX_PLATFORMS: 'cuda', XLA_PYTHON_CLIENT_MEM_FRACTION: (spare - 0.045).toFixed(3) }),
 };
 
 /** One of each framework comes first, for a run that is cut off. */
