@@ -16,7 +16,7 @@ digest=$(cd "$copy" && find . -type f -exec sha256sum {} + | sort | sha256sum | 
 
 if [ ! -f "$kept/$digest.tgz" ]; then
   ln -s "$PWD/node_modules" "$copy/node_modules"
-  (cd "$copy" && npm pack >&2)
+  (cd "$copy" && npm pack --loglevel=warn >&2)
   rm -f "$kept"/*.tgz
   cp "$copy"/*.tgz "$kept/partial"
   mv "$kept/partial" "$kept/$digest.tgz"

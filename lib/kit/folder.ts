@@ -94,7 +94,7 @@ export class ResultsFolder {
   write(name: StageFile | 'results.json' | 'summary.md' | 'log.txt', text: string): void {
     const shown = this.#private
       .reduce((rest, [path, standIn]) => rest.replaceAll(path, standIn), text)
-      .replace(/GPU-[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}/g, 'GPU-UUID');
+      .replace(/GPU-[\da-f]{8}(-[\da-f]{4,12})*/g, 'GPU-UUID');
     fs.writeFileSync(join(this.path, DRAFT), shown);
     fs.renameSync(join(this.path, DRAFT), join(this.path, name));
   }

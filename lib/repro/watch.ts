@@ -13,8 +13,8 @@ export interface DriverPeak {
 
 export interface Watch {
   follow(pid: number): void;
-  /** So far. Null if the driver has no figures. */
-  peak(): DriverPeak | null;
+  /** Up to this moment. Null if the driver has no figures. */
+  peak(): Promise<DriverPeak | null>;
   stop(): DriverPeak | null;
 }
 
@@ -28,14 +28,17 @@ async function watchNvml(stage: Stage, card: Card): Promise<Watch> {
   const peak = { process: 0, card: 0 };
   let pid = 0;
 
-  const sample = async (usedBefore: number): Promise<never> => {
-    for (; ; await sleep(SAMPLE_MS)) {
-      peak.card = Math.max(peak.card, (await nvml.memory(card.index, 1)).used - usedBefore);
-      peak.process = Math.max(peak.process, (await processFigures(nvml, card.index)).get(pid) ?? 0);
-    }
+  const sample = async (): Promise<void> => {
+    const { used } = await nvml.memory(card.index, 1);
+    const own = (await processFigures(nvml, card.index)).get(pid) ?? 0;
+    peak.card = Math.max(peak.card, used - (before?.used ?? used));
+    peak.process = Math.max(peak.process, own);
+  };
+  const keepSampling = async (): Promise<never> => {
+    for (; ; await sleep(SAMPLE_MS)) await sample();
   };
   // It ends when the agent does, or when NVML fails. The samples until then stand.
-  if (before) sample(before.used).catch((): void => {});
+  if (before) keepSampling().catch((): void => {});
 
   const soFar = (): DriverPeak | null => {
     if (peak.process > 0) return { bytes: peak.process, of: 'process' };
@@ -45,7 +48,7 @@ async function watchNvml(stage: Stage, card: Card): Promise<Watch> {
     follow(followed: number): void {
       pid = followed;
     },
-    peak: soFar,
+    peak: () => sample().then(soFar),
     stop(): DriverPeak | null {
       agent.child.kill('SIGKILL');
       return soFar();
@@ -58,5 +61,5 @@ export async function watchCard(stage: Stage, card: Card): Promise<Watch> {
   if (!machine) return watchNvml(stage, card);
   // The simulator keeps an exact peak, and the workload has the machine to itself.
   const peak = (): DriverPeak => ({ bytes: machine.truth().cards[card.index]?.peakBytes ?? 0, of: 'process' });
-  return { follow(): void {}, peak, stop: peak };
+  return { follow(): void {}, peak: async () => peak(), stop: peak };
 }

@@ -1,7 +1,7 @@
 // Real frameworks under a limit, judged by an unshimmed NVML. Where that has each process's own figure, they can run
 // at once: --sequence.concurrent.
 import { join } from 'node:path';
-import { type TestContext, test, vi } from 'vitest';
+import { type TestContext, test } from 'vitest';
 import { Cuda } from '../../lib/agent';
 import { readGroup } from '../../lib/groups';
 import { prepareLaunch } from '../../lib/launch';
@@ -107,7 +107,7 @@ for (const { name, module, mode, compute, env: extra } of RUNS) {
 
       expect(await limited.next()).toEqual(expected);
       expect((await limited.next()).blocks).toBeGreaterThan(0);
-      await vi.waitFor(() => expect(watch.peak()?.bytes).toBeGreaterThanOrEqual(0.95 * limit), 10_000);
+      expect((await watch.peak())?.bytes, 'the bytes that it filled').toBeGreaterThanOrEqual(0.95 * limit);
       const [{ computeHeldMs }] = readGroup({ env, ledger: launch.group.ledger }).cards;
       if (compute) expect(computeHeldMs, 'how long the compute limit held launches back').toBeGreaterThan(0);
       limited.resume();

@@ -90,7 +90,7 @@ describe.skipIf(!canPack || process.arch !== 'x64')('the kit', { timeout: SLOW }
       'results.json',
       'summary.md',
     ]);
-    for (const name of files) expect(whole.read(name), name).not.toMatch(/GPU-[\da-f]{8}-|vgpu-ship-/);
+    for (const name of files) expect(whole.read(name), name).not.toMatch(/GPU-[\da-f]{8}|vgpu-ship-/);
     for (const name of ['summary.md', 'bench.md', 'profile.json']) expect(whole.read(name), name).toMatch(/simulat/i);
     expect(whole.read('log.txt').match(/so the kit's is used/g)).toHaveLength(2);
     expect(readProfile(join(whole.out, 'profile.json')).cardBytes).toBe(readProfile('h100').cardBytes);

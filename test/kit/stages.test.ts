@@ -4,7 +4,7 @@ import { afterEach, expect, test, vi } from 'vitest';
 import { stageBudgetMs } from '../../lib/kit/budget';
 import { STAGES } from '../../lib/kit/stages';
 import { lanesFor, runTests } from '../../lib/kit/stages/tests';
-import { EglMissing, tryEgl } from '../../lib/repro/egl';
+import { tryEgl } from '../../lib/repro/egl';
 import { workbench } from '../repro/workbench';
 import { GiB } from '../support/target';
 
@@ -39,19 +39,19 @@ test.for([
   },
 );
 
-/** The framework tests, on a stand-in for CuPy. The pattern keeps real frameworks off the simulator. */
-async function frameworks(pattern: string, env = {}) {
+/** Tests of test/gpu, with a stand-in for CuPy. The pattern keeps real frameworks off the simulator. */
+async function onCard(file: string, pattern: string, env = {}) {
   const all = { ...bench.disguised({ profile: 'h100' }).env, PYTHONPATH: join(__dirname, 'stand-ins'), ...env };
   for (const [name, value] of Object.entries(all)) vi.stubEnv(name, value);
   const updates = [];
   const job = { send: (update) => updates.push(update) };
-  await runTests(job as never, 'limits', 'test/gpu/frameworks.test.ts', ['-t', pattern, '--sequence.concurrent']);
+  await runTests(job as never, 'limits', `test/gpu/${file}.test.ts`, ['-t', pattern, '--sequence.concurrent']);
   expect(updates.at(-1)).toEqual({ ended: 'limits' });
   return updates.flatMap(({ check }) => (check && new RegExp(pattern).test(check.name) ? check : []));
 }
 
 test('frameworks that run at once are each judged by their own figure', async () => {
-  const checks = await frameworks('CuPy, (its own|a CUDA)');
+  const checks = await onCard('frameworks', 'CuPy, (its own|a CUDA)');
   expect(checks).toMatchObject(Array(2).fill({ outcome: 'passed', detail: expect.stringContaining("process's peak") }));
   expect(checks.map(({ figures }) => figures.computeHeldMs > 0).sort()).toEqual([false, true]);
 });
@@ -62,11 +62,15 @@ test.for([
   [{ FLAW: 'broken' }, 'not run', 'with no shim too: it ended with status 1: ImportError: libnvrtc.so'],
   [{ VGPU_TEST_PYTHON: 'no-such-python' }, 'not run', 'there is no no-such-python'],
 ] as const)('a framework with %o is %s', async ([env, outcome, detail]) => {
-  expect(await frameworks('CuPy, its own', env)).toMatchObject([{ outcome, detail: expect.stringContaining(detail) }]);
+  expect(await onCard('frameworks', 'CuPy, its own', env)).toMatchObject([
+    { outcome, detail: expect.stringContaining(detail) },
+  ]);
 });
 
-test("Mesa's EGL does not stand in for a card's", async () => {
-  await expect(tryEgl({ env: bench.environment(bench.disguised().env), cuda: true })).rejects.toThrow(EglMissing);
+test("Mesa's EGL does not stand in for a card's, so that test is not run", async () => {
+  expect(await onCard('repros', 'EGL, with CUDA: true')).toMatchObject([
+    { outcome: 'not run', detail: expect.stringContaining('EGL does not list the card') },
+  ]);
 });
 
 test('textures that the shim does not come to charge are found', async () => {
