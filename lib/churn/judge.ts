@@ -11,6 +11,8 @@ export class Judge {
   private readonly nvml: Nvml;
   private readonly idleBytes: Map<number, number> = new Map();
   private readonly pids: Set<number> = new Set();
+  /** Settled by the first process, so that a later one whose PID is also some host PID is not taken for listed. */
+  private listsOwn: boolean | undefined;
 
   constructor(env: NodeJS.ProcessEnv) {
     const simulated = env.VGPU_SIM_STATE && env.LD_LIBRARY_PATH?.split(':').includes(simulatorDir);
@@ -37,7 +39,8 @@ export class Judge {
   async held(index: number): Promise<number> {
     const figures = this.machine ? [] : [...(await processFigures(this.nvml, index))];
     const own = figures.reduce((sum, [pid, bytes]) => sum + (this.pids.has(pid) ? bytes : 0), 0);
-    return own || (await this.used(index)) - (this.idleBytes.get(index) ?? 0);
+    this.listsOwn ??= own > 0;
+    return this.listsOwn ? own : (await this.used(index)) - (this.idleBytes.get(index) ?? 0);
   }
 
   /** Has the simulator note the most that is held from now on. A GPU keeps no such figure. */

@@ -1,6 +1,8 @@
-import { doctor } from '../../doctor';
+import { spawnSync } from 'node:child_process';
+import { cliPath } from '../../bench/rows/commands';
+import type { Diagnosis } from '../../doctor';
 import { VgpuError } from '../../errors';
-import { type ReproResult, reproOptix, reproRtx } from '../../repro';
+import type { ReproResult } from '../../repro';
 import { describeEgl, EglMissing, tryEgl } from '../../repro/egl';
 import type { TargetOptions } from '../../target';
 import { formatSize } from '../../text';
@@ -11,10 +13,22 @@ import { graphicsEnvironment, hasNvidiaVulkan } from './loaders';
 type Target = Required<TargetOptions>;
 
 /** A repro that hangs must leave time for the others. */
-const REPRO = { seed: 1, timeoutSeconds: 40 };
+const REPRO = ['--seed', '1', '--timeout', '40'];
 const OPTIX_MISSING = /no OptiX|has no ABI|nvoptix.bin is missing/;
 
-function judgeRepro({ verdict, reason, notes, output, limitBytes, peakBytes, refusals, counts }: ReproResult): Finding {
+/** As a user runs it. */
+function command<Result>({ simulate, env }: Target, ...args: string[]): Result {
+  const { stdout, stderr } = spawnSync(cliPath, [...args, '--json', ...(simulate ? ['--simulate'] : [])], {
+    env,
+    encoding: 'utf8',
+  });
+  if (!stdout) throw new VgpuError('FAILED', stderr.trim().replace(/^vgpu-ctl: /, ''));
+  return JSON.parse(stdout);
+}
+
+async function repro(target: Target, name: string): Promise<Finding> {
+  const result = command<ReproResult>(target, 'repro', name, ...REPRO);
+  const { verdict, reason, notes, output, limitBytes, peakBytes, refusals, counts } = result;
   const figures = { limitBytes, peakBytes, refusals, ...counts };
   if (verdict !== 'pass')
     return { outcome: 'failed', detail: [`${verdict}: ${reason}`, ...output].join('\n'), figures };
@@ -25,7 +39,7 @@ function judgeRepro({ verdict, reason, notes, output, limitBytes, peakBytes, ref
 
 async function rtx(target: Target): Promise<Finding> {
   const found = await (target.simulate ? softwareVulkan : hasNvidiaVulkan)(target.env);
-  if (found) return judgeRepro(await reproRtx({ ...target, ...REPRO }));
+  if (found) return repro(target, 'rtx');
   const detail = target.simulate
     ? "Mesa's software Vulkan is absent"
     : "NVIDIA's Vulkan driver is absent. In a container, add graphics to NVIDIA_DRIVER_CAPABILITIES";
@@ -38,7 +52,7 @@ async function egl(target: Target, cuda: boolean): Promise<Finding> {
 }
 
 async function diagnose(target: Target): Promise<Finding> {
-  const { holds, checks } = await doctor(target);
+  const { holds, checks } = command<Diagnosis>(target, 'doctor');
   const remarks = checks.flatMap(({ name, status, detail }) =>
     status === 'ok' ? [] : `${name}, ${status}: ${detail}`,
   );
@@ -46,7 +60,7 @@ async function diagnose(target: Target): Promise<Finding> {
 }
 
 const PARTS: Record<string, (target: Target) => Promise<Finding>> = {
-  optix: async (target) => judgeRepro(await reproOptix({ ...target, ...REPRO })),
+  optix: (target) => repro(target, 'optix'),
   rtx,
   'egl-with-cuda': (target) => egl(target, true),
   'egl-alone': (target) => egl(target, false),
