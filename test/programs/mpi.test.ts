@@ -79,7 +79,7 @@ test('ranks that each `run` in one named group share its quota', async (t) => {
 test('a block that all ranks map is charged once', async (t) => {
   const m = simulated(t);
   const ranks = await reports(t, m, under('--memory 1412MiB', mpirun(t, 3, rank(t, 512, 'shares'))));
-  expect(ranks).toEqual(Array(3).fill({ opened: 2, usedMiB: 3 * 300 + 512 }));
+  expect(ranks).toEqual(Array(3).fill({ opened: 2, usedMiB: 3 * 300 + 512, freeMiB: 0 }));
   expect((await m.peak()) / MiB).toBe(1412);
 });
 

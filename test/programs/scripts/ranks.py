@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 
-from driver import MiB, attempt, cu, must, report, start
+from driver import MiB, attempt, cu, free_bytes, must, report, start
 
 mpi = ctypes.CDLL("libmpi.so.40", ctypes.RTLD_GLOBAL)
 WORLD, BYTE, INT, SUM = (
@@ -44,7 +44,7 @@ def shares(size):
     mpi.MPI_Bcast(ctypes.c_void_p(handle.getPtr()), 64, BYTE, 0, WORLD)
     lazily = cu.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
     opened = total(RANK > 0 and bool(must(cu.cuIpcOpenMemHandle(handle, lazily))))
-    report(opened=opened, usedMiB=used_mib())
+    report(opened=opened, usedMiB=used_mib(), freeMiB=free_bytes() / MiB)
 
 
 def dies(size):
