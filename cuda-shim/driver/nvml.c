@@ -112,6 +112,12 @@ struct census *census_copy(const struct census *census) {
   return copy ? memcpy(copy, census, bytes) : NULL;
 }
 
+uint64_t census_total(const struct census *census) {
+  uint64_t bytes = 0;
+  for (unsigned i = 0; census && i < census->count; i++) bytes = plus(bytes, census->listings[i].bytes);
+  return bytes;
+}
+
 const struct listing *census_find(const struct census *census, uint32_t pid) {
   if (!census) return NULL;
   return bsearch(&(struct listing){.pid = pid}, census->listings, census->count, sizeof *census->listings, by_pid);

@@ -41,5 +41,6 @@ struct census {
 struct census *census_take(nvmlDevice_t device);
 struct census *census_copy(const struct census *census);
 
-// `census` may be NULL.
+// `census` may be NULL in these.
+uint64_t census_total(const struct census *census);
 const struct listing *census_find(const struct census *census, uint32_t pid);

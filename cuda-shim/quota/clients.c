@@ -53,10 +53,10 @@ bool quota_client_begin(struct client *client, struct card *card, enum api api) 
   return true;
 }
 
-// How much the whole card's use rose, if one client could have done that: neighbours move it too.
-static uint64_t rise(const struct client *client, uint64_t used_bytes) {
-  if (client->used_before_bytes == NO_FIGURE || used_bytes == NO_FIGURE) return 0;
-  uint64_t bytes = whole_units(minus(used_bytes, client->used_before_bytes));
+// How much a figure rose, if one client could have done that: neighbours move it too.
+static uint64_t rise(const struct client *client, uint64_t before_bytes, uint64_t after_bytes) {
+  if (before_bytes == NO_FIGURE || after_bytes == NO_FIGURE) return 0;
+  uint64_t bytes = whole_units(minus(after_bytes, before_bytes));
   return bytes >= costs[client->api].least && bytes <= costs[client->api].most ? bytes : 0;
 }
 
@@ -76,7 +76,7 @@ static uint64_t estimate(struct card *card, const struct client *client, uint64_
 
 // Charges a client that has been made: by measurement if NVML allows, else by estimate.
 static void charge(struct card *card, struct client *client, uint64_t used_bytes) {
-  uint64_t listed = overhead_card_used(card), seen = rise(client, listed);
+  uint64_t listed = overhead_card_used(card), seen = rise(client, client->used_before_bytes, listed);
   card_lock(card);
   if (!client->quiet_mark || client->quiet_mark != room_quiet_mark(&client->claim)) seen = 0;
   card_unlock(card);
@@ -88,6 +88,10 @@ static void charge(struct card *card, struct client *client, uint64_t used_bytes
     uint64_t unseen = minus(recognition_bytes_in(card, client->before), client->resident_before_bytes);
     seen = whole_units(minus(card->held_bytes[KIND_OVERHEAD], max64(client->overhead_before_bytes, unseen)));
     client->estimate_bytes = seen;
+  } else if (seen && !card->has_figure && client->before) {
+    // A figure that stands for several processes still shows the cost, without the card's own bookkeeping.
+    uint64_t closer = rise(client, census_total(client->before), client->listed_after_bytes);
+    if (closer && closer < seen) overhead_adjust(card, closer - seen), client->estimate_bytes = seen = closer;
   }
   card->estimates_bytes += client->estimate_bytes;
   if (client->api == API_CUDA && seen >= costs[API_CUDA].least) learn_cost(card, seen);

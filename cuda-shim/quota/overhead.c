@@ -83,8 +83,9 @@ struct census *overhead_census(struct card *card) {
   return census;
 }
 
-static void recognise(struct card *card, const struct client *client, const struct census *census) {
+static void recognise(struct card *card, struct client *client, const struct census *census) {
   bool first = client && client->first;
+  if (client) client->listed_after_bytes = census_total(census);
   if (first) recognition_begin(card, client->before, census, client->api == API_CUDA ? LIST_COMPUTE : LIST_GRAPHICS);
   // NVML could not be asked when the first client was made.
   if (!client && card->unsought) recognition_begin(card, NULL, census, LIST_COMPUTE | LIST_GRAPHICS);

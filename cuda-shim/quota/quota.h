@@ -102,8 +102,9 @@ struct client {
   uint64_t quiet_mark;            // see room.h
   uint64_t resident_before_bytes; // the process's
   uint64_t overhead_before_bytes;
-  uint64_t card_used_bytes; // the whole card's use afterwards, if the caller can tell: for where NVML can't
-  uint64_t estimate_bytes;  // its overhead, where that can't be measured
+  uint64_t card_used_bytes;    // the whole card's use afterwards, if the caller can tell: for where NVML can't
+  uint64_t listed_after_bytes; // the sum of NVML's figures for processes
+  uint64_t estimate_bytes;     // its overhead, where that can't be measured
 };
 
 // Before making one. False is a refusal.

@@ -11,12 +11,14 @@ import {
   fill,
   GiB,
   granted,
+  inPool,
   KINDS,
   KiB,
   MiB,
   machine,
   OOM,
   onGpu,
+  page,
   shown,
   simulated,
   slack,
@@ -40,7 +42,7 @@ test.for(ALLOCATORS)('$name is charged by its hook alone, exactly and at once', 
   const m = simulated(t, { nvmlPids: 'none' });
   const { cuda } = await m.start(4 * GiB);
   const estimateError = (await shown(m, cuda)) - m.context;
-  const block = await allocator.take(cuda, 102 * MiB);
+  const block = await allocator.take(cuda, 100 * MiB);
   expect(block.status).toBe(0);
   expect(await shown(m, cuda)).toBe((await m.used()) + estimateError);
   await block.release();
@@ -48,7 +50,7 @@ test.for(ALLOCATORS)('$name is charged by its hook alone, exactly and at once', 
 });
 
 test('status breaks use down by kind', async (t) => {
-  const m = simulated(t);
+  const m = simulated(t, { nvmlPids: 'own' });
   const { cuda } = await m.start();
   for (const [i, allocator] of KINDS.entries()) expect((await allocator.take(cuda, (i + 1) * 32 * MiB)).status).toBe(0);
   const { context, module, hidden, ...kinds } = m.sim.truth().cards[0]!.processes[0]!.kinds;
@@ -80,7 +82,7 @@ describe('small and awkward blocks', () => {
     ['a 3D mipmap', 256 * MiB, array('cuMipmappedArrayCreate', arrayShape(65, 65, 65), 7)],
   ];
 
-  test.for(BLOCKS)('%s: real use fills the limit and stays within it', async ([, room, take], t) => {
+  test.for(BLOCKS)('%s: real use fills the limit and stays within it', async ([name, room, take], t) => {
     const m = await machine(t);
     const { cuda } = await m.start();
     if (room < GiB) await granted(cuda.alloc(GiB - room - slack));
@@ -89,19 +91,21 @@ describe('small and awkward blocks', () => {
     const used = await m.used();
     expect(used).toBeLessThanOrEqual(m.limit() + slack);
     const each = (used - before) / blocks.length;
-    expect(m.limit() - used, 'room left at the refusal').toBeLessThan(Math.max(each, 2 * MiB) + slack);
+    expect(m.limit() - used, 'room left at the refusal').toBeLessThan(
+      Math.max(each, name.includes('pool') ? inPool(1) : page) + slack,
+    );
   });
 
   test('a page is refunded when its last block goes, and its holes are reused at the limit', async (t) => {
-    const m = simulated(t);
+    const m = simulated(t, { addressReuse: true });
     const { cuda } = await m.start();
-    await granted(cuda.alloc(GiB - 2 * MiB));
+    await granted(cuda.alloc(GiB - page));
     const [first, ...rest] = await fill(() => cuda.alloc(64 * KiB), 100);
     for (const { value } of rest) await cuda.must('cuMemFree_v2', value);
     expect(await shown(m, cuda)).toBe(m.limit());
     await cuda.must('cuMemFree_v2', await granted(cuda.alloc(64 * KiB)));
     await cuda.must('cuMemFree_v2', first!.value);
-    await expectRoom(cuda, 2 * MiB);
+    await expectRoom(cuda, page);
   });
 
   test.for(['CUDA_ARRAY3D_SPARSE', 'CUDA_ARRAY3D_DEFERRED_MAPPING'] as const)(

@@ -235,7 +235,7 @@ describe('frees of what the shim never allocated', () => {
 describe('the driver fails the Nth call, for every N', () => {
   // The count takes in the shim's own calls, and one of those failing need not fail the program's.
   test.for(KINDS)('$name', async (allocator, t) => {
-    const m = simulated(t);
+    const m = simulated(t, { managedResident: 'start' }); // the call that would touch it may be the one to fail
     for (let n = 1, struck = true; struck; n++) {
       const { agent, cuda } = await m.start();
       const failCall = (nth: number) => cuda.call('vgpuSimFailCall', nth, CU.CUDA_ERROR_UNKNOWN);

@@ -1,7 +1,20 @@
 // What contexts cost, and the awkward ways in which they come and go.
 import { describe, expect, test } from 'vitest';
 import { Cuda, OUT } from '../../lib/agent';
-import { eventually, expectRoom, GiB, granted, limited, type Machine, MiB, OOM, shown, simulated } from '../support';
+import {
+  eventually,
+  expectRoom,
+  expectShown,
+  GiB,
+  limited,
+  MANAGED,
+  type Machine,
+  MiB,
+  NO_EXTRAS,
+  OOM,
+  shown,
+  simulated,
+} from '../support';
 
 test('a dear context of an earlier run does not bar a cheap one', async (t) => {
   const m = simulated(t, { contextBytes: 900 * MiB });
@@ -11,7 +24,13 @@ test('a dear context of an earlier run does not bar a cheap one', async (t) => {
 });
 
 test('one bad estimate does not outlive its run', async (t) => {
-  const m = simulated(t, { nvmlPids: 'none', contextBytes: 500 * MiB, contextMs: 600, neighbourBytes: GiB });
+  const m = simulated(t, {
+    nvmlPids: 'none',
+    contextBytes: 500 * MiB,
+    contextMs: 600,
+    neighbourBytes: GiB,
+    ...NO_EXTRAS,
+  });
   const p = m.spawn(4 * GiB);
   await p.cuda.call('cuInit', 0);
   const calls = m.fault({ call: 'cuDevicePrimaryCtxRetain', action: 'count', times: 0 });
@@ -30,12 +49,12 @@ test('a call after a reset charges no context', async (t) => {
   await p.cuda.must('cuDevicePrimaryCtxReset_v2', 0);
   await p.cuda.call('cuMemGetInfo_v2', null, null);
   await m.tick(p);
-  expect(await shown(m, q.cuda)).toBe(await m.used());
+  await expectShown(m, q.cuda, await m.used());
 });
 
 test('a context that one thread retains as another releases the last stays charged', async (t) => {
   const m = simulated(t);
-  const p = await m.start(8 * GiB);
+  const p = await m.start(4 * GiB);
   const other = new Cuda(p.agent.thread(1));
   const first = new Cuda(p.agent.thread(2));
   await other.call('cuInit', 0);
@@ -44,10 +63,10 @@ test('a context that one thread retains as another releases the last stays charg
   const released = first.call('cuDevicePrimaryCtxRelease_v2', 0);
   await eventually(() => f().seen).toBeGreaterThan(0);
   await other.start();
-  await granted(other.attempt('cuMemAllocManaged', OUT, GiB, 1));
+  expect((await MANAGED.take(other, GiB)).status).toBe(0);
   await released;
   await m.tick(p);
-  expect((await shown(m, other)) / MiB).toBe((await m.used()) / MiB);
+  await expectShown(m, other, await m.used());
 });
 
 test('thousands of green contexts leave room to track the next context', async (t) => {
@@ -61,7 +80,7 @@ test('thousands of green contexts leave room to track the next context', async (
 });
 
 test('a context refused after a reset is not left on the card', async (t) => {
-  const m = simulated(t);
+  const m = simulated(t, { contextBytes: 300 * MiB });
   const p = await m.start(400 * MiB);
   await p.cuda.must('cuDevicePrimaryCtxReset_v2', 0);
   m.sim.set({ contextBytes: 600 * MiB });
@@ -70,7 +89,7 @@ test('a context refused after a reset is not left on the card', async (t) => {
 });
 
 describe('contexts that are made together', () => {
-  const knobs = { contextBytes: 300 * MiB, contextMs: 50 };
+  const knobs = { contextBytes: 300 * MiB, contextMs: 50, ...NO_EXTRAS };
   const create = async (cuda: Cuda) => (await cuda.attempt('cuCtxCreate_v2', OUT, 0, 0)).status;
 
   async function expectSixToWin(m: Machine, makers: Cuda[]) {

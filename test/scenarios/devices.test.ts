@@ -8,11 +8,13 @@ import {
   createPhysical,
   createPool,
   createStream,
+  expectAbout,
   expectRoom,
   expectTrueBooks,
   fill,
   GiB,
   granted,
+  inPool,
   KINDS,
   limited,
   loadBallast,
@@ -23,7 +25,9 @@ import {
   OOM,
   onGpu,
   type Program,
+  roundDown,
   simulated,
+  slack,
 } from '../support';
 
 const ROOM = [GiB, 2 * GiB] as const;
@@ -47,7 +51,9 @@ test.for([
     expect(await cuda.totalMemory(ordinal)).toBe(m.limit(ROOM[card]));
     await granted(cuda.alloc(256 * MiB));
     await expectRoom(cuda, ROOM[card] - 256 * MiB);
-    expect(await nvml.memory(card, 1)).toMatchObject({ total: m.limit(ROOM[card]), used: await m.used(card) });
+    const { total, used } = await nvml.memory(card);
+    expect(total).toBe(m.limit(ROOM[card]));
+    expectAbout(used, await m.used(card));
     await plain.cuda.start(card);
     await expectRoom(plain.cuda, ROOM[card] - 256 * MiB - m.context);
   }
@@ -58,8 +64,8 @@ test('the general limit applies to each card apart, behind a card’s own', asyn
   const { cuda } = m.spawn({ ...limited('25%'), CUDA_DEVICE_MEMORY_LIMIT_1: '1g', CUDA_DEVICE_MEMORY_LIMIT_2: '0m' });
   for (const [card, limit] of [2 * GiB, GiB, 2 * GiB].entries()) {
     await cuda.start(card);
-    await granted(cuda.alloc(limit - m.context));
-    await expectRoom(cuda, 0);
+    await granted(cuda.alloc(roundDown(limit - m.context - slack)));
+    await expectRoom(cuda, slack);
   }
 });
 
@@ -109,10 +115,11 @@ test('an async allocation is charged to the device of its stream or pool, not th
   await cuda.start(0);
   await cuda.must('cuMemAllocAsync', OUT, 1280 * MiB, stream);
   await cuda.must('cuMemAllocFromPoolAsync', OUT, 256 * MiB, pool, null);
-  expect(await m.used(1)).toBe(m.limit(1536 * MiB));
+  const pooled = inPool(1280 * MiB) + inPool(256 * MiB);
+  expect(await m.used(1)).toBe(m.limit(pooled));
   await expectRoom(cuda, GiB);
   await cuda.start(1);
-  await expectRoom(cuda, 512 * MiB);
+  await expectRoom(cuda, 2 * GiB - pooled);
 });
 
 test('a denied card gives legal figures and no memory, and the others work', async (t) => {
@@ -159,7 +166,7 @@ describe('the limit holds, from CUDA’s figures', () => {
   });
 
   test('where NVML starts failing mid-run', async (t) => {
-    const m = simulated(t);
+    const m = simulated(t, { nvmlPids: 'own' });
     const program = await m.start();
     await loadBallast(m, program, 256 * MiB);
     await expectTrueBooks(m, program.cuda);

@@ -13,6 +13,7 @@ import {
   expectTrueBooks,
   GiB,
   granted,
+  inGraphs,
   instantiate,
   keepInPool,
   loadBallast,
@@ -122,7 +123,7 @@ test('an upload that is asked for with the instantiation is refused or charged',
   };
   expect(await upload(2 * GiB)).toBe(OOM);
   expect(await upload(768 * MiB)).toBe(0);
-  await expectRoom(sibling.cuda, 256 * MiB);
+  await expectRoom(sibling.cuda, GiB - inGraphs(768 * MiB));
 });
 
 test('a graph that is updated to ask for more is refused', async (t) => {
@@ -142,7 +143,7 @@ test('a graph that frees its block at each launch is granted again and again', a
   const flags = CU.CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
   const graph = await cuda.must('cuGraphInstantiateWithFlags', OUT, (await buildGraph(cuda, 768 * MiB)).graph, flags);
   for (let i = 0; i < 5; i++) await run(cuda, graph);
-  await expectRoom(cuda, 256 * MiB);
+  await expectRoom(cuda, GiB - inGraphs(768 * MiB));
 });
 
 describe.for(['GLOBAL', 'THREAD_LOCAL', 'RELAXED'] as const)('a capture in %s mode survives', (mode) => {
@@ -198,11 +199,11 @@ describe.for(['GLOBAL', 'THREAD_LOCAL', 'RELAXED'] as const)('a capture in %s mo
 });
 
 test('a graph that holds its memory runs on, past the limit', async (t) => {
-  const m = simulated(t);
+  const m = simulated(t, { nvmlPids: 'own' });
   const p = await m.start();
   const run = await instantiate(p.cuda, (await captureGraph(p.cuda, 512 * MiB, { scratch: true })).graph);
   await p.cuda.must('cuGraphLaunch', run, null);
-  await granted(p.cuda.alloc(512 * MiB));
+  await granted(p.cuda.alloc(GiB - inGraphs(512 * MiB)));
   await loadBallast(m, p, 2 * MiB);
   await m.tick(p);
   expect(await p.cuda.call('cuGraphLaunch', run, null)).toBe(0);

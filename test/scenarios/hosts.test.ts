@@ -50,7 +50,7 @@ test('a neighbour that starts with us and allocates alike is not taken for us', 
 });
 
 test('overhead is measured once NVML answers again', async (t) => {
-  const m = simulated(t, { nvml: 'failing' });
+  const m = simulated(t, { nvml: 'failing', nvmlPids: 'own' });
   const p = await m.start(4 * GiB);
   m.sim.set({ nvml: 'ok' });
   await loadBallast(m, p, 600 * MiB);

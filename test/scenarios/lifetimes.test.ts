@@ -155,7 +155,7 @@ describe('a holder', () => {
   });
 
   test('is in another PID namespace: its charge stands while it lives, and no longer', async (t) => {
-    const m = await machine(t);
+    const m = await machine(t, { processFigures: true }); // else each would be PID 1, as a modelled sandbox is
     const [holder, { cuda }] = await m.pair({}, { wrapper: pidNamespace(t) });
     await granted(holder.cuda.alloc(768 * MiB));
     await granted(cuda.alloc(2 * MiB));
@@ -210,7 +210,7 @@ test('a forked child that uses its parent’s pointer gets the driver’s answer
 test.for(['nothing', 'NVML'])(
   'forked workers have their own slots and ticks, where the parent used %s',
   async (used, t) => {
-    const m = await machine(t);
+    const m = await machine(t, { processFigures: true });
     const parent = m.spawn(m.limit(GiB, 3), { forks: 3 });
     await parent.cuda.address('cuInit');
     if (used === 'NVML') await parent.nvml.memory();

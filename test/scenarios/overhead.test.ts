@@ -2,20 +2,20 @@
 import { describe, expect, test } from 'vitest';
 import { OUT } from '../../lib/agent';
 import {
-  CU,
   eventually,
   expectRoom,
+  expectShown,
   expectTrueBooks,
   fill,
   GiB,
   granted,
   KINDS,
   loadBallast,
+  MANAGED,
   MiB,
   machine,
   OOM,
   pidNamespace,
-  shown,
   simulated,
   slack,
 } from '../support';
@@ -56,14 +56,14 @@ describe('contexts', () => {
   });
 
   test('one that turns out larger than the limit is undone', async (t) => {
-    const m = simulated(t, { contextBytes: 2 * GiB });
+    const m = simulated(t, { contextBytes: 2 * GiB, nvmlPids: 'own' });
     await expect(m.spawn(GiB).cuda.start()).rejects.toThrow(`error ${OOM}`);
     expect(await m.used()).toBe(0);
   });
 });
 
 test('a module is charged by the tick, and refunded when it is unloaded', async (t) => {
-  const m = await machine(t);
+  const m = await machine(t, { processFigures: true });
   const [program, sibling] = await m.pair();
   const module = await loadBallast(m, program, 256 * MiB);
   expect(await m.used()).toBeGreaterThanOrEqual(m.limit(256 * MiB, 2) - slack);
@@ -73,7 +73,7 @@ test('a module is charged by the tick, and refunded when it is unloaded', async 
 });
 
 test('overhead that has just gone causes no refusal', async (t) => {
-  const m = await machine(t);
+  const m = await machine(t, { processFigures: true });
   const program = await m.start();
   const module = await loadBallast(m, program, 768 * MiB);
   await expectTrueBooks(m, program.cuda);
@@ -82,7 +82,7 @@ test('overhead that has just gone causes no refusal', async (t) => {
 });
 
 test('once unseen memory has passed the limit, allocations are refused and queries say that nothing is free', async (t) => {
-  const m = await machine(t);
+  const m = await machine(t, { processFigures: true });
   const program = await m.start();
   const { cuda, nvml } = program;
   await granted(cuda.alloc(896 * MiB));
@@ -101,15 +101,16 @@ describe.for(['own', 'host'] as const)('where NVML shows %s PIDs', (nvmlPids) =>
     await granted(a.cuda.alloc(100 * MiB));
     await a.cuda.must('vgpuSimHiddenMemory', 0, 200 * MiB, 0);
     await b.cuda.must('vgpuSimHiddenMemory', 0, 50 * MiB, 0);
-    await eventually(() => shown(m, a.cuda)).toBe(m.limit(350 * MiB, 2));
+    await m.tick(a);
     await m.tick(b);
+    await expectShown(m, a.cuda, m.limit(350 * MiB, 2));
     await a.agent.kill();
     await expectRoom(b.cuda, GiB + m.context - 50 * MiB);
   });
 
   test('processes that start together each find themselves', async (t) => {
     const m = simulated(t, { nvmlPids, contextMs: 100 });
-    const programs = await Promise.all(Array.from({ length: 6 }, () => m.start(12 * GiB)));
+    const programs = await Promise.all(Array.from({ length: 6 }, () => m.start(6 * GiB)));
     // All grow between the same two ticks, but each by an amount of its own.
     for (const [i, { cuda }] of programs.entries()) await granted(cuda.alloc((i + 1) * 64 * MiB));
     await Promise.all(programs.map((program) => m.tick(program)));
@@ -142,7 +143,7 @@ describe.for(['none', 'zero'] as const)('where NVML’s process list is "%s"', (
 });
 
 test('a process in a PID namespace does not take a stranger with its PID for itself', async (t) => {
-  const m = simulated(t);
+  const m = simulated(t, { nvmlPids: 'own' });
   const wrapper = pidNamespace(t);
   const stranger = await m.start({ LD_PRELOAD: undefined }, { wrapper });
   await granted(stranger.cuda.alloc(4 * GiB));
@@ -152,9 +153,9 @@ test('a process in a PID namespace does not take a stranger with its PID for its
 });
 
 test('managed memory, which NVML may leave out, does not hide overhead', async (t) => {
-  const m = simulated(t);
+  const m = await machine(t, { processFigures: true });
   const program = await m.start();
-  await program.cuda.must('cuMemAllocManaged', OUT, 512 * MiB, CU.CU_MEM_ATTACH_GLOBAL);
+  expect((await MANAGED.take(program.cuda, 512 * MiB)).status).toBe(0);
   await loadBallast(m, program, 128 * MiB);
   await expectTrueBooks(m, program.cuda);
   await expectRoom(program.cuda, 384 * MiB);

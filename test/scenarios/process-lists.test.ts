@@ -11,6 +11,7 @@ import {
   loadBallast,
   MiB,
   machine,
+  NO_EXTRAS,
   type Program,
   pidNamespace,
   shown,
@@ -66,7 +67,7 @@ describe.for(FORMS)('%s', ([name, list]) => {
 test.for(['own', 'host', 'zero', 'none', 'sandbox', 'mps'] as const)(
   'where the driver’s lists are "%s", a process is shown once, by the driver’s PID for it if there is one',
   async (nvmlPids, t) => {
-    const m = simulated(t, { nvmlPids, neighbourBytes: 6 * GiB, cardExtraBytes: 0, processExtraBytes: 0 });
+    const m = simulated(t, { nvmlPids, neighbourBytes: 6 * GiB, ...NO_EXTRAS });
     const program = await m.start();
     await granted(program.cuda.alloc(256 * MiB));
     await m.tick(program);
@@ -131,10 +132,8 @@ test('with no limit, and for bad arguments or a failing driver, the answer is th
 });
 
 describe('one PID stands for many processes', () => {
-  const exact = { cardExtraBytes: 0, processExtraBytes: 0 };
-
   test.for(['sandbox', 'mps'] as const)('under "%s", nobody is charged another’s memory', async (nvmlPids, t) => {
-    const m = simulated(t, { nvmlPids, ...exact });
+    const m = simulated(t, { nvmlPids, cardExtraBytes: 4 * MiB, processExtraBytes: 5 * MiB });
     const first = await m.start(m.limit(GiB, 2));
     await granted(first.cuda.alloc(256 * MiB));
     await m.tick(first);
@@ -147,7 +146,7 @@ describe('one PID stands for many processes', () => {
   });
 
   test('in a sandbox of an unknown kind, a group’s processes find that out from each other', async (t) => {
-    const m = simulated(t, { nvmlPids: 'sandbox', sandboxPid: 4_100_000, ...exact });
+    const m = simulated(t, { nvmlPids: 'sandbox', sandboxPid: 4_100_000, ...NO_EXTRAS });
     const first = await m.start(m.limit(GiB, 2));
     await granted(first.cuda.alloc(256 * MiB));
     await m.tick(first);

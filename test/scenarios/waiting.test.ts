@@ -88,7 +88,7 @@ test('a tick that is stuck in NVML holds up no allocation that fits, and no exit
 });
 
 test('an address that is freed on one thread and given at once to another stays charged', async (t) => {
-  const m = simulated(t, { nvmlPids: 'none' });
+  const m = simulated(t, { nvmlPids: 'none', addressReuse: true });
   const { agent, cuda } = await m.start(4 * GiB);
   const freeing = new Cuda(agent.thread(1));
   await freeing.start();

@@ -17,6 +17,7 @@ import {
   OOM,
   onGpu,
   type Program,
+  roundDown,
   simulated,
   slack,
 } from '../support';
@@ -25,7 +26,7 @@ test('a neighbour leaves 200 MiB on the card: that is what is free', async (t) =
   const m = await machine(t);
   const program = await m.start();
   const neighbour = await m.start({ LD_PRELOAD: undefined });
-  await granted(neighbour.cuda.alloc((await neighbour.cuda.memoryInfo()).free - 200 * MiB));
+  await granted(neighbour.cuda.alloc(roundDown((await neighbour.cuda.memoryInfo()).free - 200 * MiB)));
   await expectView(program, m.limit(), 200 * MiB);
   expect((await program.cuda.alloc(512 * MiB)).status).toBe(OOM);
   await neighbour.agent.stop();
@@ -34,12 +35,15 @@ test('a neighbour leaves 200 MiB on the card: that is what is free', async (t) =
 });
 
 test.for(['4096g', 'none', ''])('under the limit "%s", the figures are the card’s', async (limit, t) => {
+  // Under any limit, what is free is shown in whole pages.
+  const whole = (bytes: number) => (limit === '4096g' ? roundDown(bytes) : bytes);
   const m = await machine(t);
   const [program, driver] = [await m.start(limited(limit)), await m.start({ LD_PRELOAD: undefined })];
   await granted(program.cuda.alloc(256 * MiB));
   const figures = async ({ cuda, nvml }: Program) => {
     const [first, second] = [await nvml.memory(0, 1), await nvml.memory(0, 2)];
-    return [await cuda.memoryInfo(), await cuda.totalMemory(), first.total, first.free, second.total, second.free];
+    const { total, free } = await cuda.memoryInfo();
+    return [total, await cuda.totalMemory(), first.total, second.total, ...[free, first.free, second.free].map(whole)];
   };
   expect(await figures(program)).toEqual(await figures(driver));
 });
@@ -71,7 +75,7 @@ test.for(['link', 'dlsym', 'through-itself'] as const)(
 );
 
 test('many processes start together: each makes one context, and none is refused', async (t) => {
-  const m = onGpu ? await machine(t) : simulated(t, { cards: [{ bytes: 128 * GiB }], contextMs: 300 });
+  const m = onGpu ? await machine(t) : simulated(t, { cards: [{ bytes: 256 * GiB }], contextMs: 300 });
   const count = onGpu ? Math.min(32, Math.floor((await m.judge.memory()).free / 2 / m.context)) : 300;
   const programs = await Promise.all(Array.from({ length: count }, () => m.start(m.limit(GiB, count))));
   if (!onGpu) expect(m.sim.truth().cards[0]!.contextsMade).toBe(count);

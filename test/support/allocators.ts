@@ -85,11 +85,15 @@ const physical: Allocator = {
 const ROW = BigInt(64 * KiB);
 
 export const LINEAR = simple('cuMemAlloc_v2', 'linear', 'cuMemFree_v2', (bytes) => [bytes]);
+export const MANAGED = simple('cuMemAllocManaged', 'managed', 'cuMemFree_v2', (bytes) => [
+  bytes,
+  CU.CU_MEM_ATTACH_GLOBAL,
+]);
 
 export const ALLOCATORS: Allocator[] = [
   LINEAR,
   simple('cuMemAllocPitch_v2', 'linear', 'cuMemFree_v2', (bytes) => [Buffer.alloc(8), ROW, bytes / ROW, 4]),
-  simple('cuMemAllocManaged', 'managed', 'cuMemFree_v2', (bytes) => [bytes, CU.CU_MEM_ATTACH_GLOBAL]),
+  MANAGED,
   ...['', '_ptsz'].flatMap((suffix) => [
     pooled('cuMemAllocAsync', suffix, 'default'),
     pooled('cuMemAllocAsync', suffix, 'current'),

@@ -210,6 +210,9 @@ export class Machine {
 
 let measured: (Pick<Machine, 'context' | 'cardBytes' | 'hasProcessFigures'> & { lists: Lists }) | undefined;
 
+/** For a scenario that holds an estimate to an exact figure: the card’s use is its processes’, and no more. */
+export const NO_EXTRAS = { cardExtraBytes: 0, processExtraBytes: 0 };
+
 export function limited(limit: number | string): Env {
   return { CUDA_DEVICE_MEMORY_LIMIT: `${limit}` };
 }

@@ -20,12 +20,19 @@ export const profile = !onGpu && process.env.VGPU_TEST_PROFILE ? readProfile(pro
 
 /**
  * How far the driver's figure may be from an exact one. A real driver's own bookkeeping moves it a little, and where
- * NVML has no figure for a process, the shim's estimate of a context takes in some of that.
+ * NVML's lists have no figures, the shim's estimate of a context takes in some of that.
  */
-export const slack = onGpu || !['own', 'host'].includes(profile?.knobs.nvmlPids ?? 'own') ? 16 * MiB : 0;
+export const slack = onGpu || ['none', 'zero'].includes(profile?.knobs.nvmlPids ?? '') ? 16 * MiB : 0;
 
 /** What the driver rounds an allocation up to. */
 export const page = profile?.knobs.pageBytes ?? 2 * MiB;
+
+export const roundDown = (bytes: number, unit = page) => Math.floor(bytes / unit) * unit;
+export const roundUp = (bytes: number, unit = page) => Math.ceil(bytes / unit) * unit;
+
+/** What a pool takes from the card to hold this much, and what graphs do. */
+export const inPool = (bytes: number) => roundUp(bytes, profile?.knobs.poolStepBytes ?? 32 * MiB);
+export const inGraphs = (bytes: number) => roundUp(bytes, profile?.knobs.graphStepBytes ?? 32 * MiB);
 
 /** NVIDIA's own library and headers, where CI installs them. */
 const vendor = join(process.env.VGPU_TOOLS || join(homedir(), '.cache', 'vgpu-ctl'), 'cuda');

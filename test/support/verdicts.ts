@@ -2,7 +2,7 @@
 import { expect } from 'vitest';
 import { CUDA_ERROR_OUT_OF_MEMORY, type Cuda } from '../../lib/agent';
 import { eventually, type Machine, type Program } from './machine';
-import { MiB, page, slack } from './target';
+import { MiB, page, roundDown, slack } from './target';
 
 export const OOM = CUDA_ERROR_OUT_OF_MEMORY;
 
@@ -18,20 +18,26 @@ export function expectAbout(actual: number, expected: number): void {
   expect(actual / MiB).toBeLessThanOrEqual((expected + slack) / MiB);
 }
 
-/** Waits until the use that a program is shown is what the card has given up. */
-export async function expectTrueBooks(m: Machine, cuda: Cuda): Promise<void> {
-  const errorMiB = async () => {
-    const error = (await shown(m, cuda)) - (await m.used());
-    return Math.abs(error) <= slack ? 0 : error / MiB;
-  };
-  await eventually(errorMiB).toBe(0);
+/** By how many MiB the use that is shown misses this figure. What is left of a page shows as used. */
+async function shownError(m: Machine, cuda: Cuda, expected: () => number | Promise<number>): Promise<number> {
+  const error = (await shown(m, cuda)) - (await expected());
+  return error >= -slack && error < page + slack ? 0 : error / MiB;
 }
 
-/** A block of this size is granted, and one a page larger is not. Leaves nothing allocated. */
+export async function expectShown(m: Machine, cuda: Cuda, bytes: number): Promise<void> {
+  expect(await shownError(m, cuda, () => bytes), `MiB above ${bytes / MiB}`).toBe(0);
+}
+
+/** Waits until the use that a program is shown is what the card has given up. */
+export async function expectTrueBooks(m: Machine, cuda: Cuda): Promise<void> {
+  await eventually(() => shownError(m, cuda, () => m.used())).toBe(0);
+}
+
+/** A block of as many pages as fit in this is granted, and one a page larger is not. Leaves nothing allocated. */
 export async function expectRoom(cuda: Cuda, bytes: number): Promise<void> {
-  expect((await cuda.alloc(bytes + slack + page)).status, `more than ${bytes / MiB} MiB`).toBe(OOM);
-  if (bytes <= slack) return;
-  const { status, value } = await cuda.alloc(bytes - slack);
+  expect((await cuda.alloc(roundDown(bytes + slack) + page)).status, `more than ${bytes / MiB} MiB`).toBe(OOM);
+  if (roundDown(bytes - slack) <= 0) return;
+  const { status, value } = await cuda.alloc(roundDown(bytes - slack));
   expect(status, `${bytes / MiB} MiB`).toBe(0);
   expect(await cuda.free(value)).toBe(0);
 }
