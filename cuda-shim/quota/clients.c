@@ -78,7 +78,8 @@ static uint64_t estimate(struct card *card, const struct client *client, uint64_
 static void charge(struct card *card, struct client *client, uint64_t used_bytes) {
   uint64_t listed = overhead_card_used(card), seen = rise(client, client->used_before_bytes, listed);
   card_lock(card);
-  if (!client->quiet_mark || client->quiet_mark != room_quiet_mark(&client->claim)) seen = 0;
+  bool quiet = client->quiet_mark && client->quiet_mark == room_quiet_mark(&client->claim);
+  if (!quiet) seen = 0;
   card_unlock(card);
   client->estimate_bytes = estimate(card, client, seen, listed == NO_FIGURE ? used_bytes : listed);
   bool measured = overhead_reconcile_with(card, client);
@@ -88,10 +89,13 @@ static void charge(struct card *card, struct client *client, uint64_t used_bytes
     uint64_t unseen = minus(recognition_bytes_in(card, client->before), client->resident_before_bytes);
     seen = whole_units(minus(card->held_bytes[KIND_OVERHEAD], max64(client->overhead_before_bytes, unseen)));
     client->estimate_bytes = seen;
-  } else if (seen && !card->has_figure && client->before) {
+  } else if (quiet && !card->has_figure && client->before) {
     // A figure that stands for several processes still shows the cost, without the card's own bookkeeping.
     uint64_t closer = rise(client, census_total(client->before), client->listed_after_bytes);
-    if (closer && closer < seen) overhead_adjust(card, closer - seen), client->estimate_bytes = seen = closer;
+    if (closer && closer <= client->estimate_bytes) {
+      overhead_adjust(card, closer - client->estimate_bytes);
+      client->estimate_bytes = seen = closer;
+    }
   }
   card->estimates_bytes += client->estimate_bytes;
   if (client->api == API_CUDA && seen >= costs[API_CUDA].least) learn_cost(card, seen);

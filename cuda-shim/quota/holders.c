@@ -13,10 +13,9 @@ static bool read_holder(const struct seat *seat, unsigned index, struct holder *
   const units *kinds = slot->accounts[seat->index].kinds;
   for (unsigned kind = 0; kind < KINDS; kind++) bytes += LOAD(&kinds[kind]) * UNIT_BYTES;
   uint64_t vulkan = LOAD(&kinds[KIND_VULKAN]) * UNIT_BYTES, overhead = LOAD(&kinds[KIND_OVERHEAD]) * UNIT_BYTES;
-  uint32_t nvml_pid = LOAD(&slot->estimated) >> seat->index & 1 ? 0 : LOAD(&slot->nvml_pid);
   *holder =
-      (struct holder){.pid = nvml_pid ? nvml_pid : slot->pid,
-                      .listed = nvml_pid,
+      (struct holder){.pid = slot->pid,
+                      .nvml_pid = LOAD(&slot->estimated) >> seat->index & 1 ? 0 : LOAD(&slot->nvml_pid),
                       .apis = (vulkan ? 1u << API_VULKAN : 0) | (!vulkan || bytes > vulkan + overhead) << API_CUDA,
                       .bytes = bytes,
                       .managed_bytes = LOAD(&kinds[KIND_MANAGED]) * UNIT_BYTES};
@@ -48,7 +47,7 @@ uint64_t holders_unreported(const struct card *card, const struct census *census
   uint64_t listed = 0, charged = 0;
   struct holder holder;
   for (unsigned cursor = 0; counted && next_holder(&card->seat, &cursor, &holder);) {
-    const struct listing *listing = holder.listed ? census_find(census, holder.pid) : NULL;
+    const struct listing *listing = census_find(census, holder.nvml_pid);
     charged += minus(holder.bytes, holder.managed_bytes); // which NVML leaves out
     if (!listing || counted[listing - census->listings]) continue;
     listed += listing->bytes;

@@ -142,7 +142,7 @@ describe.for(['own', 'host', 'sandbox', 'none'] as const)(
 
 describe('where NVML sees only a small part of what CUDA can use', () => {
   test.for(['CUDA', 'NVML', 'another process’s NVML'])(
-    '50%% is half of CUDA’s total, when %s comes first',
+    'a percentage is of CUDA’s total, when %s comes first',
     async (first, t) => {
       const m = simulated(t, { cards: [{ bytes: 16 * GiB }], nvmlTotalBytes: 512 * MiB, reservedBytes: 0 });
       const program = m.spawn(limited('50%'));

@@ -7,6 +7,7 @@ import {
   eventually,
   expectRefusalToStart,
   expectRoom,
+  expectShown,
   expectTrueBooks,
   GiB,
   granted,
@@ -16,6 +17,7 @@ import {
   MiB,
   native,
   needsPlainProcess,
+  shim,
   simulated,
   wrapper,
 } from '../support';
@@ -47,6 +49,18 @@ test('a neighbour that starts with us and allocates alike is not taken for us', 
   await b.agent.stop();
   await m.tick(a);
   expect([first, (await a.cuda.alloc(64 * MiB)).status]).toEqual([0, 0]);
+});
+
+test('where the kernel calls itself gVisor, no listed figure is believed, whatever its PID', async (t) => {
+  const m = simulated(t, { nvmlPids: 'sandbox', sandboxPid: 4_100_000 });
+  const uname = `#include <string.h>
+    #include <sys/utsname.h>
+    int uname(struct utsname *name) { return strcpy(name->version, "#1 SMP Sun Jan 10 15:06:54 PST 2016"), 0; }`;
+  const preload = `${shim}:${join(library(t, m, 'libuname.so', uname), 'libuname.so')}`;
+  const { cuda } = await m.start({ ...limited(m.limit()), LD_PRELOAD: preload });
+  await granted(cuda.alloc(256 * MiB));
+  await granted((await m.start({ LD_PRELOAD: undefined })).cuda.alloc(4 * GiB));
+  await expectShown(m, cuda, m.limit(256 * MiB));
 });
 
 test('overhead is measured once NVML answers again', async (t) => {

@@ -65,15 +65,15 @@ describe.for(FORMS)('%s', ([name, list]) => {
 });
 
 test.for(['own', 'host', 'zero', 'none', 'sandbox', 'mps'] as const)(
-  'where the driver’s lists are "%s", a process is shown once, by the driver’s PID for it if there is one',
+  'where the driver’s lists are "%s", a process is shown once, by a PID that the viewer can look up',
   async (nvmlPids, t) => {
     const m = simulated(t, { nvmlPids, neighbourBytes: 6 * GiB, ...NO_EXTRAS });
     const program = await m.start();
     await granted(program.cuda.alloc(256 * MiB));
     await m.tick(program);
-    const { pid, hostPid, usedBytes } = m.sim.truth().cards[0]!.processes[0]!;
+    const { pid, usedBytes } = m.sim.truth().cards[0]!.processes[0]!;
     const { nvml } = m.spawn();
-    expect(await nvml.processes()).toEqual([{ pid: nvmlPids === 'host' ? hostPid : pid, bytes: usedBytes }]);
+    expect(await nvml.processes()).toEqual([{ pid, bytes: usedBytes }]);
     for (const list of ['Graphics', 'MPSCompute']) expect(await nvml.processes(0, list)).toEqual([]);
   },
 );

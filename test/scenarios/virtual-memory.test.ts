@@ -18,7 +18,7 @@ import {
   map,
   needsPlainProcess,
   pack,
-  passDescriptor,
+  sendDescriptor,
   simulated,
 } from '../support';
 
@@ -90,7 +90,7 @@ describe('shared between two processes of a group', () => {
     const [exporter, importer] = await m.pair();
     const original = await granted(createPhysical(exporter.cuda, BYTES, { exportable: true }));
     const sent = await exportHandle(exporter.cuda, original);
-    const received = await passDescriptor(m, exporter.agent, sent, importer.agent);
+    const received = await sendDescriptor(exporter.agent, sent, importer.agent);
     const imported = await importHandle(importer.cuda, received);
     const address = await map(importer.cuda, BYTES, imported);
     await exporter.agent.call('close', sent);
@@ -199,7 +199,7 @@ test('imported from outside the group, it is its maker’s to pay for', async (t
     outsider.cuda,
     await granted(createPhysical(outsider.cuda, 2 * GiB, { exportable: true })),
   );
-  const handle = await importHandle(importer.cuda, await passDescriptor(m, outsider.agent, sent, importer.agent));
+  const handle = await importHandle(importer.cuda, await sendDescriptor(outsider.agent, sent, importer.agent));
   await map(importer.cuda, 2 * GiB, handle);
   await m.tick(importer);
   await expectRoom(importer.cuda, GiB);

@@ -19,7 +19,7 @@ import {
   MiB,
   map,
   pack,
-  passDescriptor,
+  sendDescriptor,
 } from '../support';
 import { alone, started } from './support';
 
@@ -94,7 +94,7 @@ test('exported memory outlives its maker, through a descriptor and then an impor
   const { m, cuda, agent, card } = await alone(t);
   const other = await started(m);
   const { value } = await createPhysical(cuda, 8 * MiB, { exportable: true });
-  const descriptor = await passDescriptor(m, agent, await exportHandle(cuda, value), other.agent);
+  const descriptor = await sendDescriptor(agent, await exportHandle(cuda, value), other.agent);
   expect(card()).toMatchObject({ usedBytes: 8 * MiB, peakBytes: 8 * MiB, processes: [{ nvmlBytes: 8 * MiB }, {}] });
   await agent.kill();
   const imported = await importHandle(other.cuda, descriptor);

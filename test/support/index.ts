@@ -1,3 +1,4 @@
+export { sendDescriptor } from '../../lib/agent/descriptors';
 export * from './allocators';
 export * from './calls';
 export * from './machine';

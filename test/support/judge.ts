@@ -4,6 +4,7 @@
 import { readFileSync } from 'node:fs';
 import { type Argument, Cuda, type Nvml, type Route } from '../../lib/agent';
 import type { Agent } from '../../lib/agent/agent';
+import { processFigures } from '../../lib/bed';
 import { MiB } from './target';
 
 /** What NVML's lists give: each process's figure under its own PID or another, one figure for all, or none. */
@@ -63,9 +64,8 @@ export class Judge {
     this.idleBytes = await this.used();
   }
 
-  async figures(): Promise<Map<number, number>> {
-    const lists = [await this.nvml.processes(0, 'Compute'), await this.nvml.processes(0, 'Graphics')];
-    return new Map(lists.flat().map(({ pid, bytes }) => [pid, bytes]));
+  figures(): Promise<Map<number, number>> {
+    return processFigures(this.nvml, 0);
   }
 
   async used(): Promise<number> {

@@ -1,11 +1,9 @@
-// What scenarios need of Linux: namespaces, tools, and descriptors passed between processes.
+// What scenarios need of Linux: namespaces, tools, and what /proc shows.
 import { spawnSync } from 'node:child_process';
 import { existsSync, mkdtempSync, readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, type TestContext } from 'vitest';
-import type { Caller } from '../../lib/agent';
+import type { TestContext } from 'vitest';
 import type { Machine } from './machine';
-import { words } from './structs';
 import { agentPrefix } from './target';
 
 /** A wrapper command. The test is skipped if it can't run here. */
@@ -55,35 +53,4 @@ export function descriptors(pid: number, path: RegExp): number[] {
   return readdirSync(folder)
     .filter((fd) => path.test(readlinkSync(join(folder, fd))))
     .map(Number);
-}
-
-const AF_UNIX = 1;
-const SOCK_DGRAM = 2;
-const SOL_SOCKET_SCM_RIGHTS = (1n << 32n) | 1n;
-
-/** Sends a descriptor over a Unix socket in the machine's folder. Returns its number in the receiver. */
-export async function passDescriptor(m: Machine, from: Caller, descriptor: bigint, to: Caller): Promise<number> {
-  const path = join(mkdtempSync(join(m.home, 'socket-')), 's');
-  const address = Buffer.concat([Buffer.from([AF_UNIX, 0]), Buffer.from(`${path}\0`)]);
-  const control = words(20, SOL_SOCKET_SCM_RIGHTS, descriptor); // a cmsghdr and its data
-
-  const open = async (caller: Caller, attach: string) => {
-    const { status: socket } = await caller.call('socket', AF_UNIX, SOCK_DGRAM, 0);
-    expect((await caller.call(attach, socket, address, address.length)).status).toBe(0);
-    return socket;
-  };
-  const transfer = async (caller: Caller, socket: number, call: string) => {
-    const { value: copy } = await caller.call('malloc', control.length);
-    await caller.call('memcpy', copy, control, control.length);
-    // One byte goes with it, because qemu-user drops a message that has none.
-    const { value: data } = await caller.call('calloc', 1, 24);
-    await caller.call('memcpy', data, words(data + 16n, 1), 16); // an iovec, and then its byte
-    expect((await caller.call(call, socket, words(0, 0, data, 1, copy, control.length, 0), 0)).status).toBe(1);
-    await caller.call('memcpy', control, copy, control.length);
-  };
-
-  const inbox = await open(to, 'bind');
-  await transfer(from, await open(from, 'connect'), 'sendmsg');
-  await transfer(to, inbox, 'recvmsg');
-  return control.readInt32LE(16);
 }

@@ -7,6 +7,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 // One call of the application's. Every form of entry is the start of the largest.
 struct listing_call {
@@ -23,15 +24,22 @@ static const void *entry_of(const struct listing_call *call, const char *entries
   return NULL;
 }
 
+// The driver's PID, unless that is the host's and means nothing to a viewer in a container.
+static uint32_t visible_pid(const struct holder *holder) {
+  bool differs = holder->nvml_pid && holder->nvml_pid != holder->pid;
+  return differs && getpgid(holder->nvml_pid) >= 0 ? holder->nvml_pid : holder->pid;
+}
+
 static nvmlReturn_t list_holders(const struct listing_call *call, struct card *card, uint64_t total_bytes,
                                  const void *theirs, unsigned their_count) {
   unsigned room = *call->count, count = 0;
   struct holder holder;
   for (unsigned cursor = 0; quota_next_holder(card, &cursor, &holder);) {
-    const void *listed = entry_of(call, theirs, their_count, holder.pid);
-    if (!listed && (holder.listed || !(holder.apis & call->apis))) continue;
-    nvmlProcessDetail_v1_t entry = {.pid = holder.pid, .gpuInstanceId = UINT_MAX, .computeInstanceId = UINT_MAX};
+    const void *listed = entry_of(call, theirs, their_count, holder.nvml_pid ? holder.nvml_pid : holder.pid);
+    if (!listed && (holder.nvml_pid || !(holder.apis & call->apis))) continue;
+    nvmlProcessDetail_v1_t entry = {.gpuInstanceId = UINT_MAX, .computeInstanceId = UINT_MAX};
     if (listed) memcpy(&entry, listed, call->entry_bytes);
+    entry.pid = visible_pid(&holder);
     entry.usedGpuMemory = min64(holder.bytes, total_bytes);
     if (count < room) memcpy(call->entries + count * call->entry_bytes, &entry, call->entry_bytes);
     count++;

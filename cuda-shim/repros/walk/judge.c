@@ -1,8 +1,9 @@
 // The books are what the shim shows through NVML. The truth is the simulator's or, on a GPU, NVML's figure for this
-// process, which no shim alters.
+// process, asked past the shim.
 #include "judge.h"
 #include "simulator/nvml/api.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -26,7 +27,8 @@ void judge_start(int device_count) {
   hidden_memory = find_call("libcuda.so.1", "vgpuSimHiddenMemory");
   card_bytes = find_call("libcuda.so.1", "vgpuSimCardBytes");
   get_memory = nvml_call("nvmlDeviceGetMemoryInfo");
-  get_processes = nvml_call("nvmlDeviceGetComputeRunningProcesses");
+  void *(*glibc_dlsym)(void *, const char *) = dlsym(dlopen("libdl.so.2", RTLD_NOW), "dlsym");
+  get_processes = glibc_dlsym(dlopen("libnvidia-ml.so.1", RTLD_NOW), "nvmlDeviceGetComputeRunningProcesses");
   nvmlReturn_t (*init)(void) = nvml_call("nvmlInit_v2");
   nvmlReturn_t (*find)(const char *, nvmlDevice_t *) = nvml_call("nvmlDeviceGetHandleByUUID");
   nvmlReturn_t (*get_index)(nvmlDevice_t, unsigned *) = nvml_call("nvmlDeviceGetIndex");
