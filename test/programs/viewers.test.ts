@@ -1,4 +1,5 @@
 // pynvml, gpustat and nvtop show one picture: the group's quota, its use, and its own processes.
+import { setTimeout } from 'node:timers/promises';
 import { expect, type TestContext, test } from 'vitest';
 import { OUT } from '../../lib/agent';
 import { launch, TWO_CARDS } from '../cli/helpers';
@@ -113,4 +114,16 @@ test('a Vulkan process is shown beside a CUDA one', async (t) => {
   await vulkan.open();
   await granted(vulkan.alloc(200 * MiB));
   await inGroup(t, m).expectAll([{ total: 1024, used: 700, processes: { [pid]: 500, [agent.pid]: 200 } }]);
+});
+
+test('where NVML gives the host’s PIDs, they show the group alone, by the PIDs that it knows', async (t) => {
+  const m = simulated(t, { nvmlPids: 'host' });
+  await neighbour(m);
+  await setLimit(m, '1GiB');
+  const viewers = inGroup(t, m);
+  const [first, second] = [await member(m, 500), await member(m, 400)];
+  const cards = [{ total: 1024, used: 900, processes: { [first.pid]: 500, [second.pid]: 400 } }];
+  await viewers.expectAll(cards);
+  await setTimeout(1200); // two ticks, by which each process has found its host PID
+  await viewers.expectAll(cards);
 });
