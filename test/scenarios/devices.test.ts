@@ -168,7 +168,7 @@ describe('the limit holds, from CUDA’s figures', () => {
   test('where NVML starts failing mid-run', async (t) => {
     const m = simulated(t, { nvmlPids: 'own' });
     const program = await m.start();
-    await loadBallast(m, program, 256 * MiB);
+    await loadBallast(program, 256 * MiB);
     await expectTrueBooks(m, program.cuda);
     m.sim.set({ nvml: 'failing' });
     await expectRoom(program.cuda, 768 * MiB);

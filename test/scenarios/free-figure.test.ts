@@ -83,7 +83,7 @@ describe('memory that no hook sees shows at once', () => {
     // No tick could keep up with this many.
     for (let round = 0; round < 5; round++) {
       const before = await free();
-      const module = await loadBallast(m, program, 256 * MiB);
+      const module = await loadBallast(program, 256 * MiB);
       expectAbout(before - (await free()), 256 * MiB);
       await program.cuda.must('cuModuleUnload', module);
       expectAbout(await free(), before);
@@ -98,7 +98,7 @@ describe('memory that no hook sees shows at once', () => {
       // Where NVML lists the host's PIDs, a first allocation is what tells the others which is the sibling's.
       await granted(sibling.cuda.alloc(64 * MiB));
       await m.tick(sibling);
-      await loadBallast(m, whose === 'its own' ? program : sibling, 512 * MiB);
+      await loadBallast(whose === 'its own' ? program : sibling, 512 * MiB);
       sibling.agent.child.kill('SIGSTOP'); // so that its own tick can't help
       const { free } = await program.cuda.memoryInfo();
       expectAbout(free, 448 * MiB);

@@ -204,7 +204,7 @@ test('a graph that holds its memory runs on, past the limit', async (t) => {
   const run = await instantiate(p.cuda, (await captureGraph(p.cuda, 512 * MiB, { scratch: true })).graph);
   await p.cuda.must('cuGraphLaunch', run, null);
   await granted(p.cuda.alloc(GiB - inGraphs(512 * MiB)));
-  await loadBallast(m, p, 2 * MiB);
+  await loadBallast(p, 2 * MiB);
   await m.tick(p);
   expect(await p.cuda.call('cuGraphLaunch', run, null)).toBe(0);
 });

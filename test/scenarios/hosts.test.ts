@@ -41,7 +41,7 @@ test('a neighbour that starts with us and allocates alike is not taken for us', 
   await m.tick(a);
   await granted(a.cuda.alloc(256 * MiB));
   await granted(b.cuda.alloc(256 * MiB));
-  await loadBallast(m, a, 30 * MiB); // a kernel is loaded lazily
+  await loadBallast(a, 30 * MiB); // a kernel is loaded lazily
   await m.tick(a);
   await granted(b.cuda.alloc(4 * GiB));
   await m.tick(a);
@@ -67,7 +67,7 @@ test('overhead is measured once NVML answers again', async (t) => {
   const m = simulated(t, { nvml: 'failing', nvmlPids: 'own' });
   const p = await m.start(4 * GiB);
   m.sim.set({ nvml: 'ok' });
-  await loadBallast(m, p, 600 * MiB);
+  await loadBallast(p, 600 * MiB);
   await expectTrueBooks(m, p.cuda);
 });
 
@@ -137,7 +137,7 @@ test('a page that the driver had kept does not rule us out', async (t) => {
   await Promise.all([a.cuda.call('cuInit', 0), b.cuda.call('cuInit', 0)]);
   await a.cuda.totalMemory();
   await Promise.all([a.cuda.start(), b.cuda.start()]);
-  const module = await loadBallast(m, a, 2 * MiB);
+  const module = await loadBallast(a, 2 * MiB);
   await m.tick(a);
   await a.cuda.must('cuModuleUnload', module); // stands for a kept page being used again
   await granted(a.cuda.alloc(4096));

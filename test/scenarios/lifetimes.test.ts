@@ -220,7 +220,7 @@ test.for(['nothing', 'NVML'])(
       workers.push({ pid, cuda: new Cuda(caller) });
     }
     for (const worker of workers) await worker.cuda.start();
-    for (const worker of workers) await loadBallast(m, worker, 128 * MiB);
+    for (const worker of workers) await loadBallast(worker, 128 * MiB);
     await expectTrueBooks(m, workers[0]!.cuda);
     process.kill(workers[1]!.pid, 'SIGKILL');
     await parent.agent.call('waitpid', workers[1]!.pid, null, 0);

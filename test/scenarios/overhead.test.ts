@@ -65,7 +65,7 @@ describe('contexts', () => {
 test('a module is charged by the tick, and refunded when it is unloaded', async (t) => {
   const m = await machine(t, { processFigures: true });
   const [program, sibling] = await m.pair();
-  const module = await loadBallast(m, program, 256 * MiB);
+  const module = await loadBallast(program, 256 * MiB);
   expect(await m.used()).toBeGreaterThanOrEqual(m.limit(256 * MiB, 2) - slack);
   await expectTrueBooks(m, sibling.cuda);
   await program.cuda.must('cuModuleUnload', module);
@@ -75,7 +75,7 @@ test('a module is charged by the tick, and refunded when it is unloaded', async 
 test('overhead that has just gone causes no refusal', async (t) => {
   const m = await machine(t, { processFigures: true });
   const program = await m.start();
-  const module = await loadBallast(m, program, 768 * MiB);
+  const module = await loadBallast(program, 768 * MiB);
   await expectTrueBooks(m, program.cuda);
   await program.cuda.must('cuModuleUnload', module);
   await granted(program.cuda.alloc(768 * MiB));
@@ -86,7 +86,7 @@ test('once unseen memory has passed the limit, allocations are refused and queri
   const program = await m.start();
   const { cuda, nvml } = program;
   await granted(cuda.alloc(896 * MiB));
-  await loadBallast(m, program, 256 * MiB);
+  await loadBallast(program, 256 * MiB);
   await eventually(() => cuda.memoryInfo()).toEqual({ total: m.limit(), free: 0 });
   expect(await nvml.memory(0, 1)).toMatchObject({ total: m.limit(), free: 0, used: m.limit() });
   for (const allocator of KINDS) expect((await allocator.take(cuda, 2 * MiB)).status, allocator.name).toBe(OOM);
@@ -156,7 +156,7 @@ test('managed memory, which NVML may leave out, does not hide overhead', async (
   const m = await machine(t, { processFigures: true });
   const program = await m.start();
   expect((await MANAGED.take(program.cuda, 512 * MiB)).status).toBe(0);
-  await loadBallast(m, program, 128 * MiB);
+  await loadBallast(program, 128 * MiB);
   await expectTrueBooks(m, program.cuda);
   await expectRoom(program.cuda, 384 * MiB);
 });

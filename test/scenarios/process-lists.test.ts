@@ -159,7 +159,7 @@ describe('one PID stands for many processes', () => {
   test('but a process that is PID 1 of its own container is still measured', async (t) => {
     const m = simulated(t, { nvmlPids: 'own' });
     const program = await m.start(m.limit(), { wrapper: pidNamespace(t) });
-    await loadBallast(m, program, 256 * MiB);
+    await loadBallast(program, 256 * MiB);
     await eventually(() => shown(m, program.cuda)).toBe(m.limit(256 * MiB));
   });
 });

@@ -132,7 +132,7 @@ describe('shared between two processes of a group', () => {
       await exporter.cuda.must('cuMemRelease', original);
       await Promise.all([m.tick(importer), m.tick(exporter)]);
       await expectRoom(importer.cuda, REST);
-      const module = await loadBallast(m, importer, 64 * MiB);
+      const module = await loadBallast(importer, 64 * MiB);
       await m.tick(importer);
       await expectRoom(exporter.cuda, REST - 64 * MiB);
       await importer.cuda.must('cuModuleUnload', module);

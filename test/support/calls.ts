@@ -1,9 +1,8 @@
 // The driver's calls that take a struct or several steps.
 import { type Cuda, OUT } from '../../lib/agent';
 import { createStream, type Graph, type Size } from '../../lib/agent/calls';
-import type { Machine, Program } from './machine';
+import type { Program } from './machine';
 import { CU, pack } from './structs';
-import { onGpu } from './target';
 
 export * from '../../lib/agent/calls';
 
@@ -25,10 +24,9 @@ export async function captureGraph(cuda: Cuda, bytes: Size, { scratch = false } 
 }
 
 /** Loads a module with a large variable: memory that no hook sees. Returns the module. */
-export async function loadBallast(m: Machine, { cuda }: Pick<Program, 'cuda'>, bytes: number): Promise<bigint> {
-  if (!onGpu) m.sim.set({ moduleBytes: bytes });
+export async function loadBallast({ cuda }: Pick<Program, 'cuda'>, bytes: number): Promise<bigint> {
   const ptx = `.version 6.3\n.target sm_50\n.address_size 64\n.visible .global .align 4 .b8 ballast[${bytes}];\n`;
   const module = await cuda.must('cuModuleLoadData', OUT, ptx);
-  if (onGpu) await cuda.must('cuModuleGetGlobal_v2', OUT, null, module, 'ballast'); // loading is lazy
+  await cuda.must('cuModuleGetGlobal_v2', OUT, null, module, 'ballast'); // loading is lazy
   return module;
 }

@@ -1,6 +1,7 @@
 // Modules, their functions, and launching those.
 #include "driver.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum behaviour { INSTANT, SPIN, MEET, BEHAVIOURS };
@@ -14,18 +15,25 @@ struct CUfunc_st {
 struct CUmod_st {
   struct object object;
   CUcontext context;
-  uint64_t bytes;
+  uint64_t bytes, ballast_bytes;
   shared64 unloaded_bytes; // what its first launch will take
   CUfunction functions[BEHAVIOURS];
 };
 
 static struct slab modules = SLAB(struct CUmod_st, 65536), functions = SLAB(struct CUfunc_st, 65536 * BEHAVIOURS);
 
+// All that is read of an image: the size of a PTX variable of this name.
+static uint64_t ballast_of(const char *image) {
+  static const char declaration[] = ".b8 ballast[";
+  const char *found = *image == '.' ? strstr(image, declaration) : NULL;
+  return found ? strtoull(found + strlen(declaration), NULL, 10) : 0;
+}
+
 static CUresult load(CUmodule *made, const void *image) {
   LOCK();
   IN_CONTEXT();
   REQUIRE(made && image);
-  uint64_t bytes = machine->knobs.module_bytes;
+  uint64_t ballast_bytes = ballast_of(image), bytes = machine->knobs.module_bytes + ballast_bytes;
   TRY_TRIMMING(context->card, take(context->card, MODULE, bytes));
   CUmodule module = slab_new(&modules);
   if (!module) {
@@ -34,6 +42,7 @@ static CUresult load(CUmodule *made, const void *image) {
   }
   module->context = context;
   module->bytes = bytes;
+  module->ballast_bytes = ballast_bytes;
   module->unloaded_bytes = machine->knobs.first_launch_bytes;
   return ANSWER(made, module);
 }
@@ -66,6 +75,18 @@ CUDA(2000, cuModuleUnload, CUmodule module) {
   LOCK();
   if (!slab_holds(&modules, module)) return CUDA_ERROR_INVALID_HANDLE;
   module_delete(module);
+  return CUDA_SUCCESS;
+}
+
+// The variable has a size, but no address that can be used.
+CUDA(3020, cuModuleGetGlobal_v2, CUdeviceptr *address, size_t *bytes, CUmodule module, const char *name) {
+  ENTER();
+  LOCK();
+  REQUIRE(name && (address || bytes));
+  if (!slab_holds(&modules, module)) return CUDA_ERROR_INVALID_HANDLE;
+  if (!module->ballast_bytes || strcmp(name, "ballast")) return CUDA_ERROR_NOT_FOUND;
+  if (address) *address = (uintptr_t)module;
+  if (bytes) *bytes = module->ballast_bytes;
   return CUDA_SUCCESS;
 }
 
