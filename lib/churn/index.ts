@@ -102,7 +102,7 @@ async function makePlan(settings: Settings, judge: Judge, folder: string): Promi
     const needed = `${formatSize(neededBytes)} of managed memory`;
     throw new VgpuError('FAILED', `${needed} could overfill the card and hang it. Use fewer threads, or less room.`);
   }
-  const slackBytes = judge.machine ? 0 : Math.ceil(limitBytes / 100) + each * 4 * PAGE;
+  const slackBytes = judge.exact ? 0 : Math.ceil(limitBytes / 100) + each * 4 * PAGE;
   const cards = found.map(({ index, uuid }): CardPlan => ({ index, uuid, limitBytes, slackBytes, mostHeldBytes: 0 }));
   const group = shimGroup(library, { folder, uuids: cards.map(({ uuid }) => uuid), memoryBytes: limitBytes });
   return {

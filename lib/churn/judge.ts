@@ -7,6 +7,8 @@ import { Machine } from '../simulator';
 export class Judge {
   /** Undefined on a real GPU. */
   readonly machine: Machine | undefined;
+  /** The simulator's plain card gives exact figures. A real one, or a profile of one, does not. */
+  readonly exact: boolean;
   private readonly agent: Agent;
   private readonly nvml: Nvml;
   private readonly idleBytes: Map<number, number> = new Map();
@@ -17,6 +19,7 @@ export class Judge {
   constructor(env: NodeJS.ProcessEnv) {
     const simulated = env.VGPU_SIM_STATE && env.LD_LIBRARY_PATH?.split(':').includes(simulatorDir);
     this.machine = simulated ? new Machine(env.VGPU_SIM_STATE as string) : undefined;
+    this.exact = Boolean(simulated) && !env.VGPU_SIM_PROFILE;
     this.agent = new Agent({ env: simulated ? { ...env, LD_LIBRARY_PATH: simulatorDir } : env });
     this.nvml = new Nvml(this.agent);
   }

@@ -83,7 +83,7 @@ export class Crew {
   async overAsk(mode: 'pages' | 'scramble'): Promise<void> {
     const peak = mode === 'pages' ? this.judge.watchPeak() : (): number => 0;
     // What pools keep has no bound, so beside them a GPU might not have room for managed memory.
-    const word = mode === 'scramble' && !this.judge.machine ? 'mix' : mode;
+    const word = mode === 'scramble' && !this.judge.exact ? 'mix' : mode;
     const order = (card: CardPlan): string =>
       `${word} ${largestBlock(this.plan.roomBytes, this.on(card).length * this.plan.threads)}`;
     for (let blow = 0; blow < BLOWS_PER_ROUND; blow++) {
@@ -94,7 +94,7 @@ export class Crew {
         this.checkHeld(card, Math.max(await this.judge.held(card.index), peak(card.index)));
     }
     // On a GPU, managed memory is charged before it takes any of the card.
-    if (this.judge.machine) await this.checkRoom();
+    if (this.judge.exact) await this.checkRoom();
     await this.tell(() => 'drop');
     await this.checkRoom();
     await this.muster();

@@ -65,10 +65,10 @@ test("what is held is the driver's figure, and every allocator can pass the limi
 });
 
 test.each([
-  [2 ** 27, 20e6, 1],
-  [0, 50e3, 0],
-])('the wait for a module of %i bytes ends only when the limit counts it', (moduleBytes, budgetUs, counted) =>
-  withBed({ simulate: true, machine: { moduleBytes } }, async (bed) => {
+  ['own', 20e6, 1],
+  ['none', 50e3, 0],
+] as const)('the wait for a module ends only when the limit counts it (NVML lists %s)', (nvmlPids, budgetUs, counted) =>
+  withBed({ simulate: true, machine: { nvmlPids } }, async (bed) => {
     const group = await bed.group({ path: shimPath, kind: 'vgpu-ctl' }, { memoryBytes: 2 ** 31 });
     const line = await bed.start([workloadPath('bench'), 'unseen', `budget-us=${budgetUs}`], group).result();
     expect(line).toMatchObject({ counted });

@@ -12,7 +12,7 @@ static void load_module(size_t bytes) {
   void *module;
   address ballast;
   MUST(cu.cuModuleLoadData(&module, ptx));
-  if (option("lazy", 0)) MUST(cu.cuModuleGetGlobal_v2(&ballast, &bytes, module, "ballast"));
+  MUST(cu.cuModuleGetGlobal_v2(&ballast, &bytes, module, "ballast")); // loading is lazy
 }
 
 static bool is_granted(size_t bytes) {

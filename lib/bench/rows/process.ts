@@ -64,9 +64,8 @@ export const processRows: Row[] = [
     resolution: 50e6,
     rounds: 3,
     sleeps: true,
-    machine: { moduleBytes: MODULE_BYTES },
     measure: async (turn): Promise<Measurement> => {
-      const options = { bytes: MODULE_BYTES, budgetUs: PATIENCE_SECONDS * 1e6, lazy: Number(!turn.simulated) };
+      const options = { bytes: MODULE_BYTES, budgetUs: PATIENCE_SECONDS * 1e6 };
       const line = await runJob<{ wallNs: number; counted: number }>(turn, 'unseen', options, { memoryBytes: 2 * GiB });
       if (line.counted) return { value: line.wallNs };
       throw new WorkloadError('not limiting', `a module's memory did not count within ${PATIENCE_SECONDS} s`);
