@@ -47,6 +47,11 @@ for loader in libvulkan.so.1 libEGL.so.1; do
   cp -L "$runtime/lib/$loader" "$kit/runtime/loaders/$loader"
 done
 "$toolchain/compilers/bin/x86_64-conda-linux-gnu-strip" --strip-debug "$kit/runtime/lib/libstdc++.so.6"
+# These look for settings in the folder that they were installed in here. Point them at none, by a path as long.
+nowhere=$(printf "%-$(printf %s "$runtime" | wc -c)s" /nonexistent | tr ' ' /)
+# shellcheck disable=SC2016 # the variables are Perl's
+grep -rlZF "$runtime" "$kit/runtime" |
+  FROM=$runtime TO=$nowhere xargs -0r perl -0777 -pi -e 's/\Q$ENV{FROM}\E/$ENV{TO}/g'
 cp -R "$runtime/licences" "$kit/licences"
 
 tar -c -C "$stage" --owner=0 --group=0 --numeric-owner --mode=u+w,a+rX,go-w vgpu-kit | xz -1 --threads=0 >"$archive.partial"
