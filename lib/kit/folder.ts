@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import * as fs from 'node:fs';
 import { createServer } from 'node:net';
 import { homedir } from 'node:os';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { VgpuError } from '../errors';
 import { lazySchema } from '../lazy';
 import { summarise, verdictOf } from './summary';
@@ -23,6 +23,13 @@ const schema = lazySchema((z) =>
     ),
   }),
 );
+
+/** Node's own recursive `mkdir` never ends where a file system refuses with ENOENT, as /proc does. */
+function makeFolders(path: string): void {
+  if (fs.existsSync(path)) return;
+  makeFolders(dirname(path));
+  fs.mkdirSync(path);
+}
 
 export class ResultsFolder {
   readonly path: string;
@@ -46,8 +53,9 @@ export class ResultsFolder {
   /** Makes the folder if need be, and keeps other runs out of it for as long as this process lives. */
   static async open(path: string): Promise<ResultsFolder> {
     try {
-      fs.mkdirSync(path, { recursive: true });
-      fs.accessSync(path, fs.constants.R_OK | fs.constants.W_OK | fs.constants.X_OK);
+      makeFolders(path);
+      fs.readdirSync(path);
+      fs.accessSync(path, fs.constants.W_OK | fs.constants.X_OK);
     } catch (error) {
       const { code } = error as NodeJS.ErrnoException;
       throw new VgpuError('USAGE', `${path} is not a folder that can be written (${code}). Give another to --out.`);
