@@ -8,7 +8,7 @@ struct needs {
   struct need {
     uint64_t all_bytes, largest_bytes, unfreed_bytes;
     uint64_t live_bytes; // of the unfreed, what an earlier launch left allocated
-    uint64_t held_at; // one more than the count of its pool's falls when it last ran there
+    uint64_t held_at;    // one more than the count of its pool's falls when it last ran there
   } on[LEDGER_DEVICES];
   struct map outputs; // the blocks that a launch leaves allocated. By address: size << 4 | device
 };

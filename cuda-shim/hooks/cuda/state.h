@@ -36,7 +36,7 @@ struct gpu {
   CUdevice ordinal;
   uint64_t asked_bytes[KINDS]; // live in pages that may be shared, before rounding
   uint64_t small_arrays;
-  uint64_t output_bytes; // that graphs have allocated and left
+  uint64_t output_bytes;    // that graphs have allocated and left
   uint64_t pitch_bytes;     // what rows are padded to
   struct growth growths[2]; // of pools, and of graphs' memory
   bool measured;            // see geometry.h
@@ -69,7 +69,7 @@ struct cuda {
   struct map mappings;            // by address
   struct map tiles;               // by array: what is mapped into it
   struct map graphs;              // executable graphs that allocate
-  struct map outputs; // their blocks that are still allocated: see graphs.c
+  struct map outputs;             // their blocks that are still allocated: see graphs.c
   struct tile *loose_tiles;       // of arrays that have gone
   struct gpu gpus[LEDGER_DEVICES];
   struct context contexts[CONTEXTS_MAX];
