@@ -17,12 +17,14 @@ static inline terms group_terms(const struct card *card) {
 // From the ledger, so that a percentage means the same to every process and API.
 static inline uint64_t card_size(const struct card *card) { return LOAD(&card->seat.device->card_bytes); }
 
-static inline uint64_t card_limit(const struct card *card, terms t) {
-  return memory_bytes(terms_memory(t), card_size(card));
+static inline uint64_t limit_bytes(const struct card *card, memory_limit limit) {
+  return memory_bytes(limit, UNLIKELY(memory_form(limit) == MEMORY_PERCENT) ? card_size(card) : 0);
 }
 
+static inline uint64_t card_limit(const struct card *card, terms t) { return limit_bytes(card, terms_memory(t)); }
+
 static inline uint64_t group_limit(const struct card *card) {
-  return memory_bytes(ledger_memory_limit(&card->seat.member->ledger.file->header, card->seat.device), card_size(card));
+  return limit_bytes(card, ledger_memory_limit(&card->seat.member->ledger.file->header, card->seat.device));
 }
 
 // The limit on this process alone.

@@ -4,7 +4,7 @@
 #include "hooks/cuda/state.h"
 
 // The driver gives out memory in pages, and packs allocations up to half of one together.
-static inline uint64_t page_of(const struct gpu *gpu) { return gpu->card->page_bytes; }
+static inline uint64_t page_of(const struct gpu *gpu) { return gpu->page_bytes; }
 static inline bool is_small(const struct gpu *gpu, uint64_t bytes) { return bytes && bytes <= page_of(gpu) / 2; }
 
 // The first member of each allocator's own description of a call.

@@ -37,7 +37,7 @@ static void measure(struct gpu *gpu, CUcontext context) {
   capture_restore(mode);
   (void)ANSWERED(cuCtxPopCurrent_v2(&context));
   card_lock(gpu->card);
-  if (confirmed) gpu->card->page_bytes = page;
+  if (confirmed) gpu->page_bytes = gpu->card->page_bytes = page;
   card_unlock(gpu->card);
 }
 

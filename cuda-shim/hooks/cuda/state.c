@@ -54,6 +54,7 @@ static void publish(struct cuda *cuda, struct card **cards, int count) {
     for (int i = 0; i < count; i++)
       cuda->gpus[i] = (struct gpu){.card = cards[i],
                                    .ordinal = i,
+                                   .page_bytes = USUAL_PAGE_BYTES,
                                    .pitch_bytes = USUAL_PITCH_BYTES,
                                    .graphs = {.gpu = &cuda->gpus[i], .kind = KIND_GRAPH}};
     STORE(&process->refresh, pools_refresh);

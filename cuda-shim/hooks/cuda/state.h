@@ -34,6 +34,7 @@ struct growth {
 struct gpu {
   struct card *card;
   CUdevice ordinal;
+  uint64_t page_bytes;         // the card's, one load nearer
   uint64_t asked_bytes[KINDS]; // live in pages that may be shared, before rounding
   uint64_t small_arrays;
   uint64_t output_bytes;    // that graphs have allocated and left
