@@ -47,14 +47,15 @@ static int record_graph(void *stream) {
   return 0;
 }
 
-// The simulator runs no code, so there `busyNs` stays zero, and its truth has the figure.
+// The simulator runs no code, so it is asked for the figure, on its first card.
 static void *report(void *unused) {
   MUST(cu.cuCtxSetCurrent(context));
-  address counter = dlsym(driver_library, "vgpuSimCardBytes") ? 0 : kernels_busy_counter();
+  uint64_t (*simulated_busy_ns)(int card) = dlsym(driver_library, "vgpuSimBusyNs");
+  address counter = simulated_busy_ns ? 0 : kernels_busy_counter();
   void *stream = counter ? driver_stream() : NULL;
   uint64_t length_ns = times(option("seconds", 0), 1000000000), start_ns = read_ns(CLOCK_MONOTONIC);
   for (;; sleep_ns(REPORT_NS)) {
-    uint64_t busy_ns = 0;
+    uint64_t busy_ns = simulated_busy_ns ? simulated_busy_ns(0) : 0;
     if (counter) {
       MUST(cu.cuMemcpyDtoHAsync_v2(&busy_ns, counter, sizeof busy_ns, stream));
       MUST(cu.cuStreamSynchronize(stream));
