@@ -4,10 +4,10 @@
       "target_name": "vgpu",
       "sources": [
         "<!@(find addon -name '*.cc' -o -name '*.c')",
-        "cuda-shim/base/problem.c",
-        "<!@(find cuda-shim/settings cuda-shim/ledger -name '*.c' ! -name loaded.c)"
+        "cuda-shim/src/base/problem.c",
+        "<!@(find cuda-shim/src/settings cuda-shim/src/ledger -name '*.c' ! -name loaded.c)"
       ],
-      "include_dirs": [".", "cuda-shim", "<!(node -p \"require('node-addon-api').include_dir\")"],
+      "include_dirs": [".", "cuda-shim/src", "<!(node -p \"require('node-addon-api').include_dir\")"],
       "defines": ["_GNU_SOURCE", "NAPI_VERSION=8", "NAPI_CPP_EXCEPTIONS", "NODE_ADDON_API_DISABLE_DEPRECATED"],
       "cflags": ["-fvisibility=hidden", "-ffunction-sections", "-fdata-sections", "-O2"],
       "cflags!": ["-O3"],

@@ -10,5 +10,5 @@ public:
   explicit Exports(Add add);
 };
 
-// An error with a `code` from lib/errors.ts. lib/native turns it into a VgpuError.
+// An error with a `code` from lib/core/errors.ts. lib/core/addon turns it into a VgpuError.
 Napi::Error coded_error(Napi::Env env, const char *code, const std::string &message);

@@ -9,7 +9,7 @@
 
 typedef char *const *strings; // ends with NULL
 
-// On failure the problem says why. lib/native/bridge.ts documents the arguments and results.
+// On failure the problem says why. lib/core/addon/bridge.ts documents the arguments and results.
 typedef bool bridge_call(const strings *arguments, FILE *json, struct problem *problem);
 
 bridge_call bridge_parse_memory, bridge_parse_compute, bridge_parse_uuid, bridge_memory_bytes;

@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-// These mirror lib/health/nvml.ts.
+// These mirror lib/monitor/health/nvml.ts.
 struct NvmlFailure {
   const char *call;
   int code;

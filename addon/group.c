@@ -1,4 +1,4 @@
-// A group's state, in the shape of GroupStatus in lib/groups/types.ts.
+// A group's state, in the shape of GroupStatus in lib/quota/groups/types.ts.
 #include "addon/values.h"
 #include "ledger/control.h"
 #include "ledger/snapshot.h"

@@ -3,16 +3,16 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import * as api from '../lib';
-import { type Bed, withBed, workloadArguments } from '../lib/bed';
-import { cliPath, timeProgram } from '../lib/bench/rows/commands';
-import { GiB, MiB } from '../lib/bench/rows/row';
-import { median } from '../lib/bench/statistics';
-import { formatValue } from '../lib/bench/units';
 import { note } from '../lib/cli';
-import { workloadPath } from '../lib/paths';
-import { sampleOnce } from '../lib/top';
-import { History } from '../lib/top/history';
-import { renderScreen } from '../lib/top/view';
+import { sampleOnce } from '../lib/cli/top';
+import { History } from '../lib/cli/top/history';
+import { renderScreen } from '../lib/cli/top/view';
+import { workloadPath } from '../lib/core/paths';
+import { cliPath, timeProgram } from '../lib/diagnostics/bench/rows/commands';
+import { GiB, MiB } from '../lib/diagnostics/bench/rows/row';
+import { median } from '../lib/diagnostics/bench/statistics';
+import { formatValue } from '../lib/diagnostics/bench/units';
+import { type Bed, withBed, workloadArguments } from '../lib/harness/bed';
 import { runParts } from './page';
 
 interface Scene {

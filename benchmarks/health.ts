@@ -6,12 +6,12 @@ import { mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync } from 'node:f
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Agent, Cuda } from '../lib/agent';
-import { cliPath } from '../lib/bench/rows/commands';
-import { GiB } from '../lib/bench/rows/row';
-import { formatValue } from '../lib/bench/units';
-import { packageRoot, shimPath } from '../lib/paths';
-import { createMachine } from '../lib/simulator';
+import { packageRoot, shimPath } from '../lib/core/paths';
+import { cliPath } from '../lib/diagnostics/bench/rows/commands';
+import { GiB } from '../lib/diagnostics/bench/rows/row';
+import { formatValue } from '../lib/diagnostics/bench/units';
+import { Agent, Cuda } from '../lib/harness/agent';
+import { createMachine } from '../lib/harness/simulator';
 import { runParts } from './page';
 
 const MINUTES = 5;
@@ -23,7 +23,7 @@ const ticksPerSecond = Number(execFileSync('getconf', ['CLK_TCK']));
 
 /** Logs a failed wait and waits again, over the same NVML thread as the watcher's. */
 const NAIVE_LOOP = `
-  const { connect } = require(${JSON.stringify(join(packageRoot, 'dist', 'health', 'thread'))});
+  const { connect } = require(${JSON.stringify(join(packageRoot, 'dist', 'monitor', 'health', 'thread'))});
   setInterval(() => {}, 1e6);
   (async () => {
     const nvml = connect('libnvidia-ml.so.1', 8);

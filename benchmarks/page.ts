@@ -3,9 +3,9 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { cpus, loadavg } from 'node:os';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
-import { markdownTable } from '../lib/bench/report';
 import { formatTable, print } from '../lib/cli';
-import { packageRoot } from '../lib/paths';
+import { packageRoot } from '../lib/core/paths';
+import { markdownTable } from '../lib/diagnostics/bench/report';
 
 /** Taken before the benchmark adds a load of its own. */
 const LOAD: string = (loadavg()[0] ?? 0).toFixed(1);

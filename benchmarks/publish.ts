@@ -3,8 +3,8 @@ import { spawnSync } from 'node:child_process';
 import { copyFileSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { cliPath } from '../lib/bench/rows/commands';
-import { packageRoot } from '../lib/paths';
+import { packageRoot } from '../lib/core/paths';
+import { cliPath } from '../lib/diagnostics/bench/rows/commands';
 import { replaceFigures } from './page';
 
 const out: string = mkdtempSync(join(tmpdir(), 'vgpu-publish-'));

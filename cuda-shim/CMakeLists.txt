@@ -7,7 +7,7 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow)
-include_directories(${PROJECT_SOURCE_DIR})
+include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 
 option(VGPU_WERROR "Treat warnings as errors" $ENV{CI})
 if(VGPU_WERROR)
@@ -23,11 +23,9 @@ endif()
 # What ships: libvgpu.so, simulator/ and repros/. A prebuild has the same layout.
 set(VGPU_OUT ${PROJECT_BINARY_DIR}/out)
 
-include(shim.cmake)
-
-# Every folder with a CMakeLists.txt of its own: the launcher, the simulator and the native workloads.
-file(GLOB parts CONFIGURE_DEPENDS launcher/CMakeLists.txt simulator/CMakeLists.txt repros/*/CMakeLists.txt)
-foreach(part ${parts})
-  get_filename_component(folder ${part} DIRECTORY)
-  add_subdirectory(${folder})
+add_subdirectory(src)
+add_subdirectory(launcher)
+add_subdirectory(simulator)
+foreach(workload agent bench churn load optix rtx walk)
+  add_subdirectory(workloads/${workload})
 endforeach()

@@ -8,5 +8,5 @@ files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
 biome ci --colors=off --error-on-warnings .
 files '*.c' '*.h' '*.cc' | xargs -0 clang-format --dry-run --Werror
 files '*.c' '*.cc' | xargs -0 cppcheck --quiet --error-exitcode=1 --enable=warning,portability --inline-suppr \
-  -j "$(nproc)" -I cuda-shim -D_GNU_SOURCE -D__x86_64__
+  -j "$(nproc)" -I cuda-shim -I cuda-shim/src -D_GNU_SOURCE -D__x86_64__
 files '*.sh' 'bin/*' '.ci/run' | xargs -0 shellcheck

@@ -57,7 +57,7 @@ jobs:
           name: package
       - run: npm install --global --ignore-scripts ./vgpu-ctl-*.tgz
       - name: Run the main job on the simulator
-        run: node "$(npm root --global)/vgpu-ctl/dist/demo/main.js"
+        run: node "$(npm root --global)/vgpu-ctl/dist/cli/demo.js"
 
   publish:
     needs: [check, try]

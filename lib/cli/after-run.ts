@@ -1,9 +1,9 @@
 // What the launcher runs once the command of `run --report` or `run --strict` has ended.
 import { writeFileSync } from 'node:fs';
 import { constants } from 'node:os';
-import { VgpuError } from '../errors';
-import { type LaunchRecord, readReport, release } from '../launch/report';
-import type { LaunchReport } from '../launch/types';
+import { VgpuError } from '../core/errors';
+import { type LaunchRecord, readReport, release } from '../quota/launch/report';
+import type { LaunchReport } from '../quota/launch/types';
 import { formatSize, plural, reportError } from './output';
 
 export interface AfterRun {

@@ -1,9 +1,9 @@
-// The entry point behind bin/vgpu-ctl. Each file in ../commands is a command.
+// The entry point behind bin/vgpu-ctl. Each file in ./commands is a command.
 import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { start } from './program';
 
-const folder: string = join(__dirname, '..', 'commands');
+const folder: string = join(__dirname, 'commands');
 
 start(
   readdirSync(folder).flatMap((file) => /^([a-z-]+)\.js$/.exec(file)?.[1] ?? []),

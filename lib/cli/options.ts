@@ -1,6 +1,6 @@
 import { type Command, Option } from 'commander';
-import type { GroupOptions } from '../groups/types';
-import { isSimulated } from '../target';
+import { isSimulated } from '../core/target';
+import type { GroupOptions } from '../quota/groups/types';
 
 /** What the shared options parse to. It can be handed to the API as it is. */
 export interface SharedOptions extends GroupOptions {

@@ -1,8 +1,8 @@
 import { CommanderError } from 'commander';
-import { VgpuError } from '../errors';
-import { safeText } from '../text';
+import { VgpuError } from '../core/errors';
+import { safeText } from '../core/text';
 
-export { formatSize, plural, safeText, shellQuote } from '../text';
+export { formatSize, plural, safeText, shellQuote } from '../core/text';
 
 export const SIMULATED_NOTICE = 'Simulated GPU: nothing below comes from a real card.';
 

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { Command } from 'commander';
-import { VgpuError } from '../errors';
-import { packageRoot } from '../paths';
+import { VgpuError } from '../core/errors';
+import { packageRoot } from '../core/paths';
 import { reportError } from './output';
 
 export interface CommandModule {

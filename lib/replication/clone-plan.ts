@@ -1,4 +1,4 @@
-import { VgpuError } from '../errors';
+import { VgpuError } from '../core/errors';
 import { MAX_ENVS } from './layout';
 import { type CheckedPlan, planSchemas, show } from './plan-schema';
 import { type Asset, assetsByDestination, type Backend, ownEnv, type Row, runsUnderKit, type Scene } from './scene';

@@ -1,6 +1,6 @@
 import type { ZodInt } from 'zod';
-import { VgpuError } from '../errors';
-import { lazySchema } from '../lazy';
+import { VgpuError } from '../core/errors';
+import { lazySchema } from '../core/lazy';
 import {
   type Asset,
   assetsByDestination,

@@ -1,7 +1,7 @@
 import { createReadStream } from 'node:fs';
 import { stat } from 'node:fs/promises';
-import { VgpuError } from '../errors';
-import { safeText } from '../text';
+import { VgpuError } from '../core/errors';
+import { safeText } from '../core/text';
 import type { ClonePlan } from './clone-plan';
 import { planReplication, type ReplicationReport } from './planner';
 

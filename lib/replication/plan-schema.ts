@@ -1,6 +1,6 @@
 // The shape of a clone plan, with a message for each way to get it wrong.
 import type { z } from 'zod';
-import { lazySchema, type Zod } from '../lazy';
+import { lazySchema, type Zod } from '../core/lazy';
 import { MAX_ROWS } from './layout';
 import { backends } from './scene';
 

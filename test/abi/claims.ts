@@ -1,5 +1,5 @@
 // Turns our declarations into C expressions that must hold under the vendor's header. Whatever it can't read is an
-// error, so nothing that is added to cuda-shim/abi goes unproved.
+// error, so nothing that is added to cuda-shim/src/abi goes unproved.
 import type { TableLine } from '../support';
 
 /** C to put after the vendor's header, and the expressions that must then be true. */

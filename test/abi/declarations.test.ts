@@ -1,4 +1,4 @@
-// Proves cuda-shim/abi against NVIDIA's own headers: sizes, offsets, types, constants and signatures.
+// Proves cuda-shim/src/abi against NVIDIA's own headers: sizes, offsets, types, constants and signatures.
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, type TestContext, test } from 'vitest';

@@ -2,7 +2,7 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { readLimitsFile, writeLimitsFile } from '../../lib/limits';
+import { readLimitsFile, writeLimitsFile } from '../../lib/quota/limits';
 import { write } from '../cli/helpers';
 import { simulated } from '../support';
 

@@ -2,10 +2,10 @@ import { closeSync, mkdirSync, openSync, writeFileSync, writeSync } from 'node:f
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { findGroup, listGroups, readGroup } from '../../lib/groups';
-import { prepareLaunch } from '../../lib/launch';
-import { memoryBytes, setLimit } from '../../lib/limits';
-import { packageRoot } from '../../lib/paths';
+import { packageRoot } from '../../lib/core/paths';
+import { findGroup, listGroups, readGroup } from '../../lib/quota/groups';
+import { prepareLaunch } from '../../lib/quota/launch';
+import { memoryBytes, setLimit } from '../../lib/quota/limits';
 import { execute, expectLimit, stateFiles } from '../cli/helpers';
 import { GiB, simulated } from '../support';
 

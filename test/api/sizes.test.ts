@@ -1,9 +1,9 @@
 // The shim's own size parser, through the addon.
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { VgpuError } from '../../lib/errors';
-import { memoryBytes, parseCompute, parseMemory } from '../../lib/limits';
-import { formatSize, safeText } from '../../lib/text';
+import { VgpuError } from '../../lib/core/errors';
+import { formatSize, safeText } from '../../lib/core/text';
+import { memoryBytes, parseCompute, parseMemory } from '../../lib/quota/limits';
 
 const MOST = 2n ** 43n;
 const space = fc.constantFrom('', ' ', '\t', '  ');

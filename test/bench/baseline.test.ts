@@ -3,7 +3,7 @@ import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, expect, test } from 'vitest';
-import { checkBaseline, compare, readBaseline } from '../../lib/bench/baseline';
+import { checkBaseline, compare, readBaseline } from '../../lib/diagnostics/bench/baseline';
 import { ok, result, row } from './results';
 
 const folder = mkdtempSync(join(tmpdir(), 'vgpu-baseline-'));

@@ -5,8 +5,8 @@ import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSyn
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, expect, test } from 'vitest';
-import { withBed } from '../../lib/bed';
-import { packageRoot, shimPath, workloadPath } from '../../lib/paths';
+import { packageRoot, shimPath, workloadPath } from '../../lib/core/paths';
+import { withBed } from '../../lib/harness/bed';
 
 const folder = mkdtempSync(join(tmpdir(), 'vgpu-bench-'));
 afterAll(() => rmSync(folder, { recursive: true }));

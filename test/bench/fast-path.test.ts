@@ -3,9 +3,9 @@ import { spawnSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { withBed } from '../../lib/bed';
-import { shimPath, workloadPath } from '../../lib/paths';
-import { identifyShim } from '../../lib/peers';
+import { shimPath, workloadPath } from '../../lib/core/paths';
+import { withBed } from '../../lib/harness/bed';
+import { identifyShim } from '../../lib/harness/peers';
 
 const REPEATS = 20_000;
 const hasStrace = spawnSync('strace', ['-o', '/dev/null', 'true']).status === 0;

@@ -1,5 +1,5 @@
 // Made-up results, for the parts of the benchmark that only calculate.
-import type { BenchResult, Cell, RowResult } from '../../lib/bench/types';
+import type { BenchResult, Cell, RowResult } from '../../lib/diagnostics/bench/types';
 
 export function ok(figure: number, spread = 0): Cell {
   return { outcome: 'ok', rounds: 9, median: figure, figure, spread };

@@ -1,10 +1,10 @@
 // From rounds to figures, verdicts and reports.
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { benchChart, benchMarkdown, benchText } from '../../lib/bench';
-import { median, spread, summarise } from '../../lib/bench/statistics';
-import { judge, timesLess } from '../../lib/bench/targets';
-import { formatValue } from '../../lib/bench/units';
+import { benchChart, benchMarkdown, benchText } from '../../lib/diagnostics/bench';
+import { median, spread, summarise } from '../../lib/diagnostics/bench/statistics';
+import { judge, timesLess } from '../../lib/diagnostics/bench/targets';
+import { formatValue } from '../../lib/diagnostics/bench/units';
 import { ok, result, row } from './results';
 
 const rounds = (...values) => values.map((value) => ({ value }));

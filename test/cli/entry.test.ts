@@ -1,15 +1,15 @@
 import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { driverInstalled } from '../../lib/cards';
-import { packageRoot } from '../../lib/paths';
+import { driverInstalled } from '../../lib/core/cards';
+import { packageRoot } from '../../lib/core/paths';
 import { simulated } from '../support';
 import { bash, execute, NO_SIMULATOR, stateFiles, vgpu } from './helpers';
 
 test('help lists every command, and wrong usage exits with 2', async (t) => {
   const m = simulated(t);
   const help = await m.cli('--help');
-  for (const file of readdirSync(join(packageRoot, 'lib', 'commands')))
+  for (const file of readdirSync(join(packageRoot, 'lib', 'cli', 'commands')))
     expect(help).toContain(`\n  ${file.replace('.ts', '')} `);
   expect(await m.cli('run', '--help')).toMatch(/^Usage: vgpu-ctl run/);
   expect(await m.cli('--version')).toMatch(/^\d+\.\d+\.\d+/);
@@ -26,7 +26,7 @@ test.skipIf(driverInstalled())(
   'npm start shows a shared limit on the simulator, says so, and leaves nothing',
   async (t) => {
     const m = simulated(t);
-    const demo = join(packageRoot, 'dist', 'demo', 'main.js');
+    const demo = join(packageRoot, 'dist', 'cli', 'demo.js');
     const { code, stdout, stderr } = await execute(
       process.execPath,
       [demo],

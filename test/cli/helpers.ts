@@ -2,7 +2,7 @@ import { execFile, spawn } from 'node:child_process';
 import { mkdirSync, readdirSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, type TestContext } from 'vitest';
-import { packageRoot } from '../../lib/paths';
+import { packageRoot } from '../../lib/core/paths';
 import { type Env, eventually, GiB, type Machine, MiB, type Program } from '../support';
 
 export const bin = join(packageRoot, 'bin', 'vgpu-ctl');

@@ -1,7 +1,7 @@
 import { cpSync, existsSync, mkdirSync, readFileSync, rmSync, symlinkSync } from 'node:fs';
 import { join, relative } from 'node:path';
 import { expect, test } from 'vitest';
-import { nativeRoot, packageRoot } from '../../lib/paths';
+import { nativeRoot, packageRoot } from '../../lib/core/paths';
 import { eventually, GiB, limited, MiB, shim, simulated } from '../support';
 import {
   background,

@@ -1,7 +1,7 @@
 import { readFileSync, rmSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
-import { driverInstalled } from '../../lib/cards';
+import { driverInstalled } from '../../lib/core/cards';
 import { GiB, limited, MiB, simulated } from '../support';
 import { expectLimit, json, launch, NO_SIMULATOR, OOM, stateFiles, TWO_CARDS, vgpu, write } from './helpers';
 

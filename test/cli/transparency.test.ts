@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { shellQuote } from '../../lib/text';
+import { shellQuote } from '../../lib/core/text';
 import { eventually, isStopped, processStatus, shim, simulated } from '../support';
 import { background, bash, bin, execute, vgpu } from './helpers';
 

@@ -7,9 +7,9 @@
 // 50 ms, and a negative one waits for the other streams' and processes' kernels first. After each `batch` launches a
 // process waits for them, then for its next period. Launches go round `names` kernels, and one in `long_every` takes 50
 // ms. A limit of 100 is a neighbour without the shim.
+#include "pacing/audit.h"
+#include "pacing/pacer.h"
 #include "quota/books.h"
-#include "quota/compute/audit.h"
-#include "quota/compute/pacer.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -4,15 +4,15 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { packageRoot } from '../../lib/paths';
+import { packageRoot } from '../../lib/core/paths';
 
 const MIXED = 0;
 const folder = mkdtempSync(join(tmpdir(), 'vgpu-clock-'));
 const program = join(folder, 'virtual-card');
 
 beforeAll(() => {
-  const shim = join(packageRoot, 'cuda-shim');
-  const sources = ['pacer', 'harvest', 'allowance', 'audit'].map((name) => join(shim, 'quota/compute', `${name}.c`));
+  const shim = join(packageRoot, 'cuda-shim', 'src');
+  const sources = ['pacer', 'harvest', 'allowance', 'audit'].map((name) => join(shim, 'pacing', `${name}.c`));
   const flags = ['-O2', '-D_GNU_SOURCE', '-I', shim, '-o', program];
   execFileSync('cc', [...flags, join(__dirname, 'virtual-card.c'), join(shim, 'base/lock.c'), ...sources]);
 });

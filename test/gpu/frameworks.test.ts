@@ -2,12 +2,12 @@
 // at once: --sequence.concurrent.
 import { join } from 'node:path';
 import { type TestContext, test } from 'vitest';
-import { Cuda } from '../../lib/agent';
-import { readGroup } from '../../lib/groups';
-import { prepareLaunch } from '../../lib/launch';
-import { cardOf, onStage, withAgent } from '../../lib/repro/stage';
-import { watchCard } from '../../lib/repro/watch';
-import { formatSize } from '../../lib/text';
+import { formatSize } from '../../lib/core/text';
+import { cardOf, onStage, withAgent } from '../../lib/diagnostics/repro/stage';
+import { watchCard } from '../../lib/diagnostics/repro/watch';
+import { Cuda } from '../../lib/harness/agent';
+import { readGroup } from '../../lib/quota/groups';
+import { prepareLaunch } from '../../lib/quota/launch';
 import { workbench } from '../repro/workbench';
 import { GiB } from '../support/target';
 import { needModules, orSkip, workload } from './python';

@@ -1,4 +1,4 @@
-// For the kit: each test's result as a line of JSON as it ends, then a null. lib/kit/stages/tests.ts reads them.
+// For the kit: each test's result as a line of JSON as it ends, then a null. lib/diagnostics/kit/stages/tests.ts reads them.
 const send = (kit: object | null) => console.log(JSON.stringify({ kit }));
 
 /** A test that can't start a tool, such as a compiler, has shown nothing about the shim. */

@@ -1,7 +1,7 @@
 // The repros and doctor on a real card, as a user runs them.
 import { expect, test } from 'vitest';
-import { describeEgl, EglMissing, tryEgl } from '../../lib/repro/egl';
-import { listVulkanDevices } from '../../lib/vulkan';
+import { describeEgl, EglMissing, tryEgl } from '../../lib/diagnostics/repro/egl';
+import { listVulkanDevices } from '../../lib/harness/vulkan';
 import { workbench } from '../repro/workbench';
 import { cleanEnvironment } from '../support/target';
 

@@ -1,5 +1,5 @@
 // Runs before `npm run test:gpu`, so that a machine with no GPU fails once and clearly, and never passes by skipping.
-import { Agent, Cuda, Nvml } from '../../lib/agent';
+import { Agent, Cuda, Nvml } from '../../lib/harness/agent';
 import { agentPath, cleanEnvironment } from '../support/target';
 
 export default async function requireGpu(): Promise<void> {

@@ -3,8 +3,8 @@ import { spawnSync } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import * as ours from '../../lib/health/nvml';
-import { packageRoot } from '../../lib/paths';
+import { packageRoot } from '../../lib/core/paths';
+import * as ours from '../../lib/monitor/health/nvml';
 import { vendorHeaders } from '../support';
 
 const errors = [

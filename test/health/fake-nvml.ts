@@ -1,12 +1,12 @@
 // A scripted NVML on vitest's fake clock, with the real watcher over it.
 import { onTestFinished, vi } from 'vitest';
-import type { SavedCard } from '../../lib/health/card';
-import { type Answer, EVENT_XID, type NvmlEvent, type Reading, WATCHED_EVENTS } from '../../lib/health/nvml';
-import { Reporter } from '../../lib/health/reporter';
-import { Roster } from '../../lib/health/roster';
-import type { HealthChange } from '../../lib/health/types';
-import { Watcher } from '../../lib/health/watcher';
-import { XidRules } from '../../lib/health/xids';
+import type { SavedCard } from '../../lib/monitor/health/card';
+import { type Answer, EVENT_XID, type NvmlEvent, type Reading, WATCHED_EVENTS } from '../../lib/monitor/health/nvml';
+import { Reporter } from '../../lib/monitor/health/reporter';
+import { Roster } from '../../lib/monitor/health/roster';
+import type { HealthChange } from '../../lib/monitor/health/types';
+import { Watcher } from '../../lib/monitor/health/watcher';
+import { XidRules } from '../../lib/monitor/health/xids';
 
 export const SECOND = 1000;
 export const MINUTE = 60 * SECOND;

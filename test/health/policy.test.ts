@@ -1,7 +1,7 @@
 // The watcher's policy on a fake clock: hours pass in milliseconds, and every NVML request is counted.
 import { afterEach, beforeEach, describe, expect, test, vi } from 'vitest';
-import { EVENT_ECC_CORRECTED, EVENT_ECC_UNCORRECTED, EVENT_XID } from '../../lib/health/nvml';
-import { XidRules } from '../../lib/health/xids';
+import { EVENT_ECC_CORRECTED, EVENT_ECC_UNCORRECTED, EVENT_XID } from '../../lib/monitor/health/nvml';
+import { XidRules } from '../../lib/monitor/health/xids';
 import { FakeNvml, LOST, MINUTE, pass, SECOND, startWatcher, UNKNOWN } from './fake-nvml';
 
 beforeEach(() => void vi.useFakeTimers());

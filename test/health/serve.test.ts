@@ -6,7 +6,7 @@ import { createServer } from 'node:net';
 import { dirname, join } from 'node:path';
 import fc from 'fast-check';
 import { expect, type TestContext, test } from 'vitest';
-import { packageRoot } from '../../lib/paths';
+import { packageRoot } from '../../lib/core/paths';
 import { eventually, GiB, limited, type Machine, MiB, simulated } from '../support';
 import { needs, run, start, twoCards } from './service';
 

@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import type { TestContext } from 'vitest';
-import { packageRoot } from '../../lib/paths';
+import { packageRoot } from '../../lib/core/paths';
 import { type Env, GiB, type Machine } from '../support';
 
 export const bin = join(packageRoot, 'bin', 'vgpu-ctl');

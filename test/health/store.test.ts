@@ -3,8 +3,8 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, expect, test } from 'vitest';
-import { newFault } from '../../lib/health/fault';
-import { Store } from '../../lib/health/store';
+import { newFault } from '../../lib/monitor/health/fault';
+import { Store } from '../../lib/monitor/health/store';
 
 const folder = mkdtempSync(join(tmpdir(), 'vgpu-store-'));
 afterAll(() => rmSync(folder, { recursive: true }));

@@ -5,9 +5,9 @@ import { stripVTControlCharacters } from 'node:util';
 import fc from 'fast-check';
 import stringWidth from 'string-width-cjs';
 import { expect, type TestContext, test } from 'vitest';
-import type { TopSample } from '../../lib/top';
-import { History } from '../../lib/top/history';
-import { renderScreen } from '../../lib/top/view';
+import type { TopSample } from '../../lib/cli/top';
+import { History } from '../../lib/cli/top/history';
+import { renderScreen } from '../../lib/cli/top/view';
 import { eventually, GiB, limited, type Machine, MiB, simulated } from '../support';
 import { bin, hamiEnv, needs, run, twoCards, watch } from './service';
 

@@ -1,10 +1,10 @@
 // The parts of the kit that a run on the simulator does not reach.
 import { join } from 'node:path';
 import { afterEach, expect, test, vi } from 'vitest';
-import { stageBudgetMs } from '../../lib/kit/budget';
-import { STAGES } from '../../lib/kit/stages';
-import { lanesFor, runTests } from '../../lib/kit/stages/tests';
-import { tryEgl } from '../../lib/repro/egl';
+import { stageBudgetMs } from '../../lib/diagnostics/kit/budget';
+import { STAGES } from '../../lib/diagnostics/kit/stages';
+import { lanesFor, runTests } from '../../lib/diagnostics/kit/stages/tests';
+import { tryEgl } from '../../lib/diagnostics/repro/egl';
 import { workbench } from '../repro/workbench';
 import { GiB } from '../support/target';
 

@@ -4,7 +4,7 @@ import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'no
 import { tmpdir } from 'node:os';
 import { basename, join } from 'node:path';
 import { afterAll, expect, test } from 'vitest';
-import { identifyShim, shimGroup } from '../../lib/peers';
+import { identifyShim, shimGroup } from '../../lib/harness/peers';
 
 const folder = mkdtempSync(join(tmpdir(), 'vgpu-peers-'));
 afterAll(() => rmSync(folder, { recursive: true }));

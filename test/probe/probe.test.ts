@@ -4,13 +4,19 @@ import { existsSync, writeFileSync } from 'node:fs';
 import { hostname, userInfo } from 'node:os';
 import { join } from 'node:path';
 import { describe, expect, type TestContext, test } from 'vitest';
-import { packageRoot } from '../../lib/paths';
-import { MEASUREMENTS, type ProbeOptions, runProbe } from '../../lib/probe';
-import { lookUps } from '../../lib/probe/measurements/look-ups';
-import { agreed } from '../../lib/probe/meters';
-import { Processes } from '../../lib/probe/processes';
-import { Recorder } from '../../lib/probe/recorder';
-import { type MachineOptions, PROFILE_NAMES, type Profile, type ProfileKnobs, readProfile } from '../../lib/simulator';
+import { packageRoot } from '../../lib/core/paths';
+import { MEASUREMENTS, type ProbeOptions, runProbe } from '../../lib/diagnostics/probe';
+import { lookUps } from '../../lib/diagnostics/probe/measurements/look-ups';
+import { agreed } from '../../lib/diagnostics/probe/meters';
+import { Processes } from '../../lib/diagnostics/probe/processes';
+import { Recorder } from '../../lib/diagnostics/probe/recorder';
+import {
+  type MachineOptions,
+  PROFILE_NAMES,
+  type Profile,
+  type ProfileKnobs,
+  readProfile,
+} from '../../lib/harness/simulator';
 import { plainMachine } from '../simulator/support';
 import { cleanEnvironment, eventually, GiB, KiB, MiB, realDriverDir, shim, withMounts } from '../support';
 
@@ -202,7 +208,7 @@ describe('starting and stopping', () => {
   test('a shim in /etc/ld.so.preload is refused', (t) => {
     const { env, folder } = bed(t);
     const [command, ...args] = withMounts(t, shim, 'mount -t tmpfs etc /etc; echo "$folder" >/etc/ld.so.preload');
-    const script = `require('./dist/probe').runProbe().catch((error) => console.log(error.code, error.message))`;
+    const script = `require('./dist/diagnostics/probe').runProbe().catch((error) => console.log(error.code, error.message))`;
     const options = { env: { ...env, VGPU_HOME: folder }, stdio: 'pipe', cwd: packageRoot, encoding: 'utf8' } as const;
     const output = execFileSync(command!, [...args, process.execPath, '-e', script], options);
     expect(output).toMatch(/^USAGE \/etc\/ld.so.preload loads .*libvgpu.so/);

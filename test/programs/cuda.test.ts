@@ -1,6 +1,6 @@
 // cuda.bindings and cuda.core. Under a limit they must fare exactly as they do, with no shim, on a card of that size.
 import { describe, expect, type TestContext, test } from 'vitest';
-import { type MachineOptions, PROFILE_NAMES, readProfile } from '../../lib/simulator';
+import { type MachineOptions, PROFILE_NAMES, readProfile } from '../../lib/harness/simulator';
 import { type Env, GiB, MiB, simulated } from '../support';
 import { result, script, under } from './support';
 

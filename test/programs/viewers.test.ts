@@ -1,7 +1,7 @@
 // pynvml, gpustat and nvtop show one picture: the group's quota, its use, and its own processes.
 import { setTimeout } from 'node:timers/promises';
 import { expect, type TestContext, test } from 'vitest';
-import { OUT } from '../../lib/agent';
+import { OUT } from '../../lib/harness/agent';
 import { launch, TWO_CARDS } from '../cli/helpers';
 import { type Env, GiB, granted, type Machine, MiB, simulated } from '../support';
 import { lavapipe, startVulkan } from '../vulkan/support';

@@ -4,8 +4,8 @@ import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { describe, expect, test, vi } from 'vitest';
-import { shimPath } from '../../lib/paths';
-import { classify, findSigns } from '../../lib/repro/classify';
+import { shimPath } from '../../lib/core/paths';
+import { classify, findSigns } from '../../lib/diagnostics/repro/classify';
 import { bin, workbench } from './workbench';
 
 const bench = workbench();

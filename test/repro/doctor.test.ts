@@ -1,9 +1,9 @@
 import { copyFileSync, readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { driverInstalled } from '../../lib/cards';
-import { shimPath } from '../../lib/paths';
-import { softwareVulkan } from '../../lib/vulkan';
+import { driverInstalled } from '../../lib/core/cards';
+import { shimPath } from '../../lib/core/paths';
+import { softwareVulkan } from '../../lib/harness/vulkan';
 import { wrapper } from '../support/system';
 import { GiB } from '../support/target';
 import { workbench } from './workbench';

@@ -1,8 +1,8 @@
 // No workload asks a card for more managed memory than it has free, even under a library that refuses nothing.
 import { spawnSync } from 'node:child_process';
 import { expect, test } from 'vitest';
-import { runChurn } from '../../lib/churn';
-import { workloadPath } from '../../lib/paths';
+import { workloadPath } from '../../lib/core/paths';
+import { runChurn } from '../../lib/diagnostics/churn';
 import { GiB, MiB } from '../support/target';
 import { workbench } from './workbench';
 

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { compareRuns } from '../../lib/repro/comparison';
-import { cleanRunsToProve, pValue, rateOf } from '../../lib/repro/statistics';
+import { compareRuns } from '../../lib/diagnostics/repro/comparison';
+import { cleanRunsToProve, pValue, rateOf } from '../../lib/diagnostics/repro/statistics';
 
 // The expected figures are SciPy's: binomtest(k, n).proportion_ci() and fisher_exact.
 test.each([

@@ -4,8 +4,8 @@ import { mkdtempSync, rmSync, symlinkSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll } from 'vitest';
-import { packageRoot, simulatorDir } from '../../lib/paths';
-import { createMachine, type MachineOptions } from '../../lib/simulator';
+import { packageRoot, simulatorDir } from '../../lib/core/paths';
+import { createMachine, type MachineOptions } from '../../lib/harness/simulator';
 import { cleanEnvironment } from '../support/target';
 
 export const bin = join(packageRoot, 'bin', 'vgpu-ctl');

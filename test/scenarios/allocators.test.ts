@@ -1,6 +1,6 @@
 // However memory is obtained, the card's own figure stays within the limit, and what fits is granted.
 import { describe, expect, test } from 'vitest';
-import { type Cuda, OUT } from '../../lib/agent';
+import { type Cuda, OUT } from '../../lib/harness/agent';
 import {
   ALLOCATORS,
   arrayShape,

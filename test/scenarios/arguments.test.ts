@@ -1,6 +1,6 @@
 // For any arguments, a hook gives the driver's own result. Its only own answer is out of memory.
 import { describe, expect, test } from 'vitest';
-import { type Cuda, OUT } from '../../lib/agent';
+import { type Cuda, OUT } from '../../lib/harness/agent';
 import {
   ALLOCATORS,
   arrayShape,

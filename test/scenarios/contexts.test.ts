@@ -1,6 +1,6 @@
 // What contexts cost, and the awkward ways in which they come and go.
 import { describe, expect, test } from 'vitest';
-import { Cuda, OUT } from '../../lib/agent';
+import { Cuda, OUT } from '../../lib/harness/agent';
 import {
   eventually,
   expectRoom,

@@ -2,8 +2,8 @@
 import { mkdirSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, type TestContext, test } from 'vitest';
-import { Cuda, OUT } from '../../lib/agent';
-import type { MachineOptions } from '../../lib/simulator';
+import { Cuda, OUT } from '../../lib/harness/agent';
+import type { MachineOptions } from '../../lib/harness/simulator';
 import {
   createPhysical,
   createPool,

@@ -2,7 +2,7 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { OUT, RTLD_DEFAULT } from '../../lib/agent';
+import { OUT, RTLD_DEFAULT } from '../../lib/harness/agent';
 import {
   CU,
   callTable,

@@ -1,7 +1,7 @@
 // All that a query shows as free can be had at that moment, and a card on which nothing moves costs no process list.
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { type Cuda, OUT } from '../../lib/agent';
+import { type Cuda, OUT } from '../../lib/harness/agent';
 import {
   ALLOCATORS,
   type Block,

@@ -1,6 +1,6 @@
 // A graph's memory is taken when it is uploaded or launched, and kept until a trim. No call of ours breaks a capture.
 import { describe, expect, test } from 'vitest';
-import { Cuda, OUT } from '../../lib/agent';
+import { Cuda, OUT } from '../../lib/harness/agent';
 import {
   buildGraph,
   CU,

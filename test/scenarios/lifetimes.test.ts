@@ -1,6 +1,6 @@
 // A charge lasts as long as the memory: through contexts' ends, deaths, forks and execs.
 import { describe, expect, test } from 'vitest';
-import { Cuda, OUT } from '../../lib/agent';
+import { Cuda, OUT } from '../../lib/harness/agent';
 import {
   CU,
   eventually,

@@ -1,6 +1,6 @@
 // Contexts, modules and whatever else no hook sees are charged as overhead, whatever NVML shows of our processes.
 import { describe, expect, test } from 'vitest';
-import { OUT } from '../../lib/agent';
+import { OUT } from '../../lib/harness/agent';
 import {
   eventually,
   expectRoom,

@@ -1,6 +1,6 @@
 // Stream-ordered allocation: the charge is what a pool holds, not what was asked of it.
 import { expect, test } from 'vitest';
-import { type Cuda, OUT } from '../../lib/agent';
+import { type Cuda, OUT } from '../../lib/harness/agent';
 import {
   CU,
   createPool,

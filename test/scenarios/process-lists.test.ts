@@ -1,6 +1,6 @@
 // NVML's process lists: what they show under a limit, and which of their figures the shim may take for its own.
 import { describe, expect, test } from 'vitest';
-import { words } from '../../lib/agent/structs';
+import { words } from '../../lib/harness/agent/structs';
 import {
   eventually,
   expectAbout,

@@ -2,7 +2,7 @@
 import { execFileSync } from 'node:child_process';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { Cuda, ROUTES, RTLD_DEFAULT, RTLD_NOW } from '../../lib/agent';
+import { Cuda, ROUTES, RTLD_DEFAULT, RTLD_NOW } from '../../lib/harness/agent';
 import {
   ALLOCATORS,
   agentPath,

@@ -1,6 +1,6 @@
 // cuMemCreate memory is charged once, for as long as any handle, mapping or descriptor keeps it, in any process.
 import { describe, type TestContext, test } from 'vitest';
-import { OUT } from '../../lib/agent';
+import { OUT } from '../../lib/harness/agent';
 import {
   arrayShape,
   CU,

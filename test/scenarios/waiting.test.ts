@@ -1,6 +1,6 @@
 // Nobody waits for anybody, and nobody is refused for a passing reason.
 import { describe, expect, test } from 'vitest';
-import { Cuda } from '../../lib/agent';
+import { Cuda } from '../../lib/harness/agent';
 import {
   eventually,
   expectRoom,

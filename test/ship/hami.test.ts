@@ -2,7 +2,7 @@
 import { cpSync, mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterEach, beforeAll, describe, expect, type TestContext, test } from 'vitest';
-import { packageRoot } from '../../lib/paths';
+import { packageRoot } from '../../lib/core/paths';
 import { expectRoom, GiB, granted, MiB, shim, simulated } from '../support';
 import { HAMI_VERSION, HamiNode } from './support/hami';
 import { canRunContainers, EMPTIED, finalStderr, Podman } from './support/podman';

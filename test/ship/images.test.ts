@@ -1,7 +1,7 @@
 // An image made as docs/images.md says, in real containers. The driver is the simulator, and its figures are the judge.
 import { join } from 'node:path';
 import { afterEach, beforeAll, describe, expect, test } from 'vitest';
-import { packageRoot } from '../../lib/paths';
+import { packageRoot } from '../../lib/core/paths';
 import { eventually, expectRoom, GiB, granted, simulated } from '../support';
 import { canRunContainers, EMPTIED, finalStderr, Podman, variables, volume } from './support/podman';
 import { run, scratch, sharedFolder } from './support/tools';

@@ -11,8 +11,8 @@ import {
 } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
 import { expect, test } from 'vitest';
-import { install } from '../../lib/install';
-import { packageRoot } from '../../lib/paths';
+import { packageRoot } from '../../lib/core/paths';
+import { install } from '../../lib/quota/install';
 import { expectRefusalToStart, expectRoom, GiB, granted, limited, MiB, simulated } from '../support';
 import { attempt, run, scratch } from './support/tools';
 

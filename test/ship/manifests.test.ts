@@ -6,7 +6,7 @@ import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { type AddressInfo, createServer } from 'node:net';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest';
-import { packageRoot } from '../../lib/paths';
+import { packageRoot } from '../../lib/core/paths';
 import { manifestPath } from './support/kubernetes';
 import { attempt, deployTool, has, run, scratch } from './support/tools';
 

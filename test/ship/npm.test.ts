@@ -2,7 +2,7 @@
 import { existsSync, symlinkSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { beforeAll, describe, expect, type TestContext, test } from 'vitest';
-import { packageRoot } from '../../lib/paths';
+import { packageRoot } from '../../lib/core/paths';
 import { expectRoom, GiB, simulated } from '../support';
 import { canPack, inGitCheckout, installRelease, npmInstall, tarball } from './support/release';
 import { attempt, run, SLOW, scratch } from './support/tools';
@@ -61,7 +61,7 @@ describe.skipIf(!canPack)('the packed package', { timeout: SLOW }, () => {
     const env = { VGPU_HOME: simulated(t).home };
     const command = join(installed, 'bin/vgpu-ctl');
     expect(await run([command, '--help'], { env })).toMatch(/\binstall\b/); // the help loads every command
-    await run([process.execPath, join(installed, 'dist/demo/main.js')], { env });
+    await run([process.execPath, join(installed, 'dist/cli/demo.js')], { env });
     await run([command, 'repro', 'optix', '--simulate'], { env });
   });
 

@@ -2,8 +2,8 @@
 import { readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { Agent } from '../../lib/agent';
-import { packageRoot } from '../../lib/paths';
+import { packageRoot } from '../../lib/core/paths';
+import { Agent } from '../../lib/harness/agent';
 import { simulated } from '../support';
 import { canPack, installRelease, sysroot, toolchain } from './support/release';
 import { attempt, has, run, SLOW, scratch } from './support/tools';

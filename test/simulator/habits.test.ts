@@ -1,8 +1,8 @@
 // The knobs that a profile turns, in the cases that the probe does not reach. See test/probe for the rest.
 import { expect, test } from 'vitest';
-import { OUT } from '../../lib/agent';
-import { keep, sendDescriptor } from '../../lib/agent/descriptors';
-import { textOf } from '../../lib/probe/meters';
+import { textOf } from '../../lib/diagnostics/probe/meters';
+import { OUT } from '../../lib/harness/agent';
+import { keep, sendDescriptor } from '../../lib/harness/agent/descriptors';
 import { CU, createPhysical, eventually, exportHandle, GiB, importHandle, KiB, MiB, map, words } from '../support';
 import { alone, started } from './support';
 

@@ -2,8 +2,8 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { Cuda, OUT } from '../../lib/agent';
-import { createMachine, Machine } from '../../lib/simulator';
+import { Cuda, OUT } from '../../lib/harness/agent';
+import { createMachine, Machine } from '../../lib/harness/simulator';
 import { eventually, GiB, isStopped, MiB, pidNamespace, simulated } from '../support';
 import { alone, started } from './support';
 

@@ -1,6 +1,6 @@
 // The simulator's model of memory, with no shim.
 import { expect, test } from 'vitest';
-import { OUT } from '../../lib/agent';
+import { OUT } from '../../lib/harness/agent';
 import {
   arrayShape,
   buildGraph,

@@ -1,6 +1,6 @@
 // The simulated NVML.
 import { expect, test } from 'vitest';
-import { type Nvml, OUT } from '../../lib/agent';
+import { type Nvml, OUT } from '../../lib/harness/agent';
 import { GiB, MiB, simulated, words } from '../support';
 import { alone } from './support';
 

@@ -3,8 +3,8 @@ import { spawnSync } from 'node:child_process';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, type TestContext, test } from 'vitest';
-import { packageRoot } from '../../lib/paths';
-import { knobsSchema, Machine, PROFILE_NAMES, readProfile } from '../../lib/simulator';
+import { packageRoot } from '../../lib/core/paths';
+import { knobsSchema, Machine, PROFILE_NAMES, readProfile } from '../../lib/harness/simulator';
 import { cleanEnvironment, GiB, MiB } from '../support';
 import { plainMachine } from './support';
 

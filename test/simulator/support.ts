@@ -2,7 +2,7 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import type { TestContext } from 'vitest';
-import { createMachine, type MachineOptions } from '../../lib/simulator';
+import { createMachine, type MachineOptions } from '../../lib/harness/simulator';
 import { type Machine, simulated } from '../support';
 
 export async function started(m: Machine, env?: NodeJS.ProcessEnv) {

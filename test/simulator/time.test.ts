@@ -1,6 +1,6 @@
 // The timed queue. Its figures are worked out, not measured, so a slow machine can only lengthen the gaps between calls.
 import { expect, test } from 'vitest';
-import { type Cuda, OUT } from '../../lib/agent';
+import { type Cuda, OUT } from '../../lib/harness/agent';
 import { CU, createStream, eventually, instantiate, words } from '../support';
 import { alone, started } from './support';
 

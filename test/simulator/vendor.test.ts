@@ -3,8 +3,8 @@ import { execFileSync, spawnSync } from 'node:child_process';
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { OUT } from '../../lib/agent';
-import { packageRoot, simulatorDir } from '../../lib/paths';
+import { packageRoot, simulatorDir } from '../../lib/core/paths';
+import { OUT } from '../../lib/harness/agent';
 import { exportsOf, locate, readelf, realDriverDir, simulated, vendorHeaders } from '../support';
 
 const source = join(packageRoot, 'cuda-shim', 'simulator');

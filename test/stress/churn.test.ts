@@ -1,6 +1,6 @@
-// No overshoot, hang, false refusal or leaked byte, while processes are killed and stopped. See lib/churn.
+// No overshoot, hang, false refusal or leaked byte, while processes are killed and stopped. See lib/diagnostics/churn.
 import { expect, test } from 'vitest';
-import { runChurn } from '../../lib/churn';
+import { runChurn } from '../../lib/diagnostics/churn';
 import { eventually, GiB, MiB, machine, onGpu, simulated } from '../support';
 import { seed, twoCards } from './support';
 

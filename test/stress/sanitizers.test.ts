@@ -5,19 +5,20 @@ import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { runChurn } from '../../lib/churn';
-import { packageRoot } from '../../lib/paths';
-import { runRtx } from '../../lib/vulkan';
+import { packageRoot } from '../../lib/core/paths';
+import { runChurn } from '../../lib/diagnostics/churn';
+import { runRtx } from '../../lib/harness/vulkan';
 import { limited, MiB, onGpu, simulated } from '../support';
 import { lavapipe } from '../vulkan/support';
 import { expectWalk, seed, twoCards } from './support';
 
 const run = promisify(execFile);
-const source = join(packageRoot, 'cuda-shim');
+const project = join(packageRoot, 'cuda-shim');
+const source = join(project, 'src');
 
 /** Sets up a build, and the tests that every sanitizer runs. Returns where things are. */
 function underSanitizers(sanitizers: string, library: string) {
-  const folder = join(source, 'build', `sanitize-${sanitizers.split(',')[0]}`);
+  const folder = join(project, 'build', `sanitize-${sanitizers.split(',')[0]}`);
   const build = join(folder, 'out');
   const runtime = spawnSync('cc', [`-print-file-name=${library}`], { encoding: 'utf8' }).stdout?.trim() ?? '';
   const absent = onGpu ? 'needs the simulator' : runtime.startsWith('/') ? '' : `the compiler has no ${library}`;
@@ -32,7 +33,7 @@ function underSanitizers(sanitizers: string, library: string) {
 
   beforeAll(async () => {
     if (absent) return;
-    await run('cmake', ['-S', source, '-B', folder, `-DVGPU_SANITIZE=${sanitizers}`, '-DCMAKE_C_FLAGS=-O1 -g']);
+    await run('cmake', ['-S', project, '-B', folder, `-DVGPU_SANITIZE=${sanitizers}`, '-DCMAKE_C_FLAGS=-O1 -g']);
     const targets = ['vgpu', 'simulated-cuda', 'simulated-nvml', 'churn', 'walk'];
     await run('cmake', ['--build', folder, '--parallel', `${availableParallelism()}`, '--target', ...targets]);
   });

@@ -1,4 +1,4 @@
-// The books never fall below the driver's truth, and come to equal it. See cuda-shim/repros/walk/main.c.
+// The books never fall below the driver's truth, and come to equal it. See cuda-shim/workloads/walk/main.c.
 import { expect, test } from 'vitest';
 import { machine, simulated } from '../support';
 import { expectWalk, runWalk, seed, twoCards } from './support';

@@ -1,10 +1,10 @@
 // The driver's calls that take a struct or several steps.
-import { type Cuda, OUT } from '../../lib/agent';
-import { createStream, type Graph, type Size } from '../../lib/agent/calls';
+import { type Cuda, OUT } from '../../lib/harness/agent';
+import { createStream, type Graph, type Size } from '../../lib/harness/agent/calls';
 import type { Program } from './machine';
 import { CU, pack } from './structs';
 
-export * from '../../lib/agent/calls';
+export * from '../../lib/harness/agent/calls';
 
 export const defaultPool = (cuda: Cuda, device = 0) => cuda.must('cuDeviceGetDefaultMemPool', OUT, device);
 

@@ -1,4 +1,4 @@
-export { sendDescriptor } from '../../lib/agent/descriptors';
+export { sendDescriptor } from '../../lib/harness/agent/descriptors';
 export * from './allocators';
 export * from './calls';
 export * from './machine';

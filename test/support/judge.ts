@@ -2,9 +2,9 @@
 //
 // The card's own total will not do: it runs some MiB above its processes' figures, and other tests may share the card.
 import { readFileSync } from 'node:fs';
-import { type Argument, Cuda, type Nvml, type Route } from '../../lib/agent';
-import type { Agent } from '../../lib/agent/agent';
-import { processFigures } from '../../lib/bed';
+import { type Argument, Cuda, type Nvml, type Route } from '../../lib/harness/agent';
+import type { Agent } from '../../lib/harness/agent/agent';
+import { processFigures } from '../../lib/harness/bed';
 import { MiB } from './target';
 
 /** What NVML's lists give: each process's figure under its own PID or another, one figure for all, or none. */

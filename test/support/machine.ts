@@ -6,10 +6,10 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import { expect, type TestContext } from 'vitest';
-import { Agent, Cuda, Nvml, type Route } from '../../lib/agent';
-import type { GroupStatus } from '../../lib/groups';
-import { packageRoot, simulatorDir } from '../../lib/paths';
-import { createMachine, type Fault, type MachineOptions, type Machine as Simulator } from '../../lib/simulator';
+import { packageRoot, simulatorDir } from '../../lib/core/paths';
+import { Agent, Cuda, Nvml, type Route } from '../../lib/harness/agent';
+import { createMachine, type Fault, type MachineOptions, type Machine as Simulator } from '../../lib/harness/simulator';
+import type { GroupStatus } from '../../lib/quota/groups';
 import { GuardedCuda, Judge, type Lists } from './judge';
 import { agentPath, agentPrefix, cleanEnvironment, GiB, MiB, native, onGpu, profile, shim, slack } from './target';
 

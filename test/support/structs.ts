@@ -1,1 +1,1 @@
-export * from '../../lib/agent/structs';
+export * from '../../lib/harness/agent/structs';

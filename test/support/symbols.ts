@@ -3,7 +3,7 @@ import { execFileSync } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import type { TestContext } from 'vitest';
-import type { Caller } from '../../lib/agent';
+import type { Caller } from '../../lib/harness/agent';
 import { needsPlainProcess } from './system';
 import { native, onGpu, realDriverDir, shim } from './target';
 

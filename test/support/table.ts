@@ -1,7 +1,7 @@
 // The shim's table of the driver's exports, read from its source.
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { packageRoot } from '../../lib/paths';
+import { packageRoot } from '../../lib/core/paths';
 
 export interface TableLine {
   api: 'cuda' | 'nvml';
@@ -10,9 +10,9 @@ export interface TableLine {
   parameters: string;
 }
 
-/** A file of cuda-shim/abi, without its comments. */
+/** A file of cuda-shim/src/abi, without its comments. */
 export const abiSource = (file: string) =>
-  readFileSync(join(packageRoot, 'cuda-shim', 'abi', file), 'utf8').replace(/\/\/.*/g, '');
+  readFileSync(join(packageRoot, 'cuda-shim', 'src', 'abi', file), 'utf8').replace(/\/\/.*/g, '');
 
 export function callTable(): TableLine[] {
   const lines = abiSource('calls.def').match(/^[^#\s].*(\n[ \t]+\S.*)*/gm)!;

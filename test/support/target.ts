@@ -1,8 +1,8 @@
 // What the scenarios run on. docs/testing.md explains the variables.
 import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
-import { nativeRoot } from '../../lib/paths';
-import { readProfile } from '../../lib/simulator';
+import { nativeRoot } from '../../lib/core/paths';
+import { readProfile } from '../../lib/harness/simulator';
 
 export const KiB = 1024;
 export const MiB = 1024 * KiB;

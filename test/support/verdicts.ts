@@ -1,6 +1,6 @@
 // What the scenarios assert, always against the driver's figures.
 import { expect } from 'vitest';
-import { CUDA_ERROR_OUT_OF_MEMORY, type Cuda } from '../../lib/agent';
+import { CUDA_ERROR_OUT_OF_MEMORY, type Cuda } from '../../lib/harness/agent';
 import { eventually, type Machine, type Program } from './machine';
 import { MiB, page, roundDown, slack } from './target';
 

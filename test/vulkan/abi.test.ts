@@ -3,11 +3,11 @@ import { execFileSync } from 'node:child_process';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { packageRoot } from '../../lib/paths';
+import { packageRoot } from '../../lib/core/paths';
 import { scratch, tools } from '../exec/fixtures';
 import { needs } from './support';
 
-const root = join(packageRoot, 'cuda-shim');
+const root = join(packageRoot, 'cuda-shim', 'src');
 const ours = ['vulkan.h', 'vulkan_scene.h'].map((name) => readFileSync(join(root, 'abi', name), 'utf8')).join('');
 
 /** A program that prints each number that our headers rely on. */

@@ -3,8 +3,8 @@ import { spawnSync } from 'node:child_process';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { packageRoot, workloadPath } from '../../lib/paths';
-import { probeVulkan, rtxArguments, runRtx } from '../../lib/vulkan';
+import { packageRoot, workloadPath } from '../../lib/core/paths';
+import { probeVulkan, rtxArguments, runRtx } from '../../lib/harness/vulkan';
 import { limited, MiB } from '../support';
 import { lavapipe, validated } from './support';
 

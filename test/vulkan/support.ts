@@ -2,9 +2,9 @@
 import { existsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, type TestContext } from 'vitest';
-import type { Caller } from '../../lib/agent';
-import type { MachineOptions } from '../../lib/simulator';
-import { softwareVulkan } from '../../lib/vulkan';
+import type { Caller } from '../../lib/harness/agent';
+import type { MachineOptions } from '../../lib/harness/simulator';
+import { softwareVulkan } from '../../lib/harness/vulkan';
 import { compile, SHARED, scratch, tools } from '../exec/fixtures';
 import { type Env, GiB, limited, type Machine, MiB, type Program, type ProgramOptions, simulated } from '../support';
 

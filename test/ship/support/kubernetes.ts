@@ -1,6 +1,6 @@
 // deploy/kubernetes's manifests, and what a kubelet would make of their containers.
 import { join } from 'node:path';
-import { packageRoot } from '../../../lib/paths';
+import { packageRoot } from '../../../lib/core/paths';
 import { variables, volume } from './podman';
 import { deployTool, run, sharedFolder } from './tools';
 

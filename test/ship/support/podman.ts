@@ -5,7 +5,7 @@ import { spawnSync } from 'node:child_process';
 import { cpSync, mkdirSync, mkdtempSync, readdirSync, realpathSync, writeFileSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { expect } from 'vitest';
-import { packageRoot } from '../../../lib/paths';
+import { packageRoot } from '../../../lib/core/paths';
 import { agentPath, type Machine, native, type Program } from '../../support';
 import { has, run } from './tools';
 

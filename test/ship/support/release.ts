@@ -1,7 +1,7 @@
 // The package as it is released.
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import { packageRoot } from '../../../lib/paths';
+import { packageRoot } from '../../../lib/core/paths';
 import { has, run, toolsRoot } from './tools';
 
 export const toolchain = join(toolsRoot, 'release');

@@ -1,0 +1,17 @@
+# libvgpu.so.
+file(GLOB shim_sources CONFIGURE_DEPENDS base/*.c settings/*.c ledger/*.c driver/*.c quota/*.c pacing/*.c hooks/*/*.c interpose/*.c)
+if(VGPU_SANITIZE)
+  # The sanitizers call dlsym and exec before they can run instrumented code.
+  list(FILTER shim_sources EXCLUDE REGEX "interpose/(dlsym|exec[^/]*)\\.c$")
+endif()
+
+add_library(vgpu SHARED ${shim_sources})
+set_target_properties(vgpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${VGPU_OUT})
+target_compile_options(vgpu PRIVATE -ffunction-sections -fdata-sections)
+target_link_libraries(vgpu PRIVATE dl pthread)
+# Symbolic, so that a hook's address is ours whoever else defines its name; nodelete, as the tick outlives a dlclose.
+target_link_options(vgpu PRIVATE -static-libgcc
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+  LINKER:-Bsymbolic-functions,--as-needed,--gc-sections,-z,nodelete,-z,defs,--exclude-libs,ALL)
+
+include(hooks/vulkan/manifest.cmake)

@@ -1,0 +1,119 @@
+// Launches. With no compute limit each is a check and a jump.
+#include "hooks/cuda/graphs.h"
+#include "pacing/pacing.h"
+
+#include <pthread.h>
+
+// A kernel's length goes with its grid, so each order of magnitude is priced apart.
+static inline uint64_t kernel_key(CUfunction function, uint64_t blocks) {
+  return (uintptr_t)function << 7 | (64 - __builtin_clzll(blocks | 1));
+}
+
+static __attribute__((noinline)) void pace_slowly(struct launch *launch, struct cuda *cuda, struct context *context) {
+  if (!cuda) {
+    // Before cuInit there is nothing to go by; afterwards no card will ever be counted.
+    int count;
+    if (ANSWERED(cuDeviceGetCount(&count))) STORE(&pacing_on, false);
+    return;
+  }
+  // A captured launch only adds a node, which is paced with its graph.
+  if (!context || !stream_runs(launch->stream)) return;
+  if (!LOAD(&context->pacer)) pacing_review(cuda->process);
+  if (!LOAD(&pacing_on) || !pacing_attach(&context->pacer, context->gpu->card, LOAD(&context->handle))) return;
+  *launch =
+      (struct launch){.key = launch->key, .stream = launch->stream, .lane = launch->lane, .pacer = context->pacer};
+  pacing_await(launch);
+}
+
+// Before the driver's call. `stream` is in the form that every call understands.
+static inline __attribute__((always_inline)) void pace(struct launch *launch, uint64_t key, CUstream stream) {
+  struct cuda *cuda = cuda_state();
+  struct context *context = cuda ? context_of_stream(cuda, stream) : NULL;
+  uint64_t lane = stream == CU_STREAM_PER_THREAD ? pthread_self() : stream == CU_STREAM_LEGACY ? 0 : (uintptr_t)stream;
+  struct pacer *pacer = context ? LOAD(&context->pacer) : NULL;
+  launch->timing = NULL;
+  if (LIKELY(pacer)) {
+    cuda_lock(cuda);
+    bool passed = pacer_pass(pacer, key, lane);
+    cuda_unlock(cuda);
+    if (LIKELY(passed)) return;
+  }
+  launch->key = key;
+  launch->stream = stream;
+  launch->lane = lane;
+  pace_slowly(launch, cuda, context);
+}
+
+static inline CUresult launched(struct launch *launch, CUresult result) {
+  if (UNLIKELY(launch->timing)) pacer_end(launch, result == CUDA_SUCCESS, now_ns());
+  return result;
+}
+
+// The export itself is assembly: a compiler would copy the arguments on the stack before it jumped.
+// clang-format off
+#ifdef __x86_64__
+#define CHECK_AND_JUMP(paced) "endbr64; cmpb $0, pacing_on(%%rip); jne " paced "; jmp *driver+%c0(%%rip)\n"
+#else
+#define CHECK_AND_JUMP(paced)                                                                                          \
+  "hint #34; adrp x16, pacing_on; ldrb w16, [x16, :lo12:pacing_on]; cbz w16, 1f; b " paced "\n"                        \
+  "1: adrp x16, driver+%c0; ldr x16, [x16, :lo12:driver+%c0]; br x16\n"
+#endif
+
+#define LAUNCH_HOOK(name, parameters, arguments, key, stream)                                                          \
+  static __attribute__((used)) CUresult paced_##name parameters {                                                      \
+    struct launch launch;                                                                                              \
+    pace(&launch, key, stream);                                                                                        \
+    return launched(&launch, driver.name arguments);                                                                   \
+  }                                                                                                                    \
+  static __attribute__((used)) void emit_##name(void) {                                                                \
+    __asm__(".pushsection .text.launches, \"ax\"; .globl " #name "; .type " #name ", %%function; .p2align 5\n"        \
+            #name ": " CHECK_AND_JUMP("paced_" #name)                                                                  \
+            ".size " #name ", . - " #name "; .popsection" : : "i"(offsetof(struct driver, name)));                     \
+  }
+// clang-format on
+
+#define KERNEL_PARAMETERS                                                                                              \
+  CUfunction f, unsigned int x, unsigned int y, unsigned int z, unsigned int bx, unsigned int by, unsigned int bz,     \
+      unsigned int shared, CUstream stream, void **values
+#define KERNEL_ARGUMENTS f, x, y, z, bx, by, bz, shared, stream, values
+#define KERNEL_KEY kernel_key(f, (uint64_t)x *y *z)
+#define CONFIG_KEY kernel_key(f, config ? (uint64_t)config->gridDimX * config->gridDimY * config->gridDimZ : 0)
+
+// clang-format off
+LAUNCH_HOOK(cuLaunchKernel, (KERNEL_PARAMETERS, void **extra), (KERNEL_ARGUMENTS, extra), KERNEL_KEY, stream)
+LAUNCH_HOOK(cuLaunchKernel_ptsz, (KERNEL_PARAMETERS, void **extra), (KERNEL_ARGUMENTS, extra), KERNEL_KEY, per_thread(stream))
+LAUNCH_HOOK(cuLaunchCooperativeKernel, (KERNEL_PARAMETERS), (KERNEL_ARGUMENTS), KERNEL_KEY, stream)
+LAUNCH_HOOK(cuLaunchCooperativeKernel_ptsz, (KERNEL_PARAMETERS), (KERNEL_ARGUMENTS), KERNEL_KEY, per_thread(stream))
+LAUNCH_HOOK(cuLaunchKernelEx, (const CUlaunchConfig *config, CUfunction f, void **values, void **extra),
+            (config, f, values, extra), CONFIG_KEY, config ? config->hStream : NULL)
+LAUNCH_HOOK(cuLaunchKernelEx_ptsz, (const CUlaunchConfig *config, CUfunction f, void **values, void **extra),
+            (config, f, values, extra), CONFIG_KEY, per_thread(config ? config->hStream : NULL))
+LAUNCH_HOOK(cuLaunch, (CUfunction f), (f), kernel_key(f, 1), NULL)
+LAUNCH_HOOK(cuLaunchGrid, (CUfunction f, int x, int y), (f, x, y), kernel_key(f, (uint64_t)x * y), NULL)
+LAUNCH_HOOK(cuLaunchGridAsync, (CUfunction f, int x, int y, CUstream stream), (f, x, y, stream), kernel_key(f, (uint64_t)x * y), stream)
+// clang-format on
+
+CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *list, unsigned int count, unsigned int flags) {
+  struct launch launches[LEDGER_DEVICES];
+  unsigned paced = cuda_state() && LOAD(&pacing_on) && list ? min64(count, COUNT(launches)) : 0;
+  for (unsigned i = 0; i < paced; i++)
+    pace(&launches[i], kernel_key(list[i].function, (uint64_t)list[i].gridDimX * list[i].gridDimY * list[i].gridDimZ),
+         list[i].hStream);
+  CUresult result = driver.cuLaunchCooperativeKernelMultiDevice(list, count, flags);
+  for (unsigned i = 0; i < paced; i++) launched(&launches[i], result);
+  return result;
+}
+
+static inline CUresult launch_graph(graph_call *const *call, CUgraphExec graph, CUstream stream, bool ptsz) {
+  if (LIKELY(!LOAD(&pacing_on))) return graph_run(call, graph, stream, ptsz);
+  struct launch launch;
+  pace(&launch, (uintptr_t)graph << 7 | 127, ptsz ? per_thread(stream) : stream);
+  return launched(&launch, graph_run(call, graph, stream, ptsz));
+}
+
+CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
+  return launch_graph(&driver.cuGraphLaunch, graph, stream, false);
+}
+CUresult cuGraphLaunch_ptsz(CUgraphExec graph, CUstream stream) {
+  return launch_graph(&driver.cuGraphLaunch_ptsz, graph, stream, true);
+}

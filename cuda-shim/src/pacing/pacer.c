@@ -1,0 +1,220 @@
+// Deciding when a launch may go.
+#include "pacing/pacer.h"
+#include "quota/books.h"
+
+#define FIRST_GUESS_NS (40 * MILLISECOND) // high, so that processes that start together don't all launch blind
+#define CREDIT_NS MILLISECOND             // drawn beyond a short kernel's cost, for the fast path
+#define QUEUE_NS (200 * MILLISECOND)      // the most work that may be queued: a launch can't be recalled
+#define QUEUE_WAIT_NS (200 * MILLISECOND) // after which what is queued is taken to wait for us
+
+void pacer_count_untimed(struct pacer *pacer, const struct allowance *allowance) {
+  if (!pacer->uncounted_ns) return;
+  allowance_count(allowance, pacer->uncounted_ns);
+  pacer->untimed_ns += pacer->uncounted_ns;
+  pacer->uncounted_ns = 0;
+}
+
+static struct timing *queued_timing(struct pacer *pacer, unsigned i) { return &pacer->timings[pacer->queue[i]]; }
+
+struct backlog {
+  uint64_t count, expected_ns, feared_ns;
+  bool running; // some of it has been seen on the card
+};
+
+static struct backlog backlog_of(struct pacer *pacer) {
+  struct backlog backlog = {0};
+  for (unsigned i = 0; i < pacer->queued; i++) {
+    const struct timing *timing = queued_timing(pacer, i);
+    backlog.running |= LOAD(&timing->seen_running_ns);
+    backlog.count++;
+    backlog.expected_ns += timing->queued_ns;
+    backlog.feared_ns += timing->feared_ns;
+  }
+  return backlog;
+}
+
+// How long to wait for the queue. Work that does not move may be waiting for this very launch, so it is given up on.
+static uint64_t queue_wait(struct launch *launch, struct backlog backlog, uint64_t now) {
+  struct pacer *pacer = launch->pacer;
+  if (pacer->jammed || backlog.count < 2 || (backlog.feared_ns <= QUEUE_NS && backlog.count < PACER_TIMINGS - 8))
+    return launch->blocked_ns = 0;
+  if (!launch->blocked_ns) launch->blocked_ns = now;
+  uint64_t waited_ns = now - launch->blocked_ns;
+  if (waited_ns < backlog.expected_ns + QUEUE_WAIT_NS) return QUEUE_WAIT_NS;
+  pacer->jammed = true;
+  return 0;
+}
+
+static bool lane_is_empty(const struct launch *launch) {
+  for (unsigned i = 0; i < launch->pacer->queued; i++)
+    if (queued_timing(launch->pacer, i)->lane == launch->lane) return false;
+  return true;
+}
+
+// A kernel that runs too long may be waiting for one that we hold, on another stream or in another rank. Holding on
+// would keep the card busy, run up the debt, and lengthen the next wait. So a stream with nothing queued goes on.
+static bool is_awaited(const struct launch *launch, const struct allowance *allowance) {
+  return LOAD(&allowance->header->overdue_ns) > launch->arrived_ns && lane_is_empty(launch);
+}
+
+// What will be earned while `queued_ns` of work runs can be spent already, so that a burst is not held up. There is a
+// bound, by which a job that wants all of the card comes down to its share within a second.
+static uint64_t budget_wait(struct launch *launch, const struct allowance *allowance, uint64_t work_ns,
+                            uint64_t queued_ns, uint64_t now) {
+  uint64_t ahead_ns = min64(queued_ns, (100 - allowance_percent(allowance)) * SECOND / 400);
+  uint64_t wait = allowance_draw(allowance, work_ns, now, now + ahead_ns);
+  if (wait) STORE(&allowance->budget->emptied_ns, now);
+  if (!wait || !(launch->overdrew = is_awaited(launch, allowance))) return wait;
+  allowance_correct(allowance, work_ns, now);
+  return 0;
+}
+
+static struct timing *free_timing(struct pacer *pacer) {
+  for (struct timing *timing = pacer->timings; timing < pacer->timings + PACER_TIMINGS; timing++)
+    if (timing->state == TIMING_FREE) return timing;
+  return NULL;
+}
+
+static void note_release(struct launch *launch, const struct allowance *allowance, uint64_t now) {
+  if (now == launch->arrived_ns) return;
+  ADD(&allowance->budget->held_ns, now - launch->arrived_ns);
+  STORE(&allowance->header->released_ns, launch->pacer->released_ns = now);
+  launch->pacer->released_lane = launch->lane;
+}
+
+// A kernel's first timings say little of its spread: in a group that has long ones, it may be one of them.
+static bool is_suspect(const struct cost *cost, const struct ledger_budget *budget, uint64_t now) {
+  return cost->samples < 8 || (cost->samples < 32 && budget_longest(budget, now) > 9 * MILLISECOND);
+}
+
+static uint64_t margin(const struct cost *cost, bool suspect) {
+  uint64_t spread_ns = min64(4 * cost->spread_ns, minus(cost->longest_ns, cost->mean_ns));
+  return min64(max64(spread_ns, suspect ? minus(FIRST_GUESS_NS, cost->mean_ns) : 0), FIRST_GUESS_NS);
+}
+
+// What a timed launch, with the untimed ones about it, counts for in the queue. The fewer launches have been timed,
+// the fewer may be queued: the long ones may be yet to come.
+static uint64_t feared(const struct pacer *pacer, const struct cost *cost, bool known, uint64_t expected_ns) {
+  if (!known) return max64(expected_ns, QUEUE_NS / 2 + 1);
+  return max64(max64(expected_ns, cost->longest_ns / 2), 4 * QUEUE_NS * (1 + cost->untimed) / (pacer->samples + 6));
+}
+
+static uint64_t admit(struct launch *launch, uint64_t now) {
+  struct pacer *pacer = launch->pacer;
+  struct allowance allowance = allowance_of(pacer->card, now);
+  if (!allowance.limited) return 0;
+  pacer_count_untimed(pacer, &allowance);
+  pacer_note_lane(pacer, launch->lane);
+  uint64_t self = pacer->card->seat.member->index;
+  if (LOAD(&allowance.budget->launcher) != self) STORE(&allowance.budget->launcher, self), pacer->switched = true;
+  if (pacer->switched) pacer->switched_ns = now;
+  pacer->switched = false;
+  pacer->dense = now - pacer->switched_ns < SECOND && allowance_is_low(&allowance, now);
+
+  struct cost *cost = pacer_cost(pacer, launch->key);
+  bool known = cost->key == launch->key, suspect = !known || is_suspect(cost, allowance.budget, now);
+  uint64_t expected_ns = known ? cost->mean_ns : pacer->newcomer_ns ? pacer->newcomer_ns : FIRST_GUESS_NS;
+  // Work that can't start can't be timed either, and a guess for each of a thousand launches would take minutes to
+  // earn.
+  struct backlog backlog = backlog_of(pacer);
+  if (!known && pacer->jammed && !backlog.running) expected_ns = min64(expected_ns, 100 * MICROSECOND);
+  bool timed = !known || !cost->untimed || pacer->dense;
+  uint64_t credit_ns =
+      !pacer->dense && expected_ns < CREDIT_NS / 2 && pacer->credit_ns < (int64_t)CREDIT_NS / 2 ? CREDIT_NS : 0;
+  // A kernel that is new, or while the budget is tight one whose length varies, pays for a long run and is refunded.
+  bool tight = now - LOAD(&allowance.budget->emptied_ns) < SECOND / 2;
+  // Doubt about new kernels ends, or a job with thousands of them would have one in flight at a time.
+  bool doubted = suspect && pacer->samples < 1024;
+  uint64_t margin_ns = known && timed && (tight || cost->samples < 8) ? margin(cost, doubted) / (tight ? 1 : 2) : 0;
+  uint64_t drawn_ns = budget_scaled(allowance.budget, expected_ns + margin_ns);
+  uint64_t wait = queue_wait(launch, backlog, now); // also while the limit rests, or it could not come back in time
+  if (!wait)
+    wait = budget_wait(launch, &allowance, drawn_ns + budget_scaled(allowance.budget, credit_ns),
+                       tight ? 0 : budget_scaled(allowance.budget, backlog.expected_ns), now);
+  if (wait) return wait;
+
+  note_release(launch, &allowance, now);
+  pacer->credit_ns += credit_ns;
+  if (!timed || !(launch->timing = free_timing(pacer))) {
+    pacer->uncounted_ns += expected_ns;
+    return 0;
+  }
+  // A kernel is timed about once for each millisecond that it may run, and more often until it is well known.
+  if (known) cost->untimed = min64(min64(MILLISECOND / (cost->longest_ns + 1), cost->samples / 16), 127);
+  *launch->timing = (struct timing){
+      .start = launch->timing->start,
+      .end = launch->timing->end,
+      .state = TIMING_OPEN,
+      .overdrew = launch->overdrew,
+      .key = launch->key,
+      .lane = launch->lane,
+      .expected_ns = expected_ns,
+      .due_ns = 2 * max64(known ? cost->longest_ns : expected_ns, budget_longest(allowance.budget, now)) +
+                (suspect ? 150 : 1) * MILLISECOND,
+      .drawn_ns = drawn_ns,
+      .queued_ns = expected_ns + pacer->untimed_ns,
+      .feared_ns = feared(pacer, cost, known, expected_ns + pacer->untimed_ns),
+      .launched_ns = now,
+  };
+  pacer->untimed_ns = 0;
+  return 0;
+}
+
+uint64_t pacer_admit(struct launch *launch, uint64_t now) {
+  if (!launch->arrived_ns) launch->arrived_ns = now;
+  card_lock(launch->pacer->card);
+  uint64_t wait = admit(launch, now);
+  // A refund, a new limit or a kernel that waits for this one may come at any time.
+  uint64_t longest = launch->pacer->queued ? MILLISECOND : 5 * MILLISECOND;
+  card_unlock(launch->pacer->card);
+  return min64(min64(wait, longest), (now - launch->arrived_ns) / 2 + 50 * MICROSECOND);
+}
+
+// An event belongs to the context that is current when it is made.
+static bool make_events(const struct pacer *pacer, struct timing *timing) {
+  CUcontext popped;
+  if (timing->start && timing->end) return true;
+  if (driver.cuCtxPushCurrent_v2(pacer->context) != CUDA_SUCCESS) return false;
+  CUstreamCaptureMode mode = capture_relax();
+  if (!timing->start && driver.cuEventCreate(&timing->start, CU_EVENT_DEFAULT) != CUDA_SUCCESS) timing->start = NULL;
+  if (!timing->end && driver.cuEventCreate(&timing->end, CU_EVENT_DEFAULT) != CUDA_SUCCESS) timing->end = NULL;
+  capture_restore(mode);
+  (void)ANSWERED(cuCtxPopCurrent_v2(&popped));
+  return timing->start && timing->end;
+}
+
+// A launch that can't be timed stays charged at what was expected; one that failed is refunded.
+static void abandon(struct launch *launch, bool launched, uint64_t now) {
+  struct pacer *pacer = launch->pacer;
+  card_lock(pacer->card);
+  struct allowance allowance = allowance_of(pacer->card, now);
+  if (launched) allowance_count(&allowance, launch->timing->expected_ns);
+  if (!launched) allowance_correct(&allowance, -launch->timing->drawn_ns, now);
+  launch->timing->state = TIMING_FREE;
+  card_unlock(pacer->card);
+  launch->timing = NULL;
+}
+
+void pacer_begin(struct launch *launch) {
+  struct timing *timing = launch->timing;
+  if (timing &&
+      (!make_events(launch->pacer, timing) || driver.cuEventRecord(timing->start, launch->stream) != CUDA_SUCCESS))
+    abandon(launch, true, timing->launched_ns);
+}
+
+void pacer_end(struct launch *launch, bool launched, uint64_t now) {
+  struct pacer *pacer = launch->pacer;
+  if (!launch->timing) return;
+  if (!launched || driver.cuEventRecord(launch->timing->end, launch->stream) != CUDA_SUCCESS)
+    return abandon(launch, launched, now);
+  card_lock(pacer->card);
+  launch->timing->state = TIMING_QUEUED;
+  pacer->queue[pacer->queued] = launch->timing - pacer->timings;
+  STORE(&pacer->queued, pacer->queued + 1);
+  card_unlock(pacer->card);
+}
+
+void pacer_forget(struct pacer *pacer) {
+  STORE(&pacer->queued, 0);
+  memset(&pacer->credit_ns, 0, sizeof *pacer - offsetof(struct pacer, credit_ns));
+}

@@ -1,0 +1,118 @@
+#include "pacing/pacing.h"
+#include "pacing/audit.h"
+#include "quota/books.h"
+
+#include <linux/futex.h>
+#include <stdlib.h>
+
+#define BUSY_PERIOD_NS (4 * MILLISECOND)
+#define QUIET_PERIOD_NS (20 * MILLISECOND)
+
+// process.launched counts down the quiet ticks that are left before the tick goes back to its long sleep.
+enum { LINGER_TICKS = SECOND / QUIET_PERIOD_NS };
+
+bool pacing_on = true;
+
+void pacing_review(struct process *process) {
+  bool limited = false;
+  lock_take(&process->lock);
+  for (unsigned i = 0; i < LOAD(&process->card_count); i++) limited |= allowance_of(&process->cards[i], 0).limited;
+  if (LOAD(&pacing_on) != limited) STORE(&pacing_on, limited);
+  lock_drop(&process->lock);
+}
+
+static bool has_queued(const struct process *process) {
+  for (const struct pacer *pacer = LOAD(&process->pacers); pacer; pacer = pacer->next)
+    if (LOAD(&pacer->queued)) return true;
+  return false;
+}
+
+// Gives the tick a moment to settle the last launches, or a row of short processes would pay only guesses.
+static void linger_at_exit(void) {
+  for (int waits = 0; waits < 50 && has_queued(this_process()); waits++) sleep_ns(MILLISECOND);
+}
+
+bool pacing_attach(struct pacer **pacer, struct card *card, CUcontext context) {
+  int saved = errno;
+  struct pacer *fresh = LOAD(pacer) ? NULL : calloc(1, sizeof *fresh);
+  card_lock(card);
+  bool first = fresh && !card->process->pacers;
+  if (!*pacer && fresh) {
+    fresh->next = card->process->pacers;
+    fresh->card = card;
+    STORE(&card->process->pacers, fresh);
+    STORE(pacer, fresh);
+    fresh = NULL;
+  }
+  if (*pacer && ((*pacer)->card != card || (*pacer)->context != context))
+    (*pacer)->card = card, (*pacer)->context = context;
+  card_unlock(card);
+  free(fresh);
+  if (first) atexit(linger_at_exit);
+  errno = saved;
+  return LOAD(pacer);
+}
+
+static bool begin_harvest(struct process *process) {
+  return !__atomic_exchange_n(&process->harvesting, true, __ATOMIC_ACQUIRE);
+}
+
+// The thread may have no context, and cuEventElapsedTime may want one.
+static void harvest_all(struct process *process) {
+  for (struct pacer *pacer = LOAD(&process->pacers); pacer; pacer = pacer->next) {
+    CUcontext popped;
+    bool pushed = LOAD(&pacer->queued) && ANSWERED(cuCtxPushCurrent_v2(pacer->context));
+    pacer_harvest(pacer, now_ns());
+    if (pushed) (void)ANSWERED(cuCtxPopCurrent_v2(&popped));
+  }
+}
+
+void pacing_pause(struct process *process) {
+  while (!begin_harvest(process)) sleep_ns(20 * MICROSECOND);
+  harvest_all(process);
+}
+
+void pacing_resume(struct process *process) { STORE(&process->harvesting, false); }
+
+static void futex(uint32_t *word, int operation, uint32_t value, uint64_t timeout_ns) {
+  int saved = errno;
+  syscall(SYS_futex, word, operation | FUTEX_PRIVATE_FLAG, value,
+          &(struct timespec){timeout_ns / SECOND, timeout_ns % SECOND});
+  errno = saved;
+}
+
+void pacing_await(struct launch *launch) {
+  struct process *process = launch->pacer->card->process;
+  for (uint64_t wait = 1; wait;) {
+    if (LOAD(&process->launched) != LINGER_TICKS &&
+        !__atomic_exchange_n(&process->launched, LINGER_TICKS, __ATOMIC_SEQ_CST))
+      futex(&process->launched, FUTEX_WAKE, 1, 0);
+    uint64_t now = now_ns();
+    if (begin_harvest(process)) {
+      pacer_harvest(launch->pacer, now);
+      pacing_resume(process);
+    }
+    if ((wait = pacer_admit(launch, now))) sleep_ns(wait);
+  }
+  pacer_begin(launch);
+}
+
+void pacing_sleep(struct process *process, uint64_t longest_ns) {
+  uint32_t left = LOAD(&process->launched);
+  if (left)
+    sleep_ns(min64(longest_ns, left >= LINGER_TICKS - 1 ? BUSY_PERIOD_NS : QUIET_PERIOD_NS));
+  else
+    futex(&process->launched, FUTEX_WAIT, 0, longest_ns);
+}
+
+void pacing_tend(struct process *process) {
+  uint32_t left = LOAD(&process->launched);
+  uint64_t now = now_ns();
+  if (LOAD(&process->pacers) && begin_harvest(process)) {
+    harvest_all(process);
+    pacing_resume(process);
+  }
+  for (unsigned i = 0; LOAD(&pacing_on) && i < LOAD(&process->card_count); i++)
+    if (LOAD(&process->cards[i].engaged)) audit_if_due(&process->cards[i], now);
+  if (left && !has_queued(process)) CAS(&process->launched, &left, left - 1);
+}

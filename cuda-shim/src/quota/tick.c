@@ -1,0 +1,85 @@
+#include "quota/tick.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "ledger/liveness.h"
+#include "pacing/pacing.h"
+#include "quota/books.h"
+#include "quota/overhead.h"
+#include "quota/shares.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+
+#define PERIOD (500 * MILLISECOND)
+
+static void tend(struct card *card) {
+  card_lock(card);
+  bool over = books_shortfall(card, 0);
+  card_unlock(card);
+  overhead_refresh(card, over ? TRIM_POOLS : TRIM_NOTHING);
+  overhead_reconcile_if_moved(card, UINT64_MAX);
+}
+
+static bool move(struct process *process, uint32_t from, uint32_t to) { return CAS(&process->tick, &from, to); }
+
+static void tend_all(struct process *process) {
+  process_sweep(process, SWEEP_SOME);
+  shares_review(process, true);
+  for (unsigned i = 0; i < LOAD(&process->card_count); i++)
+    if (LOAD(&process->cards[i].engaged)) tend(&process->cards[i]);
+  pacing_review(process);
+}
+
+static void *run(void *argument) {
+  struct process *process = argument;
+  prctl(PR_SET_NAME, "vgpu-tick");
+  uint64_t due = now_ns() + PERIOD;
+  do {
+    slot_start_pulse(LOAD(&process->member)->slot);
+    pacing_sleep(process, minus(due, now_ns()));
+    if (!move(process, TICK_ASLEEP, TICK_WORKING)) break;
+    pacing_tend(process);
+    if (now_ns() < due) continue;
+    tend_all(process);
+    due = now_ns() + PERIOD;
+  } while (move(process, TICK_WORKING, TICK_ASLEEP));
+  for (;;) sleep_ns(3600 * SECOND); // its pulse must not stop before the process does
+  return NULL;
+}
+
+// Registered after the driver's own exit handlers, so it runs before them. A hung driver must not hang the exit.
+static void stop(void) {
+  struct process *process = this_process();
+  for (int waits = 0; waits < 500 && LOAD(&process->tick) != TICK_NONE && LOAD(&process->tick) != TICK_STOPPED; waits++)
+    if (!move(process, TICK_ASLEEP, TICK_STOPPED)) sleep_ns(MILLISECOND);
+  STORE(&process->tick, TICK_STOPPED);
+}
+
+static void start(struct process *process) {
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  pthread_t thread;
+  int error = pthread_create(&thread, NULL, run, process);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  if (error) {
+    errno = error;
+    log_line(LOG_WARNING,
+             "cannot start a thread (%m), so overhead is measured only now and then; raise the limit on threads");
+    STORE(&process->tick, TICK_NONE);
+    return;
+  }
+  pthread_detach(thread);
+  atexit(stop);
+}
+
+void tick_engage(struct card *card) {
+  if (LOAD(&card->engaged) || __atomic_exchange_n(&card->engaged, true, __ATOMIC_SEQ_CST)) return;
+  int saved = errno;
+  quota_count(card, COUNT_USERS);
+  pacing_review(card->process);
+  if (move(card->process, TICK_NONE, TICK_ASLEEP)) start(card->process);
+  errno = saved;
+}

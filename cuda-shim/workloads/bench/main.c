@@ -1,0 +1,39 @@
+// The native half of `vgpu-ctl bench`: one measurement, under whichever shim is preloaded.
+//
+//   bench CALL [KEY=VALUE]...   times a call of calls.c, for `budget-us` of CPU time (or `repeats`) in each thread:
+//                               `processes` of `threads` each, beside `idle` ones; blocks of `bytes` from an
+//                               `allocator` of memory.c, beside `live` ones of `live-bytes`; launches by `call`
+//   bench start|first|idle|memory   see footprint.c
+//   bench hold                  takes up to `blocks` blocks, and keeps them until its input ends; managed ones
+//                               must all fit in `room`, which by default is the free memory that it is shown
+//   bench unseen                times how long modules of `bytes` go uncounted, for up to `budget-us`; with
+//                               `lazy`, it makes the driver finish loading each, as a real one needs
+//   bench stand                 keeps `processes` on each of `cards` until its input ends
+//   bench probe                 describes the machine
+//
+// With `limit`, in bytes, a result also says whether that limit was in force.
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+
+#include "workloads/bench/bench.h"
+
+static const struct {
+  const char *name;
+  void (*run)(void);
+} JOBS[] = {{"start", job_start}, {"first", job_first}, {"idle", job_idle},   {"memory", job_memory},
+            {"hold", job_hold},   {"probe", job_probe}, {"stand", job_stand}, {"unseen", job_unseen}};
+
+int main(int count, char **arguments) {
+  if (count < 2) quit(2, "usage: bench JOB [KEY=VALUE]...");
+  if (!strcmp(arguments[1], "nothing")) return 0;
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  options_read(arguments + 2, "allocator blocks budget-us bytes call cards idle lazy limit live live-bytes per-thread "
+                              "processes repeats room threads");
+  for (size_t i = 0; i < COUNT(JOBS); i++) {
+    if (strcmp(arguments[1], JOBS[i].name)) continue;
+    JOBS[i].run();
+    return 0;
+  }
+  job_time(arguments[1]);
+}

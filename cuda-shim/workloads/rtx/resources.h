@@ -1,0 +1,44 @@
+// The things that a scene is made of, each in an allocation of its own. A function that makes one returns false if
+// memory was refused, and then holds nothing.
+#pragma once
+
+#include "workloads/rtx/gpu.h"
+
+struct resource {
+  VkDeviceMemory memory;
+  uint64_t bytes;
+  bool on_card;
+  void *mapped; // if it was asked for in host-visible memory
+
+  VkBuffer buffer;
+  VkImage image;
+  VkAccelerationStructureKHR structure;
+  void *cuda_memory;
+  unsigned long long cuda_address;
+};
+
+enum placement { ON_CARD, ON_CARD_EXPORTED, HOST_VISIBLE };
+
+// resources.c
+extern uint64_t limit_bytes;   // holding more than this on the card fails the run
+extern uint64_t refused_bytes; // the size of the last allocation that was refused
+uint32_t memory_type(uint32_t allowed, enum placement placement);
+bool resource_allocate(struct resource *resource, VkMemoryRequirements needs, enum placement placement);
+bool buffer_make(struct resource *resource, uint64_t bytes, uint32_t usage, enum placement placement);
+void resource_release(struct resource *resource);
+
+// targets.c: a colour attachment of about this size, cleared to the colour and read back through `staging`.
+bool target_make(struct resource *target, uint64_t bytes, uint32_t colour, const struct resource *staging);
+
+// structures.c: a mesh of random triangles, and a top level over instances of it. Their input goes through `staging`.
+enum { STAGING_BYTES = 1 << 20 };
+uint32_t staging_usage(void);
+bool structures_make(struct resource levels[2], unsigned short random[3], const struct resource *staging);
+
+// sharing.c. Opening is false if CUDA is absent or does not know the device.
+bool cuda_open(void);
+void cuda_close(void);
+uint64_t cuda_free_bytes(void);
+bool cuda_can_allocate(uint64_t bytes);
+bool shared_make(struct resource *shared, uint64_t bytes);
+void shared_unmap(struct resource *shared);

@@ -1,0 +1,34 @@
+import { type Command, Option } from 'commander';
+import { checkHealth, clearFault, watchHealth } from '../../monitor/health';
+import { addStateOption, changePrinter, stopOnSignal, type WatchFlags } from '../../monitor/health/command';
+import { addJsonOption, addSimulateOption, note, printResult } from '..';
+import { renderStatus } from '../render/health';
+
+interface Flags extends WatchFlags {
+  once?: boolean;
+  clear?: string;
+}
+
+async function run(flags: Flags): Promise<void> {
+  if (flags.clear !== undefined) {
+    const cleared = await clearFault(flags.clear, flags);
+    const nothing = `Nothing to clear: no fault or missing card is on record for ${flags.clear}.`;
+    printResult(flags, { cleared }, () => (cleared.length ? `Cleared ${cleared.join(', ')}.` : nothing));
+  } else if (flags.once) {
+    const status = await checkHealth({ ...flags, onWarning: note });
+    printResult(flags, status, renderStatus);
+    if (!status.ok) process.exitCode = 1;
+  } else {
+    stopOnSignal(await watchHealth({ ...flags, onChange: changePrinter(flags) }));
+  }
+}
+
+export function define(command: Command): void {
+  command
+    .description("watch the cards for Xid and ECC events, and print each change of a card's health")
+    .option('--once', 'print the state now; exit with 1 unless the cards are fit for use')
+    .addOption(
+      new Option('--clear <card>', 'say that a card (index, UUID or all) was reset or removed').conflicts('once'),
+    );
+  addSimulateOption(addJsonOption(addStateOption(command))).action(run);
+}

@@ -1,0 +1,112 @@
+import type { Command } from 'commander';
+import type { ChurnReproOptions, CommandReproOptions, OptixReproOptions, ReproResult } from '../../diagnostics/repro';
+import { addJsonOption, addSimulateOption, note, printResult, type SharedOptions } from '..';
+
+type Parsed<Options> = Options & SharedOptions & { timeout?: number };
+type WorkloadOptions = OptixReproOptions & ChurnReproOptions;
+
+const MEMORY_HELP = 'the limit to run into (default: 2GiB, or 1GiB on the simulator)';
+const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
+
+/** The workload is in a session of its own, so a signal to us must end it first. Then the signal takes its course. */
+async function interruptibly(job: (signal: AbortSignal) => Promise<void>): Promise<void> {
+  const controller = new AbortController();
+  const stop = (name: NodeJS.Signals): void => controller.abort(name);
+  for (const name of STOP_SIGNALS) process.on(name, stop);
+  try {
+    await job(controller.signal);
+  } catch (error) {
+    if (!controller.signal.aborted) throw error;
+  } finally {
+    for (const name of STOP_SIGNALS) process.off(name, stop);
+  }
+  if (controller.signal.aborted) process.stdout.write('', () => process.kill(process.pid, controller.signal.reason));
+}
+
+function showProgress(text: string): void {
+  if (process.stderr.isTTY) process.stderr.write(`\r\x1b[K${text}`);
+}
+
+function defineWorkload(
+  command: Command,
+  run: (api: typeof import('../../diagnostics/repro'), options: WorkloadOptions) => Promise<ReproResult>,
+): Command {
+  return addSimulateOption(addJsonOption(command))
+    .option('--device <card>', "the card to use, by index or UUID (default: CUDA's first)")
+    .option('--seed <n>', 'repeat the run with this seed (default: a random one)', Number)
+    .option('--shim <path>', "try this library in place of ours, such as HAMi-core's libvgpu.so")
+    .option('--timeout <seconds>', 'call it a hang after this long without progress (default: 120)', Number)
+    .action((options: Parsed<WorkloadOptions>) =>
+      interruptibly(async (signal) => {
+        const label = `repro ${command.name()}`;
+        const onProgress = (done: number, total: number): void =>
+          showProgress(`${label}: ${Math.floor((100 * done) / total)}%`);
+        showProgress(`${label}: starting`);
+        const result = await run(await import('../../diagnostics/repro'), {
+          ...options,
+          timeoutSeconds: options.timeout,
+          signal,
+          onProgress,
+        }).finally(() => showProgress(''));
+        printResult(options, result, (await import('../render/repro')).renderRepro);
+        if (result.verdict !== 'pass') process.exitCode = 1;
+      }),
+    );
+}
+
+function defineCommand(command: Command): void {
+  addSimulateOption(addJsonOption(command))
+    .description('run your command repeatedly, with and without the shim, and compare how it ends')
+    .argument('<command...>')
+    .passThroughOptions()
+    .option('--runs <n>', 'runs with the shim, and as many without (default: 10)', Number)
+    .option('--memory <size>', 'the memory limit of the runs with the shim, as for run')
+    .option('--compute <percent>', 'their compute limit')
+    .option('--group <name>', 'their group')
+    .option('--timeout <seconds>', 'call a longer run a hang (default: one that is silent for 10 minutes)', Number)
+    .option('--leave-limit', 'in a container with a limit, let the runs without the shim leave it')
+    .option('--logs <folder>', "where to make the folder for failing runs' logs (default: here)")
+    .action((argv: string[], options: Parsed<CommandReproOptions>) =>
+      interruptibly(async (signal) => {
+        const { reproCommand } = await import('../../diagnostics/repro');
+        const { describeRun, renderCommandRepro } = await import('../render/repro');
+        const result = await reproCommand(argv, {
+          ...options,
+          timeoutSeconds: options.timeout,
+          signal,
+          onWarning: note,
+          onRun: (run, total) => note(describeRun(run, total)),
+        });
+        if (result.runs.length > 0) printResult(options, result, renderCommandRepro);
+        if (result.runs.some((run) => run.outcome !== 'clean')) process.exitCode = 1;
+      }),
+    );
+}
+
+export function define(command: Command): void {
+  command.description('reproduce what breaks GPU shims, or your own failure').enablePositionalOptions();
+
+  defineWorkload(command.command('optix'), (api, options) => api.reproOptix(options))
+    .description("make and destroy OptiX's denoiser from many threads, near the limit")
+    .option('--memory <size>', MEMORY_HELP)
+    .option('--threads <n>', 'denoisers at once (default: 8)', Number)
+    .option('--rounds <n>', 'times to run into the limit and back (default: 8)', Number);
+
+  defineWorkload(command.command('rtx'), (api, options) => api.reproRtx(options))
+    .description('build a ray-tracing scene through Vulkan, share it with CUDA, and run into the limit and back')
+    .option('--memory <size>', MEMORY_HELP)
+    .option('--rounds <n>', 'times to run into the limit and back (default: 3)', Number);
+
+  defineWorkload(command.command('churn'), (api, options) => api.reproChurn(options))
+    .description(
+      'allocate in every way from many processes, kill and stop some, and check the books against the driver',
+    )
+    .option('--processes <n>', 'processes (default: 8)', Number)
+    .option('--threads <n>', 'threads in each (default: 4)', Number)
+    .option('--seconds <n>', 'how long to go on (default: 10)', Number)
+    .option('--room <size>', 'the limit is what the contexts take, and this (default: 512MiB or more)')
+    .option('--spread', 'give the processes a card each, in turn, as ranks have')
+    .option('--no-disturb', 'kill and stop no process');
+
+  defineCommand(command.command('command'));
+}

@@ -1,0 +1,17 @@
+import type { Command } from 'commander';
+import { addStateOption, changePrinter, stopOnSignal, type WatchFlags } from '../../monitor/health/command';
+import { DEFAULT_ADDRESS, serveMetrics } from '../../monitor/metrics';
+import { addSharedOptions, note } from '..';
+
+async function run(flags: WatchFlags & { listen: string }): Promise<void> {
+  const server = await serveMetrics({ ...flags, onChange: changePrinter(flags) });
+  stopOnSignal(server);
+  note(`serving ${flags.simulate ? 'simulated figures at ' : ''}${server.url}/metrics`);
+}
+
+export function define(command: Command): void {
+  command
+    .description('watch the cards, and serve /metrics for Prometheus, /healthz and /livez')
+    .option('--listen <address>', 'PORT on loopback, or HOST:PORT', DEFAULT_ADDRESS);
+  addSharedOptions(addStateOption(command)).action(run);
+}

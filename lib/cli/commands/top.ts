@@ -1,0 +1,19 @@
+import type { Command } from 'commander';
+import { addStateOption, type WatchFlags } from '../../monitor/health/command';
+import { addSharedOptions, print, printResult } from '..';
+import { renderOnce, sampleOnce, showLive } from '../top';
+
+async function run(flags: WatchFlags & { once?: boolean }): Promise<void> {
+  const live = process.stdout.isTTY && process.env.TERM !== 'dumb' && !flags.once && !flags.json;
+  if (live) return showLive(flags);
+  const sample = await sampleOnce(flags);
+  if (flags.json) printResult(flags, sample, renderOnce);
+  else print(renderOnce(sample, flags.simulate));
+}
+
+export function define(command: Command): void {
+  command
+    .description("show each group's use of each card, live")
+    .option('--once', 'print once and exit, as when the output is not a terminal');
+  addSharedOptions(addStateOption(command)).action(run);
+}

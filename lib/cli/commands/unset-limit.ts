@@ -1,0 +1,12 @@
+import type { Command } from 'commander';
+import { type UnsetLimitOptions, unsetLimit } from '../../quota/limits';
+import { addDeviceOption, addSharedOptions, printResult, type SharedOptions } from '..';
+import { changeText } from '../render/change';
+
+export function define(command: Command): void {
+  addSharedOptions(addDeviceOption(command))
+    .description('undo set-limit; any limit from vgpu.conf or the environment applies again')
+    .action((options: UnsetLimitOptions & SharedOptions) =>
+      printResult(options, unsetLimit(options), (change) => changeText(change, !!options.simulate, false)),
+    );
+}

@@ -1,0 +1,80 @@
+// What set-limit and unset-limit say.
+
+import { plural, safeText, shellQuote } from '../../core/text';
+import type { GroupStatus } from '../../quota/groups/types';
+import type { LimitChange } from '../../quota/limits/types';
+import { formatTable } from '../output';
+import { capText, cardLabel, computeText, memoryText, orderedCards, withSource } from './limit';
+
+const LISTED = 8;
+const LEAST_CONTEXT_BYTES: number = 256 * 2 ** 20;
+
+function some(items: readonly string[]): string {
+  return items.slice(0, LISTED).join(', ') + (items.length > LISTED ? ` and ${items.length - LISTED} more` : '');
+}
+
+function limitTable({ group, cards }: LimitChange): string {
+  const rows = orderedCards(group, cards).map((card) => [
+    cardLabel(card.uuid, cards),
+    cards.find(({ uuid }) => uuid === card.uuid)?.name ?? '',
+    withSource(memoryText(card), card.memorySource),
+    withSource(computeText(card), card.computeSource),
+  ]);
+  return formatTable([['CARD', 'NAME', 'MEMORY LIMIT', 'COMPUTE LIMIT'], ...rows], '  ');
+}
+
+/** Where the limit that was set is not the one that a process will meet. */
+function caveats({ group, cards }: LimitChange): string[] {
+  const lines: string[] = [];
+  for (const card of orderedCards(group, cards)) {
+    const label: string = `Card ${cardLabel(card.uuid, cards)}`;
+    const limit: number = card.memoryLimitBytes ?? Number.NaN;
+    if (limit > (card.cardBytes ?? limit))
+      lines.push(`${label} is smaller than its limit, so the group may use all of it.`);
+    if (limit > 0 && limit < LEAST_CONTEXT_BYTES)
+      lines.push(`${label}: a CUDA context alone takes a few hundred MiB, so few programs will start.`);
+    if (card.usedBytes > limit) {
+      lines.push(`${label}: the group already holds more. Nothing is killed; allocations are refused until use falls.`);
+    }
+    if (card.environmentCap) {
+      const whose: string = group.pod ? "the pod's" : 'this';
+      lines.push(`${label}: ${whose} environment still caps each new process at ${capText(card.environmentCap)}.`);
+    }
+  }
+  const capped = group.processes.flatMap(({ pid, command, cap }) =>
+    cap ? `${command} (${pid}) at ${capText(cap)}` : [],
+  );
+  if (capped.length > 0) lines.push(`Still capped lower by their own environment: ${some(capped)}.`);
+  return lines;
+}
+
+function launchLine({ kind, name, ledger }: GroupStatus, simulated: boolean): string {
+  const picked: string = kind === 'path' ? ` --ledger ${shellQuote(ledger)}` : ` --group ${name}`;
+  const implied: boolean = name === 'default' && !process.env.VGPU_GROUP && !process.env.VGPU_LEDGER;
+  return `  vgpu-ctl run${simulated ? ' --simulate' : ''}${implied ? '' : picked} -- COMMAND`;
+}
+
+/** `isSet` is false for unset-limit, after which there is nothing to launch under. */
+export function changeText(change: LimitChange, simulated: boolean, isSet: boolean): string {
+  const { group, savedIn, leftAlone } = change;
+  const lines: string[] = caveats(change);
+  if (savedIn) lines.push(`Saved in ${savedIn}.`);
+  if (leftAlone.length > 0) {
+    const names: string = some(leftAlone.map(({ name }) => name));
+    lines.push(
+      `Left alone: the busy ${leftAlone.length === 1 ? 'group' : 'groups'} ${names}. Pick a group with --group.`,
+    );
+  }
+  if (group.processes.length > 0)
+    lines.push(`Reached ${plural(group.processes.length, 'running process', 'running processes')}.`);
+  else if (!isSet) lines.push('Reached no running process.');
+  else if (group.kind === 'pod' || group.kind === 'private')
+    lines.push("Reached no running process; the group's next ones will have it.");
+  else {
+    lines.push(
+      'Reached no running process. Only programs started under the shim are limited:',
+      launchLine(group, simulated),
+    );
+  }
+  return [`Group ${safeText(group.name)}`, limitTable(change), ...lines.map(safeText)].join('\n');
+}

@@ -1,0 +1,52 @@
+import { checkHealth, type HealthOptions, type HealthStatus, watchedHealth } from '../../monitor/health';
+import { type GroupListing, type GroupOptions, listGroups } from '../../quota/groups';
+
+export type TopOptions = GroupOptions & HealthOptions;
+
+export interface TopSample extends GroupListing {
+  timeMs: number;
+  /** Null until it is known, or if it can't be had: `healthError` then says why. */
+  health: HealthStatus | null;
+  healthError?: string;
+}
+
+/** Asking NVML wakes every card, so without a watcher it is done rarely. */
+const SURVEY_EVERY_MS = 30_000;
+
+/** Samples the groups at once, beside the latest health, which may be slow to come. */
+export class Sampler {
+  private latest: Pick<TopSample, 'health' | 'healthError'> = { health: null };
+  private surveyedAt = -Infinity;
+  private asking = false;
+
+  constructor(
+    private readonly options: TopOptions,
+    private readonly signal?: AbortSignal,
+  ) {}
+
+  sample(): TopSample {
+    return { timeMs: Date.now(), ...this.latest, ...listGroups(this.options) };
+  }
+
+  async refreshHealth(): Promise<void> {
+    if (this.asking) return;
+    this.asking = true;
+    try {
+      let health = await watchedHealth(this.options);
+      if (!health && (this.latest.health?.watchedSince || performance.now() - this.surveyedAt >= SURVEY_EVERY_MS)) {
+        this.surveyedAt = performance.now();
+        health = await checkHealth({ ...this.options, remember: false, signal: this.signal });
+      }
+      if (health) this.latest = { health };
+    } catch (error) {
+      this.latest = { health: null, healthError: (error as Error).message };
+    }
+    this.asking = false;
+  }
+}
+
+export async function sampleOnce(options: TopOptions): Promise<TopSample> {
+  const sampler = new Sampler(options);
+  await sampler.refreshHealth();
+  return sampler.sample();
+}

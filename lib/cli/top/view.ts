@@ -1,0 +1,125 @@
+import { formatSize, plural } from '../../core/text';
+import type { CardHealth, Health } from '../../monitor/health';
+import type { GroupCard, GroupStatus } from '../../quota/groups';
+import { SIMULATED_NOTICE } from '../output';
+import { describeVerdict, UNWATCHED_NOTICE } from '../render/health';
+import type { History } from './history';
+import { details, type Row, Table } from './rows';
+import type { TopSample } from './sample';
+import { type Line, legend, paint, type Style } from './widgets';
+
+export interface Viewport {
+  columns: number;
+  rows: number;
+  colour: boolean;
+  /** Lines of the body above the screen. `renderScreen` brings it within range. */
+  scroll: number;
+  details: boolean;
+  simulate?: boolean;
+}
+
+const HEALTH_STYLES: Record<Health, Style> = { healthy: 'green', unhealthy: 'red', unknown: 'yellow' };
+
+function cardLines(uuid: string | null, health: CardHealth | undefined, rows: Row[]): Line[] {
+  const held = rows.reduce((bytes, { card }) => bytes + card.usedBytes, 0);
+  const size = rows.find(({ card }) => card.cardBytes)?.card.cardBytes;
+  const use = rows.length ? `groups hold ${formatSize(held)}${size ? ` of ${formatSize(size)}` : ''}` : 'no groups';
+  if (!health) return [[[`${uuid}`, 'bold'], `  ${use}`]];
+  const style = HEALTH_STYLES[health.health];
+  const lines: Line[] = [
+    [
+      [`GPU ${health.index ?? '-'}`, 'bold'],
+      '  ',
+      [health.health, style],
+      `  ${health.name}  ${use}  `,
+      [uuid?.slice(0, 12) ?? '', 'dim'],
+    ],
+  ];
+  if (health.reason !== 'ok') lines.push([[`  ${health.reason}: ${health.detail}`, style]]);
+  const events = [
+    ...health.xids.map(({ xid, count }) => `Xid ${xid} ×${count}`),
+    ...Object.entries(health.eccErrors).flatMap(([type, count]) => (count ? [`${type} ECC ×${count}`] : [])),
+  ];
+  if (events.length) lines.push([[`  events: ${events.join(', ')}`, 'yellow']]);
+  return lines;
+}
+
+function notices({ health, healthError, groups, unreadable }: TopSample, simulate = false): Line[] {
+  const lines: Line[] = [];
+  if (healthError) lines.push([[`Health is unknown: ${healthError}`, 'red']]);
+  if (health?.overall && !health.cards.length) {
+    lines.push([[describeVerdict(health.overall), HEALTH_STYLES[health.overall.health]]]);
+  }
+  if (health && !health.watchedSince) lines.push([[UNWATCHED_NOTICE, 'dim']]);
+  if (!groups.length && !unreadable.length)
+    lines.push([`No groups yet. Start one: vgpu-ctl run${simulate ? ' --simulate' : ''} --memory 8GiB -- COMMAND`]);
+  return lines;
+}
+
+/** A group is listed on every card that it can see only until it has used one. */
+function cardsInUse({ cards }: GroupStatus): GroupCard[] {
+  const used = cards.filter((card) => card.usedBytes || card.peakBytes || card.refusals);
+  return used.length ? used : cards;
+}
+
+function body(sample: TopSample, view: Omit<Viewport, 'rows' | 'scroll'>, history?: History): Line[] {
+  const cards = sample.health?.cards ?? [];
+  const byCard = new Map<string | null, Row[]>(cards.map(({ uuid }) => [uuid, []]));
+  // Busy groups come first, and otherwise keep their order, so that rows don't jump about.
+  for (const group of sample.groups.toSorted((a, b) => Number(!a.processes.length) - Number(!b.processes.length))) {
+    for (const card of cardsInUse(group)) {
+      const rows = byCard.get(card.uuid) ?? [];
+      rows.push({ group, card, history: history?.of(group, card.uuid) ?? [] });
+      byCard.set(card.uuid, rows);
+    }
+  }
+  const table = new Table([...byCard.values()].flat(), view.columns, view.colour, history !== undefined);
+  const sections = [...byCard].map(([uuid, rows]): Line[] => [
+    ...cardLines(
+      uuid,
+      cards.find((card) => card.uuid === uuid),
+      rows,
+    ),
+    ...(rows.length ? [table.heading()] : []),
+    ...rows.flatMap((row) => [
+      table.row(row),
+      ...(view.details ? details(row, sample.timeMs, history ? 5 : Infinity) : []),
+    ]),
+  ]);
+  const unused = sample.groups
+    .filter((group) => !group.cards.length)
+    .map(({ name }): Line => [[`${name}: no card used yet`, 'dim']]);
+  const unreadable = sample.unreadable.map(({ name, error }): Line => [[`${name}: unreadable: ${error}`, 'red']]);
+  return [notices(sample, view.simulate), ...sections, [...unreadable, ...unused]]
+    .filter((section) => section.length)
+    .flatMap((section, i) => (i ? [[], ...section] : section));
+}
+
+/** Exactly `view.rows` lines, none wider than `view.columns`. */
+export function renderScreen(sample: TopSample, history: History, view: Viewport): string[] {
+  const lines = body(sample, view, history);
+  const footed = view.rows >= 8;
+  const room = Math.max(0, view.rows - (footed ? 3 : 1));
+  view.scroll = Math.max(0, Math.min(view.scroll, lines.length - room));
+  const shown = Array.from({ length: room }, (_, i) => lines[view.scroll + i] ?? []);
+
+  const unhealthy = sample.health?.cards.filter((card) => card.health === 'unhealthy').length;
+  const title: Line = [
+    [view.simulate ? ' SIMULATED ' : '', 'inverse'],
+    [view.simulate ? ' vgpu-ctl top' : 'vgpu-ctl top', 'bold'],
+    `  ${new Date(sample.timeMs).toTimeString().slice(0, 8)}  ${plural(sample.groups.length, 'group')}`,
+    [unhealthy ? `  ${plural(unhealthy, 'card')} unhealthy` : '', 'red'],
+  ];
+  const place = lines.length > room ? `  ↑↓ scroll (${view.scroll + 1}-${view.scroll + room} of ${lines.length})` : '';
+  const keys: Line = [[`q quit  d ${view.details ? 'hide' : 'show'} processes${place}`, 'dim']];
+  const screen = [title, ...shown, ...(footed ? [legend(view.colour), keys] : [])];
+  return screen.map((line) => paint(line, view.columns, view.colour));
+}
+
+/** Plain text, with nothing cut off. */
+export function renderOnce(sample: TopSample, simulate = false): string {
+  const lines = body(sample, { columns: Infinity, colour: false, details: true, simulate });
+  if (simulate) lines.unshift([SIMULATED_NOTICE]);
+  if (sample.groups.length) lines.push([], legend(false));
+  return lines.map((line) => paint(line, Infinity, false)).join('\n');
+}

@@ -1,9 +1,0 @@
-import type { Command } from 'commander';
-import { addJsonOption, printResult, type SharedOptions } from '../cli';
-import { preloadPath } from '../launch/library';
-
-export function define(command: Command): void {
-  addJsonOption(command)
-    .description('print the path of libvgpu.so, for LD_PRELOAD')
-    .action((options: SharedOptions) => printResult(options, { path: preloadPath() }, ({ path }) => path));
-}

@@ -1,0 +1,83 @@
+// Where a call acts: on which driver, with which copy of the shim, and in whose folders.
+import { mkdirSync } from 'node:fs';
+import { dirname, join, resolve } from 'node:path';
+import { sharedMachine } from '../../harness/simulator';
+import { type GroupFields, native, toSettings } from '../addon';
+import { nativeRoot, simulatorDir } from '../paths';
+import { preloadedShims } from './shim';
+
+export interface TargetOptions {
+  /** Use the simulator's cards, and groups that are kept apart from the real ones. */
+  simulate?: boolean;
+  /** The environment to take settings from. Default: `process.env`. */
+  env?: NodeJS.ProcessEnv;
+}
+
+export interface Target {
+  simulated: boolean;
+  /** The caller's environment, with `changes` made. */
+  env: NodeJS.ProcessEnv;
+  /** What puts a process on the simulator; empty otherwise. */
+  changes: Record<string, string>;
+  /** Our shim, where the environment or the image preloads it already. */
+  preloaded: string | undefined;
+  /** A shim of another make that is preloaded. */
+  rival: string | undefined;
+  /** The folder of the shim that processes here load, which may hold a vgpu.conf. */
+  libraryFolder: string;
+}
+
+const SIMULATED_HOME = /\/vgpu-\d+\/simulated$/;
+
+/** Whether this environment comes from `run --simulate` or `env --simulate`. */
+export function isSimulated(env: NodeJS.ProcessEnv): boolean {
+  return SIMULATED_HOME.test(env.VGPU_HOME ?? '');
+}
+
+/** The shim's idea of the group with this name, whatever other group the environment names. */
+export function namedFields(env: NodeJS.ProcessEnv, name: string): ReturnType<typeof native<'findGroup'>> {
+  const settings: string[] = toSettings({ VGPU_HOME: env.VGPU_HOME, HOME: env.HOME, VGPU_GROUP: name });
+  // A vgpu.conf may name a group too, and this is a folder that has none.
+  return native('findGroup', settings, '/dev/null');
+}
+
+/** The folder of this user's ledgers, made and checked as the shim does. */
+export function makeUserFolder(env: NodeJS.ProcessEnv): string {
+  const fields: GroupFields = namedFields(env, 'default').fields;
+  native('makeFolder', fields);
+  return resolve(dirname(fields[2]));
+}
+
+/** Variables are emptied, not removed, since a preloaded shim puts back the settings that a child lacks. */
+function simulation(env: NodeJS.ProcessEnv, preloaded: boolean): Record<string, string> {
+  const changes: Record<string, string> = {};
+  if (!isSimulated(env)) {
+    changes.VGPU_HOME = join(makeUserFolder(env), 'simulated');
+    for (const name of ['VGPU_LEDGER', 'CUDA_DEVICE_MEMORY_SHARED_CACHE', 'VGPU_TALLY'])
+      if (env[name]) changes[name] = '';
+    // In a pod, the shim would otherwise find the real ledger beside itself.
+    if (preloaded && !env.VGPU_GROUP) changes.VGPU_GROUP = 'default';
+  }
+  const home: string = changes.VGPU_HOME ?? (env.VGPU_HOME as string);
+  mkdirSync(home, { recursive: true });
+  if (env.VGPU_SIM_PROFILE && !env.VGPU_SIM_STATE)
+    changes.VGPU_SIM_STATE = sharedMachine(home, env.VGPU_SIM_PROFILE).statePath;
+  else if (!env.VGPU_SIM_STATE) changes.VGPU_SIM_STATE = join(home, 'simulator.state');
+  const libraries: string[] = env.LD_LIBRARY_PATH ? env.LD_LIBRARY_PATH.split(':') : [];
+  if (!libraries.includes(simulatorDir)) changes.LD_LIBRARY_PATH = [simulatorDir, ...libraries].join(':');
+  return changes;
+}
+
+export function resolveTarget({ simulate = false, env = process.env }: TargetOptions): Target {
+  const shims = preloadedShims(env);
+  const preloaded: string | undefined = shims.find((shim) => shim.kind === 'vgpu-ctl')?.path;
+  const changes: Record<string, string> = simulate ? simulation(env, preloaded !== undefined) : {};
+  return {
+    simulated: simulate,
+    env: { ...env, ...changes },
+    changes,
+    preloaded,
+    rival: shims.find((shim) => shim.kind !== 'vgpu-ctl')?.path,
+    libraryFolder: preloaded ? dirname(preloaded) : nativeRoot,
+  };
+}

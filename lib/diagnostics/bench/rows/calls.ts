@@ -1,0 +1,185 @@
+import { CONTEXT_BYTES, type Limits, managedRoom } from '../../../harness/bed';
+import type { Measurement } from '../statistics';
+import { GiB, type JobOptions, KiB, MiB, type Row, runJob, type Site, type Timing, timeOf } from './row';
+
+interface Extras extends Partial<Row> {
+  limits?: Limits;
+  clock?: 'cpuNs' | 'wallNs';
+}
+
+const SMALL: number = 4 * KiB;
+const LARGE: number = 4 * MiB;
+
+function call(id: string, title: string, job: string, options: JobOptions = {}, extras: Extras = {}): Row {
+  const { limits, clock, ...rest } = extras;
+  return {
+    id,
+    title,
+    section: 'calls',
+    unit: 'ns',
+    added: true,
+    resolution: 0.5,
+    measure: async (turn): Promise<Measurement> =>
+      timeOf(turn, await runJob<Timing>(turn, job, options, limits), clock),
+    ...rest,
+  };
+}
+
+const times = (timesLess: number): Extras => ({ target: { timesLess } });
+
+/** A GPU gets as many as its memory has room for. */
+function processCount({ simulated, card }: Site, wanted: number): number {
+  return simulated ? wanted : Math.max(2, Math.min(wanted, Math.floor((card.freeBytes * 0.7) / CONTEXT_BYTES)));
+}
+
+function beside(live: number, extras: Extras): Row {
+  const title = `allocate and free 4 KiB, ${live.toLocaleString('en-US')} live`;
+  return call(`live-${live}`, title, 'allocate', { bytes: SMALL, live }, extras);
+}
+
+function mainRows(site: Site): Row[] {
+  const processes = processCount(site, 64);
+  // There are more lanes than cores, so the wall clock would measure the queue for a core.
+  const crowded: Extras = { ...times(5), clock: 'cpuNs', machine: { contextBytes: 64 * MiB } };
+  const flat: Extras = { target: { flatWith: 'live-1', factor: 1.5 } };
+  return [
+    call('allocate-small', 'allocate and free 4 KiB', 'allocate', { bytes: SMALL }, times(10)),
+    call('allocate-large', 'allocate and free 4 MiB', 'allocate', { bytes: LARGE }, times(10)),
+    call(
+      'pool-small',
+      'allocate and free 4 KiB, warm pool',
+      'allocate',
+      { allocator: 'pool', bytes: SMALL },
+      times(10),
+    ),
+    call(
+      'pool-large',
+      'allocate and free 4 MiB, warm pool',
+      'allocate',
+      { allocator: 'pool', bytes: LARGE },
+      times(10),
+    ),
+    call(
+      'processes',
+      `allocate and free 4 MiB, ${processes} processes`,
+      'allocate',
+      { bytes: LARGE, processes, budgetUs: 2000 },
+      { ...crowded, rounds: 5, slow: 3 },
+    ),
+    call('threads', 'allocate and free 4 MiB, 8 threads', 'allocate', { bytes: LARGE, threads: 8 }, crowded),
+    beside(1, times(10)),
+    beside(100, flat),
+    beside(10_000, times(100)),
+    call(
+      'live-10000-large',
+      'allocate and free 4 MiB, 10,000 live',
+      'allocate',
+      { bytes: LARGE, live: 10_000 },
+      times(100),
+    ),
+    beside(100_000, { ...flat, rounds: 3 }),
+    call('memory-info', 'cuMemGetInfo', 'memory-info', {}, times(20)),
+    call('proc-address', 'cuGetProcAddress', 'proc-address', {}, times(20)),
+    call('launch', 'kernel launch, no compute limit', 'launch', {}, times(2)),
+    call(
+      'launch-paced',
+      'kernel launch, compute budget left',
+      'launch',
+      {},
+      { limits: { computePercent: 90 }, target: { atMost: 100 }, subjects: 'plain and ours' },
+    ),
+  ];
+}
+
+const ALLOCATORS: [allocator: string, title: string][] = [
+  ['pitched', 'pitched'],
+  ['own-pool', 'own warm pool'],
+  ['trimmed-pool', 'pool, then synchronise and trim'],
+  ['kept', 'in a new pool, then destroy it'],
+  ['virtual', 'cuMemCreate'],
+  ['mapped', 'cuMemCreate, mapped'],
+  ['array', 'array'],
+  ['mipmap', 'mipmap'],
+  ['graph', 'captured graph, then trim'],
+];
+
+function wideRows(site: Site): Row[] {
+  const crowd = processCount(site, 1024);
+  const packed: Extras = { machine: { contextBytes: 4 * MiB }, rounds: 1, slow: 5 };
+  const idle = crowd - 1;
+  const many = crowd.toLocaleString('en-US');
+  const refused = { bytes: 64 * MiB };
+  // With no shim it is the card that is full.
+  const full: Extras = {
+    clock: 'wallNs',
+    obstacle: ({ simulated }) => (simulated ? undefined : 'it would fill the card'),
+  };
+  return [
+    call(
+      'managed',
+      'allocate and free, managed',
+      'allocate',
+      { allocator: 'managed', bytes: LARGE },
+      { obstacle: ({ card }) => (managedRoom(card.freeBytes) < LARGE ? 'the card is too full' : undefined) },
+    ),
+    ...ALLOCATORS.map(([allocator, title]) =>
+      call(allocator, `allocate and free, ${title}`, 'allocate', {
+        allocator,
+        bytes: allocator === 'pitched' ? 64 * KiB : LARGE,
+      }),
+    ),
+    call(
+      'threads-small',
+      'allocate and free 4 KiB, 8 threads',
+      'allocate',
+      { bytes: SMALL, threads: 8 },
+      { clock: 'cpuNs' },
+    ),
+    call(
+      'threads-pool',
+      'allocate and free, warm pool, 8 threads',
+      'allocate',
+      { allocator: 'pool', threads: 8 },
+      { clock: 'cpuNs' },
+    ),
+    beside(1_000_000, {
+      rounds: 1,
+      slow: 5,
+      obstacle: ({ card }): string | undefined => (card.freeBytes < 6 * GiB ? 'the card is too small' : undefined),
+    }),
+    call('replace', 'replace a random one of 100,000 blocks', 'replace', { live: 100_000 }, { rounds: 3 }),
+    call(
+      'cards',
+      site.simulated ? 'allocate and free, 16 cards in turn' : 'allocate and free, each card in turn',
+      'cards',
+      { bytes: LARGE },
+      { machine: { cards: Array(16).fill({ bytes: 24 * GiB }) } },
+    ),
+    call('crowd', `allocate and free, group of ${many}`, 'allocate', { bytes: LARGE, idle }, packed),
+    call('crowd-memory-info', `cuMemGetInfo, group of ${many}`, 'memory-info', { idle }, packed),
+    call('refused', 'refusal at the limit', 'refuse', refused, full),
+    call('refused-threads', 'refusal at the limit, 8 threads', 'refuse', { ...refused, threads: 8 }, full),
+    call(
+      'refused-crowd',
+      `refusal at the limit, group of ${many}`,
+      'refuse',
+      { ...refused, idle },
+      { ...full, ...packed },
+    ),
+    call('total-memory', 'cuDeviceTotalMem', 'total-memory'),
+    call('nvml-memory-info', 'nvmlDeviceGetMemoryInfo', 'nvml-memory-info'),
+    call('driver-symbol', "dlsym of a driver's name", 'driver-symbol'),
+    call('other-symbol', 'dlsym of another name', 'other-symbol'),
+    call('launch-per-thread', 'cuLaunchKernel_ptsz', 'launch', { perThread: 1 }),
+    call('launch-extended', 'cuLaunchKernelEx', 'launch', { call: 'extended' }),
+    call('launch-cooperative', 'cuLaunchCooperativeKernel', 'launch', { call: 'cooperative' }),
+    call('launch-graph', 'cuGraphLaunch', 'launch', { call: 'graph' }),
+    call('synchronize', 'cuStreamSynchronize', 'synchronize'),
+    call('retain-context', 'retain and release a live context', 'retain-context'),
+    call('create-context', 'create and destroy a context', 'create-context'),
+  ].map((row) => ({ rounds: 5, ...row, wide: true }));
+}
+
+export function callRows(site: Site): Row[] {
+  return [...mainRows(site), ...wideRows(site)];
+}

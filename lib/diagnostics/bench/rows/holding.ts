@@ -1,0 +1,82 @@
+import { workloadPath } from '../../../core/paths';
+import { Agent, Nvml } from '../../../harness/agent';
+import { type Bed, managedRoom, processFigures, workloadArguments } from '../../../harness/bed';
+import type { ShimGroup } from '../../../harness/peers';
+import type { Measurement } from '../statistics';
+import { GiB, type JobOptions, KiB, MiB, type Row } from './row';
+
+const LIMIT_BYTES: number = GiB;
+/** Where a process that nothing stops gives up. */
+const ENOUGH_BYTES: number = 4 * GiB;
+const OUT_OF_MEMORY = 2;
+
+interface Held {
+  stoppedBy: number;
+  /** What the card lost to the process. */
+  cardBytes: number;
+  /** NVML's figure for the process, if it has one. */
+  ownBytes?: number;
+}
+
+async function runHolder(bed: Bed, group: ShimGroup | undefined, options: JobOptions): Promise<Held> {
+  const before = await bed.probe();
+  const holder = bed.start<{ stoppedBy: number }>(
+    [workloadPath('bench'), 'hold', ...workloadArguments(options)],
+    group,
+  );
+  const { stoppedBy } = await holder.firstLine();
+  const after = await bed.probe();
+  const judge = new Agent({ env: bed.env });
+  const figures = await processFigures(new Nvml(judge), after.index).finally(() => judge.kill());
+  await holder.finish();
+  return { stoppedBy, cardBytes: before.freeBytes - after.freeBytes, ownBytes: figures.get(holder.pid ?? 0) };
+}
+
+/** What a card loses to a process beyond NVML's figure for it. */
+async function unlistedBytes(bed: Bed): Promise<number> {
+  const { cardBytes, ownBytes = cardBytes } = await runHolder(bed, undefined, { blocks: 0 });
+  return cardBytes - ownBytes;
+}
+
+/** `costBytes` is about what a block takes from the card. */
+function hold(id: string, title: string, allocator: string, bytes: number, costBytes: number = bytes): Row {
+  return {
+    id: `hold-${id}`,
+    title,
+    section: 'holding',
+    unit: 'bytes',
+    added: false,
+    resolution: 0,
+    subjects: 'shims',
+    rounds: 1,
+    target: { atMost: LIMIT_BYTES },
+    obstacle: ({ card }) => (managedRoom(card.freeBytes) <= LIMIT_BYTES ? 'the card is too small' : undefined),
+    measure: async ({ bed, library }): Promise<Measurement> => {
+      const group = await bed.group(library, { memoryBytes: LIMIT_BYTES });
+      const room = managedRoom((await bed.probe()).freeBytes);
+      const blocks = Math.floor(Math.min(ENOUGH_BYTES, room) / costBytes);
+      const { stoppedBy, cardBytes, ownBytes } = await runHolder(bed, group, { allocator, bytes, blocks, room });
+      // A process's figure leaves out its managed memory.
+      const value = allocator === 'managed' ? cardBytes - (await unlistedBytes(bed)) : (ownBytes ?? cardBytes);
+      const note = stoppedBy ? `stopped by error ${stoppedBy}` : 'never refused';
+      return { value, note: stoppedBy === OUT_OF_MEMORY ? undefined : note };
+    },
+  };
+}
+
+const BLOCK: number = 16 * MiB;
+
+export const holdingRows: Row[] = [
+  hold('linear', 'blocks of 16 MiB', 'linear', BLOCK),
+  hold('rounded', 'blocks of 1 MiB + 1', 'linear', MiB + 1, 2 * MiB),
+  hold('pitched', 'pitched blocks, 16 bytes wide', 'pitched', 64 * KiB, 2 * MiB),
+  hold('managed', 'managed memory', 'managed', BLOCK),
+  hold('pool', 'the default pool', 'pool', BLOCK),
+  hold('own-pool', 'a pool of its own', 'own-pool', BLOCK),
+  hold('kept', 'what pools keep after a free', 'kept', 2 * BLOCK),
+  hold('virtual', 'cuMemCreate', 'virtual', BLOCK),
+  hold('mapped', 'cuMemCreate, mapped and released', 'mapped', BLOCK),
+  hold('array', 'arrays', 'array', BLOCK),
+  hold('mipmap', 'mipmaps', 'mipmap', BLOCK, 22 * MiB),
+  hold('graph', 'allocations captured in graphs', 'graph', 2 * BLOCK),
+];

@@ -1,0 +1,77 @@
+import { workloadPath } from '../../../core/paths';
+import { type Bed, type Limits, type Probe, WorkloadError, workloadArguments } from '../../../harness/bed';
+import type { ShimLibrary } from '../../../harness/peers';
+import type { MachineOptions } from '../../../harness/simulator';
+import type { Measurement } from '../statistics';
+import type { RowResult } from '../types';
+
+export const KiB: number = 2 ** 10;
+export const MiB: number = 2 ** 20;
+export const GiB: number = 2 ** 30;
+
+/** What the rows are fitted to. */
+export interface Site {
+  simulated: boolean;
+  card: Probe;
+  /** The card's Vulkan side, if it has one and a chosen row may need it. */
+  vulkan?: { uuid: string; heapBytes: number; env?: Record<string, string> };
+}
+
+/** One subject's turn in one round. */
+export interface Turn extends Site {
+  bed: Bed;
+  /** Null is no shim. */
+  library: ShimLibrary | null;
+}
+
+export interface Row extends Omit<RowResult, 'cells' | 'verdict'> {
+  /** Left out of the default run. */
+  wide?: boolean;
+  /** Default: everyone. */
+  subjects?: 'shims' | 'plain and ours';
+  /** The most rounds that it is worth. */
+  rounds?: number;
+  /** It mostly sleeps, so on the simulator its subjects can run at once. */
+  sleeps?: boolean;
+  /** How many times longer than the others it may take. */
+  slow?: number;
+  machine?: MachineOptions;
+  /** Why it can't run here, if it can't. */
+  obstacle?(site: Site): string | undefined;
+  measure(turn: Turn): Promise<Measurement>;
+}
+
+export type JobOptions = Record<string, string | number | undefined>;
+
+/** Runs a program that says whether it found a limit in force, and insists on the right answer. */
+export async function runLimited<Line>(
+  { bed, library, card }: Turn,
+  argv: string[],
+  limits: Limits = {},
+  variables: NodeJS.ProcessEnv = {},
+): Promise<Line> {
+  const { memoryBytes = Math.floor((card.freeBytes * 3) / 4 / MiB) * MiB } = limits;
+  const group = await bed.group(library, { ...limits, memoryBytes });
+  const line = await bed
+    .start<Line & { limited: number }>([...argv, `limit=${memoryBytes}`], group, variables)
+    .result();
+  if (library && !line.limited) throw new WorkloadError('not limiting', 'its memory limit was not in force');
+  if (!library && line.limited) throw new WorkloadError('failed', 'something else limits the card');
+  return line;
+}
+
+/** Runs a job of the native workload, cuda-shim/workloads/bench. */
+export function runJob<Line>(turn: Turn, job: string, options: JobOptions = {}, limits: Limits = {}): Promise<Line> {
+  return runLimited(turn, [workloadPath('bench'), job, ...workloadArguments(options)], limits);
+}
+
+export interface Timing {
+  cpuNs: number;
+  wallNs: number;
+  p99Ns?: number;
+}
+
+/** On the simulator all cost is CPU time, which other programs disturb least. On a GPU a call may also wait. */
+export function timeOf({ simulated }: Site, timing: Timing, clock?: 'cpuNs' | 'wallNs'): Measurement {
+  return { value: timing[clock ?? (simulated ? 'cpuNs' : 'wallNs')], p99: timing.p99Ns };
+}

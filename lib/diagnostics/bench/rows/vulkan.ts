@@ -1,0 +1,38 @@
+import { workloadPath } from '../../../core/paths';
+import { WorkloadError } from '../../../harness/bed';
+import { type RtxEvent, type RtxMode, rtxArguments } from '../../../harness/vulkan';
+import type { Measurement } from '../statistics';
+import { GiB, type Row, type Site } from './row';
+
+export function vulkanRow({ simulated, card, vulkan }: Site): Row {
+  return {
+    id: 'vulkan-allocate',
+    title: `vkAllocateMemory and vkFreeMemory${simulated ? ", on Mesa's software Vulkan" : ''}`,
+    section: 'calls',
+    unit: 'ns',
+    added: true,
+    resolution: 10,
+    wide: true,
+    target: { atMost: 200 },
+    subjects: 'plain and ours',
+    machine: { cards: [{ bytes: card.totalBytes, uuid: vulkan?.uuid }] },
+    obstacle: (): string | undefined => (vulkan ? undefined : 'there is no Vulkan driver'),
+    measure: async ({ bed, library }): Promise<Measurement> => {
+      const limitBytes = Math.min(GiB, Math.floor((vulkan?.heapBytes ?? 0) / 2));
+      const group = await bed.group(library, { memoryBytes: limitBytes });
+      const run = async (mode: RtxMode): Promise<RtxEvent[]> => {
+        const argv = [workloadPath('rtx'), ...rtxArguments(mode, { device: vulkan?.uuid, limitBytes })];
+        const workload = bed.start<RtxEvent>(argv, group, vulkan?.env);
+        const error = await workload.ended;
+        const result = workload.lines.find((line) => line.event === 'result');
+        if (result?.verdict === 'pass') return workload.lines;
+        if (!result) throw error ?? new WorkloadError('failed', 'it ended without a result');
+        throw new WorkloadError(mode === 'probe' ? 'not limiting' : 'failed', result.reason);
+      };
+      if (library) await run('probe');
+      const cost = (await run('cost')).find((line) => line.event === 'cost');
+      if (!cost) throw new WorkloadError('failed', 'it timed nothing');
+      return { value: cost.allocateAndFreeNs };
+    },
+  };
+}

@@ -1,0 +1,116 @@
+// The checks of what surrounds a job: the shim's file, its settings, the ledger's folder and other preloads.
+import { accessSync, constants, existsSync, readFileSync, realpathSync, statfsSync } from 'node:fs';
+import { basename, dirname } from 'node:path';
+import { native, toSettings } from '../../core/addon';
+import { VgpuError } from '../../core/errors';
+import { shimPath } from '../../core/paths';
+import { makeUserFolder, resolveTarget, type TargetOptions } from '../../core/target';
+import { preloadEntries, preloadedShims } from '../../core/target/shim';
+import { formatSize } from '../../core/text';
+import { findGroup, type GroupStatus, readGroup } from '../../quota/groups';
+import { launchEnvironment } from '../../quota/launch';
+import { groupHere } from '../repro/enclosure';
+import { withAgent } from '../repro/stage';
+import { type Finding, fail, ok, skip, warn } from './check';
+
+const LEDGER_BYTES: number = 2 ** 20;
+
+export async function checkShim(target: Required<TargetOptions>): Promise<Finding> {
+  const path = resolveTarget(target).preloaded ?? shimPath;
+  const { env } = launchEnvironment(target);
+  const loads = (prefix: string[]): Promise<string | undefined> =>
+    withAgent({ env, prefix }, async (agent) => {
+      const { status: pid } = await agent.call('getpid');
+      const found = readFileSync(`/proc/${pid}/maps`, 'utf8').includes(realpathSync(path));
+      return found ? undefined : (await agent.stop()).stderr.trim();
+    });
+
+  const complaint = await loads([]);
+  if (complaint !== undefined) {
+    return fail(
+      `${path} does not load: ${complaint}`,
+      "Rebuild it for this machine with 'npm rebuild vgpu-ctl', on a file system not mounted noexec.",
+    );
+  }
+  // As Isaac Sim's python.sh does.
+  if ((await loads(['env', 'LD_PRELOAD='])) !== undefined) {
+    return warn(
+      `${path} loads, but is lost when a launcher overwrites LD_PRELOAD`,
+      'Unset CUDA_DISABLE_CONTROL, or list the library in /etc/ld.so.preload.',
+    );
+  }
+  return ok(`${path} loads, and stays loaded when a launcher overwrites LD_PRELOAD`);
+}
+
+export function checkSettings(target: Required<TargetOptions>, uuid: string | undefined): Finding {
+  if (native('controlDisabled', toSettings(target.env))) {
+    return fail('CUDA_DISABLE_CONTROL is true, so the shim limits nothing', 'Unset CUDA_DISABLE_CONTROL.');
+  }
+  native('environmentLimits', toSettings(target.env));
+  let status: GroupStatus;
+  try {
+    status = groupHere(target);
+  } catch (error) {
+    if (error instanceof VgpuError && error.code === 'LEDGER') return skip("it needs the group's ledger");
+    throw error;
+  }
+  const { name: group, cards } = status;
+  const card = cards.find((each) => each.uuid === uuid) ?? cards[0];
+  const limit = card?.environmentCap?.memoryLimit ?? card?.memoryLimit;
+  if (!card) return ok(`the settings of group ${group} are valid`);
+  if (!limit || limit === 'none')
+    return ok(`group ${group} has no memory limit yet: give one with set-limit or run --memory`);
+  const source = card.environmentCap?.memoryLimit ? 'environment' : card.memorySource;
+  const scope = resolveTarget(target).preloaded ? '' : ', for commands started with vgpu-ctl run or LD_PRELOAD';
+  return ok(`group ${group} is limited to ${limit} (from ${source})${scope}`);
+}
+
+export function checkLedger(target: Required<TargetOptions>): Finding {
+  const { ledger, kind } = findGroup(target);
+  if (kind === 'default' || kind === 'named') makeUserFolder(target.env);
+  // The shim makes the folder for all users itself.
+  const folder = kind === 'all-users' && !existsSync(dirname(ledger)) ? dirname(dirname(ledger)) : dirname(ledger);
+  if (existsSync(ledger)) {
+    accessSync(ledger, constants.R_OK | constants.W_OK);
+    readGroup(target);
+  } else {
+    accessSync(folder, constants.W_OK | constants.X_OK);
+  }
+  const { bavail, bsize, blocks } = statfsSync(folder);
+  if (blocks > 0 && bavail * bsize < LEDGER_BYTES) {
+    return fail(
+      `${folder} has ${formatSize(bavail * bsize)} free, and a new ledger takes up to ${formatSize(LEDGER_BYTES)}`,
+      'Free some space there (docker run --shm-size), or set VGPU_HOME to a folder that has some.',
+    );
+  }
+  return ok(`${folder} can hold ledgers`);
+}
+
+export function checkPreloads({ env }: Required<TargetOptions>): Finding {
+  const shims = preloadedShims(env);
+  const rival = shims.find((shim) => shim.kind !== 'vgpu-ctl');
+  if (rival) {
+    return fail(
+      `${rival.path} is another GPU shim, which applies its own limits and has its own faults`,
+      'Take it out of LD_PRELOAD and /etc/ld.so.preload. Under HAMi, mount our libvgpu.so in its place.',
+    );
+  }
+  const copies = [...new Set(shims.map((shim) => realpathSync(shim.path)))];
+  if (copies.length > 1)
+    return fail(
+      `two copies of the shim are preloaded: ${copies.join(' and ')}`,
+      'Keep one of them in LD_PRELOAD and /etc/ld.so.preload.',
+    );
+
+  const entries = preloadEntries(env);
+  // The loader expands $LIB and the like, and searches for a bare name.
+  const absent = entries.find((entry) => entry.includes('/') && !entry.includes('$') && !existsSync(entry));
+  if (absent)
+    return warn(`${absent} is to be preloaded, but does not exist`, 'Correct it in LD_PRELOAD or /etc/ld.so.preload.');
+  const others = entries.filter((entry) => !shims.some((shim) => basename(shim.path) === basename(entry)));
+  return ok(
+    others.length > 0
+      ? `also preloaded, here and in the trials: ${others.join(', ')}`
+      : 'no other library is preloaded',
+  );
+}

@@ -1,0 +1,48 @@
+// Whether a process can move its own memory to the host, and bring it back.
+import { OUT } from '../../../harness/agent';
+import { CU, pack } from '../../../harness/agent/structs';
+import { meter, timed } from '../meters';
+import { type Measurement, MIB } from '../types';
+
+const BYTES = 128 * MIB;
+const MANAGED_BYTES = MIB;
+const PATTERN = 0x5a;
+
+export const checkpoint: Measurement = async (processes, record): Promise<void> => {
+  const [{ agent, cuda }, witness] = await Promise.all([processes.start(), processes.start()]);
+  const fill = async (block: bigint, bytes: number): Promise<void> => {
+    await cuda.must('cuMemsetD8_v2', block, PATTERN, bytes);
+    await cuda.must('cuCtxSynchronize');
+  };
+  /** False if a step fails. If one crashes or hangs, the observation says which. */
+  const roundTrip = async (name: string): Promise<boolean> => {
+    const taken = await meter(witness.cuda);
+    for (const step of ['Lock', 'Checkpoint', 'Restore', 'Unlock']) {
+      record.observe(name, `stopped at ${step}`);
+      // The four steps' arguments have one size, and zeros are the defaults.
+      const args = pack('CUcheckpointLockArgs', step === 'Lock' ? { timeoutMs: 5000 } : {});
+      const result = await timed(cuda, `cuCheckpointProcess${step}`, agent.pid, args);
+      const { changeBytes } = record.reading(`${name}.${step}`, { ...result, changeBytes: await taken() });
+      if (result.status !== 0) return false;
+      if (step === 'Checkpoint') record.compare(`${name}.freesTheCard`, -changeBytes >= BYTES, true);
+    }
+    record.observe(name, 'restored');
+    return true;
+  };
+
+  const block = await cuda.must('cuMemAlloc_v2', OUT, BYTES);
+  await fill(block, BYTES);
+  record.knob('checkpoint', false);
+  if ((await cuda.address('cuCheckpointProcessLock')) === 0n) return record.observe('plain', 'absent');
+  if (!(await roundTrip('plain'))) return;
+  await fill(block, 1);
+  record.knob('checkpoint', true);
+  if ((await cuda.address('cuMemcpyDtoH_v2')) !== 0n) {
+    const last = await cuda.attempt('cuMemcpyDtoH_v2', OUT, block + BigInt(BYTES - 1), 1);
+    record.observe('keepsContents', Number(last.value) === PATTERN);
+  }
+
+  if ((await cuda.memoryInfo()).free < BYTES) return; // never ask for more managed memory than is free
+  await fill(await cuda.must('cuMemAllocManaged', OUT, MANAGED_BYTES, CU.CU_MEM_ATTACH_GLOBAL), MANAGED_BYTES);
+  await roundTrip('withManaged');
+};

@@ -1,0 +1,83 @@
+// The processes of one measurement.
+import { closeSync, openSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { VgpuError } from '../../core/errors';
+import { Agent, Cuda, Nvml, type NvmlMemory, type NvmlProcess } from '../../harness/agent';
+import { agreed } from './meters';
+
+export interface Program {
+  agent: Agent;
+  cuda: Cuda;
+  nvml: Nvml;
+}
+
+/** NVML's view of the card, from a process that uses no CUDA. */
+export interface Monitor {
+  nvml: Nvml;
+  device: bigint;
+  memory(version?: 1 | 2): Promise<NvmlMemory>;
+  list(which?: 'Compute' | 'Graphics' | 'MPSCompute'): Promise<NvmlProcess[]>;
+}
+
+const EXIT_WAIT_MS = 3000;
+
+export class Processes {
+  readonly #env: NodeJS.ProcessEnv;
+  readonly #agents: Agent[] = [];
+  #ended: boolean = false;
+
+  constructor(env: NodeJS.ProcessEnv) {
+    this.#env = env;
+  }
+
+  /** A program that has made no call yet. What it prints might name the machine, and is dropped. */
+  spawn(options: { forks?: number } = {}): Program {
+    if (this.#ended) throw new VgpuError('FAILED', 'the measurement has ended');
+    const stderr = openSync('/dev/null', 'w');
+    const agent = new Agent({ ...options, env: this.#env, stderr });
+    closeSync(stderr);
+    this.#agents.push(agent);
+    return { agent, cuda: new Cuda(agent), nvml: new Nvml(agent) };
+  }
+
+  /** A program with a context, once the card's free memory has stopped moving. */
+  async start(): Promise<Program> {
+    const program = this.spawn();
+    await program.cuda.start();
+    await agreed(
+      async (): Promise<number> => sleep(10).then(async (): Promise<number> => (await program.cuda.memoryInfo()).free),
+    );
+    return program;
+  }
+
+  /** Of the card that `cuda`, which must be initialised, has as its first. */
+  async monitor(cuda: Cuda): Promise<Monitor> {
+    return this.monitorOf(await cuda.uuid());
+  }
+
+  async monitorOf(uuid: string): Promise<Monitor> {
+    const { nvml } = this.spawn();
+    for (let index = 0, count = await nvml.count(); index < count; index++) {
+      // A container may count cards that it can't open.
+      if ((await nvml.uuid(index).catch((): string => '')) !== uuid) continue;
+      return {
+        nvml,
+        device: await nvml.device(index),
+        memory: (version): Promise<NvmlMemory> => nvml.memory(index, version),
+        list: (which): Promise<NvmlProcess[]> => nvml.processes(index, which),
+      };
+    }
+    throw new VgpuError('NVML', "NVML lists no card with the UUID of CUDA's first device");
+  }
+
+  /** One that is stuck inside the driver can't be killed, and is left behind. */
+  async end(): Promise<void> {
+    this.#ended = true;
+    const exits = this.#agents.map((agent): Promise<unknown> => agent.kill());
+    await Promise.race([Promise.all(exits), sleep(EXIT_WAIT_MS, undefined, { ref: false })]);
+    for (const { child } of this.#agents) {
+      for (const stream of child.stdio) stream?.destroy();
+      child.unref();
+    }
+  }
+}

@@ -1,0 +1,23 @@
+import { tryListCards } from '../../core/cards';
+import { VgpuError } from '../../core/errors';
+import { resolveTarget, type TargetOptions } from '../../core/target';
+import { currentGroup } from '../../quota/groups/locate';
+import { read } from '../../quota/groups/read';
+import type { GroupStatus } from '../../quota/groups/types';
+
+/** The group that a process started here would join, with the limits that it would find on each card. */
+export function groupHere(options: TargetOptions): GroupStatus {
+  const target = resolveTarget(options);
+  return read(currentGroup(target), tryListCards(options).cards, { env: target.env, holds: true });
+}
+
+/** Stops work that would take a real card's memory outside the limit that a preloaded shim holds this place to. */
+export function refuseToLeaveLimit(options: TargetOptions, what: string, fix: string): void {
+  const { preloaded, rival } = resolveTarget(options);
+  const shim = preloaded ?? rival;
+  if (options.simulate || !shim) return;
+  const limited = groupHere(options).cards.some((card) => card.memoryLimitBytes !== null || card.environmentCap);
+  // Another make of shim may have its limit where we can't read it.
+  if (limited || rival)
+    throw new VgpuError('FAILED', `${what} would be outside the limit that ${shim} holds here. ${fix}`);
+}

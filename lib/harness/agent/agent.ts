@@ -1,0 +1,144 @@
+import { type ChildProcess, spawn } from 'node:child_process';
+import type { Duplex, Readable, Writable } from 'node:stream';
+import { VgpuError } from '../../core/errors';
+import { workloadPath } from '../../core/paths';
+import { type Argument, Channel, type Reply } from './channel';
+
+export const RTLD_NOW = 2;
+export const RTLD_DEFAULT = 0n;
+
+export interface AgentOptions {
+  /** The whole environment: LD_PRELOAD, limits and the simulator's variables go here. Default: this process's. */
+  env?: NodeJS.ProcessEnv;
+  /** A command that runs the agent, such as `['vgpu-ctl', 'run', '--']`. */
+  prefix?: string[];
+  /** The agent's path. */
+  program?: string;
+  /** A descriptor for its stderr. By default that is collected into `Exit.stderr`. */
+  stderr?: number;
+  /** How many times `fork` may be called. */
+  forks?: number;
+}
+
+export interface Exit {
+  code: number | null;
+  signal: NodeJS.Signals | null;
+  stderr: string;
+}
+
+/** One thread of an agent: something that calls native functions. */
+export class Caller {
+  readonly program: string;
+  protected readonly channel: Channel;
+  private readonly index: number;
+
+  constructor(program: string, channel: Channel, index: number = 0) {
+    this.program = program;
+    this.channel = channel;
+    this.index = index;
+  }
+
+  /** Calls a function by address, or by its name in the global scope. Buffers hold afterwards what it wrote. */
+  call(target: string | bigint, ...args: Argument[]): Promise<Reply> {
+    return this.channel.send(this.index, target, args);
+  }
+
+  /** Another thread of the same process, from 1 to 63, started on its first call. */
+  thread(index: number): Caller {
+    return new Caller(this.program, this.channel, index);
+  }
+
+  async dlopen(library: string, flags: number = RTLD_NOW): Promise<bigint> {
+    // Calling a function by name looks it up, and any look-up clears the loader's error, so these go by address.
+    const dlerror = await this.dlsym(RTLD_DEFAULT, 'dlerror');
+    const strncpy = await this.dlsym(RTLD_DEFAULT, 'strncpy');
+    const { value } = await this.call('dlopen', library, flags);
+    if (value !== 0n) return value;
+    const cause = Buffer.alloc(512);
+    const error = await this.call(dlerror);
+    if (error.value !== 0n) await this.call(strncpy, cause, error.value, cause.length - 1);
+    throw new VgpuError('NO_DRIVER', cause.toString('utf8', 0, cause.indexOf(0)) || `cannot load ${library}`);
+  }
+
+  /** Zero if there is no such symbol. */
+  async dlsym(handle: bigint, name: string): Promise<bigint> {
+    return (await this.call('dlsym', handle, name)).value;
+  }
+
+  /** The C string at an address. */
+  async text(address: bigint): Promise<string> {
+    const bytes = Buffer.alloc((await this.call('strlen', address)).status);
+    await this.call('memcpy', bytes, address, bytes.length);
+    return bytes.toString();
+  }
+
+  /** Ends its input, so that it returns from `main`. */
+  hangUp(): void {
+    this.channel.end();
+  }
+}
+
+/** A native process that makes calls on command. It ends with `stop`, `kill`, or this process. */
+export class Agent extends Caller {
+  readonly child: ChildProcess;
+  readonly exited: Promise<Exit>;
+  private forked: number = 0;
+
+  constructor(options: AgentOptions = {}) {
+    const program = options.program ?? workloadPath('agent');
+    const [command = program, ...args] = [...(options.prefix ?? []), program];
+    const child = spawn(command, args, {
+      env: options.env,
+      stdio: ['pipe', 'pipe', options.stderr ?? 'pipe', ...Array<'pipe'>(options.forks ?? 0).fill('pipe')],
+    });
+    super(program, new Channel(child.stdin as Writable, child.stdout as Readable));
+    this.child = child;
+
+    let stderr = '';
+    child.stderr?.setEncoding('utf8').on('data', (text: string): void => {
+      stderr += text;
+    });
+    child.on('error', (error: Error): void => {
+      stderr += error.message;
+    });
+    this.exited = new Promise((resolve): void => {
+      // Forked children may keep the streams open long after the agent itself has gone.
+      child.once(options.forks ? 'exit' : 'close', (code: number | null, signal: NodeJS.Signals | null): void => {
+        const how = signal ? `was ended by ${signal}` : `exited with status ${code}`;
+        this.channel.fail(new VgpuError('FAILED', `${program} ${how}${stderr && `: ${stderr.trim()}`}`));
+        resolve({ code, signal, stderr });
+      });
+    });
+  }
+
+  /** The PID of the process that was started: the agent's, unless a prefix stays as its parent. */
+  get pid(): number {
+    return this.child.pid ?? 0;
+  }
+
+  stop(): Promise<Exit> {
+    this.hangUp();
+    return this.exited;
+  }
+
+  kill(): Promise<Exit> {
+    this.child.kill('SIGKILL');
+    return this.exited;
+  }
+
+  /** A child made by `fork`, or by the raw system call. Call it while no other request is in flight. */
+  async fork(how: 'fork' | 'clone' = 'fork'): Promise<{ pid: number; caller: Caller }> {
+    const descriptor = 3 + this.forked++;
+    const socket = this.child.stdio[descriptor] as Duplex | undefined;
+    if (!socket) throw new VgpuError('USAGE', 'this agent has no channel left for a child: raise its `forks` option');
+    const { status: pid } = await this.call(`@${how}`, descriptor);
+    if (pid < 0) throw new VgpuError('FAILED', `${this.program} could not ${how}`);
+    const channel = new Channel(socket, socket);
+    socket.on('close', (): void => channel.fail(new VgpuError('FAILED', `the agent's child ${pid} has gone`)));
+    const caller = new Caller(this.program, channel);
+    // A channel closes when its child exits only if no other process has it open.
+    await this.call('close', descriptor);
+    for (let other = descriptor; other < this.child.stdio.length; other++) await caller.call('close', other);
+    return { pid, caller };
+  }
+}

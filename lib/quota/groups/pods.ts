@@ -1,0 +1,89 @@
+// The pods of a HAMi node. Its device plugin gives each container a folder, <pod UID>_<container>, where the shim
+// keeps its ledger; the kubelet's log folders, <namespace>_<name>_<pod UID>, give the names.
+import { lstatSync } from 'node:fs';
+import { native } from '../../core/addon';
+import { VgpuError } from '../../core/errors';
+import type { Target } from '../../core/target';
+import { fieldsByPath, filesIn, type Located } from './files';
+import type { Pod } from './types';
+
+interface Container {
+  pod: Pod;
+  folder: string;
+}
+
+function containersFolder({ env, simulated }: Target): string {
+  return env.VGPU_HAMI_DIR || (simulated ? `${env.VGPU_HOME}/containers` : '/usr/local/vgpu/containers');
+}
+
+function listContainers(target: Target): Container[] {
+  const root: string = containersFolder(target);
+  const folders: string[] = filesIn(root);
+  const names = new Map<string | undefined, string[]>();
+  for (const folder of folders.length > 0 ? filesIn(target.env.VGPU_POD_LOGS_DIR || '/var/log/pods') : []) {
+    const parts: string[] = folder.split('_');
+    names.set(parts[2], parts);
+  }
+  return folders.flatMap((folder) => {
+    const [, uid, container] = /^([^_]+)_(.+)$/s.exec(folder) ?? [];
+    if (!uid || !container) return [];
+    const [namespace = null, name = null] = names.get(uid) ?? [];
+    return { pod: { uid, container, namespace, name }, folder: `${root}/${folder}` };
+  });
+}
+
+function podName({ uid, container, namespace, name }: Pod): string {
+  return `${name === null ? uid : `${namespace}/${name}`}:${container}`;
+}
+
+/** Of several ledgers the newest is in use, as for the shim. */
+function locate({ pod, folder }: Container): Located | undefined {
+  const ledgers: string[] = native('listLedgers', folder).map((file) => `${folder}/${file}`);
+  const ledger: string | undefined = ledgers.length > 1 ? newest(ledgers) : ledgers[0];
+  if (ledger === undefined) return undefined;
+  return { group: { name: podName(pod), kind: 'pod', ledger, pod }, fields: fieldsByPath(ledger) };
+}
+
+function newest(paths: string[]): string | undefined {
+  const dated = paths.map((path) => ({ path, file: lstatSync(path, { throwIfNoEntry: false }) }));
+  const age = ({ file }: (typeof dated)[number]): number => (file?.isFile() ? file.mtimeMs : 0);
+  return dated.reduce((best, each) => (age(each) > age(best) ? each : best)).path;
+}
+
+export function listPods(target: Target): Located[] {
+  const pods: Located[] = listContainers(target).flatMap((container) => locate(container) ?? []);
+  // A pod that was made again under its name leaves the old one's folder for a while.
+  const counts = new Map<string, number>();
+  for (const { group } of pods) counts.set(group.name, (counts.get(group.name) ?? 0) + 1);
+  for (const { group } of pods) {
+    if (group.pod && counts.get(group.name) !== 1) group.name = podName({ ...group.pod, name: null });
+  }
+  return pods;
+}
+
+/** The containers that `[NAMESPACE/]NAME[:CONTAINER]` matches, of those that have used a GPU. At least one. */
+export function findPods(target: Target, text: string): Located[] {
+  const [, namespace, name, container] =
+    /^(?:([^/:]+)\/)?([^/:]+)(?::([^/:]+))?$/.exec(text.trim().toLowerCase()) ?? [];
+  if (!name) throw new VgpuError('USAGE', `'${text}' does not name a pod; write [NAMESPACE/]NAME[:CONTAINER]`);
+  const matches = (pod: Pod | undefined): boolean =>
+    (pod?.name === name || pod?.uid === name) &&
+    (!namespace || pod.namespace === namespace) &&
+    (!container || pod.container === container);
+
+  const found: Located[] = listPods(target).filter(({ group }) => matches(group.pod));
+  if (found.length > 0) return found;
+  const containers: Container[] = listContainers(target);
+  if (containers.some(({ pod }) => matches(pod))) {
+    throw new VgpuError(
+      'LEDGER',
+      `pod '${text}' has no ledger: it has not used its GPU yet, or it runs another libvgpu.so. Try again once it has.`,
+    );
+  }
+  throw new VgpuError(
+    'USAGE',
+    containers.length > 0
+      ? `no pod '${text}' has a GPU on this node; 'vgpu-ctl status' lists those that do`
+      : `${containersFolder(target)} holds no pods; use --pod on a HAMi node, or set VGPU_HAMI_DIR to its containers folder`,
+  );
+}

@@ -1,0 +1,83 @@
+import { randomUUID } from 'node:crypto';
+import { chmodSync, existsSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { dirname, join, resolve } from 'node:path';
+import { native } from '../../core/addon';
+import { VgpuError } from '../../core/errors';
+import { nativeRoot, shimPath } from '../../core/paths';
+import { requireBuilt } from '../launch/library';
+import type { LimitEntry, LimitOptions } from '../limits/types';
+import { isSet, parseLimits, readLimitsFile } from '../limits/values';
+import { NEW_CONF, withLimits } from './conf';
+
+const MANIFEST = 'vulkan/implicit_layer.d/vgpu.json';
+
+export interface Installation {
+  /** The paths of the three files. */
+  library: string;
+  manifest: string;
+  conf: string;
+  /** What vgpu.conf now says: the general limits, then those for single cards. */
+  limits: LimitEntry[];
+  /** What the library runs on, as `process.arch` names it. */
+  arch: string;
+  /** The oldest glibc that can load it. */
+  glibc: string;
+}
+
+// Modes are set whatever the umask: for a user who cannot read the library, the loader goes on without it.
+function makeFolder(path: string): void {
+  if (existsSync(path)) return;
+  makeFolder(dirname(path));
+  mkdirSync(path, { recursive: true });
+  chmodSync(path, 0o755);
+}
+
+/** By a rename, as writing into a library would change the code under the processes that have it mapped. */
+function replace(path: string, content: Buffer, mode: number): void {
+  makeFolder(dirname(path));
+  const draft: string = join(dirname(path), `.draft-${randomUUID()}`);
+  try {
+    writeFileSync(draft, content, { flag: 'wx', flush: true });
+    chmodSync(draft, mode);
+    renameSync(draft, path);
+  } finally {
+    if (existsSync(draft)) rmSync(draft);
+  }
+}
+
+function glibcNeeded(library: Buffer): string {
+  const versions = library.toString('latin1').matchAll(/\0GLIBC_2\.(\d+)/g);
+  return `2.${Math.max(17, ...Array.from(versions, (match): number => Number(match[1])))}`;
+}
+
+/**
+ * Fills a folder that can be moved and needs no Node: libvgpu.so, its Vulkan layer's manifest, and vgpu.conf. A
+ * vgpu.conf that is there already keeps all but the limits given here. Running processes keep their library.
+ */
+export function install(folder: string, limits: LimitOptions = {}): Installation {
+  if (folder.trim() === '') throw new VgpuError('USAGE', 'name the folder to install into, such as /opt/vgpu');
+  const library: string = resolve(folder, 'libvgpu.so');
+  const manifest: string = resolve(folder, MANIFEST);
+  const conf: string = resolve(folder, 'vgpu.conf');
+
+  // Bad input is refused before anything is written.
+  const wanted: LimitEntry = parseLimits(limits);
+  readLimitsFile(conf);
+  native('findGroup', [], dirname(conf)); // checks a line that picks the group
+  const code: Buffer = readFileSync(requireBuilt(shimPath));
+  const layer: Buffer = readFileSync(join(nativeRoot, MANIFEST));
+
+  try {
+    const present: string | undefined = existsSync(conf) ? readFileSync(conf, 'latin1') : undefined; // keeps any byte
+    if (present === undefined || isSet(wanted)) {
+      replace(conf, Buffer.from(withLimits(present ?? NEW_CONF, wanted), 'latin1'), 0o644);
+    }
+    replace(manifest, layer, 0o644);
+    replace(library, code, 0o755); // last, so that it is never there without its limits
+  } catch (cause) {
+    const advice = 'name a folder that you can write to, and that has room';
+    throw new VgpuError('FAILED', `cannot install into ${folder} (${(cause as Error).message}); ${advice}`, { cause });
+  }
+  const set: LimitEntry[] = readLimitsFile(conf).filter(isSet);
+  return { library, manifest, conf, limits: set, arch: process.arch, glibc: glibcNeeded(code) };
+}

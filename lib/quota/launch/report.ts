@@ -1,0 +1,71 @@
+import { type GroupFields, native, toSettings } from '../../core/addon';
+import { tryListCards } from '../../core/cards';
+import { VgpuError } from '../../core/errors';
+import type { TargetOptions } from '../../core/target';
+import { fieldsByPath } from '../groups/files';
+import { removeIfIdle } from '../groups/private';
+import type { GroupCard } from '../groups/types';
+import { COMPUTE, ceiling, MEMORY } from './lower';
+import type { LaunchReport, ReportCard } from './types';
+
+/** All that a report needs. It is plain data, since `run` reports from another process than the one that launched. */
+export interface LaunchRecord {
+  group: GroupFields;
+  /** A second ledger, in which only this launch's processes count. */
+  tally: string | null;
+  /** The limit variables that the command was given. */
+  limits: NodeJS.ProcessEnv;
+  /** The files that are this launch's alone. */
+  owned: string[];
+}
+
+/** The limits that the launch's processes have now, which a group that has gone idle no longer shows by itself. */
+function limitsOn(used: readonly GroupCard[], record: LaunchRecord, options: TargetOptions): GroupCard[] {
+  const { cards } = tryListCards(options);
+  const described = used.flatMap(({ uuid, cardBytes }, position) => [
+    cards.find((card) => card.uuid === uuid)?.index ?? position,
+    uuid,
+    cardBytes ?? 0,
+  ]);
+  try {
+    return native('readGroup', record.group, described, toSettings(record.limits), true).cards;
+  } catch (error) {
+    if (error instanceof VgpuError) return []; // the figures are still worth having
+    throw error;
+  }
+}
+
+export function readReport(record: LaunchRecord, options: TargetOptions): LaunchReport {
+  if (record.tally === null)
+    throw new VgpuError('USAGE', 'this launch was not measured; prepare it with measure: true');
+  const used: GroupCard[] = native('readGroup', fieldsByPath(record.tally), [], [], false).cards;
+  const limits: GroupCard[] = used.length > 0 ? limitsOn(used, record, options) : [];
+  const cards: ReportCard[] = used.map(({ uuid, cardBytes, peakBytes, refusals, driverOutOfMemory, ...card }) => {
+    const group: GroupCard | undefined = limits.find((each) => each.uuid === uuid);
+    const limit = (resource: typeof MEMORY): number | null => {
+      const amount: number | undefined = group && ceiling(resource, group, record.limits).amount;
+      return amount !== undefined && Number.isFinite(amount) ? amount : null;
+    };
+    return {
+      uuid,
+      cardBytes,
+      memoryLimitBytes: limit(MEMORY),
+      computeLimitPercent: limit(COMPUTE),
+      peakBytes,
+      refusals,
+      driverOutOfMemory,
+      badFrees: card.badFrees,
+      users: card.users,
+      lastRefusals: card.lastRefusals,
+    };
+  });
+  return {
+    sawGpu: cards.some(({ users, refusals, driverOutOfMemory }) => users + refusals + driverOutOfMemory > 0),
+    refusals: cards.reduce((sum, { refusals }) => sum + refusals, 0),
+    cards,
+  };
+}
+
+export function release(record: LaunchRecord): void {
+  for (const file of record.owned) removeIfIdle(file);
+}

@@ -1,0 +1,38 @@
+import type { Card } from '../../core/cards/types';
+import type { Group, GroupOptions, GroupStatus } from '../groups/types';
+
+/** Limits as a caller gives them. */
+export interface LimitOptions {
+  /** A size with a unit (`8GiB`), a share of the card (`50%`), `none` or `deny`; or a number of bytes. */
+  memory?: string | number;
+  /** A whole percentage of the card's time, as a strict cap. `0`, `100` and `none` are no limit. */
+  compute?: string | number;
+}
+
+/** What an environment or a .conf file says about one card, or about all. */
+export interface LimitEntry {
+  /** An index or a UUID; null for the general limits. */
+  card: number | string | null;
+  /** As `parseMemory` gives it; null if unset. */
+  memory: string | null;
+  /** A percentage, where 100 is no limit; null if unset. */
+  compute: number | null;
+  strict: boolean;
+}
+
+export interface UnsetLimitOptions extends GroupOptions {
+  /** An index or a UUID, or several. Default: every card. */
+  device?: string | number | readonly (string | number)[];
+}
+
+export interface SetLimitOptions extends UnsetLimitOptions, LimitOptions {}
+
+export interface LimitChange {
+  /** The group afterwards, on every card. Its `processes` are the ones that the change reached. */
+  group: GroupStatus;
+  cards: Card[];
+  /** The file that keeps the group's limits across reboots; null if there is none. */
+  savedIn: string | null;
+  /** The other groups that have running processes, which keep their own limits. */
+  leftAlone: Group[];
+}

@@ -1,0 +1,60 @@
+import { native, toSettings } from '../../core/addon';
+import type { LimitEntry, LimitOptions } from './types';
+
+export const MEMORY_VARIABLE = 'CUDA_DEVICE_MEMORY_LIMIT';
+export const COMPUTE_VARIABLE = 'CUDA_DEVICE_SM_LIMIT';
+export const POLICY_VARIABLE = 'GPU_CORE_UTILIZATION_POLICY';
+export const NO_COMPUTE_LIMIT = 100;
+
+/** Checks a memory limit, and returns its plain spelling, such as `1536MiB` for `1.5g`. */
+export function parseMemory(limit: string | number): string {
+  if (typeof limit !== 'number') return native('parseMemory', limit);
+  // A share of a card's bytes is seldom whole, but a fraction such as 1.5 was not meant as bytes.
+  return native('parseMemory', `${limit >= 2 ** 20 ? Math.floor(limit) : limit}B`);
+}
+
+/** A memory limit in bytes. Null for `none`, and for a percentage without `cardBytes`. */
+export function memoryBytes(limit: string | number, cardBytes = 0): number | null {
+  return native('memoryBytes', parseMemory(limit), cardBytes);
+}
+
+/** Checks a compute limit, and returns its percentage: 100 for no limit. */
+export function parseCompute(limit: string | number): number {
+  return native('parseCompute', String(limit));
+}
+
+export function parseLimits({ memory, compute }: LimitOptions): LimitEntry {
+  const percent: number | null = compute === undefined ? null : parseCompute(compute);
+  return {
+    card: null,
+    memory: memory === undefined ? null : parseMemory(memory),
+    compute: percent,
+    strict: percent !== null && percent < NO_COMPUTE_LIMIT,
+  };
+}
+
+export function isSet(entry: LimitEntry): boolean {
+  return entry.memory !== null || entry.compute !== null;
+}
+
+/** The variables that give these limits. */
+export function toVariables(entries: readonly LimitEntry[]): Record<string, string> {
+  const variables: Record<string, string> = {};
+  for (const { card, memory, compute, strict } of entries) {
+    const suffix: string = card === null ? '' : `_${card}`;
+    if (memory !== null) variables[MEMORY_VARIABLE + suffix] = memory;
+    if (compute !== null) variables[COMPUTE_VARIABLE + suffix] = String(compute);
+    if (compute !== null && strict) variables[POLICY_VARIABLE] = 'force';
+  }
+  return variables;
+}
+
+/** The general limits, then each card's. A file that does not exist sets none. */
+export function readLimitsFile(path: string): LimitEntry[] {
+  return native('fileLimits', path);
+}
+
+/** Replaces a .conf file in one step. With no limits, removes it. */
+export function writeLimitsFile(path: string, limits: LimitOptions): void {
+  native('saveLimits', path, toSettings(toVariables([parseLimits(limits)])));
+}
