@@ -11,12 +11,12 @@
 #include <string.h>
 #include <unistd.h>
 
-static void json_limits(FILE *json, terms t, uint64_t card_bytes) {
-  compute_limit compute = terms_compute(t);
+static void json_limits(FILE *json, card_limits t, uint64_t card_bytes) {
+  compute_limit compute = limits_compute(t);
   fputs("\"memoryLimitBytes\":", json);
-  json_memory_bytes(json, terms_memory(t), card_bytes);
+  json_memory_bytes(json, limits_memory(t), card_bytes);
   fputs(",\"memoryLimit\":", json);
-  json_memory(json, terms_memory(t));
+  json_memory(json, limits_memory(t));
   fputs(",\"computeLimitPercent\":", json);
   json_positive(json, compute_percent(compute) < COMPUTE_NONE ? compute_percent(compute) : 0);
   fprintf(json, ",\"computeStrict\":%s", json_bool(compute & COMPUTE_STRICT));
@@ -25,15 +25,16 @@ static void json_limits(FILE *json, terms t, uint64_t card_bytes) {
 static unsigned share(compute_limit limit) { return compute_percent(limit) ? compute_percent(limit) : COMPUTE_NONE; }
 
 // Those of a process's own limits that hold it below its group's; null if none does.
-static void json_cap(FILE *json, terms own, const struct snapshot_device *device) {
-  memory_limit memory = terms_memory(own);
-  compute_limit compute = terms_compute(own);
-  if (memory == terms_memory(device->replaced) ||
-      memory_bytes(memory, device->card_bytes) >= memory_bytes(terms_memory(device->terms), device->card_bytes))
+static void json_cap(FILE *json, card_limits own, const struct snapshot_device *device) {
+  memory_limit memory = limits_memory(own);
+  compute_limit compute = limits_compute(own);
+  if (memory == limits_memory(device->replaced) ||
+      memory_bytes(memory, device->card_bytes) >= memory_bytes(limits_memory(device->limits), device->card_bytes))
     memory = 0;
-  if (compute == terms_compute(device->replaced) || share(compute) >= share(terms_compute(device->terms))) compute = 0;
+  if (compute == limits_compute(device->replaced) || share(compute) >= share(limits_compute(device->limits)))
+    compute = 0;
   fputs(memory || compute ? "{" : "null", json);
-  if (memory || compute) json_limits(json, terms_of(memory, compute), device->card_bytes), fputc('}', json);
+  if (memory || compute) json_limits(json, limits_of(memory, compute), device->card_bytes), fputc('}', json);
 }
 
 static void json_usage(FILE *json, const struct uuid *uuid, const struct snapshot_usage *usage) {
@@ -45,14 +46,14 @@ static void json_usage(FILE *json, const struct uuid *uuid, const struct snapsho
   fputs("},", json);
 }
 
-static void json_card(FILE *json, const struct snapshot_device *device, terms brought) {
+static void json_card(FILE *json, const struct snapshot_device *device, card_limits brought) {
   static const char *const sources[] = {[SOURCE_NONE] = "null",
                                         [SOURCE_SET_LIMIT] = "\"set-limit\"",
                                         [SOURCE_INSTALLED] = "\"vgpu.conf\"",
                                         [SOURCE_ENVIRONMENT] = "\"environment\""};
   const uint64_t *counters = device->counters;
   json_usage(json, &device->uuid, &device->usage);
-  json_limits(json, device->terms, device->card_bytes);
+  json_limits(json, device->limits, device->card_bytes);
   fputs(",\"environmentCap\":", json);
   json_cap(json, brought, device);
   fputs(",\"computeUsedPercent\":", json);
@@ -99,9 +100,9 @@ static void json_process(FILE *json, const struct snapshot_process *process, con
 }
 
 // What the ledger's next card will find in its entry: see bridge_pin_limits.
-static terms replaced_in_advance(const char *path) {
+static card_limits replaced_in_advance(const char *path) {
   struct problem ignored;
-  terms replaced = 0;
+  card_limits replaced = 0;
   int fd = ledger_open_checked(path, O_RDONLY, &ignored);
   if (fd < 0) return 0;
   off_t offset = offsetof(struct ledger_header, devices[LEDGER_DEVICES - 1].replaced);
@@ -111,7 +112,7 @@ static terms replaced_in_advance(const char *path) {
 }
 
 // The card's entry, added if the ledger has none; NULL if there is no room.
-static struct snapshot_device *entry_for(struct snapshot *snapshot, const struct uuid *uuid, terms replaced) {
+static struct snapshot_device *entry_for(struct snapshot *snapshot, const struct uuid *uuid, card_limits replaced) {
   struct snapshot_device *device = snapshot->devices;
   for (; device < snapshot->devices + snapshot->device_count; device++)
     if (uuid_equal(&device->uuid, uuid)) return device;
@@ -128,33 +129,33 @@ static uint32_t busy_cards(const struct snapshot *snapshot) {
 }
 
 // Sources come in falling order of precedence, so each fills only what is still unset.
-static void offer(struct snapshot_device *device, terms offered, enum source source) {
-  if (!terms_memory(device->terms) && terms_memory(offered)) device->memory_source = source;
-  if (!terms_compute(device->terms) && terms_compute(offered)) device->compute_source = source;
-  device->terms = terms_merge(device->terms, offered);
+static void offer(struct snapshot_device *device, card_limits offered, enum source source) {
+  if (!limits_memory(device->limits) && limits_memory(offered)) device->memory_source = source;
+  if (!limits_compute(device->limits) && limits_compute(offered)) device->compute_source = source;
+  device->limits = limits_merge(device->limits, offered);
 }
 
 // A ledger knows only the cards that its processes have seen, and only what the files said then. This gives each
 // of the machine's cards (an index, a UUID and a size) that is idle the limits that the next process will find there.
 static bool look_ahead(struct snapshot *snapshot, const struct group *group, strings cards, strings environment,
-                       bool environment_holds, terms brought[LEDGER_DEVICES], struct problem *problem) {
+                       bool environment_holds, card_limits brought[LEDGER_DEVICES], struct problem *problem) {
   struct limits live, installed, own;
   if (!ledger_get_limits(group, &live, problem) || !limits_from_file(group->installed_conf, &installed, problem) ||
       !limits_from_environment(environment, &own, problem))
     return false;
   uint32_t busy = busy_cards(snapshot);
-  terms replaced = limits_empty(&own) ? 0 : replaced_in_advance(group->ledger);
+  card_limits replaced = limits_empty(&own) ? 0 : replaced_in_advance(group->ledger);
   for (struct uuid uuid; *cards; cards += 3) {
     struct snapshot_device *device = uuid_parse(cards[1], &uuid) ? entry_for(snapshot, &uuid, replaced) : NULL;
     if (!device) continue;
     int index = atoi(cards[0]), d = device - snapshot->devices;
     if (!device->card_bytes) device->card_bytes = strtoull(cards[2], NULL, 10);
-    brought[d] = terms_merge(limits_for_card(&own, index, &uuid), brought[d]);
+    brought[d] = limits_merge(limits_for_card(&own, index, &uuid), brought[d]);
     if (busy >> d & 1) continue;
     // Seen from outside its container, a group's vgpu.conf is known only through its ledger.
-    terms remembered = terms_of(device->memory_source == SOURCE_INSTALLED ? terms_memory(device->terms) : 0,
-                                device->compute_source == SOURCE_INSTALLED ? terms_compute(device->terms) : 0);
-    device->terms = device->memory_source = device->compute_source = 0;
+    card_limits remembered = limits_of(device->memory_source == SOURCE_INSTALLED ? limits_memory(device->limits) : 0,
+                                       device->compute_source == SOURCE_INSTALLED ? limits_compute(device->limits) : 0);
+    device->limits = device->memory_source = device->compute_source = 0;
     offer(device, limits_for_card(&live, index, &uuid), SOURCE_SET_LIMIT);
     offer(device, *group->installed_conf ? limits_for_card(&installed, index, &uuid) : remembered, SOURCE_INSTALLED);
     if (environment_holds || snapshot->of_pod) offer(device, brought[d], SOURCE_ENVIRONMENT);
@@ -170,7 +171,7 @@ static bool read_group(struct snapshot *snapshot, const strings *arguments, FILE
     snapshot->of_pod = false;
     snapshot->device_count = snapshot->process_count = 0;
   }
-  terms brought[LEDGER_DEVICES] = {0};
+  card_limits brought[LEDGER_DEVICES] = {0};
   for (unsigned d = 0; snapshot->of_pod && d < snapshot->device_count; d++)
     brought[d] = snapshot->devices[d].environment;
   if (*arguments[1] &&

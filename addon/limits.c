@@ -33,26 +33,26 @@ bool bridge_memory_bytes(const strings *arguments, FILE *json, struct problem *p
   return true;
 }
 
-static void json_terms(FILE *json, terms t) {
+static void json_card_limits(FILE *json, card_limits t) {
   fputs("\"memory\":", json);
-  json_memory(json, terms_memory(t));
+  json_memory(json, limits_memory(t));
   fputs(",\"compute\":", json);
-  json_positive(json, compute_percent(terms_compute(t)));
-  fprintf(json, ",\"strict\":%s}", json_bool(terms_compute(t) & COMPUTE_STRICT));
+  json_positive(json, compute_percent(limits_compute(t)));
+  fprintf(json, ",\"strict\":%s}", json_bool(limits_compute(t) & COMPUTE_STRICT));
 }
 
 // The general limits come first, even if there are none.
 static bool json_limits(FILE *json, const struct limits *limits) {
   fputs("[{\"card\":null,", json);
-  json_terms(json, limits->general);
-  for (const struct card_limits *card = limits->cards; card < limits->cards + limits->count; card++) {
+  json_card_limits(json, limits->general);
+  for (const struct limits_entry *card = limits->cards; card < limits->cards + limits->count; card++) {
     fputs(",{\"card\":", json);
     if (card->index == NO_INDEX)
       json_uuid(json, &card->uuid);
     else
       fprintf(json, "%d", card->index);
     fputc(',', json);
-    json_terms(json, card->terms);
+    json_card_limits(json, card->limits);
   }
   fputc(']', json);
   return true;

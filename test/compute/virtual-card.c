@@ -7,9 +7,9 @@
 // 50 ms, and a negative one waits for the other streams' and processes' kernels first. After each `batch` launches a
 // process waits for them, then for its next period. Launches go round `names` kernels, and one in `long_every` takes 50
 // ms. A limit of 100 is a neighbour without the shim.
-#include "pacing/audit.h"
 #include "pacing/pacer.h"
-#include "quota/books.h"
+#include "pacing/utilisation.h"
+#include "quota/charges.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -141,7 +141,7 @@ static bool may_launch(struct job *job, CUstream stream) {
   if (job->team->limit == 100 || (!launch->arrived_ns && pacer_pass(&job->pacer, key, (uintptr_t)stream))) return true;
   if (!launch->arrived_ns)
     *launch = (struct launch){.key = key, .stream = stream, .lane = (uintptr_t)stream, .pacer = &job->pacer};
-  pacer_harvest(&job->pacer, now);
+  pacer_collect_timings(&job->pacer, now);
   uint64_t wait = pacer_admit(launch, now);
   if (wait) job->wakes = now + wait + 50 * MICROSECOND + rand() % (50 * MICROSECOND);
   return !wait;
@@ -152,8 +152,8 @@ static void run_host(struct job *job) {
   struct team *team = job->team;
   if (team->limit < 100 && now >= job->ticks) {
     job->ticks = now + 4 * MILLISECOND;
-    pacer_harvest(&job->pacer, now);
-    audit_if_due(job->process.cards, now);
+    pacer_collect_timings(&job->pacer, now);
+    check_utilisation_if_due(job->process.cards, now);
   }
   if (now < job->wakes || queued(job) >= 1024) return;
   if (team->batch && job->in_batch == team->batch) {
@@ -182,7 +182,7 @@ static void add_team(struct team *team, const char *text) {
     exit(2);
   struct ledger_file *file = team->file = aligned_alloc(64, sizeof *file);
   memset(file, 0, sizeof *file);
-  file->header.live = terms_of(0, team->limit | (team->strict ? COMPUTE_STRICT : 0));
+  file->header.live = limits_of(0, team->limit | (team->strict ? COMPUTE_STRICT : 0));
   budget_restart(&file->header, &file->header.devices->budget, now);
   for (; file->header.slots_used < team->processes; file->header.slots_used++) {
     struct job *job = &jobs[job_count++];
@@ -195,7 +195,7 @@ static void add_team(struct team *team, const char *text) {
     job->process.launched = 1;
     job->pacer.card = job->process.cards;
     *job->pacer.card = (struct card){.process = &job->process,
-                                     .seat = {.member = &job->member, .device = file->header.devices},
+                                     .entry = {.member = &job->member, .device = file->header.devices},
                                      .nvml = (nvmlDevice_t)1};
   }
 }

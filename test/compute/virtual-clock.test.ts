@@ -12,7 +12,9 @@ const program = join(folder, 'virtual-card');
 
 beforeAll(() => {
   const shim = join(packageRoot, 'cuda-shim', 'src');
-  const sources = ['pacer', 'harvest', 'allowance', 'audit'].map((name) => join(shim, 'pacing', `${name}.c`));
+  const sources = ['pacer', 'timings', 'compute_limits', 'utilisation'].map((name) =>
+    join(shim, 'pacing', `${name}.c`),
+  );
   const flags = ['-O2', '-D_GNU_SOURCE', '-I', shim, '-o', program];
   execFileSync('cc', [...flags, join(__dirname, 'virtual-card.c'), join(shim, 'base/lock.c'), ...sources]);
 });

@@ -57,68 +57,69 @@ nvmlReturn_t nvml_read_list(const struct list_query *query, unsigned *count, voi
   return result;
 }
 
-static bool add_list(struct census **census, struct list_query query, uint32_t which) {
+static bool add_list(struct process_list **list, struct list_query query, uint32_t which) {
   void *entries;
   unsigned count;
-  struct census *grown = NULL;
+  struct process_list *grown = NULL;
   if (nvml_read_list(&query, &count, &entries) == NVML_SUCCESS)
-    grown = realloc(*census, sizeof *grown + ((*census)->count + count) * sizeof(struct listing));
-  if (grown) *census = grown;
+    grown = realloc(*list, sizeof *grown + ((*list)->count + count) * sizeof(struct listed_process));
+  if (grown) *list = grown;
   const nvmlProcessInfo_v1_t *processes = entries;
   for (unsigned i = 0; grown && i < count; i++) {
     uint64_t bytes = processes[i].usedGpuMemory;
     if (processes[i].pid)
-      grown->listings[grown->count++] = (struct listing){processes[i].pid, which, bytes == NO_FIGURE ? 0 : bytes};
+      grown->processes[grown->count++] =
+          (struct listed_process){processes[i].pid, which, bytes == NO_FIGURE ? 0 : bytes};
   }
   free(entries);
   return grown;
 }
 
 static int by_pid(const void *a, const void *b) {
-  uint32_t first = ((const struct listing *)a)->pid, second = ((const struct listing *)b)->pid;
+  uint32_t first = ((const struct listed_process *)a)->pid, second = ((const struct listed_process *)b)->pid;
   return (first > second) - (first < second);
 }
 
 // A process in both lists has its whole figure in each.
-static void merge_twins(struct census *census) {
-  qsort(census->listings, census->count, sizeof *census->listings, by_pid);
+static void merge_twins(struct process_list *list) {
+  qsort(list->processes, list->count, sizeof *list->processes, by_pid);
   unsigned kept = 0;
-  for (unsigned i = 0; i < census->count; i++) {
-    struct listing next = census->listings[i];
-    if (kept && census->listings[kept - 1].pid == next.pid) {
-      next.lists |= census->listings[--kept].lists;
-      next.bytes = max64(next.bytes, census->listings[kept].bytes);
+  for (unsigned i = 0; i < list->count; i++) {
+    struct listed_process next = list->processes[i];
+    if (kept && list->processes[kept - 1].pid == next.pid) {
+      next.lists |= list->processes[--kept].lists;
+      next.bytes = max64(next.bytes, list->processes[kept].bytes);
     }
-    census->listings[kept++] = next;
+    list->processes[kept++] = next;
   }
-  census->count = kept;
+  list->count = kept;
 }
 
-struct census *census_take(nvmlDevice_t device) {
-  struct census *census = device ? calloc(1, sizeof *census) : NULL;
-  if (!census) return NULL;
+struct process_list *process_list_read(nvmlDevice_t device) {
+  struct process_list *list = device ? calloc(1, sizeof *list) : NULL;
+  if (!list) return NULL;
   struct list_query compute = {.device = device, .list = (list_function *)driver.nvmlDeviceGetComputeRunningProcesses},
                     graphics = {.device = device,
                                 .list = (list_function *)driver.nvmlDeviceGetGraphicsRunningProcesses};
-  if (!add_list(&census, compute, LIST_COMPUTE)) return free(census), NULL;
-  add_list(&census, graphics, LIST_GRAPHICS);
-  merge_twins(census);
-  return census;
+  if (!add_list(&list, compute, LIST_COMPUTE)) return free(list), NULL;
+  add_list(&list, graphics, LIST_GRAPHICS);
+  merge_twins(list);
+  return list;
 }
 
-struct census *census_copy(const struct census *census) {
-  size_t bytes = sizeof *census + census->count * sizeof *census->listings;
+struct process_list *process_list_copy(const struct process_list *list) {
+  size_t bytes = sizeof *list + list->count * sizeof *list->processes;
   void *copy = malloc(bytes);
-  return copy ? memcpy(copy, census, bytes) : NULL;
+  return copy ? memcpy(copy, list, bytes) : NULL;
 }
 
-uint64_t census_total(const struct census *census) {
+uint64_t process_list_total(const struct process_list *list) {
   uint64_t bytes = 0;
-  for (unsigned i = 0; census && i < census->count; i++) bytes = plus(bytes, census->listings[i].bytes);
+  for (unsigned i = 0; list && i < list->count; i++) bytes = plus(bytes, list->processes[i].bytes);
   return bytes;
 }
 
-const struct listing *census_find(const struct census *census, uint32_t pid) {
-  if (!census) return NULL;
-  return bsearch(&(struct listing){.pid = pid}, census->listings, census->count, sizeof *census->listings, by_pid);
+const struct listed_process *process_list_find(const struct process_list *list, uint32_t pid) {
+  if (!list) return NULL;
+  return bsearch(&(struct listed_process){.pid = pid}, list->processes, list->count, sizeof *list->processes, by_pid);
 }

@@ -26,21 +26,21 @@ nvmlReturn_t nvml_read_list(const struct list_query *query, unsigned *count, voi
 
 enum { LIST_COMPUTE = 1, LIST_GRAPHICS = 2 };
 
-struct listing {
+struct listed_process {
   uint32_t pid, lists;
   uint64_t bytes; // zero if NVML gives no figure
 };
 
 // The processes that NVML lists on a card, by PID.
-struct census {
+struct process_list {
   unsigned count;
-  struct listing listings[];
+  struct listed_process processes[];
 };
 
 // For the caller to free. NULL if there is no such device, no list, or no memory.
-struct census *census_take(nvmlDevice_t device);
-struct census *census_copy(const struct census *census);
+struct process_list *process_list_read(nvmlDevice_t device);
+struct process_list *process_list_copy(const struct process_list *list);
 
 // `census` may be NULL in these.
-uint64_t census_total(const struct census *census);
-const struct listing *census_find(const struct census *census, uint32_t pid);
+uint64_t process_list_total(const struct process_list *list);
+const struct listed_process *process_list_find(const struct process_list *list, uint32_t pid);

@@ -8,30 +8,31 @@
 #include <string.h>
 
 // How much unused time can be saved up: 2 points of a 3 s window.
-#define PURSE_SAVINGS_NS (60 * MILLISECOND)
+#define BUCKET_CAPACITY_NS (60 * MILLISECOND)
 
 // A purse that has run out rests until it has earned this much, so that work goes in bursts and not in a trickle. The
 // word's lowest bit says that it is resting.
-#define PURSE_REST_NS (10 * MILLISECOND)
+#define BUCKET_REST_NS (10 * MILLISECOND)
 
 static inline int64_t time_to_earn(int64_t work_ns, unsigned percent) { return work_ns * 100 / percent; }
 
-static inline purse purse_after(purse was, unsigned percent, int64_t work_ns, uint64_t now) {
-  int64_t to = max64(was, minus(now, time_to_earn(PURSE_SAVINGS_NS, percent))) + time_to_earn(work_ns, percent);
+static inline token_bucket bucket_after(token_bucket was, unsigned percent, int64_t work_ns, uint64_t now) {
+  int64_t to = max64(was, minus(now, time_to_earn(BUCKET_CAPACITY_NS, percent))) + time_to_earn(work_ns, percent);
   return to < 0 ? 0 : to & ~1;
 }
 
 // How long after `start` the purse could be drawn on.
-static inline uint64_t purse_wait(purse seen, unsigned percent, uint64_t start) {
-  return minus(seen + (seen & 1 ? time_to_earn(PURSE_REST_NS, percent) : 0), start);
+static inline uint64_t bucket_wait(token_bucket seen, unsigned percent, uint64_t start) {
+  return minus(seen + (seen & 1 ? time_to_earn(BUCKET_REST_NS, percent) : 0), start);
 }
 
 // Draws, if what was drawn before will have been earned by `start`. Else gives how long to wait.
-static inline uint64_t purse_draw(purse *word, unsigned percent, int64_t work_ns, uint64_t now, uint64_t start) {
-  for (purse seen = LOAD(word);;) {
-    bool empty = purse_wait(seen, percent, start);
-    if (empty && seen & 1) return purse_wait(seen, percent, start);
-    if (CAS(word, &seen, empty ? seen | 1 : purse_after(seen, percent, work_ns, now))) {
+static inline uint64_t bucket_draw(token_bucket *word, unsigned percent, int64_t work_ns, uint64_t now,
+                                   uint64_t start) {
+  for (token_bucket seen = LOAD(word);;) {
+    bool empty = bucket_wait(seen, percent, start);
+    if (empty && seen & 1) return bucket_wait(seen, percent, start);
+    if (CAS(word, &seen, empty ? seen | 1 : bucket_after(seen, percent, work_ns, now))) {
       if (!empty) return 0;
       seen |= 1;
     }
@@ -39,8 +40,9 @@ static inline uint64_t purse_draw(purse *word, unsigned percent, int64_t work_ns
 }
 
 // For work that took more, or less, than was drawn for it.
-static inline void purse_correct(purse *word, unsigned percent, int64_t work_ns, uint64_t now) {
-  for (purse seen = LOAD(word); !CAS(word, &seen, purse_after(seen, percent, work_ns, now) | (seen & 1));) continue;
+static inline void bucket_correct(token_bucket *word, unsigned percent, int64_t work_ns, uint64_t now) {
+  for (token_bucket seen = LOAD(word); !CAS(word, &seen, bucket_after(seen, percent, work_ns, now) | (seen & 1));)
+    continue;
 }
 
 static inline int64_t budget_scaled(const struct ledger_budget *budget, int64_t timed_ns) {
@@ -62,11 +64,11 @@ static inline void budget_note_length(struct ledger_budget *budget, uint64_t len
 // When a group wakes. A debt stands, so that a row of short processes can't escape it; but a ledger on disk outlives
 // a reboot, and with it the clock that its instants were read from.
 static inline void budget_restart(struct ledger_header *header, struct ledger_budget *budget, uint64_t now) {
-  if (LOAD(&budget->purse) > now + 60 * SECOND) STORE(&budget->purse, 0);
+  if (LOAD(&budget->bucket) > now + 60 * SECOND) STORE(&budget->bucket, 0);
   STORE(&budget->alone_until_ns, 0);
   STORE(&budget->scale, 0);
   STORE(&budget->longest_ns, 0);
   STORE(&header->overdue_ns, 0);
   STORE(&header->released_ns, 0);
-  memset(&budget->audit, 0, sizeof budget->audit);
+  memset(&budget->check, 0, sizeof budget->check);
 }

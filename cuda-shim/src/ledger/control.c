@@ -18,25 +18,25 @@ static struct uuid uuid_of(const struct ledger_device *device) {
 }
 
 static bool add_cards(struct ledger_file *file, const struct limits *limits) {
-  for (const struct card_limits *card = limits->cards; card < limits->cards + limits->count; card++)
-    if (card->terms && card->index == NO_INDEX && ledger_device_index(file, &card->uuid, 0) < 0) return false;
+  for (const struct limits_entry *card = limits->cards; card < limits->cards + limits->count; card++)
+    if (card->limits && card->index == NO_INDEX && ledger_device_index(file, &card->uuid, 0) < 0) return false;
   return true;
 }
 
 // Those limits of `t` that `other` also sets; and those that it does not.
-static terms where_set(terms t, terms other) {
-  return terms_of(terms_memory(other) ? terms_memory(t) : 0, terms_compute(other) ? terms_compute(t) : 0);
+static card_limits where_set(card_limits t, card_limits other) {
+  return limits_of(limits_memory(other) ? limits_memory(t) : 0, limits_compute(other) ? limits_compute(t) : 0);
 }
-static terms where_unset(terms t, terms other) { return t ^ where_set(t, other); }
+static card_limits where_unset(card_limits t, card_limits other) { return t ^ where_set(t, other); }
 
 // A pod's processes go on bringing the limit that it was started with, which must not cap them once it is resized.
-static void note_replaced(int fd, struct ledger_file *file, unsigned index, terms live) {
+static void note_replaced(int fd, struct ledger_file *file, unsigned index, card_limits live) {
   struct ledger_device *device = &file->header.devices[index];
   struct pair environment = pair_load(&device->environment);
-  terms replaced = LOAD(&device->replaced),
-        above = terms_merge(ledger_live_terms(&file->header, device), LOAD(&device->installed));
+  card_limits replaced = LOAD(&device->replaced),
+              above = limits_merge(ledger_live_card_limits(&file->header, device), LOAD(&device->installed));
   if ((LOAD(&file->header.flags) & LEDGER_OF_POD) || ledger_is_busy(fd, file, index, ledger_epoch(environment), NULL))
-    replaced = terms_merge(where_unset(environment.low, above), replaced);
+    replaced = limits_merge(where_unset(environment.low, above), replaced);
   STORE(&device->replaced, where_set(replaced, live));
 }
 
@@ -44,15 +44,15 @@ bool ledger_apply_limits(const struct ledger *ledger, const struct limits *limit
   struct ledger_header *header = &ledger->file->header;
   if (!add_cards(ledger->file, limits)) return false;
   int fd = ledger_reopen(ledger);
-  terms own[LEDGER_DEVICES];
+  card_limits own[LEDGER_DEVICES];
   unsigned count = 0;
   // A card keeps its old limits until the general ones have changed, so it has the old or the new at every instant.
   for (; count < LEDGER_DEVICES && ledger_device_in_use(&header->devices[count]); count++) {
     struct ledger_device *device = &header->devices[count];
     struct uuid uuid = uuid_of(device);
     own[count] = limits_for_card_alone(limits, NO_INDEX, &uuid);
-    note_replaced(fd, ledger->file, count, terms_merge(own[count], limits->general));
-    STORE(&device->live, terms_merge(own[count], LOAD(&device->live)));
+    note_replaced(fd, ledger->file, count, limits_merge(own[count], limits->general));
+    STORE(&device->live, limits_merge(own[count], LOAD(&device->live)));
   }
   STORE(&header->live, limits->general);
   for (unsigned i = 0; i < count; i++) STORE(&header->devices[i].live, own[i]);
@@ -91,7 +91,7 @@ void ledger_live_limits(const struct ledger_header *header, struct limits *limit
   limits->count = 0;
   for (const struct ledger_device *device = header->devices; device < header->devices + LEDGER_DEVICES; device++)
     if (LOAD(&device->live))
-      limits->cards[limits->count++] = (struct card_limits){NO_INDEX, uuid_of(device), LOAD(&device->live)};
+      limits->cards[limits->count++] = (struct limits_entry){NO_INDEX, uuid_of(device), LOAD(&device->live)};
 }
 
 bool ledger_get_limits(const struct group *group, struct limits *limits, struct problem *problem) {

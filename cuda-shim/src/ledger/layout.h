@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/base.h"
-#include "settings/terms.h"
+#include "settings/card_limits.h"
 #include "settings/uuid.h"
 
 #define LEDGER_MAGIC UINT64_C(0x5244474c55504756) // "VGPULGDR"
@@ -43,11 +43,11 @@ struct ledger_refusal {
   uint32_t pid, kind;
 };
 
-typedef uint64_t purse; // see budget.h
+typedef uint64_t token_bucket; // see budget.h
 
 // A group's compute time on one card. Instants are on the monotonic clock.
 struct ledger_budget {
-  purse purse;
+  token_bucket bucket;
   uint64_t alone_until_ns;            // until then the card is taken to have no other busy user
   uint64_t timed_ns;                  // all the work so far, as events timed it
   uint64_t used_ns;                   // and as it was charged
@@ -60,13 +60,13 @@ struct ledger_budget {
   uint64_t share_ms;                  // when that was so, since 1970
 
   // For whichever process next checks the figures against NVML's.
-  struct ledger_audit {
+  struct utilisation_check {
     uint64_t at_ns, timed_ns, used_ns; // the last check, and the sums then
     uint64_t nvml_time_us;             // of the newest sample
     uint64_t stranger_ns;              // when another user was last seen at work
     int64_t owed_ns;                   // NVML's figure less the charges, not yet made good
     uint64_t recent[2][2];             // fading sums of NVML's and the events' times, alone and crowded
-  } audit;
+  } check;
 };
 enum { SCALE_ONE = 1 << 16 };
 
@@ -77,9 +77,9 @@ struct __attribute__((aligned(64))) ledger_device {
 
   // Read by every admission.
   _Alignas(64) struct pair environment; // low: terms; high: epoch << 32 | joins
-  terms live;                           // from set-limit, for this card alone
-  terms installed;                      // from vgpu.conf
-  terms replaced;                       // the environment's, where set-limit overrode them in a busy group
+  card_limits live;                     // from set-limit, for this card alone
+  card_limits installed;                // from vgpu.conf
+  card_limits replaced;                 // the environment's, where set-limit overrode them in a busy group
   uint64_t card_bytes;
   struct pair uuid; // zero while the entry is free
 
@@ -98,14 +98,14 @@ struct ledger_account {
 };
 
 struct __attribute__((aligned(64))) ledger_slot {
-  uint64_t ticket;    // the byte of the file that the owner keeps locked; zero while the slot is free
-  uint64_t ready;     // equals the ticket once the fields below are the owner's
-  uint64_t joined_ms; // since 1970
-  uint32_t pid;       // in the owner's namespace, for display only
-  uint32_t nvml_pid;  // the PID by which NVML knows the owner; zero if not known
-  uint32_t estimated; // a bit for each device whose overhead is an estimate
-  uint32_t pulse;     // see liveness.h
-  terms own;          // the owner's cap on its first card, for display
+  uint64_t ticket;      // the byte of the file that the owner keeps locked; zero while the slot is free
+  uint64_t ready;       // equals the ticket once the fields below are the owner's
+  uint64_t joined_ms;   // since 1970
+  uint32_t pid;         // in the owner's namespace, for display only
+  uint32_t nvml_pid;    // the PID by which NVML knows the owner; zero if not known
+  uint32_t estimated;   // a bit for each device whose overhead is an estimate
+  uint32_t alive_futex; // see liveness.h
+  card_limits own;      // the owner's cap on its first card, for display
   char command[16];
   // Sequence << 32 | units. While this slot is a head's last change, the head has the newer figure. Others write these,
   // so they share no cache line with what the owner writes.
@@ -119,14 +119,14 @@ struct ledger_header {
   uint64_t magic;
   uint32_t version, flags;
   uint64_t identity;     // tells it from an earlier ledger at the same path
-  terms live;            // from set-limit, for every card
+  card_limits live;      // from set-limit, for every card
   uint64_t saved_digest; // of the saved .conf file, when it was last applied
   _Alignas(64) uint64_t tickets;
-  uint32_t slots_used;  // no slot at or past this has ever been claimed
-  uint32_t payers_lost; // changes when memory that others have imported may have lost its payer or its maker
-  uint32_t cursor;      // the next slot to probe
-  uint64_t overdue_ns;  // when a launch of the group's was last seen running for longer than it should
-  uint64_t released_ns; // when a launch was last let go after waiting
+  uint32_t slots_used;     // no slot at or past this has ever been claimed
+  uint32_t export_changes; // changes when memory that others have imported may have lost its payer or its maker
+  uint32_t cursor;         // the next slot to probe
+  uint64_t overdue_ns;     // when a launch of the group's was last seen running for longer than it should
+  uint64_t released_ns;    // when a launch was last let go after waiting
   struct ledger_device devices[LEDGER_DEVICES];
 };
 

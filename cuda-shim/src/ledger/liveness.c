@@ -27,21 +27,21 @@ bool ledger_is_busy(int fd, const struct ledger_file *file, unsigned device, uin
   return false;
 }
 
-void slot_start_pulse(struct ledger_slot *slot) {
+void slot_own_alive_futex(struct ledger_slot *slot) {
   static struct robust_list_head head;
   static struct robust_list entry;
   static __thread uint32_t *beating;
-  if (beating == &slot->pulse) return;
+  if (beating == &slot->alive_futex) return;
   if (beating) STORE(beating, 0);
-  beating = &slot->pulse;
+  beating = &slot->alive_futex;
   entry.next = &head.list;
   head = (struct robust_list_head){.list = {&entry}, .futex_offset = (intptr_t)beating - (intptr_t)&entry};
   if (!syscall(SYS_set_robust_list, &head, sizeof head)) STORE(beating, syscall(SYS_gettid));
 }
 
-static bool has_pulse(const struct ledger_slot *slot) {
-  uint32_t pulse = LOAD(&slot->pulse);
-  return pulse && !(pulse & FUTEX_OWNER_DIED);
+static bool futex_says_alive(const struct ledger_slot *slot) {
+  uint32_t alive_futex = LOAD(&slot->alive_futex);
+  return alive_futex && !(alive_futex & FUTEX_OWNER_DIED);
 }
 
 static void reap(struct ledger_file *file, unsigned slot, uint64_t ticket) {
@@ -56,14 +56,14 @@ static void reap(struct ledger_file *file, unsigned slot, uint64_t ticket) {
       if (charge && pair_swap(shared, &head, head_after(head, slot, 0, head_total(head) - charge))) break;
     }
   }
-  ADD(&file->header.payers_lost, 1);
+  ADD(&file->header.export_changes, 1);
   CAS(&file->slots[slot].ticket, &ticket, 0);
 }
 
 // A process that has changed its user or run out of descriptors can't probe locks, and has only pulses to go by.
 static bool is_dead(int fd, const struct ledger_slot *slot, uint64_t ticket, bool trusting) {
-  if (fd < 0) return LOAD(&slot->ready) == ticket && (LOAD(&slot->pulse) & FUTEX_OWNER_DIED);
-  return !(trusting && has_pulse(slot)) && !byte_is_locked(fd, ticket);
+  if (fd < 0) return LOAD(&slot->ready) == ticket && (LOAD(&slot->alive_futex) & FUTEX_OWNER_DIED);
+  return !(trusting && futex_says_alive(slot)) && !byte_is_locked(fd, ticket);
 }
 
 bool ledger_sweep(const struct ledger *ledger, unsigned patience) {

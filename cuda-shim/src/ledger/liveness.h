@@ -11,7 +11,7 @@
 #endif
 
 // The bytes of a ledger that are locked. Tickets count up from one, and each other use has a range past them all.
-#define SHARE_LOCKS (UINT64_C(1) << 48)         // two for each exported allocation: see quota/shares.h
+#define EXPORT_LOCKS (UINT64_C(1) << 48)        // two for each exported allocation: see quota/exports.h
 #define MAKER_LOCKS (UINT64_C(1) << 49)         // and a third
 #define FIRST_CONTEXT_LOCKS (UINT64_C(1) << 50) // see quota/first_context.h
 
@@ -42,7 +42,7 @@ bool ledger_is_busy(int fd, const struct ledger_file *file, unsigned device, uin
 // Spares a refusal from probing every lock. The calling thread puts its ID in the slot as a robust futex, which the
 // kernel marks when the thread ends, and that is before the process's lock goes. It replaces the thread's robust list,
 // and the thread must last as long as the process.
-void slot_start_pulse(struct ledger_slot *slot);
+void slot_own_alive_futex(struct ledger_slot *slot);
 
 // Empties the slots of dead processes: all of them, or from the shared cursor until `patience` live ones have been
 // seen. Only the first trusts pulses, which a power cut leaves beating in a ledger on disk. False if the ledger's path

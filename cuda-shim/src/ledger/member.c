@@ -50,7 +50,7 @@ static bool claim_slot(struct member *member, uint64_t ticket) {
 }
 
 // All but the charges, which are zero already and belong to the heads.
-static void furnish(struct ledger_slot *slot, uint64_t ticket) {
+static void init_slot(struct ledger_slot *slot, uint64_t ticket) {
   for (struct ledger_account *account = slot->accounts; account < slot->accounts + LEDGER_DEVICES; account++) {
     STORE(&account->pending, 0);
     STORE(&account->overdue, 0);
@@ -60,7 +60,7 @@ static void furnish(struct ledger_slot *slot, uint64_t ticket) {
   slot->joined_ms = date_ms();
   slot->pid = getpid();
   STORE(&slot->nvml_pid, 0);
-  STORE(&slot->pulse, 0);
+  STORE(&slot->alive_futex, 0);
   slot->estimated = 0;
   slot->own = 0;
   strncpy(slot->command, program_invocation_short_name, sizeof slot->command - 1);
@@ -78,7 +78,7 @@ bool member_join(struct member *member, const char *path, struct problem *proble
   if (held) {
     ledger_sweep(&member->ledger, SWEEP_SOME);
     if (claim_slot(member, ticket) || (ledger_sweep(&member->ledger, SWEEP_ALL), claim_slot(member, ticket)))
-      return furnish(member->slot, ticket), true;
+      return init_slot(member->slot, ticket), true;
     fail(problem, "the group of %s already has %d GPU processes; end some, or use another group", path, LEDGER_SLOTS);
   } else {
     fail(problem, "cannot lock the ledger %s: %m; set VGPU_LEDGER to a path on a local file system", path);
@@ -95,7 +95,7 @@ void member_leave(struct member *member) {
   (void)mmap(file, sizeof *file, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
 }
 
-bool member_enter(struct member *member, unsigned device, terms brought, bool inherits) {
+bool member_enter(struct member *member, unsigned device, card_limits brought, bool inherits) {
   struct ledger_file *file = member->ledger.file;
   struct pair *shared = &file->header.devices[device].environment;
   int fd = ledger_reopen(&member->ledger);
@@ -107,7 +107,7 @@ bool member_enter(struct member *member, unsigned device, terms brought, bool in
     // A joiner that stays in the epoch counts itself, which fails the swap of one that has just found the group idle.
     uint32_t epoch = busy ? ledger_epoch(seen) : ledger_epoch(seen) % UINT32_MAX + 1;
     next.high = (uint64_t)epoch << 32 | (busy ? (uint32_t)(seen.high + 1) : 1);
-    next.low = busy ? terms_merge(seen.low, brought) : terms_merge(brought, inherits ? seen.low : 0);
+    next.low = busy ? limits_merge(seen.low, brought) : limits_merge(brought, inherits ? seen.low : 0);
     STORE(&member->slot->accounts[device].epoch, epoch); // seen by whoever sees the swap
   } while (!pair_swap(shared, &seen, next));
   if (fd >= 0) close(fd);

@@ -17,7 +17,7 @@ void member_leave(struct member *member);
 
 // Brings the process's environment to a card, and returns whether that found the group idle there. In a busy group
 // the terms already there come first; in an idle one they are dropped, unless the process `inherits` them.
-bool member_enter(struct member *member, unsigned device, terms brought, bool inherits);
+bool member_enter(struct member *member, unsigned device, card_limits brought, bool inherits);
 
 // Keeps `fork` from copying a descriptor whose locks must end with this process.
 void hold_off_fork(void);

@@ -64,10 +64,11 @@ static void describe(struct snapshot_device *to, const struct ledger_header *hea
   to->environment = from->environment.low;
   to->replaced = from->replaced;
   if (!environment_holds) from->environment.low = 0;
-  terms live = ledger_live_terms(header, from), installed = from->installed, environment = from->environment.low;
-  to->terms = ledger_terms(header, from);
-  to->memory_source = first_source(terms_memory(live), terms_memory(installed), terms_memory(environment));
-  to->compute_source = first_source(terms_compute(live), terms_compute(installed), terms_compute(environment));
+  card_limits live = ledger_live_card_limits(header, from), installed = from->installed,
+              environment = from->environment.low;
+  to->limits = ledger_card_limits(header, from);
+  to->memory_source = first_source(limits_memory(live), limits_memory(installed), limits_memory(environment));
+  to->compute_source = first_source(limits_compute(live), limits_compute(installed), limits_compute(environment));
   to->peak_bytes = from->peak * UNIT_BYTES;
   memcpy(to->counters, from->counters, sizeof to->counters);
   copy_refusals(to, from);

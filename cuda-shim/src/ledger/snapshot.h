@@ -13,10 +13,10 @@ struct snapshot_usage {
 struct snapshot_device {
   struct uuid uuid;
   uint64_t card_bytes; // zero until a process has used the card
-  terms terms;         // in force now; an idle group's last environment is not, unless the group is a pod
+  card_limits limits;  // in force now; an idle group's last environment is not, unless the group is a pod
   enum source memory_source, compute_source;
-  terms environment; // what the environment gave, now or when the group was last busy
-  terms replaced;    // a process that brings exactly these is not capped by them
+  card_limits environment; // what the environment gave, now or when the group was last busy
+  card_limits replaced;    // a process that brings exactly these is not capped by them
   struct snapshot_usage usage;
   uint64_t peak_bytes;
   uint64_t counters[COUNTERS];
@@ -31,7 +31,7 @@ struct snapshot_process {
   uint32_t pid;
   char command[16]; // NUL-terminated, but any bytes
   uint64_t joined_ms;
-  terms own;                                   // what its own environment says
+  card_limits own;                             // what its own environment says
   uint32_t devices, estimated;                 // a bit for each device that it can see; whose overhead is an estimate
   struct snapshot_usage usage[LEDGER_DEVICES]; // in the order of snapshot.devices
 };
@@ -39,7 +39,7 @@ struct snapshot_process {
 // Large: allocate it once, and use it for many reads.
 struct snapshot {
   bool of_pod;
-  terms live; // set-limit's limits for cards that are not listed
+  card_limits live; // set-limit's limits for cards that are not listed
   unsigned device_count, process_count;
   struct snapshot_device devices[LEDGER_DEVICES];
   struct snapshot_process processes[LEDGER_SLOTS]; // live ones only

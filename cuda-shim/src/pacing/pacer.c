@@ -1,15 +1,15 @@
 // Deciding when a launch may go.
 #include "pacing/pacer.h"
-#include "quota/books.h"
+#include "quota/charges.h"
 
 #define FIRST_GUESS_NS (40 * MILLISECOND) // high, so that processes that start together don't all launch blind
 #define CREDIT_NS MILLISECOND             // drawn beyond a short kernel's cost, for the fast path
 #define QUEUE_NS (200 * MILLISECOND)      // the most work that may be queued: a launch can't be recalled
 #define QUEUE_WAIT_NS (200 * MILLISECOND) // after which what is queued is taken to wait for us
 
-void pacer_count_untimed(struct pacer *pacer, const struct allowance *allowance) {
+void pacer_count_untimed(struct pacer *pacer, const struct compute_limits *limits) {
   if (!pacer->uncounted_ns) return;
-  allowance_count(allowance, pacer->uncounted_ns);
+  compute_count(limits, pacer->uncounted_ns);
   pacer->untimed_ns += pacer->uncounted_ns;
   pacer->uncounted_ns = 0;
 }
@@ -17,7 +17,7 @@ void pacer_count_untimed(struct pacer *pacer, const struct allowance *allowance)
 static struct timing *queued_timing(struct pacer *pacer, unsigned i) { return &pacer->timings[pacer->queue[i]]; }
 
 struct backlog {
-  uint64_t count, expected_ns, feared_ns;
+  uint64_t count, expected_ns, worst_ns;
   bool running; // some of it has been seen on the card
 };
 
@@ -28,7 +28,7 @@ static struct backlog backlog_of(struct pacer *pacer) {
     backlog.running |= LOAD(&timing->seen_running_ns);
     backlog.count++;
     backlog.expected_ns += timing->queued_ns;
-    backlog.feared_ns += timing->feared_ns;
+    backlog.worst_ns += timing->worst_ns;
   }
   return backlog;
 }
@@ -36,7 +36,7 @@ static struct backlog backlog_of(struct pacer *pacer) {
 // How long to wait for the queue. Work that does not move may be waiting for this very launch, so it is given up on.
 static uint64_t queue_wait(struct launch *launch, struct backlog backlog, uint64_t now) {
   struct pacer *pacer = launch->pacer;
-  if (pacer->jammed || backlog.count < 2 || (backlog.feared_ns <= QUEUE_NS && backlog.count < PACER_TIMINGS - 8))
+  if (pacer->jammed || backlog.count < 2 || (backlog.worst_ns <= QUEUE_NS && backlog.count < PACER_TIMINGS - 8))
     return launch->blocked_ns = 0;
   if (!launch->blocked_ns) launch->blocked_ns = now;
   uint64_t waited_ns = now - launch->blocked_ns;
@@ -53,19 +53,19 @@ static bool lane_is_empty(const struct launch *launch) {
 
 // A kernel that runs too long may be waiting for one that we hold, on another stream or in another rank. Holding on
 // would keep the card busy, run up the debt, and lengthen the next wait. So a stream with nothing queued goes on.
-static bool is_awaited(const struct launch *launch, const struct allowance *allowance) {
-  return LOAD(&allowance->header->overdue_ns) > launch->arrived_ns && lane_is_empty(launch);
+static bool is_awaited(const struct launch *launch, const struct compute_limits *limits) {
+  return LOAD(&limits->header->overdue_ns) > launch->arrived_ns && lane_is_empty(launch);
 }
 
 // What will be earned while `queued_ns` of work runs can be spent already, so that a burst is not held up. There is a
 // bound, by which a job that wants all of the card comes down to its share within a second.
-static uint64_t budget_wait(struct launch *launch, const struct allowance *allowance, uint64_t work_ns,
+static uint64_t budget_wait(struct launch *launch, const struct compute_limits *limits, uint64_t work_ns,
                             uint64_t queued_ns, uint64_t now) {
-  uint64_t ahead_ns = min64(queued_ns, (100 - allowance_percent(allowance)) * SECOND / 400);
-  uint64_t wait = allowance_draw(allowance, work_ns, now, now + ahead_ns);
-  if (wait) STORE(&allowance->budget->emptied_ns, now);
-  if (!wait || !(launch->overdrew = is_awaited(launch, allowance))) return wait;
-  allowance_correct(allowance, work_ns, now);
+  uint64_t ahead_ns = min64(queued_ns, (100 - compute_lowest_percent(limits)) * SECOND / 400);
+  uint64_t wait = compute_draw(limits, work_ns, now, now + ahead_ns);
+  if (wait) STORE(&limits->budget->emptied_ns, now);
+  if (!wait || !(launch->overdrew = is_awaited(launch, limits))) return wait;
+  compute_correct(limits, work_ns, now);
   return 0;
 }
 
@@ -75,10 +75,10 @@ static struct timing *free_timing(struct pacer *pacer) {
   return NULL;
 }
 
-static void note_release(struct launch *launch, const struct allowance *allowance, uint64_t now) {
+static void note_release(struct launch *launch, const struct compute_limits *limits, uint64_t now) {
   if (now == launch->arrived_ns) return;
-  ADD(&allowance->budget->held_ns, now - launch->arrived_ns);
-  STORE(&allowance->header->released_ns, launch->pacer->released_ns = now);
+  ADD(&limits->budget->held_ns, now - launch->arrived_ns);
+  STORE(&limits->header->released_ns, launch->pacer->released_ns = now);
   launch->pacer->released_lane = launch->lane;
 }
 
@@ -101,18 +101,18 @@ static uint64_t feared(const struct pacer *pacer, const struct cost *cost, bool 
 
 static uint64_t admit(struct launch *launch, uint64_t now) {
   struct pacer *pacer = launch->pacer;
-  struct allowance allowance = allowance_of(pacer->card, now);
-  if (!allowance.limited) return 0;
-  pacer_count_untimed(pacer, &allowance);
+  struct compute_limits limits = compute_limits_of(pacer->card, now);
+  if (!limits.limited) return 0;
+  pacer_count_untimed(pacer, &limits);
   pacer_note_lane(pacer, launch->lane);
-  uint64_t self = pacer->card->seat.member->index;
-  if (LOAD(&allowance.budget->launcher) != self) STORE(&allowance.budget->launcher, self), pacer->switched = true;
+  uint64_t self = pacer->card->entry.member->index;
+  if (LOAD(&limits.budget->launcher) != self) STORE(&limits.budget->launcher, self), pacer->switched = true;
   if (pacer->switched) pacer->switched_ns = now;
   pacer->switched = false;
-  pacer->dense = now - pacer->switched_ns < SECOND && allowance_is_low(&allowance, now);
+  pacer->dense = now - pacer->switched_ns < SECOND && compute_is_low(&limits, now);
 
   struct cost *cost = pacer_cost(pacer, launch->key);
-  bool known = cost->key == launch->key, suspect = !known || is_suspect(cost, allowance.budget, now);
+  bool known = cost->key == launch->key, suspect = !known || is_suspect(cost, limits.budget, now);
   uint64_t expected_ns = known ? cost->mean_ns : pacer->newcomer_ns ? pacer->newcomer_ns : FIRST_GUESS_NS;
   // Work that can't start can't be timed either, and a guess for each of a thousand launches would take minutes to
   // earn.
@@ -122,18 +122,18 @@ static uint64_t admit(struct launch *launch, uint64_t now) {
   uint64_t credit_ns =
       !pacer->dense && expected_ns < CREDIT_NS / 2 && pacer->credit_ns < (int64_t)CREDIT_NS / 2 ? CREDIT_NS : 0;
   // A kernel that is new, or while the budget is tight one whose length varies, pays for a long run and is refunded.
-  bool tight = now - LOAD(&allowance.budget->emptied_ns) < SECOND / 2;
+  bool tight = now - LOAD(&limits.budget->emptied_ns) < SECOND / 2;
   // Doubt about new kernels ends, or a job with thousands of them would have one in flight at a time.
-  bool doubted = suspect && pacer->samples < 1024;
-  uint64_t margin_ns = known && timed && (tight || cost->samples < 8) ? margin(cost, doubted) / (tight ? 1 : 2) : 0;
-  uint64_t drawn_ns = budget_scaled(allowance.budget, expected_ns + margin_ns);
+  bool unverified = suspect && pacer->samples < 1024;
+  uint64_t margin_ns = known && timed && (tight || cost->samples < 8) ? margin(cost, unverified) / (tight ? 1 : 2) : 0;
+  uint64_t drawn_ns = budget_scaled(limits.budget, expected_ns + margin_ns);
   uint64_t wait = queue_wait(launch, backlog, now); // also while the limit rests, or it could not come back in time
   if (!wait)
-    wait = budget_wait(launch, &allowance, drawn_ns + budget_scaled(allowance.budget, credit_ns),
-                       tight ? 0 : budget_scaled(allowance.budget, backlog.expected_ns), now);
+    wait = budget_wait(launch, &limits, drawn_ns + budget_scaled(limits.budget, credit_ns),
+                       tight ? 0 : budget_scaled(limits.budget, backlog.expected_ns), now);
   if (wait) return wait;
 
-  note_release(launch, &allowance, now);
+  note_release(launch, &limits, now);
   pacer->credit_ns += credit_ns;
   if (!timed || !(launch->timing = free_timing(pacer))) {
     pacer->uncounted_ns += expected_ns;
@@ -149,11 +149,11 @@ static uint64_t admit(struct launch *launch, uint64_t now) {
       .key = launch->key,
       .lane = launch->lane,
       .expected_ns = expected_ns,
-      .due_ns = 2 * max64(known ? cost->longest_ns : expected_ns, budget_longest(allowance.budget, now)) +
+      .due_ns = 2 * max64(known ? cost->longest_ns : expected_ns, budget_longest(limits.budget, now)) +
                 (suspect ? 150 : 1) * MILLISECOND,
       .drawn_ns = drawn_ns,
       .queued_ns = expected_ns + pacer->untimed_ns,
-      .feared_ns = feared(pacer, cost, known, expected_ns + pacer->untimed_ns),
+      .worst_ns = feared(pacer, cost, known, expected_ns + pacer->untimed_ns),
       .launched_ns = now,
   };
   pacer->untimed_ns = 0;
@@ -187,9 +187,9 @@ static bool make_events(const struct pacer *pacer, struct timing *timing) {
 static void abandon(struct launch *launch, bool launched, uint64_t now) {
   struct pacer *pacer = launch->pacer;
   card_lock(pacer->card);
-  struct allowance allowance = allowance_of(pacer->card, now);
-  if (launched) allowance_count(&allowance, launch->timing->expected_ns);
-  if (!launched) allowance_correct(&allowance, -launch->timing->drawn_ns, now);
+  struct compute_limits limits = compute_limits_of(pacer->card, now);
+  if (launched) compute_count(&limits, launch->timing->expected_ns);
+  if (!launched) compute_correct(&limits, -launch->timing->drawn_ns, now);
   launch->timing->state = TIMING_FREE;
   card_unlock(pacer->card);
   launch->timing = NULL;

@@ -4,7 +4,7 @@
 // own stream, and settled when those complete. The process's lock guards a pacer, and is never held in the driver.
 #pragma once
 
-#include "pacing/allowance.h"
+#include "pacing/compute_limits.h"
 
 // What is known of one kernel at one order of grid size, or of one graph.
 struct cost {
@@ -25,7 +25,7 @@ struct timing {
   uint64_t expected_ns, due_ns; // how long it should take, and how long would be too long
   uint64_t drawn_ns;            // from the budget
   uint64_t queued_ns;           // expected of it and of the untimed launches before it
-  uint64_t feared_ns;
+  uint64_t worst_ns;
   uint64_t launched_ns, seen_running_ns;
   uint64_t released_ns; // when, after its launch, a launch elsewhere in the group was last let go
 };
@@ -106,10 +106,10 @@ void pacer_begin(struct launch *launch);
 void pacer_end(struct launch *launch, bool launched, uint64_t now);
 
 // Settles the timings that are complete. For one thread of the process at a time.
-void pacer_harvest(struct pacer *pacer, uint64_t now);
+void pacer_collect_timings(struct pacer *pacer, uint64_t now);
 
 // Adds the untimed launches to the ledger's sums. With the lock held.
-void pacer_count_untimed(struct pacer *pacer, const struct allowance *allowance);
+void pacer_count_untimed(struct pacer *pacer, const struct compute_limits *limits);
 
 // The context has gone, and its events with it. With the lock held.
 void pacer_forget(struct pacer *pacer);

@@ -1,6 +1,6 @@
 #include "pacing/pacing.h"
-#include "pacing/audit.h"
-#include "quota/books.h"
+#include "pacing/utilisation.h"
+#include "quota/charges.h"
 
 #include <linux/futex.h>
 #include <stdlib.h>
@@ -16,7 +16,7 @@ bool pacing_on = true;
 void pacing_review(struct process *process) {
   bool limited = false;
   lock_take(&process->lock);
-  for (unsigned i = 0; i < LOAD(&process->card_count); i++) limited |= allowance_of(&process->cards[i], 0).limited;
+  for (unsigned i = 0; i < LOAD(&process->card_count); i++) limited |= compute_limits_of(&process->cards[i], 0).limited;
   if (LOAD(&pacing_on) != limited) STORE(&pacing_on, limited);
   lock_drop(&process->lock);
 }
@@ -53,26 +53,26 @@ bool pacing_attach(struct pacer **pacer, struct card *card, CUcontext context) {
   return LOAD(pacer);
 }
 
-static bool begin_harvest(struct process *process) {
-  return !__atomic_exchange_n(&process->harvesting, true, __ATOMIC_ACQUIRE);
+static bool begin_collecting(struct process *process) {
+  return !__atomic_exchange_n(&process->collecting, true, __ATOMIC_ACQUIRE);
 }
 
 // The thread may have no context, and cuEventElapsedTime may want one.
-static void harvest_all(struct process *process) {
+static void collect_all_timings(struct process *process) {
   for (struct pacer *pacer = LOAD(&process->pacers); pacer; pacer = pacer->next) {
     CUcontext popped;
     bool pushed = LOAD(&pacer->queued) && ANSWERED(cuCtxPushCurrent_v2(pacer->context));
-    pacer_harvest(pacer, now_ns());
+    pacer_collect_timings(pacer, now_ns());
     if (pushed) (void)ANSWERED(cuCtxPopCurrent_v2(&popped));
   }
 }
 
 void pacing_pause(struct process *process) {
-  while (!begin_harvest(process)) sleep_ns(20 * MICROSECOND);
-  harvest_all(process);
+  while (!begin_collecting(process)) sleep_ns(20 * MICROSECOND);
+  collect_all_timings(process);
 }
 
-void pacing_resume(struct process *process) { STORE(&process->harvesting, false); }
+void pacing_resume(struct process *process) { STORE(&process->collecting, false); }
 
 static void futex(uint32_t *word, int operation, uint32_t value, uint64_t timeout_ns) {
   int saved = errno;
@@ -88,8 +88,8 @@ void pacing_await(struct launch *launch) {
         !__atomic_exchange_n(&process->launched, LINGER_TICKS, __ATOMIC_SEQ_CST))
       futex(&process->launched, FUTEX_WAKE, 1, 0);
     uint64_t now = now_ns();
-    if (begin_harvest(process)) {
-      pacer_harvest(launch->pacer, now);
+    if (begin_collecting(process)) {
+      pacer_collect_timings(launch->pacer, now);
       pacing_resume(process);
     }
     if ((wait = pacer_admit(launch, now))) sleep_ns(wait);
@@ -108,11 +108,11 @@ void pacing_sleep(struct process *process, uint64_t longest_ns) {
 void pacing_tend(struct process *process) {
   uint32_t left = LOAD(&process->launched);
   uint64_t now = now_ns();
-  if (LOAD(&process->pacers) && begin_harvest(process)) {
-    harvest_all(process);
+  if (LOAD(&process->pacers) && begin_collecting(process)) {
+    collect_all_timings(process);
     pacing_resume(process);
   }
   for (unsigned i = 0; LOAD(&pacing_on) && i < LOAD(&process->card_count); i++)
-    if (LOAD(&process->cards[i].engaged)) audit_if_due(&process->cards[i], now);
+    if (LOAD(&process->cards[i].in_use)) check_utilisation_if_due(&process->cards[i], now);
   if (left && !has_queued(process)) CAS(&process->launched, &left, left - 1);
 }

@@ -1,8 +1,8 @@
 #include "quota/clients.h"
-#include "quota/books.h"
+#include "quota/charges.h"
 #include "quota/first_context.h"
 #include "quota/overhead.h"
-#include "quota/recognition.h"
+#include "quota/own_pid.h"
 #include "quota/room.h"
 #include "quota/tick.h"
 
@@ -16,12 +16,12 @@ static const struct {
 } costs[] = {[API_CUDA] = {64 * MiB, 256 * MiB, 640 * MiB, 1024 * MiB}, [API_VULKAN] = {0, 0, 0, 128 * MiB}};
 
 static uint64_t learned_cost(const struct card *card, enum api api) {
-  return api == API_CUDA ? LOAD(&card->seat.device->context_cost) * UNIT_BYTES : 0;
+  return api == API_CUDA ? LOAD(&card->entry.device->context_cost) * UNIT_BYTES : 0;
 }
 
 // The least is kept, since it admits the next context; one that costs more is measured afterwards, and undone.
 static void learn_cost(struct card *card, uint64_t bytes) {
-  units *cost = &card->seat.device->context_cost, fresh = bytes / UNIT_BYTES;
+  units *cost = &card->entry.device->context_cost, fresh = bytes / UNIT_BYTES;
   for (units known = LOAD(cost); fresh && (!known || fresh < known) && !CAS(cost, &known, fresh);) continue;
 }
 
@@ -41,13 +41,13 @@ bool quota_client_begin(struct client *client, struct card *card, enum api api) 
   card_lock(card);
   client->first = !card->clients[api]++;
   card->making_bytes += client->claim.reserved_bytes;
-  if (card->samplers) books_tell_samplers(card);
+  if (card->samplers) widen_sample_bounds(card);
   client->quiet_mark = room_quiet_mark(&client->claim);
-  client->resident_before_bytes = books_resident(card);
+  client->resident_before_bytes = resident_bytes_of(card);
   client->overhead_before_bytes = card->held_bytes[KIND_OVERHEAD];
   card_unlock(card);
   int saved = errno;
-  client->before = overhead_census(card);
+  client->before = overhead_process_list(card);
   client->used_before_bytes = overhead_card_used(card);
   errno = saved;
   return true;
@@ -62,7 +62,7 @@ static uint64_t rise(const struct client *client, uint64_t before_bytes, uint64_
 
 static uint64_t estimate(struct card *card, const struct client *client, uint64_t seen_bytes, uint64_t used_bytes) {
   card_lock(card);
-  uint64_t learned = learned_cost(card, client->api), in_flight = room_in_flight(&card->seat);
+  uint64_t learned = learned_cost(card, client->api), in_flight = room_in_flight(&card->entry);
   uint64_t explained = minus(group_used(card), in_flight);
   card_unlock(card);
   if (learned || seen_bytes) return seen_bytes ? seen_bytes : learned;
@@ -86,12 +86,12 @@ static void charge(struct card *card, struct client *client, uint64_t used_bytes
   card_lock(card);
   if (measured && card->clients[client->api] == 1) {
     // What the process held before, as through OpenGL, is no part of the cost, charged or not.
-    uint64_t unseen = minus(recognition_bytes_in(card, client->before), client->resident_before_bytes);
+    uint64_t unseen = minus(own_pid_bytes_in(card, client->before), client->resident_before_bytes);
     seen = whole_units(minus(card->held_bytes[KIND_OVERHEAD], max64(client->overhead_before_bytes, unseen)));
     client->estimate_bytes = seen;
   } else if (quiet && !card->has_figure && client->before) {
     // A figure that stands for several processes still shows the cost, without the card's own bookkeeping.
-    uint64_t closer = rise(client, census_total(client->before), client->listed_after_bytes);
+    uint64_t closer = rise(client, process_list_total(client->before), client->listed_after_bytes);
     if (closer && closer <= client->estimate_bytes) {
       overhead_adjust(card, closer - client->estimate_bytes);
       client->estimate_bytes = seen = closer;
@@ -100,7 +100,7 @@ static void charge(struct card *card, struct client *client, uint64_t used_bytes
   card->estimates_bytes += client->estimate_bytes;
   if (client->api == API_CUDA && seen >= costs[API_CUDA].least) learn_cost(card, seen);
   card_unlock(card);
-  tick_engage(card);
+  quota_use_card(card);
 }
 
 // For what is charged already, and turned out dearer than it was admitted at. False is a refusal.
@@ -148,16 +148,16 @@ uint64_t client_adopt(struct card *card) {
 }
 
 bool quota_is_searching(struct card *card, bool among_listed) {
-  if (LIKELY(!LOAD(&card->suspects.searches))) return false;
+  if (LIKELY(!LOAD(&card->candidates.searches))) return false;
   card_lock(card);
-  bool searching = !among_listed || recognition_may_be_listed(card);
+  bool searching = !among_listed || own_pid_may_be_listed(card);
   card_unlock(card);
   return searching;
 }
 
 bool quota_search(struct card *card, uint64_t bytes) {
   card_lock(card);
-  if (card->suspects.searches) STORE(&card->suspects.searches, card->suspects.searches - 1);
+  if (card->candidates.searches) STORE(&card->candidates.searches, card->candidates.searches - 1);
   uint64_t was = card->held_bytes[KIND_OVERHEAD];
   card_unlock(card);
   overhead_reconcile(card);

@@ -1,7 +1,7 @@
 #include "quota/first_context.h"
 #include "base/clock.h"
 #include "ledger/liveness.h"
-#include "quota/books.h"
+#include "quota/charges.h"
 
 // The trial is a lock on a byte of the ledger, so it ends with its process. One that is stopped, or slow, is waited for
 // only so long; the waiters then choose another among themselves, and in the end go ahead together.
@@ -10,15 +10,15 @@ enum { ROUNDS = 2 };
 
 int first_context_begin(struct card *card) {
   card_lock(card);
-  struct seat seat = card->seat;
+  struct ledger_entry entry = card->entry;
   bool limited = card_is_limited(card);
   card_unlock(card);
-  if (!limited || LOAD(&seat.device->context_cost)) return NO_TRIAL;
+  if (!limited || LOAD(&entry.device->context_cost)) return NO_TRIAL;
 
-  int saved = errno, fd = ledger_reopen(&seat.member->ledger), trial = NO_TRIAL;
+  int saved = errno, fd = ledger_reopen(&entry.member->ledger), trial = NO_TRIAL;
   for (uint64_t start = now_ns(), round = 0; fd >= 0 && round < ROUNDS; round = (now_ns() - start) / PATIENCE) {
-    bool won = byte_lock(fd, FIRST_CONTEXT_LOCKS + round * LEDGER_DEVICES + seat.index, F_WRLCK);
-    if (LOAD(&seat.device->context_cost)) break;
+    bool won = byte_lock(fd, FIRST_CONTEXT_LOCKS + round * LEDGER_DEVICES + entry.index, F_WRLCK);
+    if (LOAD(&entry.device->context_cost)) break;
     if (won) trial = fd;
     if (won || (errno != EAGAIN && errno != EACCES)) break;
     sleep_ns(5 * MILLISECOND);

@@ -7,4 +7,4 @@
 uint64_t holders_quiet_mark(const struct card *card);
 
 // How far NVML's figures for them are above their charges: unseen memory that their own ticks have yet to find.
-uint64_t holders_unreported(const struct card *card, const struct census *census);
+uint64_t holders_unreported(const struct card *card, const struct process_list *list);

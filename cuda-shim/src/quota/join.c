@@ -3,7 +3,7 @@
 #include "ledger/budget.h"
 #include "ledger/control.h"
 #include "ledger/liveness.h"
-#include "quota/books.h"
+#include "quota/charges.h"
 #include "quota/overhead.h"
 #include "settings/conf.h"
 #include "settings/environment.h"
@@ -14,7 +14,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static bool read_cap(char *const *environment, terms *cap, struct problem *problem) {
+static bool read_cap(char *const *environment, card_limits *cap, struct problem *problem) {
   const char *size = environment_get(environment, "VGPU_CAP_MEMORY"),
              *share = environment_get(environment, "VGPU_CAP_COMPUTE");
   memory_limit memory = 0;
@@ -23,7 +23,7 @@ static bool read_cap(char *const *environment, terms *cap, struct problem *probl
     return fail(problem, "VGPU_CAP_MEMORY: %s", problem->text);
   if (share && !compute_parse(share, DIALECT_COMMAND, &compute, problem))
     return fail(problem, "VGPU_CAP_COMPUTE: %s", problem->text);
-  *cap = terms_of(memory, compute);
+  *cap = limits_of(memory, compute);
   return true;
 }
 
@@ -92,68 +92,70 @@ static bool has_limits(const struct process *process) {
          !limits_empty(&process->saved);
 }
 
-static enum standing decide(struct process *process) {
+static enum join_status decide(struct process *process) {
   struct problem problem;
   bool read = read_settings(process, &problem);
-  if (*process->group.installed_conf && installed_disables(process)) return STANDING_UNCOUNTED;
+  if (*process->group.installed_conf && installed_disables(process)) return JOIN_UNCOUNTED;
   if (read && (process->member = join_ledger(process, &problem))) {
     join_tallies(process);
     log_line(LOG_INFO, "joined %s", process->group.ledger);
-    return STANDING_OK;
+    return JOIN_OK;
   }
   // A ledger that exists may hold a limit that this process was not given.
   if (!read || has_limits(process) || !access(process->group.ledger, F_OK)) {
     log_line(LOG_ERROR, "%s", problem.text);
-    return STANDING_BROKEN;
+    return JOIN_FAILED;
   }
   log_line(LOG_INFO, "no limit is set, and use is not counted: %s", problem.text);
-  return STANDING_UNCOUNTED;
+  return JOIN_UNCOUNTED;
 }
 
-enum standing quota_join(void) {
-  if (loaded()->disabled) return STANDING_UNCOUNTED;
+enum join_status quota_join(void) {
+  if (loaded()->disabled) return JOIN_UNCOUNTED;
   struct process *process = this_process();
-  if (!process) return STANDING_BROKEN;
+  if (!process) return JOIN_FAILED;
   if (!LOAD(&process->decided)) {
     struct section section = process_enter(process);
-    if (!process->decided) process->standing = decide(process);
+    if (!process->decided) process->status = decide(process);
     STORE(&process->decided, true);
     process_leave(process, section);
   }
-  return process->standing;
+  return process->status;
 }
 
 bool quota_is_limited(void) {
-  if (quota_join() != STANDING_OK) return false;
+  if (quota_join() != JOIN_OK) return false;
   const struct process *process = this_process();
   const struct ledger_header *header = &LOAD(&process->member)->ledger.file->header;
   bool limited = has_limits(process);
-  for (unsigned i = 0; i < LEDGER_DEVICES; i++) limited |= ledger_terms(header, &header->devices[i]) != 0;
+  for (unsigned i = 0; i < LEDGER_DEVICES; i++) limited |= ledger_card_limits(header, &header->devices[i]) != 0;
   return limited;
 }
 
-static bool find_seat(struct seat *seat, struct member *member, const struct card *card, uint64_t card_bytes) {
+static bool find_entry(struct ledger_entry *entry, struct member *member, const struct card *card,
+                       uint64_t card_bytes) {
   int index = ledger_device_index(member->ledger.file, &card->uuid, card_bytes);
   if (index >= 0)
-    *seat = (struct seat){.member = member,
-                          .device = &member->ledger.file->header.devices[index],
-                          .account = &member->slot->accounts[index],
-                          .index = index};
+    *entry = (struct ledger_entry){.member = member,
+                                   .device = &member->ledger.file->header.devices[index],
+                                   .account = &member->slot->accounts[index],
+                                   .index = index};
   return index >= 0;
 }
 
 // Brings this process's settings to the card's entry in the group's ledger.
-static void take_seat(const struct process *process, const struct card *card, const struct seat *seat, terms brought) {
-  struct ledger_device *device = seat->device;
-  bool first = member_enter(seat->member, seat->index, brought, process->group.kind == GROUP_BESIDE);
+static void apply_settings(const struct process *process, const struct card *card, const struct ledger_entry *entry,
+                           card_limits brought) {
+  struct ledger_device *device = entry->device;
+  bool first = member_enter(entry->member, entry->index, brought, process->group.kind == GROUP_BESIDE);
   if (first) STORE(&device->peak, 0), STORE(&device->context_cost, 0);
-  if (first) budget_restart(&seat->member->ledger.file->header, &device->budget, now_ns());
+  if (first) budget_restart(&entry->member->ledger.file->header, &device->budget, now_ns());
   if (first || *process->group.installed_conf)
     STORE(&device->installed, limits_for_card(&process->installed, card->nvml_index, &card->uuid));
   // The ledger knows no indices, so a saved limit that names one is applied here.
-  terms by_index = limits_for_card_alone(&process->saved, card->nvml_index, &(struct uuid){0}), none = 0;
+  card_limits by_index = limits_for_card_alone(&process->saved, card->nvml_index, &(struct uuid){0}), none = 0;
   CAS(&device->live, &none, by_index);
-  if (!seat->member->slot->own) seat->member->slot->own = terms_merge(process->cap, card->own);
+  if (!entry->member->slot->own) entry->member->slot->own = limits_merge(process->cap, card->own);
 }
 
 static struct card *known_card(struct process *process, const struct uuid *uuid) {
@@ -163,7 +165,7 @@ static struct card *known_card(struct process *process, const struct uuid *uuid)
 }
 
 static struct card *add_card(struct process *process, struct card fresh, uint64_t card_bytes) {
-  if (process->card_count == LEDGER_DEVICES || !find_seat(&fresh.seat, process->member, &fresh, card_bytes)) {
+  if (process->card_count == LEDGER_DEVICES || !find_entry(&fresh.entry, process->member, &fresh, card_bytes)) {
     log_line(LOG_ERROR,
              "a group can use %d cards, and %s has no room for more; hide some (CUDA_VISIBLE_DEVICES), or "
              "remove the file once the group is idle",
@@ -174,11 +176,11 @@ static struct card *add_card(struct process *process, struct card fresh, uint64_
   fresh.number = process->card_count;
   fresh.own = limits_for_card(&process->own, fresh.nvml_index, &fresh.uuid);
   fresh.own_limit_bytes = min64(card_limit(&fresh, fresh.own), card_limit(&fresh, process->cap));
-  take_seat(process, &fresh, &fresh.seat, fresh.own);
+  apply_settings(process, &fresh, &fresh.entry, fresh.own);
   for (unsigned i = 0; i < process->tally_count; i++) {
-    struct seat *seat = &fresh.tallies[fresh.tally_count];
-    if (!find_seat(seat, process->tallies[i], &fresh, card_size(&fresh))) continue;
-    member_enter(seat->member, seat->index, 0, false);
+    struct ledger_entry *entry = &fresh.tallies[fresh.tally_count];
+    if (!find_entry(entry, process->tallies[i], &fresh, card_size(&fresh))) continue;
+    member_enter(entry->member, entry->index, 0, false);
     fresh.tally_count++;
   }
   process->cards[fresh.number] = fresh;
@@ -186,11 +188,11 @@ static struct card *add_card(struct process *process, struct card fresh, uint64_
   return &process->cards[fresh.number];
 }
 
-enum standing quota_card(const struct uuid *uuid, uint64_t card_bytes, int index, struct card **card) {
-  enum standing standing = quota_join();
-  if (standing != STANDING_OK) return standing;
+enum join_status quota_card(const struct uuid *uuid, uint64_t card_bytes, int index, struct card **card) {
+  enum join_status status = quota_join();
+  if (status != JOIN_OK) return status;
   struct process *process = this_process();
-  if ((*card = known_card(process, uuid))) return STANDING_OK;
+  if ((*card = known_card(process, uuid))) return JOIN_OK;
 
   int saved = errno;
   struct card fresh = {.uuid = *uuid,
@@ -207,12 +209,12 @@ enum standing quota_card(const struct uuid *uuid, uint64_t card_bytes, int index
   struct section section = process_enter(process);
   if (!(*card = known_card(process, uuid))) *card = add_card(process, fresh, card_bytes);
   process_leave(process, section);
-  return *card ? STANDING_OK : STANDING_BROKEN;
+  return *card ? JOIN_OK : JOIN_FAILED;
 }
 
 void quota_card_holds(struct card *card, uint64_t bytes) {
   card_lock(card);
-  ledger_raise_card_bytes(card->seat.device, bytes);
+  ledger_raise_card_bytes(card->entry.device, bytes);
   for (unsigned i = 0; i < card->tally_count; i++) ledger_raise_card_bytes(card->tallies[i].device, bytes);
   card_unlock(card);
 }
@@ -225,24 +227,24 @@ bool quota_knows(const struct uuid *uuid) {
   return known;
 }
 
-static void move_card(struct card *card, struct seat *seat) {
-  terms none = 0;
-  CAS(&seat->device->replaced, &none, LOAD(&card->seat.device->replaced));
-  seat_change(seat, card->charged_bytes, UNITS_MAX);
-  ledger_raise_peak(seat->device, LOAD(&card->seat.device->peak));
-  STORE(&seat->account->pending, LOAD(&card->seat.account->pending));
-  memcpy(seat->account->kinds, card->seat.account->kinds, sizeof seat->account->kinds);
-  if (overhead_is_estimated(card)) seat->member->slot->estimated |= 1u << seat->index;
-  card->seat = *seat;
+static void move_card(struct card *card, struct ledger_entry *entry) {
+  card_limits none = 0;
+  CAS(&entry->device->replaced, &none, LOAD(&card->entry.device->replaced));
+  entry_change(entry, card->charged_bytes, UNITS_MAX);
+  ledger_raise_peak(entry->device, LOAD(&card->entry.device->peak));
+  STORE(&entry->account->pending, LOAD(&card->entry.account->pending));
+  memcpy(entry->account->kinds, card->entry.account->kinds, sizeof entry->account->kinds);
+  if (overhead_is_estimated(card)) entry->member->slot->estimated |= 1u << entry->index;
+  card->entry = *entry;
 }
 
 static bool rejoin(struct process *process, struct problem *problem) {
   struct member *old = process->member, *member = NULL;
   if (limits_from_file(process->group.saved_conf, &process->saved, problem)) member = join_ledger(process, problem);
   if (!member) return false;
-  struct seat seats[LEDGER_DEVICES];
+  struct ledger_entry entries[LEDGER_DEVICES];
   for (unsigned i = 0; i < process->card_count; i++) {
-    if (find_seat(&seats[i], member, &process->cards[i], card_size(&process->cards[i]))) continue;
+    if (find_entry(&entries[i], member, &process->cards[i], card_size(&process->cards[i]))) continue;
     member_leave(member);
     free(member);
     return fail(problem, "the new ledger has no room for this process's cards");
@@ -256,10 +258,10 @@ static bool rejoin(struct process *process, struct problem *problem) {
     ledger_apply_limits(&member->ledger, &live);
   }
   for (unsigned i = 0; i < process->card_count; i++)
-    take_seat(process, &process->cards[i], &seats[i], LOAD(&process->cards[i].seat.device->environment.low));
+    apply_settings(process, &process->cards[i], &entries[i], LOAD(&process->cards[i].entry.device->environment.low));
 
   lock_take(&process->lock);
-  for (unsigned i = 0; i < process->card_count; i++) move_card(&process->cards[i], &seats[i]);
+  for (unsigned i = 0; i < process->card_count; i++) move_card(&process->cards[i], &entries[i]);
   STORE(&member->slot->nvml_pid, process->nvml_pid);
   STORE(&process->member, member);
   lock_drop(&process->lock);

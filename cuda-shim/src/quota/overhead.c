@@ -1,38 +1,38 @@
 #include "quota/overhead.h"
 #include "base/clock.h"
-#include "quota/books.h"
+#include "quota/charges.h"
+#include "quota/exports.h"
 #include "quota/holders.h"
-#include "quota/recognition.h"
-#include "quota/shares.h"
+#include "quota/own_pid.h"
 
 #include <stdlib.h>
 
 void overhead_refresh(struct card *card, enum trim trim) {
   refresh_function *refresh = LOAD(&card->process->refresh);
   if (refresh) refresh(card, trim);
-  shares_review(card->process, trim == TRIM_ALL);
+  exports_review(card->process, trim == TRIM_ALL);
 }
 
 void overhead_adjust(struct card *card, int64_t bytes) {
   int64_t held = card->held_bytes[KIND_OVERHEAD];
-  books_correct(card, KIND_OVERHEAD, bytes < -held ? -held : bytes);
+  charge_correct(card, KIND_OVERHEAD, bytes < -held ? -held : bytes);
   card->stale_before = card->samples;
 }
 
 void overhead_withdraw(struct card *card, uint64_t bytes) {
-  overhead_adjust(card, -(overhead_is_estimated(card) ? min64(bytes, card->doubt_bytes) : bytes));
-  card->doubt_bytes = minus(card->doubt_bytes, bytes);
+  overhead_adjust(card, -(overhead_is_estimated(card) ? min64(bytes, card->unverified_bytes) : bytes));
+  card->unverified_bytes = minus(card->unverified_bytes, bytes);
 }
 
 // Changes the overhead, and in the same step gives back a new client's reservation: else the group would for a moment
 // be charged for both, and a sibling could be refused.
 static void settle(struct card *card, struct client *client, int64_t bytes) {
   uint64_t reserved = client ? client->claim.reserved_bytes : 0;
-  books_force(card, bytes - reserved);
+  charge_force(card, bytes - reserved);
   card->reserved_bytes -= reserved;
   card->making_bytes -= reserved;
   if (client) client->claim.reserved_bytes = 0, client->grew = bytes > (int64_t)reserved;
-  books_hold(card, KIND_OVERHEAD, bytes);
+  charge_assign(card, KIND_OVERHEAD, bytes);
 }
 
 // Once an exporter has let go of memory, NVML adds it to the figure of one importer, and the exporter still pays. That
@@ -52,44 +52,44 @@ static uint64_t within_bounds(struct card *card, uint64_t overhead, struct figur
 
 static void apply(struct card *card, struct figure figure, uint64_t high_bytes, struct client *client) {
   uint64_t added_bytes = client ? client->estimate_bytes : 0, was = card->held_bytes[KIND_OVERHEAD],
-           doubt = figure.single ? 0 : min64(card->doubt_bytes, card->lasting_doubt_bytes);
-  uint64_t overhead = added_bytes + (figure.single ? was : minus(was, card->doubt_bytes - doubt));
+           unverified = figure.single ? 0 : min64(card->unverified_bytes, card->lasting_unverified_bytes);
+  uint64_t overhead = added_bytes + (figure.single ? was : minus(was, card->unverified_bytes - unverified));
   bool has_clients = card->clients[API_CUDA] || card->clients[API_VULKAN];
   if (figure.known)
     overhead = within_bounds(card, overhead, figure, high_bytes);
   else if (!has_clients)
     overhead = 0;
   else if (figure.shared && card->has_figure) // what was measured may have been other processes' memory
-    overhead = added_bytes + card->estimates_bytes + doubt;
+    overhead = added_bytes + card->estimates_bytes + unverified;
   settle(card, client, whole_units(min64(overhead, card_size(card))) - was);
-  card->doubt_bytes = min64(doubt, card->held_bytes[KIND_OVERHEAD]);
+  card->unverified_bytes = min64(unverified, card->held_bytes[KIND_OVERHEAD]);
   card->has_figure = figure.known;
 
-  uint32_t *estimated = &card->seat.member->slot->estimated, bit = 1u << card->seat.index;
+  uint32_t *estimated = &card->entry.member->slot->estimated, bit = 1u << card->entry.index;
   *estimated = has_clients && !figure.single ? *estimated | bit : *estimated & ~bit;
 }
 
 uint64_t overhead_card_used(struct card *card) { return nvml_used_bytes(LOAD(&card->nvml), card_size(card)); }
 
 // The card is looked up again after a failure: a handle ends with NVML's last shutdown, and NVML may come late.
-struct census *overhead_census(struct card *card) {
+struct process_list *overhead_process_list(struct card *card) {
   bool *held = &card->process->nvml_held;
-  struct census *census = LOAD(held) ? census_take(LOAD(&card->nvml)) : NULL;
+  struct process_list *list = LOAD(held) ? process_list_read(LOAD(&card->nvml)) : NULL;
   uint64_t now = coarse_now_ns();
-  if (census || now < LOAD(&card->look_again_ns)) return census;
+  if (list || now < LOAD(&card->look_again_ns)) return list;
   STORE(&card->nvml, nvml_find(&card->uuid, held, true));
-  census = census_take(LOAD(&card->nvml));
-  if (!census) STORE(&card->look_again_ns, now + 2 * SECOND);
-  return census;
+  list = process_list_read(LOAD(&card->nvml));
+  if (!list) STORE(&card->look_again_ns, now + 2 * SECOND);
+  return list;
 }
 
-static void recognise(struct card *card, struct client *client, const struct census *census) {
+static void find_own_pid(struct card *card, struct client *client, const struct process_list *list) {
   bool first = client && client->first;
-  if (client) client->listed_after_bytes = census_total(census);
-  if (first) recognition_begin(card, client->before, census, client->api == API_CUDA ? LIST_COMPUTE : LIST_GRAPHICS);
+  if (client) client->listed_after_bytes = process_list_total(list);
+  if (first) own_pid_begin(card, client->before, list, client->api == API_CUDA ? LIST_COMPUTE : LIST_GRAPHICS);
   // NVML could not be asked when the first client was made.
-  if (!client && card->unsought) recognition_begin(card, NULL, census, LIST_COMPUTE | LIST_GRAPHICS);
-  card->unsought = (card->unsought || first) && !census;
+  if (!client && card->unsearched) own_pid_begin(card, NULL, list, LIST_COMPUTE | LIST_GRAPHICS);
+  card->unsearched = (card->unsearched || first) && !list;
 }
 
 // `used_bytes` is the whole card's, read just before, or NO_FIGURE.
@@ -98,30 +98,30 @@ static enum sample take_sample(struct card *card, struct client *client, uint64_
   overhead_refresh(card, TRIM_NOTHING);
   card_lock(card);
   if (!card->samplers++) card->low_bytes = UINT64_MAX, card->high_bytes = 0;
-  books_tell_samplers(card);
+  widen_sample_bounds(card);
   uint64_t serial = card->samples++, mark = holders_quiet_mark(card);
   card_unlock(card);
 
-  struct census *census = overhead_census(card);
+  struct process_list *list = overhead_process_list(card);
   overhead_refresh(card, TRIM_NOTHING); // a pool that shrank by itself meanwhile widens the bounds too
   uint64_t now = coarse_now_ns();
 
   card_lock(card);
-  recognise(card, client, census);
+  find_own_pid(card, client, list);
   enum sample sample = SAMPLE_DISTURBED;
   if (serial >= card->stale_before) {
     // This client has been made, and is the very thing to be measured.
     uint64_t high_bytes = card->high_bytes - (client ? client->claim.reserved_bytes : 0);
     uint64_t was = card->held_bytes[KIND_OVERHEAD];
     bool clean = card->low_bytes == high_bytes, quiet = mark && mark == holders_quiet_mark(card);
-    struct figure figure = recognition_figure(card, census, clean ? card->low_bytes : NO_FIGURE);
+    struct figure figure = own_pid_figure(card, list, clean ? card->low_bytes : NO_FIGURE);
     apply(card, figure, high_bytes, client);
-    card->unreported_bytes = quiet ? holders_unreported(card, census) : 0;
+    card->unreported_bytes = quiet ? holders_unreported(card, list) : 0;
     if (clean) sample = figure.single ? SAMPLE_MEASURED : SAMPLE_ESTIMATED;
     card->stale_before = serial;
     card->sampled_ns = now;
     // A change may have come after the card's use was read, and may go again before it is read next.
-    card->sampled_used_bytes = census && clean && card->held_bytes[KIND_OVERHEAD] == was ? used_bytes : NO_FIGURE;
+    card->sampled_used_bytes = list && clean && card->held_bytes[KIND_OVERHEAD] == was ? used_bytes : NO_FIGURE;
     card->sampled_group_bytes = group_used(card);
   } else if (client) {
     settle(card, client, client->estimate_bytes);
@@ -129,7 +129,7 @@ static enum sample take_sample(struct card *card, struct client *client, uint64_
   if (client) card->stale_before = card->samples;
   card->samplers--;
   card_unlock(card);
-  free(census);
+  free(list);
   errno = saved;
   return sample;
 }
@@ -146,7 +146,7 @@ void overhead_reconcile_if_moved(struct card *card, uint64_t oldest_ns) {
   bool still = card->stale_before < card->samples && card->sampled_group_bytes == group_used(card) &&
                coarse_now_ns() - card->sampled_ns <= oldest_ns && used_bytes == card->sampled_used_bytes;
   // Where NVML can't say whether the card has moved, its lists are all there is to go by, if they are of any use.
-  if (used_bytes == NO_FIGURE) still &= !card->has_figure && !card->unsought && !card->clients[API_VULKAN];
+  if (used_bytes == NO_FIGURE) still &= !card->has_figure && !card->unsearched && !card->clients[API_VULKAN];
   card_unlock(card);
   if (!still) take_sample(card, NULL, used_bytes);
 }

@@ -11,7 +11,7 @@ void overhead_refresh(struct card *card, enum trim trim);
 uint64_t overhead_card_used(struct card *card);
 
 // For the caller to free. NULL if NVML does not know the card, or gives no list.
-struct census *overhead_census(struct card *card);
+struct process_list *overhead_process_list(struct card *card);
 
 enum sample {
   SAMPLE_DISTURBED, // by a call of this process's: it gave only bounds
@@ -35,5 +35,5 @@ void overhead_adjust(struct card *card, int64_t bytes);
 void overhead_withdraw(struct card *card, uint64_t bytes);
 
 static inline bool overhead_is_estimated(const struct card *card) {
-  return card->seat.member->slot->estimated >> card->seat.index & 1;
+  return card->entry.member->slot->estimated >> card->entry.index & 1;
 }

@@ -8,7 +8,7 @@
 #include "settings/limits.h"
 
 // A card's entry in one ledger.
-struct seat {
+struct ledger_entry {
   struct member *member;
   struct ledger_device *device;
   struct ledger_account *account;
@@ -20,18 +20,18 @@ struct seat {
 enum { TALLIES = 4 };
 
 // The PIDs by which NVML may know this process on a card.
-struct suspects {
-  struct listing *listings; // with their figures at the last clean sample
+struct candidates {
+  struct listed_process *processes; // with their figures at the last clean sample
   unsigned count;
-  uint64_t resident_bytes; // ours at that sample; NO_FIGURE if there has been none
-  struct census *everyone; // at that sample, while a Vulkan process has no suspect
-  unsigned searches;       // how many more allocations are each worth a sample of their own
+  uint64_t resident_bytes;       // ours at that sample; NO_FIGURE if there has been none
+  struct process_list *everyone; // at that sample, while a Vulkan process has no suspect
+  unsigned searches;             // how many more allocations are each worth a sample of their own
 };
 
 // Every figure is a whole number of the ledger's units.
 struct card {
   struct process *process;
-  struct seat seat;
+  struct ledger_entry entry;
   uint64_t charged_bytes;                                // in the ledger: all that is held, and the reservations
   uint64_t reserved_bytes, pending_bytes, exposed_bytes; // summed over the open claims
   uint64_t held_bytes[KINDS];
@@ -45,32 +45,32 @@ struct card {
   unsigned number; // its place in process.cards
   struct uuid uuid;
   int nvml_index;
-  terms own;
-  bool engaged; // the process has used the card, not only asked about it
+  card_limits own;
+  bool in_use;  // the process has used the card, not only asked about it
   bool via_mps; // its CUDA contexts are an MPS server's
-  struct seat tallies[TALLIES];
+  struct ledger_entry tallies[TALLIES];
 
-  purse own_purse; // for a compute limit on this process alone
+  token_bucket own_bucket; // for a compute limit on this process alone
 
   // Reconciling.
   nvmlDevice_t nvml;
-  uint64_t look_again_ns;         // for it, while NVML fails
-  uint64_t unlisted_bytes;        // held, but in no figure of NVML's for this process: see shares.h
-  uint64_t doubt_bytes;           // of the overhead, what stands only until the next sample
-  uint64_t lasting_doubt_bytes;   // how much of that may be pages of small arrays, which only a figure can rule out
-  uint64_t low_bytes, high_bytes; // the least and most that may have been resident while samplers were reading
-  uint64_t samples, stale_before; // samples begun; those before this one are out of date
-  uint64_t sampled_ns;            // when the last was taken
-  uint64_t sampled_used_bytes;    // the whole card's use then; NO_FIGURE if that sample needs confirming
-  uint64_t sampled_group_bytes;   // and the group's
-  uint64_t balances[APIS];        // see view.c
-  unsigned clients[APIS];         // made or being made
-  uint64_t making_bytes;          // reserved for those being made
-  uint64_t estimates_bytes;       // the estimates of those that are made
-  bool unsought;                  // there are clients, and NVML has not yet been searched for them
-  bool has_figure;                // the last sample gave at least bounds for this process
-  struct suspects suspects;
-  uint64_t orphaned_bytes, least_orphan_bytes; // imported from the group, and let go by its exporter: see shares.h
+  uint64_t look_again_ns;            // for it, while NVML fails
+  uint64_t unlisted_bytes;           // held, but in no figure of NVML's for this process: see exports.h
+  uint64_t unverified_bytes;         // of the overhead, what stands only until the next sample
+  uint64_t lasting_unverified_bytes; // how much of that may be pages of small arrays, which only a figure can rule out
+  uint64_t low_bytes, high_bytes;    // the least and most that may have been resident while samplers were reading
+  uint64_t samples, stale_before;    // samples begun; those before this one are out of date
+  uint64_t sampled_ns;               // when the last was taken
+  uint64_t sampled_used_bytes;       // the whole card's use then; NO_FIGURE if that sample needs confirming
+  uint64_t sampled_group_bytes;      // and the group's
+  uint64_t balances[APIS];           // see view.c
+  unsigned clients[APIS];            // made or being made
+  uint64_t making_bytes;             // reserved for those being made
+  uint64_t estimates_bytes;          // the estimates of those that are made
+  bool unsearched;                   // there are clients, and NVML has not yet been searched for them
+  bool has_figure;                   // the last sample gave at least bounds for this process
+  struct candidates candidates;
+  uint64_t orphaned_bytes, least_orphan_bytes; // imported from the group, and let go by its exporter: see exports.h
 };
 
 // What an API's hooks do when the figures must be fresh: ask the driver what it keeps, and perhaps trim that.
@@ -91,20 +91,20 @@ struct process {
   uint32_t tick;     // an enum tick_state
   uint64_t swept_ns, logged_ns;
   struct pacer *pacers;
-  bool harvesting;   // some thread is reading the pacers' events
+  bool collecting;   // some thread is reading the pacers' events
   uint32_t launched; // since the tick last found every pacer idle; a futex
   struct card cards[LEDGER_DEVICES];
 
   struct lock joining; // guards what follows; held across file operations, never across a driver call
   bool decided, rejoin_failed;
-  enum standing standing;
+  enum join_status status;
   unsigned tally_count;
   struct member *tallies[TALLIES];
-  struct share *shares;
-  uint32_t payers_lost; // the ledger's count, at the last review
-  int shares_fd;        // plus one
+  struct exported_memory *exports;
+  uint32_t export_changes; // the ledger's count, at the last review
+  int exports_fd;          // plus one
   struct group group;
-  terms cap; // on each process of a `run` that stays in its caller's group
+  card_limits cap; // on each process of a `run` that stays in its caller's group
   struct limits own, installed, saved;
 };
 

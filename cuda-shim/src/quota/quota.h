@@ -11,14 +11,14 @@ enum api { API_CUDA, API_VULKAN, API_NVML, APIS };
 // A card as this process uses it. Valid for the life of the process, but not in a forked child.
 struct card;
 
-enum standing {
-  STANDING_OK,
-  STANDING_UNCOUNTED, // control is disabled, or there is no limit and no ledger to count in: pass every call through
-  STANDING_BROKEN,    // a limit would be lost, and the user has been told why: fail the API's initialisation
+enum join_status {
+  JOIN_OK,
+  JOIN_UNCOUNTED, // control is disabled, or there is no limit and no ledger to count in: pass every call through
+  JOIN_FAILED,    // a limit would be lost, and the user has been told why: fail the API's initialisation
 };
 
 // Reads the settings and joins the group, if this process has not.
-enum standing quota_join(void);
+enum join_status quota_join(void);
 
 // Whether any limit has been given to this process or its group.
 bool quota_is_limited(void);
@@ -28,7 +28,7 @@ bool quota_knows(const struct uuid *uuid);
 
 // Joins, and finds the card. Slow: keep the result. `card_bytes` and `index` are
 // used only where NVML does not know the card; the index may be NO_INDEX.
-enum standing quota_card(const struct uuid *uuid, uint64_t card_bytes, int index, struct card **card);
+enum join_status quota_card(const struct uuid *uuid, uint64_t card_bytes, int index, struct card **card);
 
 // For an API that can use this much of the card, which may be more than NVML sees.
 void quota_card_holds(struct card *card, uint64_t bytes);
@@ -97,7 +97,7 @@ struct client {
   bool first;                     // of its API on this card, in this process
   bool grew;                      // the process's overhead rose by more than was reserved
   int trial;                      // see first_context.h
-  struct census *before;          // NVML's view before it was made
+  struct process_list *before;    // NVML's view before it was made
   uint64_t used_before_bytes;     // and the whole card's use, or NO_FIGURE
   uint64_t quiet_mark;            // see room.h
   uint64_t resident_before_bytes; // the process's

@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "ledger/liveness.h"
 #include "ledger/snapshot.h"
-#include "quota/books.h"
+#include "quota/charges.h"
 #include "quota/overhead.h"
 
 #include <stdlib.h>
@@ -12,44 +12,44 @@
 #define RECENT (100 * MILLISECOND) // a group at its limit may be refused in a loop
 #define LOG_INTERVAL (10 * SECOND)
 
-struct wish {
+struct pending_claim {
   struct claim *claim;
   struct card *card;
   enum kind kind;
   uint64_t bytes, worst_bytes;
   // As of the last try:
-  struct seat seat;
+  struct ledger_entry entry;
   uint64_t shortfall_bytes, overhead_bytes;
   bool hopeless; // it would not fit in an empty group
   bool own_cap;  // only this process's own refunds could help
 };
 
-static bool granted(struct wish *wish) {
-  struct card *card = wish->card;
+static bool granted(struct pending_claim *pending) {
+  struct card *card = pending->card;
   card_lock(card);
   // A try that fails would still show as a call in flight, and keep others waiting.
-  bool fits =
-      !books_shortfall(card, wish->bytes) && claim_try(wish->claim, card, wish->kind, wish->bytes, wish->worst_bytes);
+  bool fits = !shortfall_of(card, pending->bytes) &&
+              claim_try(pending->claim, card, pending->kind, pending->bytes, pending->worst_bytes);
   // With no limit, a size beyond what the ledger can count is the driver's to refuse.
-  if (!fits && !card_is_limited(card)) fits = claim_try(wish->claim, card, wish->kind, 0, wish->worst_bytes);
-  wish->seat = card->seat;
-  wish->shortfall_bytes = books_shortfall(card, wish->bytes);
-  wish->overhead_bytes = card->held_bytes[KIND_OVERHEAD] + card->unreported_bytes;
-  wish->hopeless = wish->bytes > min64(min64(group_limit(card), own_limit(card)), MEMORY_MAX_BYTES);
-  wish->own_cap = plus(card->charged_bytes, wish->bytes) > plus(own_limit(card), card->pending_bytes);
+  if (!fits && !card_is_limited(card)) fits = claim_try(pending->claim, card, pending->kind, 0, pending->worst_bytes);
+  pending->entry = card->entry;
+  pending->shortfall_bytes = shortfall_of(card, pending->bytes);
+  pending->overhead_bytes = card->held_bytes[KIND_OVERHEAD] + card->unreported_bytes;
+  pending->hopeless = pending->bytes > min64(min64(group_limit(card), own_limit(card)), MEMORY_MAX_BYTES);
+  pending->own_cap = plus(card->charged_bytes, pending->bytes) > plus(own_limit(card), card->pending_bytes);
   card_unlock(card);
   return fits;
 }
 
-static struct ledger_account *account_in(const struct seat *seat, unsigned slot) {
-  struct ledger_slot *found = &seat->member->ledger.file->slots[slot];
-  return LOAD(&found->ticket) ? &found->accounts[seat->index] : NULL;
+static struct ledger_account *account_in(const struct ledger_entry *entry, unsigned slot) {
+  struct ledger_slot *found = &entry->member->ledger.file->slots[slot];
+  return LOAD(&found->ticket) ? &found->accounts[entry->index] : NULL;
 }
 
-uint64_t room_in_flight(const struct seat *seat) {
+uint64_t room_in_flight(const struct ledger_entry *entry) {
   uint64_t bytes = 0;
-  for (unsigned slot = 0, used = ledger_slots_used(&seat->member->ledger.file->header); slot < used; slot++) {
-    const struct ledger_account *account = account_in(seat, slot);
+  for (unsigned slot = 0, used = ledger_slots_used(&entry->member->ledger.file->header); slot < used; slot++) {
+    const struct ledger_account *account = account_in(entry, slot);
     uint64_t pending = account ? LOAD(&account->pending) : 0;
     if (pending && pending >> 32 != LOAD(&account->overdue)) bytes += (units)pending * UNIT_BYTES;
   }
@@ -61,64 +61,64 @@ uint64_t room_quiet_mark(const struct claim *claim) {
   if (card->exposed_bytes != claim->exposed_bytes) return 0;
   // Other processes matter only where no sample will put a wrong reading right.
   if (claim->kind != KIND_OVERHEAD && !overhead_is_estimated(card)) return card->calls + UINT64_C(1);
-  uint64_t sequence = head_sequence(pair_load(&card->seat.device->head));
-  return room_in_flight(&card->seat) > claim->pending_bytes ? 0 : card->calls + sequence + 1;
+  uint64_t sequence = head_sequence(pair_load(&card->entry.device->head));
+  return room_in_flight(&card->entry) > claim->pending_bytes ? 0 : card->calls + sequence + 1;
 }
 
 // Notes each slot's count of calls; the second time, marks those that have not moved: their process may be stopped.
-static void watch_calls(const struct seat *seat, uint32_t *calls, bool mark) {
-  for (unsigned slot = 0, used = ledger_slots_used(&seat->member->ledger.file->header); calls && slot < used; slot++) {
-    struct ledger_account *account = account_in(seat, slot);
+static void watch_calls(const struct ledger_entry *entry, uint32_t *calls, bool mark) {
+  for (unsigned slot = 0, used = ledger_slots_used(&entry->member->ledger.file->header); calls && slot < used; slot++) {
+    struct ledger_account *account = account_in(entry, slot);
     uint64_t pending = account ? LOAD(&account->pending) : 0;
     if (mark && (units)pending && calls[slot] == pending >> 32) STORE(&account->overdue, calls[slot]);
     calls[slot] = pending >> 32;
   }
 }
 
-static bool worth_waiting(const struct wish *wish) {
-  return !wish->own_cap && room_in_flight(&wish->seat) >= wish->shortfall_bytes;
+static bool worth_waiting(const struct pending_claim *pending) {
+  return !pending->own_cap && room_in_flight(&pending->entry) >= pending->shortfall_bytes;
 }
 
-static bool await_calls(struct wish *wish) {
+static bool await_calls(struct pending_claim *pending) {
   uint32_t *calls = NULL;
   uint64_t start = now_ns(), waited = 0;
   bool fits = false;
   // A call can end between a try and the look at what is in flight, so it takes two idle looks to give up.
-  for (int idle = 0; idle < 2 && waited < LONGEST_WAIT && !fits; fits = granted(wish)) {
-    idle = worth_waiting(wish) ? 0 : idle + 1;
+  for (int idle = 0; idle < 2 && waited < LONGEST_WAIT && !fits; fits = granted(pending)) {
+    idle = worth_waiting(pending) ? 0 : idle + 1;
     if (idle) continue;
-    if (!calls) watch_calls(&wish->seat, calls = calloc(LEDGER_SLOTS, sizeof *calls), false);
+    if (!calls) watch_calls(&pending->entry, calls = calloc(LEDGER_SLOTS, sizeof *calls), false);
     sleep_ns(min64(waited / 4 + 10 * MICROSECOND, 2 * MILLISECOND));
     waited = now_ns() - start;
   }
   if (!fits && waited >= LONGEST_WAIT) {
-    watch_calls(&wish->seat, calls, true);
-    process_sweep(wish->card->process, SWEEP_ALL); // one of them may have been killed meanwhile
-    fits = granted(wish);
+    watch_calls(&pending->entry, calls, true);
+    process_sweep(pending->card->process, SWEEP_ALL); // one of them may have been killed meanwhile
+    fits = granted(pending);
   }
   free(calls);
   return fits;
 }
 
 // Cheapest first; trimming last but one, since it slows the application's next allocations.
-static bool make_room(struct wish *wish) {
-  struct card *card = wish->card;
-  if (granted(wish)) return true;
-  if (wish->hopeless) return false;
+static bool make_room(struct pending_claim *pending) {
+  struct card *card = pending->card;
+  if (granted(pending)) return true;
+  if (pending->hopeless) return false;
   process_sweep(card->process, SWEEP_ALL);
   overhead_refresh(card, TRIM_NOTHING);
-  if (granted(wish)) return true;
+  if (granted(pending)) return true;
   overhead_refresh(card, TRIM_ALL);
-  if (granted(wish)) return true;
-  if (wish->overhead_bytes + room_in_flight(&wish->seat) >= wish->shortfall_bytes)
+  if (granted(pending)) return true;
+  if (pending->overhead_bytes + room_in_flight(&pending->entry) >= pending->shortfall_bytes)
     overhead_reconcile_if_moved(card, RECENT);
-  return granted(wish) || await_calls(wish);
+  return granted(pending) || await_calls(pending);
 }
 
 bool room_claim(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes, uint64_t worst_bytes) {
   int saved = errno;
-  bool made =
-      make_room(&(struct wish){.claim = claim, .card = card, .kind = kind, .bytes = bytes, .worst_bytes = worst_bytes});
+  bool made = make_room(
+      &(struct pending_claim){.claim = claim, .card = card, .kind = kind, .bytes = bytes, .worst_bytes = worst_bytes});
   errno = saved;
   return made;
 }
@@ -131,9 +131,9 @@ void room_refuse(struct card *card, enum kind kind, uint64_t bytes, uint64_t cha
   struct process *process = card->process;
   uint64_t now = coarse_now_ns(), date = date_ms();
   card_lock(card);
-  struct ledger_refusal refusal = {date, bytes, minus(group_used(card), charged_bytes), card->seat.member->slot->pid,
+  struct ledger_refusal refusal = {date, bytes, minus(group_used(card), charged_bytes), card->entry.member->slot->pid,
                                    kind};
-  record(card->seat.device, &refusal);
+  record(card->entry.device, &refusal);
   for (unsigned i = 0; i < card->tally_count; i++) record(card->tallies[i].device, &refusal);
   bool own = own_limit(card) < group_limit(card) && plus(card->charged_bytes, bytes) > own_limit(card);
   uint64_t limit = own ? own_limit(card) : group_limit(card),

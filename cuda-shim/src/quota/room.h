@@ -10,7 +10,7 @@ bool room_claim(struct claim *claim, struct card *card, enum kind kind, uint64_t
 void room_refuse(struct card *card, enum kind kind, uint64_t bytes, uint64_t charged_bytes);
 
 // What the group's calls in flight may give back, but for those that someone has already waited out.
-uint64_t room_in_flight(const struct seat *seat);
+uint64_t room_in_flight(const struct ledger_entry *entry);
 
 // For a reading of the whole card's memory around the claim's call. If this gives the same before and after, and not
 // zero, no other call of the group's has disturbed it. With the lock held.

@@ -3,9 +3,9 @@
 #include "base/log.h"
 #include "ledger/liveness.h"
 #include "pacing/pacing.h"
-#include "quota/books.h"
+#include "quota/charges.h"
+#include "quota/exports.h"
 #include "quota/overhead.h"
-#include "quota/shares.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -16,7 +16,7 @@
 
 static void tend(struct card *card) {
   card_lock(card);
-  bool over = books_shortfall(card, 0);
+  bool over = shortfall_of(card, 0);
   card_unlock(card);
   overhead_refresh(card, over ? TRIM_POOLS : TRIM_NOTHING);
   overhead_reconcile_if_moved(card, UINT64_MAX);
@@ -26,9 +26,9 @@ static bool move(struct process *process, uint32_t from, uint32_t to) { return C
 
 static void tend_all(struct process *process) {
   process_sweep(process, SWEEP_SOME);
-  shares_review(process, true);
+  exports_review(process, true);
   for (unsigned i = 0; i < LOAD(&process->card_count); i++)
-    if (LOAD(&process->cards[i].engaged)) tend(&process->cards[i]);
+    if (LOAD(&process->cards[i].in_use)) tend(&process->cards[i]);
   pacing_review(process);
 }
 
@@ -37,7 +37,7 @@ static void *run(void *argument) {
   prctl(PR_SET_NAME, "vgpu-tick");
   uint64_t due = now_ns() + PERIOD;
   do {
-    slot_start_pulse(LOAD(&process->member)->slot);
+    slot_own_alive_futex(LOAD(&process->member)->slot);
     pacing_sleep(process, minus(due, now_ns()));
     if (!move(process, TICK_ASLEEP, TICK_WORKING)) break;
     pacing_tend(process);
@@ -75,8 +75,8 @@ static void start(struct process *process) {
   atexit(stop);
 }
 
-void tick_engage(struct card *card) {
-  if (LOAD(&card->engaged) || __atomic_exchange_n(&card->engaged, true, __ATOMIC_SEQ_CST)) return;
+void quota_use_card(struct card *card) {
+  if (LOAD(&card->in_use) || __atomic_exchange_n(&card->in_use, true, __ATOMIC_SEQ_CST)) return;
   int saved = errno;
   quota_count(card, COUNT_USERS);
   pacing_review(card->process);

@@ -7,4 +7,4 @@
 enum tick_state { TICK_NONE, TICK_ASLEEP, TICK_WORKING, TICK_STOPPED };
 
 // Notes that the process uses this card, and starts the tick if it is not running.
-void tick_engage(struct card *card);
+void quota_use_card(struct card *card);

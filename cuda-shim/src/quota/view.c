@@ -1,7 +1,7 @@
 // The one view behind every CUDA, NVML and Vulkan query.
 #include "base/clock.h"
 #include "ledger/liveness.h"
-#include "quota/books.h"
+#include "quota/charges.h"
 #include "quota/overhead.h"
 #include "quota/tick.h"
 
@@ -21,7 +21,7 @@ static COLD void catch_up(struct card *card, enum api api, uint64_t free_bytes) 
   overhead_refresh(card, TRIM_NOTHING);
   card_lock(card);
   if (balance(card, free_bytes) == card->balances[api]) return;
-  bool samples = card->has_figure || card->doubt_bytes > card->lasting_doubt_bytes;
+  bool samples = card->has_figure || card->unverified_bytes > card->lasting_unverified_bytes;
   card_unlock(card);
   process_sweep(card->process, SWEEP_ALL);
   bool explained = !samples || overhead_reconcile(card) != SAMPLE_DISTURBED;
@@ -33,7 +33,7 @@ struct view quota_view(struct card *card, enum api api, uint64_t total_bytes, ui
   if (UNLIKELY(LOAD(&card->process->tick) == TICK_NONE)) sweep_now_and_then(card->process);
   card_lock(card);
   uint64_t limit = group_limit(card), own = own_limit(card), tightest = min64(limit, own);
-  bool judges = free_bytes != NO_FREE_FIGURE && tightest != UNLIMITED && card->engaged;
+  bool judges = free_bytes != NO_FREE_FIGURE && tightest != UNLIMITED && card->in_use;
   if (judges && UNLIKELY(balance(card, free_bytes) != card->balances[api])) catch_up(card, api, free_bytes);
   uint64_t room = min64(minus(limit, group_used(card) + card->unreported_bytes), minus(own, card->charged_bytes));
   uint64_t page = max64(card->page_bytes, USUAL_PAGE_BYTES);

@@ -7,18 +7,18 @@
 
 enum policy { POLICY_SHARED, POLICY_FORCE, POLICY_DISABLE };
 
-struct card_limits *limits_entry(struct limits *limits, int index, const struct uuid *uuid) {
-  for (struct card_limits *card = limits->cards; card < limits->cards + limits->count; card++)
+struct limits_entry *limits_find_or_add(struct limits *limits, int index, const struct uuid *uuid) {
+  for (struct limits_entry *card = limits->cards; card < limits->cards + limits->count; card++)
     if (card->index == index && (index != NO_INDEX || uuid_equal(&card->uuid, uuid))) return card;
   if (limits->count == LIMITS_MAX_CARDS) return NULL;
-  struct card_limits *card = &limits->cards[limits->count++];
-  *card = (struct card_limits){.index = index};
+  struct limits_entry *card = &limits->cards[limits->count++];
+  *card = (struct limits_entry){.index = index};
   if (index == NO_INDEX) card->uuid = *uuid;
   return card;
 }
 
 // Where a limit goes, by what follows the variable's name.
-static terms *destination(struct limits *limits, struct text suffix, struct problem *problem) {
+static card_limits *destination(struct limits *limits, struct text suffix, struct problem *problem) {
   if (!text_skip(&suffix, "_")) return &limits->general;
   struct text digits = suffix;
   uint64_t number = text_number(&digits);
@@ -28,9 +28,9 @@ static terms *destination(struct limits *limits, struct text suffix, struct prob
   if (suffix.end - suffix.at < UUID_TEXT) memcpy(name, suffix.at, suffix.end - suffix.at);
   if (!indexed && !uuid_parse(name, &uuid))
     return fail(problem, "that names no card; end the name with an index or a UUID from nvidia-smi -L"), NULL;
-  struct card_limits *card = limits_entry(limits, indexed ? (int)number : NO_INDEX, &uuid);
+  struct limits_entry *card = limits_find_or_add(limits, indexed ? (int)number : NO_INDEX, &uuid);
   if (!card) return fail(problem, "over %d cards have limits; remove some", LIMITS_MAX_CARDS), NULL;
-  return &card->terms;
+  return &card->limits;
 }
 
 static bool read_policy(const char *value, enum policy *policy, struct problem *problem) {
@@ -72,15 +72,15 @@ static bool read_setting(const char *setting, bool in_file, struct limits *limit
            fail(problem, "unknown key; a limit is " MEMORY_VARIABLE " or " COMPUTE_VARIABLE);
   }
   if (!memory && !compute) return true;
-  terms *to = destination(limits, suffix, problem);
-  if (to) *to = terms_merge(*to, terms_of(memory, compute));
+  card_limits *to = destination(limits, suffix, problem);
+  if (to) *to = limits_merge(*to, limits_of(memory, compute));
   return to;
 }
 
-static void apply_policy(terms *t, enum policy policy) {
-  compute_limit compute = terms_compute(*t);
+static void apply_policy(card_limits *t, enum policy policy) {
+  compute_limit compute = limits_compute(*t);
   if (!compute || compute == COMPUTE_NONE || policy == POLICY_SHARED) return;
-  *t = terms_of(terms_memory(*t), policy == POLICY_FORCE ? compute | COMPUTE_STRICT : COMPUTE_NONE);
+  *t = limits_of(limits_memory(*t), policy == POLICY_FORCE ? compute | COMPUTE_STRICT : COMPUTE_NONE);
 }
 
 // `lines` is NULL for the environment.
@@ -95,7 +95,7 @@ static bool read_settings(char *const *settings, const char *path, const unsigne
     return fail(problem, "%s line %u: %.*s: %s", path, lines[i], length, settings[i], problem->text);
   }
   apply_policy(&limits->general, policy);
-  for (unsigned i = 0; i < limits->count; i++) apply_policy(&limits->cards[i].terms, policy);
+  for (unsigned i = 0; i < limits->count; i++) apply_policy(&limits->cards[i].limits, policy);
   return true;
 }
 
@@ -110,17 +110,17 @@ bool limits_from_file(const char *path, struct limits *limits, struct problem *p
   return read;
 }
 
-terms limits_for_card_alone(const struct limits *limits, int index, const struct uuid *uuid) {
-  terms by_uuid = 0, by_index = 0;
-  for (const struct card_limits *card = limits->cards; card < limits->cards + limits->count; card++) {
-    if (card->index == NO_INDEX && uuid_equal(&card->uuid, uuid)) by_uuid = card->terms;
-    if (card->index != NO_INDEX && card->index == index) by_index = card->terms;
+card_limits limits_for_card_alone(const struct limits *limits, int index, const struct uuid *uuid) {
+  card_limits by_uuid = 0, by_index = 0;
+  for (const struct limits_entry *card = limits->cards; card < limits->cards + limits->count; card++) {
+    if (card->index == NO_INDEX && uuid_equal(&card->uuid, uuid)) by_uuid = card->limits;
+    if (card->index != NO_INDEX && card->index == index) by_index = card->limits;
   }
-  return terms_merge(by_uuid, by_index);
+  return limits_merge(by_uuid, by_index);
 }
 
-terms limits_for_card(const struct limits *limits, int index, const struct uuid *uuid) {
-  return terms_merge(limits_for_card_alone(limits, index, uuid), limits->general);
+card_limits limits_for_card(const struct limits *limits, int index, const struct uuid *uuid) {
+  return limits_merge(limits_for_card_alone(limits, index, uuid), limits->general);
 }
 
 bool limits_empty(const struct limits *limits) { return !limits_digest(limits); }
@@ -132,10 +132,10 @@ static uint64_t mix(uint64_t hash, uint64_t word) {
 
 uint64_t limits_digest(const struct limits *limits) {
   uint64_t sum = limits->general ? mix(1, limits->general) : 0; // a sum, so that the cards' order does not matter
-  for (const struct card_limits *card = limits->cards; card < limits->cards + limits->count; card++) {
+  for (const struct limits_entry *card = limits->cards; card < limits->cards + limits->count; card++) {
     uint64_t name[2] = {card->index, 0};
     if (card->index == NO_INDEX) memcpy(name, &card->uuid, sizeof name);
-    if (card->terms) sum += mix(mix(mix(2, name[0]), name[1]), card->terms);
+    if (card->limits) sum += mix(mix(mix(2, name[0]), name[1]), card->limits);
   }
   return sum;
 }

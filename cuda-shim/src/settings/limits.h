@@ -1,21 +1,21 @@
 // The limits that one source (the environment, or a .conf file) gives, in HAMi's names.
 #pragma once
 
-#include "settings/terms.h"
+#include "settings/card_limits.h"
 #include "settings/uuid.h"
 
 enum { LIMITS_MAX_CARDS = 64, NO_INDEX = -1 };
 
-struct card_limits {
+struct limits_entry {
   int index; // NVML's, or NO_INDEX where the UUID names the card
   struct uuid uuid;
-  terms terms;
+  card_limits limits;
 };
 
 struct limits {
-  terms general;
+  card_limits general;
   unsigned count;
-  struct card_limits cards[LIMITS_MAX_CARDS];
+  struct limits_entry cards[LIMITS_MAX_CARDS];
 };
 
 // `environment` is KEY=VALUE strings, then NULL. The policy variable is folded into the compute limits.
@@ -28,11 +28,11 @@ bool limits_from_file(const char *path, struct limits *limits, struct problem *p
 bool limits_to_file(const char *path, const struct limits *limits, struct problem *problem);
 
 // The entry for one card, added if new. NULL if there are too many.
-struct card_limits *limits_entry(struct limits *limits, int index, const struct uuid *uuid);
+struct limits_entry *limits_find_or_add(struct limits *limits, int index, const struct uuid *uuid);
 
 // What is said of this card by UUID or index; and that with the general limits behind it.
-terms limits_for_card_alone(const struct limits *limits, int index, const struct uuid *uuid);
-terms limits_for_card(const struct limits *limits, int index, const struct uuid *uuid);
+card_limits limits_for_card_alone(const struct limits *limits, int index, const struct uuid *uuid);
+card_limits limits_for_card(const struct limits *limits, int index, const struct uuid *uuid);
 
 bool limits_empty(const struct limits *limits);
 

@@ -12,24 +12,24 @@
 #include <unistd.h>
 
 // Returns whether it wrote a strict compute limit.
-static bool print_terms(FILE *file, const char *suffix, terms t) {
+static bool print_limits(FILE *file, const char *suffix, card_limits t) {
   char memory[MEMORY_TEXT];
-  memory_format(terms_memory(t), memory);
+  memory_format(limits_memory(t), memory);
   if (*memory) fprintf(file, MEMORY_VARIABLE "%s=%s\n", suffix, memory);
-  if (terms_compute(t)) fprintf(file, COMPUTE_VARIABLE "%s=%u\n", suffix, compute_percent(terms_compute(t)));
-  return terms_compute(t) & COMPUTE_STRICT;
+  if (limits_compute(t)) fprintf(file, COMPUTE_VARIABLE "%s=%u\n", suffix, compute_percent(limits_compute(t)));
+  return limits_compute(t) & COMPUTE_STRICT;
 }
 
 static void print_limits(FILE *file, const struct limits *limits) {
   fputs("# GPU limits, written by vgpu-ctl and read by libvgpu.so.\n", file);
-  bool strict = print_terms(file, "", limits->general);
-  for (const struct card_limits *card = limits->cards; card < limits->cards + limits->count; card++) {
+  bool strict = print_limits(file, "", limits->general);
+  for (const struct limits_entry *card = limits->cards; card < limits->cards + limits->count; card++) {
     char suffix[1 + UUID_TEXT] = "_";
     if (card->index == NO_INDEX)
       uuid_format(&card->uuid, suffix + 1);
     else
       snprintf(suffix, sizeof suffix, "_%d", card->index);
-    strict |= print_terms(file, suffix, card->terms);
+    strict |= print_limits(file, suffix, card->limits);
   }
   if (strict) fputs(POLICY_VARIABLE "=force\n", file);
 }

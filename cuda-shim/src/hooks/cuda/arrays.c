@@ -18,7 +18,7 @@ struct array {
   bool mipmap, suspect; // the latter if the driver will probably reject it
   unsigned levels;
   bool card_moved;
-  uint64_t doubt_bytes;
+  uint64_t unverified_bytes;
 };
 
 static CUresult make(const struct array *array, void **handle, const CUDA_ARRAY3D_DESCRIPTOR *shape) {
@@ -68,7 +68,7 @@ static uint64_t count_in(struct gpu *gpu, uint64_t bytes, bool adding) {
   uint64_t *small = &gpu->asked_bytes[KIND_ARRAY], others = adding ? *small : *small - bytes;
   *small = adding ? others + bytes : others;
   gpu->small_arrays += adding ? 1 : -1;
-  gpu->card->lasting_doubt_bytes = gpu->small_arrays * page - round_up(*small, page);
+  gpu->card->lasting_unverified_bytes = gpu->small_arrays * page - round_up(*small, page);
   return round_up(others + bytes, page) - round_up(others, page);
 }
 
@@ -118,7 +118,8 @@ enum departure { WENT, PAGE_WENT, PAGE_MAY_STAY };
 static void release(struct cuda *cuda, uintptr_t handle, block b, enum departure departure) {
   struct gpu *gpu = block_gpu(cuda, b);
   uint64_t bytes = count_in(gpu, block_bytes(b), false);
-  departure == PAGE_MAY_STAY ? books_doubt(gpu->card, KIND_ARRAY, bytes) : books_correct(gpu->card, KIND_ARRAY, -bytes);
+  departure == PAGE_MAY_STAY ? charge_as_unverified(gpu->card, KIND_ARRAY, bytes)
+                             : charge_correct(gpu->card, KIND_ARRAY, -bytes);
   if (departure == PAGE_WENT && !bytes && overhead_is_estimated(gpu->card)) overhead_withdraw(gpu->card, page_of(gpu));
   tiles_detach(cuda, handle);
 }
@@ -137,31 +138,31 @@ static bool record(struct request *request) {
   request->cost_bytes = count_in(request->gpu, request->bytes, true);
   struct card *card = request->gpu->card;
   if (array->card_moved && !request->cost_bytes) {
-    request->cost_bytes = array->doubt_bytes = page_of(request->gpu);
+    request->cost_bytes = array->unverified_bytes = page_of(request->gpu);
   } else if (!array->card_moved && is_small(request->gpu, request->bytes) && request->cost_bytes) {
     overhead_withdraw(card, request->cost_bytes); // the page was there already, and so was charged as overhead
   }
   return true;
 }
 
-static void settle_doubt(struct array *array) {
+static void settle_unverified(struct array *array) {
   struct card *card = array->request.gpu->card;
-  if (!array->doubt_bytes) return;
+  if (!array->unverified_bytes) return;
   card_lock(card);
-  books_doubt(card, KIND_ARRAY, array->doubt_bytes);
-  bool heavy = card->doubt_bytes >= 16 * card->page_bytes && !overhead_is_estimated(card);
+  charge_as_unverified(card, KIND_ARRAY, array->unverified_bytes);
+  bool heavy = card->unverified_bytes >= 16 * card->page_bytes && !overhead_is_estimated(card);
   card_unlock(card);
-  array->doubt_bytes = 0;
+  array->unverified_bytes = 0;
   if (heavy) overhead_reconcile(card);
 }
 
 static void undo(struct request *request) {
   struct array *array = (struct array *)request;
-  bool doubted = array->doubt_bytes;
-  settle_doubt(array);
+  bool unverified = array->unverified_bytes;
+  settle_unverified(array);
   UNDO(array->mipmap ? cuMipmappedArrayDestroy(*array->handle) : cuArrayDestroy(*array->handle));
   *array->handle = NULL;
-  if (doubted) overhead_reconcile(request->gpu->card);
+  if (unverified) overhead_reconcile(request->gpu->card);
 }
 
 static CUresult create(struct array array) {
@@ -172,7 +173,7 @@ static CUresult create(struct array array) {
   request_describe(&array.request, cuda, array.context->gpu, KIND_ARRAY, bytes,
                    round_up(bytes, page_of(array.context->gpu)));
   CUresult result = allocate(&allocator, &array.request);
-  settle_doubt(&array);
+  settle_unverified(&array);
   return result;
 }
 

@@ -48,7 +48,7 @@ static inline uint64_t pages_refer(struct cuda *cuda, CUdeviceptr address, block
 static inline uint64_t block_release(struct cuda *cuda, CUdeviceptr address, block b) {
   if (block_is_pooled(b)) return cuda->pools[block_owner(b)].live_bytes -= block_bytes(b), 0;
   uint64_t bytes = pages_refer(cuda, address, b, false);
-  books_correct(block_gpu(cuda, b)->card, block_kind(b), -bytes);
+  charge_correct(block_gpu(cuda, b)->card, block_kind(b), -bytes);
   return bytes;
 }
 

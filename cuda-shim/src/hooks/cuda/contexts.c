@@ -16,8 +16,8 @@ static struct context *add(struct cuda *cuda, struct context fresh) {
   context->estimate_bytes = fresh.estimate_bytes;
   context->primary = fresh.primary;
   context->attached = 0;
-  context->owner = fresh.guest ? fresh.owner : context - cuda->contexts;
-  context->guest = fresh.guest;
+  context->owner = fresh.green ? fresh.owner : context - cuda->contexts;
+  context->green = fresh.green;
   STORE(&context->handle, fresh.handle);
   if (context == &cuda->contexts[cuda->context_count]) STORE(&cuda->context_count, cuda->context_count + 1);
   return context;
@@ -31,12 +31,12 @@ static bool take(struct context *context, CUcontext handle) {
 static void forget(struct cuda *cuda, struct context *context) {
   cuda_lock(cuda);
   struct context gone = *context;
-  if (!gone.guest) blocks_forget(cuda, gone.owner), arrays_forget(cuda, gone.owner);
+  if (!gone.green) blocks_forget(cuda, gone.owner), arrays_forget(cuda, gone.owner);
   if (gone.pacer) pacer_forget(gone.pacer);
   STORE(&context->handle, NULL);
   cuda_unlock(cuda);
   tiles_collect(cuda);
-  if (!gone.guest) quota_client_gone(gone.gpu->card, API_CUDA, gone.estimate_bytes);
+  if (!gone.green) quota_client_gone(gone.gpu->card, API_CUDA, gone.estimate_bytes);
 }
 
 static void remember(struct cuda *cuda, struct context fresh) {
@@ -59,11 +59,11 @@ COLD struct context *context_adopt(struct cuda *cuda, CUcontext handle) {
   struct context *known = context_known(cuda, handle);
   struct context fresh = {.handle = handle, .gpu = gpu, .primary = true};
   for (const struct context *other = cuda->contexts; other < cuda->contexts + cuda->context_count; other++)
-    if (other->gpu == gpu && other->primary && !other->guest && LOAD(&other->handle) > CLOSING)
-      fresh.guest = true, fresh.owner = other->owner;
+    if (other->gpu == gpu && other->primary && !other->green && LOAD(&other->handle) > CLOSING)
+      fresh.green = true, fresh.owner = other->owner;
   struct context *context = known ? known : add(cuda, fresh);
   cuda_unlock(cuda);
-  if (context && !known && !fresh.guest) STORE(&context->estimate_bytes, client_adopt(gpu->card));
+  if (context && !known && !fresh.green) STORE(&context->estimate_bytes, client_adopt(gpu->card));
   return context;
 }
 
@@ -175,7 +175,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice ordinal) {
 static void begin_ending(struct claim *claim, struct card *card) {
   pacing_pause(card->process);
   card_lock(card);
-  claim_open(claim, card, KIND_OVERHEAD, card->charged_bytes, books_resident(card));
+  claim_open(claim, card, KIND_OVERHEAD, card->charged_bytes, resident_bytes_of(card));
   card_unlock(card);
 }
 
@@ -227,12 +227,12 @@ CUresult cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc resources, CUdevi
   return result;
 }
 
-static CUresult destroy_green(CUgreenCtx green, struct cuda *cuda, struct context *guest) {
-  CUcontext handle = LOAD(&guest->handle);
-  if (!take(guest, handle)) return driver.cuGreenCtxDestroy(green);
+static CUresult destroy_green(CUgreenCtx green, struct cuda *cuda, struct context *green) {
+  CUcontext handle = LOAD(&green->handle);
+  if (!take(green, handle)) return driver.cuGreenCtxDestroy(green);
   pacing_pause(cuda->process);
   CUresult result = driver.cuGreenCtxDestroy(green);
-  result == CUDA_SUCCESS ? forget(cuda, guest) : STORE(&guest->handle, handle);
+  result == CUDA_SUCCESS ? forget(cuda, green) : STORE(&green->handle, handle);
   pacing_resume(cuda->process);
   return result;
 }
@@ -247,7 +247,7 @@ CUresult cuGreenCtxDestroy(CUgreenCtx green) {
   uint32_t retained = 0;
   for (int i = 0; i < cuda->gpu_count; i++)
     if (primary_is_active(i, false) && cuDevicePrimaryCtxRetain(&handle, i) == CUDA_SUCCESS) retained |= 1u << i;
-  CUresult result = context && context->guest ? destroy_green(green, cuda, context) : driver.cuGreenCtxDestroy(green);
+  CUresult result = context && context->green ? destroy_green(green, cuda, context) : driver.cuGreenCtxDestroy(green);
   for (int i = 0; i < cuda->gpu_count; i++)
     if (retained >> i & 1) cuDevicePrimaryCtxRelease_v2(i);
   return result;

@@ -111,7 +111,7 @@ static inline CUresult end_free(struct cuda *cuda, CUdeviceptr address, block b,
   if (UNLIKELY(result != CUDA_SUCCESS)) {
     put_back(cuda, address, b);
   } else if (UNLIKELY(later)) {
-    books_doubt(claim->card, block_kind(b), pages_refer(cuda, address, b, false));
+    charge_as_unverified(claim->card, block_kind(b), pages_refer(cuda, address, b, false));
   } else {
     block_release(cuda, address, b);
   }

@@ -22,7 +22,7 @@ static COLD struct pool *pool_add(struct cuda *cuda, CUmemoryPool handle, struct
     if (i >= cuda->pool_count) STORE(&cuda->pool_count, i + 1);
   }
   cuda_unlock(cuda);
-  tick_engage(gpu->card);
+  quota_use_card(gpu->card);
   return pool;
 }
 
@@ -63,7 +63,7 @@ void pool_learn_step(struct pool *pool, uint64_t asked_bytes, uint64_t grown_byt
 
 static void pool_charge(struct pool *pool, uint64_t kept_bytes) {
   if (kept_bytes < pool->reserved_bytes) pool->falls++, STORE(&pool->undone, false);
-  books_correct(pool->gpu->card, pool->kind, kept_bytes - pool->reserved_bytes);
+  charge_correct(pool->gpu->card, pool->kind, kept_bytes - pool->reserved_bytes);
   pool->reserved_bytes = kept_bytes;
   pool->version++;
 }
@@ -74,7 +74,7 @@ static void pool_retire_if_empty(struct pool *pool) {
   if (pool->live_bytes) return (void)(pool->outlived = pool->kind == KIND_POOL);
   // If it has outlived its handle it may have shrunk unseen, and a sample has then taken the difference off the
   // overhead.
-  if (pool->outlived) books_doubt(pool->gpu->card, pool->kind, pool->reserved_bytes), pool->reserved_bytes = 0;
+  if (pool->outlived) charge_as_unverified(pool->gpu->card, pool->kind, pool->reserved_bytes), pool->reserved_bytes = 0;
   pool_charge(pool, 0);
   pool->outlived = false;
   STORE(&pool->gpu, NULL);
@@ -99,7 +99,7 @@ void pool_refresh(struct cuda *cuda, struct pool *pool, uint64_t keep_bytes) {
   }
   uint64_t kept = pool_ask(pool, handle);
   cuda_lock(cuda);
-  if (kept == NO_FIGURE && pool->mute && trims)
+  if (kept == NO_FIGURE && pool->unanswered && trims)
     kept = min64(round_up(pool->live_bytes, POOL_STEP_BYTES), pool->reserved_bytes);
   // A fall is believed only if nothing was allocated meanwhile.
   if (kept != NO_FIGURE && kept != pool->reserved_bytes && (kept > pool->reserved_bytes || version == pool->version))

@@ -34,13 +34,13 @@ static inline uint64_t pool_ask(const struct pool *pool, CUmemoryPool handle) {
 // Sets the cost of an allocation, after which the pool kept `kept_bytes`. With the lock held.
 static inline void pool_note_growth(struct pool *pool, struct request *request, uint64_t kept_bytes) {
   // A pool that can't be asked is taken to keep what is live in it, or for graphs what this one needs.
-  pool->mute = kept_bytes == NO_FIGURE;
-  if (UNLIKELY(pool->mute)) kept_bytes = max64(round_up(pool->live_bytes, POOL_STEP_BYTES), request->worst_bytes);
+  pool->unanswered = kept_bytes == NO_FIGURE;
+  if (UNLIKELY(pool->unanswered)) kept_bytes = max64(round_up(pool->live_bytes, POOL_STEP_BYTES), request->worst_bytes);
   request->cost_bytes = minus(kept_bytes, pool->reserved_bytes);
   pool->reserved_bytes += request->cost_bytes;
   pool->version++;
   // Other threads' calls may be in the figure too.
-  if (UNLIKELY(request->cost_bytes) && !pool->mute &&
+  if (UNLIKELY(request->cost_bytes) && !pool->unanswered &&
       request->claim.card->exposed_bytes == request->claim.exposed_bytes)
     pool_learn_step(pool, request->bytes, request->cost_bytes);
 }

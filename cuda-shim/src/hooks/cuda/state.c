@@ -24,7 +24,7 @@ static int index_without_nvml(CUdevice ordinal) {
   return list && end != list ? index : ordinal;
 }
 
-static enum standing find_card(CUdevice ordinal, struct card **card) {
+static enum join_status find_card(CUdevice ordinal, struct card **card) {
   CUuuid id;
   size_t bytes = 0;
   // Only the second form tells MIG slices apart.
@@ -32,17 +32,17 @@ static enum standing find_card(CUdevice ordinal, struct card **card) {
   if (!named || !ANSWERED(cuDeviceTotalMem_v2(&bytes, ordinal))) {
     log_line(LOG_ERROR, "the driver can't say which card device %d is; hide it (CUDA_VISIBLE_DEVICES), or reset it",
              ordinal);
-    return STANDING_BROKEN;
+    return JOIN_FAILED;
   }
   struct uuid uuid;
   memcpy(&uuid, &id, sizeof uuid);
-  enum standing standing = quota_card(&uuid, bytes, index_without_nvml(ordinal), card);
-  if (standing != STANDING_OK) return standing;
+  enum join_status status = quota_card(&uuid, bytes, index_without_nvml(ordinal), card);
+  if (status != JOIN_OK) return status;
   quota_card_holds(*card, bytes);
   int mps = 0; // drivers before CUDA 12.3 don't say
   if (ANSWERED(cuDeviceGetAttribute(&mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, ordinal)) && mps)
     STORE(&(*card)->via_mps, true);
-  return STANDING_OK;
+  return JOIN_OK;
 }
 
 static void publish(struct cuda *cuda, struct card **cards, int count) {
@@ -71,11 +71,11 @@ COLD struct cuda *cuda_prepare(void) {
   if (!cuda || LOAD(&cuda->uncounted) || LOAD(&cuda->refused) || !ANSWERED(cuDeviceGetCount(&count))) return NULL;
 
   struct card *cards[LEDGER_DEVICES + 1]; // one too many makes quota_card say so
-  enum standing standing = quota_join();
+  enum join_status status = quota_join();
   count = min64(count, COUNT(cards));
-  for (int i = 0; i < count && standing == STANDING_OK; i++) standing = find_card(i, &cards[i]);
-  if (standing == STANDING_OK) return publish(cuda, cards, min64(count, LEDGER_DEVICES)), cuda;
-  STORE(standing == STANDING_BROKEN ? &cuda->refused : &cuda->uncounted, true);
+  for (int i = 0; i < count && status == JOIN_OK; i++) status = find_card(i, &cards[i]);
+  if (status == JOIN_OK) return publish(cuda, cards, min64(count, LEDGER_DEVICES)), cuda;
+  STORE(status == JOIN_FAILED ? &cuda->refused : &cuda->uncounted, true);
   return NULL;
 }
 
@@ -85,7 +85,7 @@ bool cuda_is_refused(void) { return LOAD(&cuda_region) && LOAD(&cuda_region->ref
 CUresult cuInit(unsigned int flags) {
   driver_ready(LIBRARY_CUDA);
   CUresult result = driver.cuInit(flags);
-  return result == CUDA_SUCCESS && quota_join() == STANDING_BROKEN ? CUDA_ERROR_NOT_PERMITTED : result;
+  return result == CUDA_SUCCESS && quota_join() == JOIN_FAILED ? CUDA_ERROR_NOT_PERMITTED : result;
 }
 
 bool stream_is_idle(CUstream stream) {

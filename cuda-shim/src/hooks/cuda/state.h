@@ -4,7 +4,7 @@
 
 #include "base/map.h"
 #include "hooks/hooks.h"
-#include "quota/books.h"
+#include "quota/charges.h"
 
 // What is made past these counts is not tracked, and is charged as overhead.
 enum { CONTEXTS_MAX = 4096, POOLS_MAX = 4096 };
@@ -14,7 +14,7 @@ struct pool {
   CUmemoryPool handle; // NULL for graphs, and once destroyed
   struct gpu *gpu;     // NULL while the entry is free
   enum kind kind;
-  bool mute;               // the driver would not say what it keeps
+  bool unanswered;         // the driver would not say what it keeps
   uint64_t reserved_bytes; // what the driver keeps, as charged
   uint64_t live_bytes;     // asked for, and not yet freed
   uint32_t version;        // changes with every allocation
@@ -53,7 +53,7 @@ struct context {
   struct pacer *pacer; // made at the first paced launch; stays with the entry
   unsigned attached;   // by cuCtxAttach
   unsigned owner;      // the entry that its memory goes with
-  bool guest;          // not seen made, and taken to be a green context, whose memory is the primary one's
+  bool green;          // not seen made, and taken to be a green context, whose memory is the primary one's
   bool primary;        // or not seen made
 };
 

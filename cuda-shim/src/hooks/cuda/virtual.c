@@ -1,6 +1,6 @@
 #include "hooks/cuda/virtual.h"
 #include "hooks/cuda/allocate.h"
-#include "quota/shares.h"
+#include "quota/exports.h"
 #include "quota/tick.h"
 
 #include <stdlib.h>
@@ -9,8 +9,8 @@ struct physical {
   CUmemGenericAllocationHandle handle;
   struct card *card; // NULL if imported
   uint64_t bytes;
-  unsigned handles, references; // the latter counts handles and mappings
-  struct share *share;          // has the charge, once exported
+  unsigned handles, references;   // the latter counts handles and mappings
+  struct exported_memory *export; // has the charge, once exported
 };
 
 // Host memory has mappings too, with no `physical`: an unmap is followed from one mapping to the next.
@@ -38,9 +38,9 @@ void physical_drop(struct cuda *cuda, struct physical *physical) {
   bool last = !--physical->references;
   // The driver may have given the handle to newer memory already.
   if (last && physical_of(cuda, physical->handle) == physical) map_take(&cuda->handles, physical->handle);
-  if (last && !physical->share) books_correct(physical->card, KIND_VIRTUAL, -physical->bytes);
+  if (last && !physical->export) charge_correct(physical->card, KIND_VIRTUAL, -physical->bytes);
   cuda_unlock(cuda);
-  if (last && physical->share) share_drop(physical->share, physical->card);
+  if (last && physical->export) export_drop(physical->export, physical->card);
   if (last) free(physical);
 }
 
@@ -80,7 +80,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes, const C
   if (!cuda && cuda_is_refused()) return CUDA_ERROR_OUT_OF_MEMORY;
   struct gpu *gpu = cuda && handle && bytes && properties ? gpu_located(cuda, properties->location) : NULL;
   if (!gpu) return driver.cuMemCreate(handle, bytes, properties, flags);
-  tick_engage(gpu->card);
+  quota_use_card(gpu->card);
   struct creation creation = {.handle = handle, .properties = properties, .flags = flags};
   // The driver takes only multiples of its granularity.
   request_describe(&creation.request, cuda, gpu, KIND_VIRTUAL, bytes, whole_units(bytes));
@@ -214,7 +214,7 @@ CUresult cuMemExportToShareableHandle(void *shareable, CUmemGenericAllocationHan
   cuda_lock(cuda);
   struct physical *physical = physical_refer(cuda, handle);
   cuda_unlock(cuda);
-  if (physical) share_export(cuda->process, &physical->share, physical->card, physical->bytes, *(int *)shareable);
+  if (physical) export_add(cuda->process, &physical->export, physical->card, physical->bytes, *(int *)shareable);
   physical_drop(cuda, physical);
   return result;
 }
@@ -224,15 +224,15 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
   struct cuda *cuda = cuda_state();
   CUresult result = driver.cuMemImportFromShareableHandle(handle, shareable, type);
   if (!cuda || result != CUDA_SUCCESS) return result;
-  struct share *share =
-      type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ? share_import(cuda->process, (intptr_t)shareable) : NULL;
+  struct exported_memory *export =
+      type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ? export_import(cuda->process, (intptr_t)shareable) : NULL;
   cuda_lock(cuda);
   const struct physical *known = physical_of(cuda, *handle);
-  bool again = known && known->share == share && (share || known->handles);
+  bool again = known && known->export == export && (export || known->handles);
   if (again) retain(cuda, *handle);
   if (!again) map_take(&cuda->handles, *handle); // of memory whose release is still in flight
-  bool added = !again && share && add_physical(cuda, (struct physical){.handle = *handle, .share = share});
+  bool added = !again && export && add_physical(cuda, (struct physical){.handle = *handle, .export = export});
   cuda_unlock(cuda);
-  if (share && !added) share_drop(share, false);
+  if (export && !added) export_drop(export, false);
   return result;
 }

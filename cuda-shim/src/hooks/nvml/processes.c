@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 // One call of the application's. Every form of entry is the start of the largest.
-struct listing_call {
+struct list_call {
   struct list_query query;
   uint32_t apis; // whose processes belong in this list, where NVML does not know them
   size_t entry_bytes;
@@ -18,7 +18,7 @@ struct listing_call {
   char *entries;
 };
 
-static const void *entry_of(const struct listing_call *call, const char *entries, unsigned count, uint32_t pid) {
+static const void *entry_of(const struct list_call *call, const char *entries, unsigned count, uint32_t pid) {
   for (const char *entry = entries; entry < entries + count * call->entry_bytes; entry += call->entry_bytes)
     if (((const nvmlProcessInfo_v1_t *)entry)->pid == pid) return entry;
   return NULL;
@@ -30,7 +30,7 @@ static uint32_t visible_pid(const struct holder *holder) {
   return differs && getpgid(holder->nvml_pid) >= 0 ? holder->nvml_pid : holder->pid;
 }
 
-static nvmlReturn_t list_holders(const struct listing_call *call, struct card *card, uint64_t total_bytes,
+static nvmlReturn_t list_holders(const struct list_call *call, struct card *card, uint64_t total_bytes,
                                  const void *theirs, unsigned their_count) {
   unsigned room = *call->count, count = 0;
   struct holder holder;
@@ -49,7 +49,7 @@ static nvmlReturn_t list_holders(const struct listing_call *call, struct card *c
 }
 
 // False if the call is the driver's alone to answer.
-static bool answer(const struct listing_call *call, nvmlReturn_t *result) {
+static bool answer(const struct list_call *call, nvmlReturn_t *result) {
   struct card *card = NULL;
   if (*call->count && !call->entries) return false;
   if ((*result = card_behind(call->query.device, 0, &card)) != NVML_SUCCESS) return true;
@@ -72,7 +72,7 @@ enum { COMPUTE = 1 << API_CUDA, GRAPHICS = 1 << API_VULKAN, MPS = 0 };
   nvmlReturn_t name(nvmlDevice_t device, unsigned int *count, entry *entries) {                                        \
     driver_ready(LIBRARY_NVML);                                                                                        \
     nvmlReturn_t result;                                                                                               \
-    struct listing_call call = {                                                                                       \
+    struct list_call call = {                                                                                          \
         {device, (list_function *)driver.name, NULL}, apis, sizeof *entries, count, (char *)entries};                  \
     return count && answer(&call, &result) ? result : driver.name(device, count, entries);                             \
   }
@@ -92,10 +92,10 @@ nvmlReturn_t nvmlDeviceGetRunningProcessDetailList(nvmlDevice_t device, nvmlProc
   driver_ready(LIBRARY_NVML);
   if (!list || list->version != known_version) return driver.nvmlDeviceGetRunningProcessDetailList(device, list);
   nvmlReturn_t result;
-  struct listing_call call = {{device, NULL, list},
-                              list->mode < COUNT(apis_by_mode) ? apis_by_mode[list->mode] : COMPUTE | GRAPHICS,
-                              sizeof *list->procArray,
-                              &list->numProcArrayEntries,
-                              (char *)list->procArray};
+  struct list_call call = {{device, NULL, list},
+                           list->mode < COUNT(apis_by_mode) ? apis_by_mode[list->mode] : COMPUTE | GRAPHICS,
+                           sizeof *list->procArray,
+                           &list->numProcArrayEntries,
+                           (char *)list->procArray};
   return answer(&call, &result) ? result : driver.nvmlDeviceGetRunningProcessDetailList(device, list);
 }

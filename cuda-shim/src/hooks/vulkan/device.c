@@ -23,8 +23,8 @@ static bool find_members(struct device *device, struct instance *instance, const
   uint32_t count = grouped ? min64(group->physicalDeviceCount, VK_MAX_DEVICE_GROUP_SIZE) : 1;
   for (uint32_t at = 0; at < count; at++) {
     struct identity identity = identify(instance, grouped ? group->pPhysicalDevices[at] : request->physical);
-    if (identity.standing == STANDING_BROKEN) return false;
-    if (identity.standing != STANDING_OK) continue;
+    if (identity.status == JOIN_FAILED) return false;
+    if (identity.status != JOIN_OK) continue;
     device->members[at].card = identity.card;
     device->counted |= 1u << at;
   }

@@ -23,7 +23,7 @@ static uint64_t driver_free_bytes(const VkPhysicalDeviceMemoryBudgetPropertiesEX
 static void show_view(struct instance *instance, VkPhysicalDevice physical, VkPhysicalDeviceMemoryProperties *memory,
                       VkPhysicalDeviceMemoryBudgetPropertiesEXT *budget) {
   struct identity identity = identify(instance, physical);
-  if (identity.standing != STANDING_OK) return;
+  if (identity.status != JOIN_OK) return;
   uint32_t whole = main_heap(memory);
   struct view view =
       quota_view(identity.card, API_VULKAN, memory->memoryHeaps[whole].size, driver_free_bytes(budget, whole));

@@ -41,15 +41,14 @@ static int card_index(const struct instance *instance, VkPhysicalDevice physical
 }
 
 static COLD struct identity look_up(const struct instance *instance, VkPhysicalDevice physical) {
-  struct identity identity = {STANDING_UNCOUNTED, NULL};
+  struct identity identity = {JOIN_UNCOUNTED, NULL};
   struct uuid uuid;
   if (loaded()->disabled || !instance->properties || !is_card(instance, physical, &uuid)) return identity;
   VkPhysicalDeviceMemoryProperties memory;
   instance->heaps(physical, &memory);
   uint64_t card_bytes = memory.memoryHeaps[main_heap(&memory)].size;
-  identity.standing = quota_card(&uuid, card_bytes, card_index(instance, physical), &identity.card);
-  if (identity.standing == STANDING_OK && is_nvidia(instance, physical, &uuid))
-    quota_card_holds(identity.card, card_bytes);
+  identity.status = quota_card(&uuid, card_bytes, card_index(instance, physical), &identity.card);
+  if (identity.status == JOIN_OK && is_nvidia(instance, physical, &uuid)) quota_card_holds(identity.card, card_bytes);
   return identity;
 }
 

@@ -11,7 +11,7 @@ enum { INSTANCE_CARDS = 64 };
 
 // What a physical device is to the quota.
 struct identity {
-  enum standing standing; // STANDING_UNCOUNTED for anything but an NVIDIA card
+  enum join_status status; // JOIN_UNCOUNTED for anything but an NVIDIA card
   struct card *card;
 };
 

@@ -10,26 +10,28 @@
 
 static inline uint64_t whole_units(uint64_t bytes) { return round_up(bytes, UNIT_BYTES); }
 
-static inline terms group_terms(const struct card *card) {
-  return ledger_terms(&card->seat.member->ledger.file->header, card->seat.device);
+static inline card_limits group_limits(const struct card *card) {
+  return ledger_card_limits(&card->entry.member->ledger.file->header, card->entry.device);
 }
 
 // From the ledger, so that a percentage means the same to every process and API.
-static inline uint64_t card_size(const struct card *card) { return LOAD(&card->seat.device->card_bytes); }
+static inline uint64_t card_size(const struct card *card) { return LOAD(&card->entry.device->card_bytes); }
 
 static inline uint64_t limit_bytes(const struct card *card, memory_limit limit) {
   return memory_bytes(limit, UNLIKELY(memory_form(limit) == MEMORY_PERCENT) ? card_size(card) : 0);
 }
 
-static inline uint64_t card_limit(const struct card *card, terms t) { return limit_bytes(card, terms_memory(t)); }
+static inline uint64_t card_limit(const struct card *card, card_limits t) {
+  return limit_bytes(card, limits_memory(t));
+}
 
 static inline uint64_t group_limit(const struct card *card) {
-  return limit_bytes(card, ledger_memory_limit(&card->seat.member->ledger.file->header, card->seat.device));
+  return limit_bytes(card, ledger_memory_limit(&card->entry.member->ledger.file->header, card->entry.device));
 }
 
 // The limit on this process alone.
 static inline uint64_t own_limit(const struct card *card) {
-  bool replaced = terms_memory(card->own) == terms_memory(LOAD(&card->seat.device->replaced));
+  bool replaced = limits_memory(card->own) == limits_memory(LOAD(&card->entry.device->replaced));
   return min64(card_limit(card, card->process->cap), replaced ? UNLIMITED : card_limit(card, card->own));
 }
 
@@ -37,7 +39,7 @@ static inline bool card_is_limited(const struct card *card) {
   return min64(group_limit(card), own_limit(card)) != UNLIMITED;
 }
 
-static inline uint64_t group_used(const struct card *card) { return ledger_total(card->seat.device) * UNIT_BYTES; }
+static inline uint64_t group_used(const struct card *card) { return ledger_total(card->entry.device) * UNIT_BYTES; }
 
 // The most that the ledger's total may become.
 static inline uint64_t group_ceiling(const struct card *card) {
@@ -45,66 +47,67 @@ static inline uint64_t group_ceiling(const struct card *card) {
 }
 
 // How much too little room there is for `bytes` more.
-static inline uint64_t books_shortfall(const struct card *card, uint64_t bytes) {
+static inline uint64_t shortfall_of(const struct card *card, uint64_t bytes) {
   return max64(minus(plus(group_used(card), bytes), group_ceiling(card)),
                minus(plus(card->charged_bytes, bytes), own_limit(card)));
 }
 
-static inline bool seat_change(struct seat *seat, int64_t bytes, units most) {
+static inline bool entry_change(struct ledger_entry *entry, int64_t bytes, units most) {
   int64_t change = bytes / (int64_t)UNIT_BYTES;
   int64_t total =
-      ledger_change(seat->member->ledger.file, seat->index, seat->member->index, seat->charge, change, most);
+      ledger_change(entry->member->ledger.file, entry->index, entry->member->index, entry->charge, change, most);
   if (UNLIKELY(total < 0)) return false;
-  seat->charge += change;
-  seat->total = total;
+  entry->charge += change;
+  entry->total = total;
   return true;
 }
 
 // A refund, or a charge for what is already so.
-static inline void books_force(struct card *card, int64_t bytes) {
-  if (bytes) seat_change(&card->seat, bytes, UNITS_MAX);
+static inline void charge_force(struct card *card, int64_t bytes) {
+  if (bytes) entry_change(&card->entry, bytes, UNITS_MAX);
   card->charged_bytes += bytes;
 }
 
 // Charges if there is room. Even nothing does not fit in a group that is past its limit.
-static inline bool books_admit(struct card *card, uint64_t bytes) {
-  if (UNLIKELY(!bytes || bytes > MEMORY_MAX_BYTES)) return !bytes && !books_shortfall(card, 0);
+static inline bool charge_if_room(struct card *card, uint64_t bytes) {
+  if (UNLIKELY(!bytes || bytes > MEMORY_MAX_BYTES)) return !bytes && !shortfall_of(card, 0);
   if (UNLIKELY(card->charged_bytes + bytes > card->own_limit_bytes) && card->charged_bytes + bytes > own_limit(card))
     return false;
-  if (!seat_change(&card->seat, bytes, group_ceiling(card) / UNIT_BYTES)) return false;
+  if (!entry_change(&card->entry, bytes, group_ceiling(card) / UNIT_BYTES)) return false;
   card->charged_bytes += bytes;
   return true;
 }
 
 // What NVML's figure for this process should hold of the hooks' charges.
-uint64_t books_resident(const struct card *card);
+uint64_t resident_bytes_of(const struct card *card);
 
-void books_tell_samplers(struct card *card);
-void books_tell_tallies(struct card *card);
+void widen_sample_bounds(struct card *card);
+void update_tallies(struct card *card);
 
 // Moves what is held of a kind. The charge is the caller's to change.
-static inline void books_hold(struct card *card, enum kind kind, int64_t bytes) {
+static inline void charge_assign(struct card *card, enum kind kind, int64_t bytes) {
   if (!bytes) return;
-  card->seat.account->kinds[kind] = (card->held_bytes[kind] += bytes) / UNIT_BYTES;
-  if (bytes > 0) ledger_raise_peak(card->seat.device, minus(card->seat.total, card->reserved_bytes / UNIT_BYTES));
-  if (UNLIKELY(card->samplers)) books_tell_samplers(card);
-  if (UNLIKELY(card->tally_count)) books_tell_tallies(card);
+  card->entry.account->kinds[kind] = (card->held_bytes[kind] += bytes) / UNIT_BYTES;
+  if (bytes > 0) ledger_raise_peak(card->entry.device, minus(card->entry.total, card->reserved_bytes / UNIT_BYTES));
+  if (UNLIKELY(card->samplers)) widen_sample_bounds(card);
+  if (UNLIKELY(card->tally_count)) update_tallies(card);
 }
 
 // For what the driver took or gave back by itself.
-static inline void books_correct(struct card *card, enum kind kind, int64_t bytes) {
-  books_force(card, bytes);
-  books_hold(card, kind, bytes);
+static inline void charge_correct(struct card *card, enum kind kind, int64_t bytes) {
+  charge_force(card, bytes);
+  charge_assign(card, kind, bytes);
 }
 
 // Turns a holding into overhead: the driver may or may not keep it, and the next sample will tell.
-void books_doubt(struct card *card, enum kind kind, uint64_t bytes);
+void charge_as_unverified(struct card *card, enum kind kind, uint64_t bytes);
 
 static inline void claim_expect(struct claim *claim, uint64_t pending_bytes) {
   struct card *card = claim->card;
   card->pending_bytes += pending_bytes - claim->pending_bytes;
   claim->pending_bytes = pending_bytes;
-  STORE(&card->seat.account->pending, (uint64_t)card->calls << 32 | min64(card->pending_bytes / UNIT_BYTES, UNITS_MAX));
+  STORE(&card->entry.account->pending,
+        (uint64_t)card->calls << 32 | min64(card->pending_bytes / UNIT_BYTES, UNITS_MAX));
 }
 
 // Opens a claim that reserves nothing: as for a free, which may give back `pending_bytes`.
@@ -114,7 +117,7 @@ static inline void claim_open(struct claim *claim, struct card *card, enum kind 
   card->calls++;
   card->exposed_bytes += claim->exposed_bytes;
   claim_expect(claim, min64(pending_bytes, MEMORY_MAX_BYTES));
-  if (UNLIKELY(card->samplers)) books_tell_samplers(card);
+  if (UNLIKELY(card->samplers)) widen_sample_bounds(card);
 }
 
 static inline void claim_close(struct claim *claim) {
@@ -127,7 +130,7 @@ static inline void claim_close(struct claim *claim) {
 static inline bool claim_try(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes,
                              uint64_t worst_bytes) {
   claim_open(claim, card, kind, bytes, worst_bytes);
-  if (UNLIKELY(!books_admit(card, bytes))) return claim_close(claim), false;
+  if (UNLIKELY(!charge_if_room(card, bytes))) return claim_close(claim), false;
   card->reserved_bytes += claim->reserved_bytes = bytes;
   return true;
 }
@@ -137,15 +140,15 @@ static inline bool claim_try(struct claim *claim, struct card *card, enum kind k
 static inline bool claim_settle(struct claim *claim, uint64_t cost_bytes) {
   struct card *card = claim->card;
   int64_t extra = cost_bytes - claim->reserved_bytes;
-  bool fits = extra <= 0 || books_admit(card, extra);
+  bool fits = extra <= 0 || charge_if_room(card, extra);
   if (UNLIKELY(!fits)) claim_expect(claim, cost_bytes);
-  if (extra < 0 || UNLIKELY(!fits)) books_force(card, extra);
+  if (extra < 0 || UNLIKELY(!fits)) charge_force(card, extra);
   // Another thread may have charged what a call made on trial took, so such a call stands only within the limit.
-  if (UNLIKELY(claim->reserved_bytes < claim->exposed_bytes) && fits) fits = !books_shortfall(card, 0);
+  if (UNLIKELY(claim->reserved_bytes < claim->exposed_bytes) && fits) fits = !shortfall_of(card, 0);
   card->reserved_bytes -= claim->reserved_bytes;
   // What is about to be undone is no peak: a reservation keeps it out of one.
   if (UNLIKELY(!fits)) card->reserved_bytes += cost_bytes;
-  books_hold(card, claim->kind, cost_bytes);
+  charge_assign(card, claim->kind, cost_bytes);
   if (UNLIKELY(!fits)) return card->reserved_bytes -= cost_bytes, false;
   claim_close(claim);
   return true;
@@ -153,7 +156,7 @@ static inline bool claim_settle(struct claim *claim, uint64_t cost_bytes) {
 
 // Gives the reservation back, and closes the claim.
 static inline void claim_cancel(struct claim *claim) {
-  books_force(claim->card, -claim->reserved_bytes);
+  charge_force(claim->card, -claim->reserved_bytes);
   claim->card->reserved_bytes -= claim->reserved_bytes;
   claim_close(claim);
 }

@@ -27,15 +27,15 @@ enum { COMPUTE_NONE = 100, COMPUTE_STRICT = 0x80 };
 static inline unsigned compute_percent(compute_limit limit) { return limit & ~COMPUTE_STRICT; }
 
 // What one source says about one card. Both limits share a word, so that it can be swapped whole.
-typedef uint64_t terms;
-static inline terms terms_of(memory_limit memory, compute_limit compute) { return memory << 8 | compute; }
-static inline memory_limit terms_memory(terms t) { return t >> 8; }
-static inline compute_limit terms_compute(terms t) { return (compute_limit)t; }
+typedef uint64_t card_limits;
+static inline card_limits limits_of(memory_limit memory, compute_limit compute) { return memory << 8 | compute; }
+static inline memory_limit limits_memory(card_limits t) { return t >> 8; }
+static inline compute_limit limits_compute(card_limits t) { return (compute_limit)t; }
 
 // Each limit of `first`, or where that is unset, of `second`.
-static inline terms terms_merge(terms first, terms second) {
-  return terms_of(terms_memory(first) ? terms_memory(first) : terms_memory(second),
-                  terms_compute(first) ? terms_compute(first) : terms_compute(second));
+static inline card_limits limits_merge(card_limits first, card_limits second) {
+  return limits_of(limits_memory(first) ? limits_memory(first) : limits_memory(second),
+                   limits_compute(first) ? limits_compute(first) : limits_compute(second));
 }
 
 enum dialect {

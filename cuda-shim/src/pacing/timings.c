@@ -1,18 +1,18 @@
 // Reading how long launches took, and settling for it.
 #include "ledger/timeline.h"
 #include "pacing/pacer.h"
-#include "quota/books.h"
+#include "quota/charges.h"
 
-static uint64_t claim(const struct pacer *pacer, const struct allowance *allowance, int64_t start_ns, int64_t end_ns,
+static uint64_t claim(const struct pacer *pacer, const struct compute_limits *limits, int64_t start_ns, int64_t end_ns,
                       uint64_t now) {
   return start_ns < end_ns
-             ? timeline_claim(allowance->timeline, min64(end_ns + pacer->host_offset_ns, now), end_ns - start_ns, now)
+             ? timeline_claim(limits->timeline, min64(end_ns + pacer->host_offset_ns, now), end_ns - start_ns, now)
              : 0;
 }
 
 // Adds a span to those already charged, which are kept in order, and gives how much of it is new: to this context
 // exactly, and then to the group by its coarser timeline.
-static uint64_t add_span(struct pacer *pacer, const struct allowance *allowance, struct span fresh, uint64_t now) {
+static uint64_t add_span(struct pacer *pacer, const struct compute_limits *limits, struct span fresh, uint64_t now) {
   struct span *spans = pacer->spans;
   if (pacer->span_count == PACER_SPANS) memmove(spans, spans + 1, --pacer->span_count * sizeof *spans);
   unsigned first = pacer->span_count, last;
@@ -20,8 +20,8 @@ static uint64_t add_span(struct pacer *pacer, const struct allowance *allowance,
   uint64_t new_ns = 0;
   int64_t from_ns = fresh.start_ns;
   for (last = first; last < pacer->span_count && spans[last].start_ns <= fresh.end_ns; from_ns = spans[last++].end_ns)
-    new_ns += claim(pacer, allowance, from_ns, spans[last].start_ns, now);
-  new_ns += claim(pacer, allowance, from_ns, fresh.end_ns, now);
+    new_ns += claim(pacer, limits, from_ns, spans[last].start_ns, now);
+  new_ns += claim(pacer, limits, from_ns, fresh.end_ns, now);
 
   if (last > first && spans[first].start_ns < fresh.start_ns) fresh.start_ns = spans[first].start_ns;
   if (from_ns > fresh.end_ns) fresh.end_ns = from_ns;
@@ -81,13 +81,13 @@ static void learn(struct pacer *pacer, uint64_t key, uint64_t cost_ns, uint64_t 
 
 // `span` is NULL if the driver could not say: the launch then stays charged at what was expected.
 static void settle(struct pacer *pacer, struct timing *timing, const struct span *span, uint64_t now) {
-  struct allowance allowance = allowance_of(pacer->card, now);
-  uint64_t timed_ns = span ? add_span(pacer, &allowance, *span, now) : timing->expected_ns;
-  int64_t more_ns = allowance_count(&allowance, timed_ns) - timing->drawn_ns;
-  allowance_correct(&allowance, more_ns, now);
+  struct compute_limits limits = compute_limits_of(pacer->card, now);
+  uint64_t timed_ns = span ? add_span(pacer, &limits, *span, now) : timing->expected_ns;
+  int64_t more_ns = compute_count(&limits, timed_ns) - timing->drawn_ns;
+  compute_correct(&limits, more_ns, now);
   if (span) {
     uint64_t own_ns = own_length(pacer, timing, *span);
-    budget_note_length(allowance.budget, min64(own_ns, timed_ns), now);
+    budget_note_length(limits.budget, min64(own_ns, timed_ns), now);
     learn(pacer, timing->key, min64(own_ns, timed_ns),
           timing->late ? own_ns : (uint64_t)(span->end_ns - span->start_ns));
   }
@@ -121,12 +121,12 @@ static bool is_among(const uint64_t *lanes, unsigned count, uint64_t lane) {
   return count;
 }
 
-void pacer_harvest(struct pacer *pacer, uint64_t now) {
+void pacer_collect_timings(struct pacer *pacer, uint64_t now) {
   struct card *card = pacer->card;
   card_lock(card);
-  struct allowance allowance = allowance_of(card, now);
-  pacer_count_untimed(pacer, &allowance);
-  note_releases(pacer, allowance.header);
+  struct compute_limits limits = compute_limits_of(card, now);
+  pacer_count_untimed(pacer, &limits);
+  note_releases(pacer, limits.header);
   unsigned count = pacer->queued; // others only add to the queue's end
   card_unlock(card);
   if (!count) return;
@@ -139,7 +139,7 @@ void pacer_harvest(struct pacer *pacer, uint64_t now) {
     bool behind = is_among(busy_lanes, busy_count, timing->lane);
     CUresult result = behind ? CUDA_ERROR_NOT_READY : driver.cuEventQuery(timing->end);
     if (result == CUDA_ERROR_NOT_READY) {
-      if (!behind) watch(timing, allowance.header, now);
+      if (!behind) watch(timing, limits.header, now);
       if (!behind && busy_count < COUNT(busy_lanes)) busy_lanes[busy_count++] = timing->lane;
       i++;
       continue;

@@ -1,6 +1,6 @@
-#include "pacing/audit.h"
+#include "pacing/utilisation.h"
 #include "ledger/liveness.h"
-#include "quota/books.h"
+#include "quota/charges.h"
 
 #include <stdlib.h>
 
@@ -54,7 +54,7 @@ static void add_up(struct usage *usage, const struct ledger_file *file, nvmlProc
   }
 }
 
-static struct usage ask(nvmlDevice_t device, const struct ledger_file *file, struct ledger_audit *audit) {
+static struct usage ask(nvmlDevice_t device, const struct ledger_file *file, struct utilisation_check *check) {
   struct usage usage = {0};
   nvmlUtilization_t whole;
   unsigned count = 2 * LEDGER_SLOTS;
@@ -62,11 +62,11 @@ static struct usage ask(nvmlDevice_t device, const struct ledger_file *file, str
   if (samples && driver.nvmlDeviceGetUtilizationRates(device, &whole) == NVML_SUCCESS) {
     // The figures are means since then, so an idle spell must not be in it.
     uint64_t since_us = (clock_ns(CLOCK_REALTIME) - PERIOD_NS) / MICROSECOND;
-    if (audit->nvml_time_us > since_us - PERIOD_NS / MICROSECOND) since_us = audit->nvml_time_us;
+    if (check->nvml_time_us > since_us - PERIOD_NS / MICROSECOND) since_us = check->nvml_time_us;
     nvmlReturn_t result = driver.nvmlDeviceGetProcessUtilization(device, samples, &count, since_us);
     if (result != NVML_SUCCESS) count = 0;
     count = keep_sound(samples, count);
-    for (unsigned i = 0; i < count; i++) audit->nvml_time_us = max64(audit->nvml_time_us, samples[i].timeStamp);
+    for (unsigned i = 0; i < count; i++) check->nvml_time_us = max64(check->nvml_time_us, samples[i].timeStamp);
     add_up(&usage, file, samples, count);
     // With no sample yet for a busy card, there is nothing to go by.
     usage.known = count || (result == NVML_ERROR_NOT_FOUND && !whole.gpu);
@@ -91,38 +91,38 @@ static double clamp(double value, double least, double most) {
 
 // Alone, events are nearly exact, but a long launch may hide among the untimed ones. Only what is past the slack is
 // made good, since work in progress is in NVML's figure and not in ours.
-static int64_t due_alone(struct ledger_audit *audit) {
-  int64_t past_ns = audit->owed_ns - clamp(audit->owed_ns, -SLACK_NS, SLACK_NS);
-  audit->owed_ns -= (audit->owed_ns - past_ns) / 32;
+static int64_t due_alone(struct utilisation_check *check) {
+  int64_t past_ns = check->owed_ns - clamp(check->owed_ns, -SLACK_NS, SLACK_NS);
+  check->owed_ns -= (check->owed_ns - past_ns) / 32;
   return past_ns;
 }
 
 // In a crowd events run high, by a factor that changes. A driver may put a whole period down to the process that ran
 // at its end, so where it names only one, and the events don't bear it out, only the mean of many figures counts.
-static void correct(const struct allowance *allowance, struct usage usage, uint64_t span_ns, uint64_t timed_ns,
+static void correct(const struct compute_limits *limits, struct usage usage, uint64_t span_ns, uint64_t timed_ns,
                     uint64_t used_ns, bool crowded, uint64_t now) {
-  struct ledger_budget *budget = allowance->budget;
-  struct ledger_audit *audit = &budget->audit;
+  struct ledger_budget *budget = limits->budget;
+  struct utilisation_check *check = &budget->check;
   uint64_t true_ns = usage.percent * span_ns / 100;
-  audit->owed_ns += true_ns - used_ns;
+  check->owed_ns += true_ns - used_ns;
   double scale;
   int64_t due_ns;
   if (!crowded) {
-    scale = clamp(ratio(audit->recent[0], true_ns, timed_ns, 64, 2 * SECOND), 0.25, 1);
+    scale = clamp(ratio(check->recent[0], true_ns, timed_ns, 64, 2 * SECOND), 0.25, 1);
     if (scale > 0.93) scale = 1;
-    due_ns = due_alone(audit);
+    due_ns = due_alone(check);
   } else if (usage.named > 1 || (usage.percent && true_ns <= timed_ns + span_ns / 50)) {
-    scale = ratio(audit->recent[1], true_ns, timed_ns, 8, 20 * MILLISECOND);
-    due_ns = audit->owed_ns / 3;
+    scale = ratio(check->recent[1], true_ns, timed_ns, 8, 20 * MILLISECOND);
+    due_ns = check->owed_ns / 3;
   } else {
-    scale = ratio(audit->recent[1], true_ns, timed_ns, 128, SECOND / 2);
-    due_ns = audit->owed_ns = 0;
+    scale = ratio(check->recent[1], true_ns, timed_ns, 128, SECOND / 2);
+    due_ns = check->owed_ns = 0;
   }
   STORE(&budget->scale, clamp(scale, 1.0 / 32, 1) * SCALE_ONE);
-  audit->owed_ns -= due_ns;
-  audit->used_ns += due_ns;
+  check->owed_ns -= due_ns;
+  check->used_ns += due_ns;
   ADD(&budget->used_ns, due_ns);
-  if (allowance->group_percent < 100) purse_correct(&budget->purse, allowance->group_percent, due_ns, now);
+  if (limits->group_percent < 100) bucket_correct(&budget->bucket, limits->group_percent, due_ns, now);
 }
 
 static void publish_share(struct ledger_budget *budget, int64_t used_ns, uint64_t span_ns) {
@@ -132,37 +132,36 @@ static void publish_share(struct ledger_budget *budget, int64_t used_ns, uint64_
   STORE(&budget->share_ms, date);
 }
 
-void audit_if_due(struct card *card, uint64_t now) {
+void check_utilisation_if_due(struct card *card, uint64_t now) {
   card_lock(card);
-  struct allowance allowance = allowance_of(card, now);
-  const struct ledger_file *file = card->seat.member->ledger.file;
-  unsigned device = card->seat.index;
+  struct compute_limits limits = compute_limits_of(card, now);
+  const struct ledger_file *file = card->entry.member->ledger.file;
+  unsigned device = card->entry.index;
   card_unlock(card);
-  struct ledger_budget *budget = allowance.budget;
-  struct ledger_audit *audit = &budget->audit;
-  uint64_t last = LOAD(&audit->at_ns), span_ns = now - last;
+  struct ledger_budget *budget = limits.budget;
+  struct utilisation_check *check = &budget->check;
+  uint64_t last = LOAD(&check->at_ns), span_ns = now - last;
   // An idle process gives way to a busy one, whose long kernel it would know nothing of.
   uint64_t period_ns = LOAD(&card->process->launched) ? PERIOD_NS : 2 * PERIOD_NS;
-  if (!allowance.limited || (last <= now + SECOND && now < last + period_ns) || !CAS(&audit->at_ns, &last, now)) return;
+  if (!limits.limited || (last <= now + SECOND && now < last + period_ns) || !CAS(&check->at_ns, &last, now)) return;
 
-  uint64_t timed_ns = LOAD(&budget->timed_ns) - audit->timed_ns, used_ns = LOAD(&budget->used_ns) - audit->used_ns;
-  audit->timed_ns += timed_ns;
-  audit->used_ns += used_ns;
-  uint64_t used_before = audit->used_ns - used_ns;
+  uint64_t timed_ns = LOAD(&budget->timed_ns) - check->timed_ns, used_ns = LOAD(&budget->used_ns) - check->used_ns;
+  check->timed_ns += timed_ns;
+  check->used_ns += used_ns;
+  uint64_t used_before = check->used_ns - used_ns;
   // An idle group asks nothing: a query takes milliseconds.
   if (timed_ns || LOAD(&card->process->launched)) {
-    struct usage usage = ask(LOAD(&card->nvml), file, audit);
-    if (usage.stranger) audit->stranger_ns = now;
+    struct usage usage = ask(LOAD(&card->nvml), file, check);
+    if (usage.stranger) check->stranger_ns = now;
     if (usage.stranger || usage.known)
       STORE(&budget->alone_until_ns,
-            audit->stranger_ns && now - audit->stranger_ns < 2 * SECOND ? 0 : now + 1500 * MILLISECOND);
+            check->stranger_ns && now - check->stranger_ns < 2 * SECOND ? 0 : now + 1500 * MILLISECOND);
     // NVML may show the group's processes under PIDs that we don't know, so it is believed only once it has shown one.
-    bool shown = usage.percent || audit->recent[0][0] || audit->recent[1][0];
+    bool shown = usage.percent || check->recent[0][0] || check->recent[1][0];
     if (has_unknown_pid(file, device))
       STORE(&budget->scale, 0);
     else if (usage.known && shown && span_ns < SECOND)
-      correct(&allowance, usage, span_ns, timed_ns, used_ns, audit->stranger_ns && now - audit->stranger_ns < SECOND,
-              now);
+      correct(&limits, usage, span_ns, timed_ns, used_ns, check->stranger_ns && now - check->stranger_ns < SECOND, now);
   }
-  if (last) publish_share(budget, audit->used_ns - used_before, span_ns);
+  if (last) publish_share(budget, check->used_ns - used_before, span_ns);
 }

@@ -9,17 +9,17 @@
 
 #include "quota/process.h"
 
-struct share;
+struct exported_memory;
 
 // Takes over the charge for memory that was just exported to `fd`. `*share` is NULL the first time, and stays so
 // if the memory can't be shared out: the charge is then still the caller's.
-void share_export(struct process *process, struct share **share, struct card *card, uint64_t bytes, int fd);
+void export_add(struct process *process, struct exported_memory **export, struct card *card, uint64_t bytes, int fd);
 
 // NULL if the memory is not this group's.
-struct share *share_import(struct process *process, int fd);
+struct exported_memory *export_import(struct process *process, int fd);
 
 // When the handle that got the share from one of those has gone.
-void share_drop(struct share *share, bool exporter);
+void export_drop(struct exported_memory *export, bool exporter);
 
 // Starts paying for what has lost its payer. If `thorough`, also stops for what has gone, which takes system calls.
-void shares_review(struct process *process, bool thorough);
+void exports_review(struct process *process, bool thorough);

@@ -1,4 +1,4 @@
-#include "settings/terms.h"
+#include "settings/card_limits.h"
 #include "settings/text.h"
 
 #include <inttypes.h>

@@ -14,14 +14,15 @@ struct figure {
 
 // Suspects whoever joined `list` while this process made its first client. `before` may be NULL if it was not seen
 // made.
-void recognition_begin(struct card *card, const struct census *before, const struct census *after, uint32_t list);
+void own_pid_begin(struct card *card, const struct process_list *before, const struct process_list *after,
+                   uint32_t list);
 
 // Drops the suspects that have not followed this process's allocations. `resident_bytes` is NO_FIGURE if allocations
 // overlapped the census.
-struct figure recognition_figure(struct card *card, const struct census *census, uint64_t resident_bytes);
+struct figure own_pid_figure(struct card *card, const struct process_list *list, uint64_t resident_bytes);
 
 // This process's figure in an earlier census; zero if it has none there.
-uint64_t recognition_bytes_in(const struct card *card, const struct census *census);
+uint64_t own_pid_bytes_in(const struct card *card, const struct process_list *list);
 
 // For a Vulkan process with no suspect: whether the last sample listed anyone that it could be.
-bool recognition_may_be_listed(const struct card *card);
+bool own_pid_may_be_listed(const struct card *card);

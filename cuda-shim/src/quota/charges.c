@@ -1,4 +1,4 @@
-#include "quota/books.h"
+#include "quota/charges.h"
 
 static uint64_t held(const struct card *card) {
   uint64_t bytes = 0;
@@ -6,33 +6,33 @@ static uint64_t held(const struct card *card) {
   return bytes;
 }
 
-uint64_t books_resident(const struct card *card) {
+uint64_t resident_bytes_of(const struct card *card) {
   return minus(held(card), card->held_bytes[KIND_MANAGED] + card->held_bytes[KIND_OVERHEAD] + card->unlisted_bytes);
 }
 
-void books_tell_samplers(struct card *card) {
-  uint64_t resident = books_resident(card);
+void widen_sample_bounds(struct card *card) {
+  uint64_t resident = resident_bytes_of(card);
   card->low_bytes = min64(card->low_bytes, minus(resident, card->exposed_bytes));
   card->high_bytes = max64(card->high_bytes, resident + card->exposed_bytes + card->making_bytes);
 }
 
-void books_tell_tallies(struct card *card) {
+void update_tallies(struct card *card) {
   uint64_t bytes = held(card);
   // More than the charge less reservations is held only by a call that is about to be undone.
   bool lasting = bytes + card->reserved_bytes <= card->charged_bytes;
-  for (struct seat *tally = card->tallies; tally < card->tallies + card->tally_count; tally++) {
+  for (struct ledger_entry *tally = card->tallies; tally < card->tallies + card->tally_count; tally++) {
     int64_t change = bytes - tally->charge * UNIT_BYTES;
-    seat_change(tally, change, UNITS_MAX);
+    entry_change(tally, change, UNITS_MAX);
     if (lasting && change > 0) ledger_raise_peak(tally->device, ledger_total(tally->device));
     for (unsigned kind = 0; kind < KINDS; kind++) tally->account->kinds[kind] = card->held_bytes[kind] / UNIT_BYTES;
   }
 }
 
-void books_doubt(struct card *card, enum kind kind, uint64_t bytes) {
+void charge_as_unverified(struct card *card, enum kind kind, uint64_t bytes) {
   if (!bytes) return;
-  books_hold(card, kind, -bytes);
-  books_hold(card, KIND_OVERHEAD, bytes);
-  card->doubt_bytes += bytes;
+  charge_assign(card, kind, -bytes);
+  charge_assign(card, KIND_OVERHEAD, bytes);
+  card->unverified_bytes += bytes;
   card->stale_before = card->samples;
 }
 
@@ -64,16 +64,16 @@ void quota_begin_free(struct claim *claim, struct card *card, enum kind kind, ui
 void quota_end_free(struct claim *claim, bool may_stay) {
   card_lock(claim->card);
   if (may_stay)
-    books_doubt(claim->card, claim->kind, claim->pending_bytes);
+    charge_as_unverified(claim->card, claim->kind, claim->pending_bytes);
   else
-    books_correct(claim->card, claim->kind, -claim->pending_bytes);
+    charge_correct(claim->card, claim->kind, -claim->pending_bytes);
   claim_close(claim);
   card_unlock(claim->card);
 }
 
 void quota_count(struct card *card, enum counter counter) {
   card_lock(card);
-  ADD(&card->seat.device->counters[counter], 1);
+  ADD(&card->entry.device->counters[counter], 1);
   for (unsigned i = 0; i < card->tally_count; i++) ADD(&card->tallies[i].device->counters[counter], 1);
   card_unlock(card);
 }

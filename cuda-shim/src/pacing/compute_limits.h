@@ -1,0 +1,37 @@
+// The compute limits on one card, and the budgets that keep them.
+#pragma once
+
+#include "ledger/budget.h"
+#include "quota/process.h"
+
+// The limits at one moment. A percentage of 100 is no limit.
+struct compute_limits {
+  bool limited; // some limit is set, even if it rests while the group has the card to itself
+  unsigned group_percent, own_percent;
+  struct ledger_header *header;
+  struct ledger_budget *budget;
+  struct ledger_timeline *timeline;
+  token_bucket *own_bucket;
+};
+
+// The process's lock must be held.
+struct compute_limits compute_limits_of(struct card *card, uint64_t now);
+
+// Draws on both budgets, or on neither: see bucket_draw.
+uint64_t compute_draw(const struct compute_limits *limits, int64_t work_ns, uint64_t now, uint64_t start);
+void compute_correct(const struct compute_limits *limits, int64_t work_ns, uint64_t now);
+
+// Whether more than half of the savings are spent.
+bool compute_is_low(const struct compute_limits *limits, uint64_t now);
+
+static inline unsigned compute_lowest_percent(const struct compute_limits *limits) {
+  return min64(limits->group_percent, limits->own_percent);
+}
+
+// Counts work that is done, and gives what it is charged.
+static inline int64_t compute_count(const struct compute_limits *limits, int64_t timed_ns) {
+  int64_t used_ns = budget_scaled(limits->budget, timed_ns);
+  ADD(&limits->budget->timed_ns, timed_ns);
+  ADD(&limits->budget->used_ns, used_ns);
+  return used_ns;
+}

@@ -1,0 +1,202 @@
+#include "quota/exports.h"
+#include "ledger/liveness.h"
+#include "quota/charges.h"
+#include "quota/tick.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+// A tag's start: a marker, 24 bits of the ledger's identity, the device's place in it, and 32 of the share's number.
+#define TAG_MARKER (UINT64_C(1) << 62)
+
+struct exported_memory {
+  struct exported_memory *next;
+  struct card *card;
+  uint64_t bytes, tag;
+  unsigned holders; // handles in this process
+  int exported_fd;  // the latest, which keeps the memory alive while it is open; -1 in an importer
+  bool paying;
+  bool made;     // one of the holders is the exporter's own handle
+  bool orphaned; // the exporter has let go
+};
+
+static uint64_t payer_byte(const struct exported_memory *export) {
+  return EXPORT_LOCKS + 2 * (uint64_t)(uint32_t) export->tag;
+}
+static uint64_t importers_byte(const struct exported_memory *export) { return payer_byte(export) + 1; }
+static uint64_t maker_byte(const struct exported_memory *export) { return MAKER_LOCKS + (uint32_t) export->tag; }
+
+static uint64_t tag_prefix(const struct member *member) {
+  return TAG_MARKER | (member->ledger.file->header.identity & 0xffffff) << 36;
+}
+
+// A lock can't be asked about through the open file that holds it, but the kernel lists it.
+static uint64_t read_tag(int fd, uint64_t *bytes) {
+  char line[160];
+  snprintf(line, sizeof line, "/proc/self/fdinfo/%d", fd);
+  FILE *info = fopen(line, "re");
+  uint64_t start = 0, end = 0;
+  while (info && start < TAG_MARKER && fgets(line, sizeof line, info))
+    if (sscanf(line, "lock: %*s OFDLCK %*s %*s %*s %*s %" SCNu64 " %" SCNu64, &start, &end) != 2) start = 0;
+  if (info) fclose(info);
+  *bytes = (end - start + 1) * UNIT_BYTES;
+  return start >= TAG_MARKER && *bytes <= MEMORY_MAX_BYTES ? start : 0;
+}
+
+static int inherited_fd = -1;
+static void close_in_child(void) {
+  if (inherited_fd >= 0) close(inherited_fd);
+  inherited_fd = -1;
+}
+
+// The descriptor through which this process holds its shares' locks.
+static int locks(struct process *process) {
+  if (process->exports_fd) return process->exports_fd - 1;
+  static bool watching;
+  if (!watching) pthread_atfork(NULL, NULL, close_in_child);
+  watching = true;
+  hold_off_fork();
+  inherited_fd = ledger_reopen(&LOAD(&process->member)->ledger);
+  allow_fork();
+  return (process->exports_fd = inherited_fd + 1) - 1;
+}
+
+static void move_charge(struct exported_memory *export, int64_t charged, int64_t unlisted) {
+  card_lock(export->card);
+  export->card->unlisted_bytes += unlisted;
+  charge_correct(export->card, KIND_VIRTUAL, charged);
+  if (export->card->samplers) widen_sample_bounds(export->card);
+  card_unlock(export->card);
+}
+
+static bool is_alive(const struct exported_memory *export, int fd) {
+  return export->holders ||
+         (export->paying &&
+          (byte_is_locked(fd, importers_byte(export)) ||
+           (export->exported_fd >= 0 && read_tag(export->exported_fd, &(uint64_t){0}) == export->tag)));
+}
+
+static void count_orphans(struct process *process, struct card *card) {
+  uint64_t bytes = 0, least = UINT64_MAX;
+  for (const struct exported_memory *export = process->exports; export; export = export->next)
+    if (export->card == card && export->holders && export->orphaned)
+      bytes += export->bytes, least = min64(least, export->bytes);
+  card_lock(card);
+  if (bytes != card->orphaned_bytes) card->stale_before = card->samples;
+  card->orphaned_bytes = bytes;
+  card->least_orphan_bytes = least;
+  card_unlock(card);
+}
+
+// Brings one share up to date. False if it has been removed.
+static bool review(struct process *process, struct exported_memory **link) {
+  struct exported_memory *export = *link;
+  int fd = locks(process);
+  if (is_alive(export, fd)) {
+    export->orphaned = !export->made && (export->orphaned || !byte_is_locked(fd, maker_byte(export)));
+    if (!export->paying && (export->paying = byte_lock(fd, payer_byte(export), F_WRLCK)))
+      move_charge(export, export->bytes, export->bytes);
+    return true;
+  }
+  if (export->paying) move_charge(export, -export->bytes, -export->bytes);
+  byte_lock(fd, payer_byte(export), F_UNLCK);
+  if (export->paying && byte_is_locked(fd, importers_byte(export)))
+    ADD(&process->member->ledger.file->header.export_changes, 1);
+  STORE(link, export->next);
+  free(export);
+  return false;
+}
+
+static struct exported_memory **find(struct process *process, uint64_t tag) {
+  struct exported_memory **link = &process->exports;
+  while (*link && (*link)->tag != tag) link = &(*link)->next;
+  return link;
+}
+
+static struct exported_memory *add(struct process *process, struct exported_memory fresh) {
+  struct exported_memory *export = malloc(sizeof *export);
+  if (!export) return NULL;
+  *export = fresh;
+  export->next = process->exports;
+  STORE(&process->exports, export);
+  return export;
+}
+
+static bool put_tag(const struct exported_memory *export, int fd) {
+  return !fcntl(fd, F_OFD_SETLK,
+                &(struct flock){.l_type = F_RDLCK, .l_start = export->tag, .l_len = export->bytes / UNIT_BYTES});
+}
+
+void export_add(struct process *process, struct exported_memory **export, struct card *card, uint64_t bytes, int fd) {
+  struct section section = process_enter(process);
+  if (!*export) {
+    struct member *member = card->entry.member;
+    uint64_t tag =
+        tag_prefix(member) | (uint64_t)card->entry.index << 32 | (uint32_t)ADD(&member->ledger.file->header.tickets, 1);
+    struct exported_memory fresh = {.card = card, .bytes = bytes, .tag = tag, .holders = 1, .exported_fd = -1};
+    fresh.paying = fresh.made = true;
+    if (byte_lock(locks(process), payer_byte(&fresh), F_WRLCK)) STORE(export, add(process, fresh));
+    if (*export) byte_lock(locks(process), maker_byte(*export), F_WRLCK);
+  }
+  if (*export && put_tag(*export, fd)) (*export)->exported_fd = fd;
+  process_leave(process, section);
+}
+
+static struct card *card_at(struct process *process, unsigned index) {
+  for (unsigned i = 0; i < process->card_count; i++)
+    if (process->cards[i].entry.index == index) return &process->cards[i];
+  return NULL;
+}
+
+struct exported_memory *export_import(struct process *process, int fd) {
+  struct section section = process_enter(process);
+  struct exported_memory fresh = {.exported_fd = -1}, *export = NULL;
+  fresh.tag = read_tag(fd, &fresh.bytes);
+  if (fresh.tag >> 36 == tag_prefix(process->member) >> 36 && (fresh.card = card_at(process, fresh.tag >> 32 & 15)))
+    export = *find(process, fresh.tag) ? *find(process, fresh.tag) : add(process, fresh);
+  if (export) {
+    export->holders++;
+    byte_lock(locks(process), importers_byte(export), F_RDLCK);
+    review(process, find(process, export->tag));
+    count_orphans(process, export->card);
+  }
+  process_leave(process, section);
+  if (export) quota_use_card(export->card);
+  return export;
+}
+
+void export_drop(struct exported_memory *export, bool exporter) {
+  struct card *card = export->card;
+  struct process *process = card->process;
+  struct section section = process_enter(process);
+  if (exporter) {
+    // NVML counts the memory in its maker's figure only while the maker holds it.
+    move_charge(export, 0, export->bytes);
+    export->made = false;
+    byte_lock(locks(process), maker_byte(export), F_UNLCK);
+    if (byte_is_locked(locks(process), importers_byte(export)))
+      ADD(&process->member->ledger.file->header.export_changes, 1);
+  }
+  if (!--export->holders) byte_lock(locks(process), importers_byte(export), F_UNLCK);
+  review(process, find(process, export->tag));
+  count_orphans(process, card);
+  process_leave(process, section);
+}
+
+void exports_review(struct process *process, bool thorough) {
+  if (!LOAD(&process->exports)) return;
+  struct section section = process_enter(process);
+  // Each try for a lock walks all of the ledger's, so imports are left alone until a payer or a maker may have gone.
+  uint32_t lost = LOAD(&process->member->ledger.file->header.export_changes);
+  bool changed = lost != process->export_changes;
+  for (struct exported_memory **link = &process->exports; (changed || thorough) && *link;)
+    if (((*link)->holders && !changed) || review(process, link)) link = &(*link)->next;
+  for (unsigned i = 0; changed && i < process->card_count; i++) count_orphans(process, &process->cards[i]);
+  process->export_changes = lost;
+  process_leave(process, section);
+}
