@@ -20,7 +20,7 @@ export default class KitReporter {
   }
 
   onTestCaseResult(test): void {
-    const { state, errors, note = 'a tool that it needs is absent, or its set-up did not run' } = test.result();
+    const { state, errors, note = 'it is not for a GPU, or needs a tool that is absent' } = test.result();
     const count = (this.seen.get(test.fullName) ?? 0) + 1;
     this.seen.set(test.fullName, count);
     const name = count > 1 ? `${test.fullName} (${count})` : test.fullName;

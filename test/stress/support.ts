@@ -20,7 +20,7 @@ export interface Walk {
 export function runWalk(m: Machine, { seed, steps, settles, build = native, env }: Walk) {
   const whole = m.env({ LD_PRELOAD: join(build, 'libvgpu.so'), ...limited(m.limit(700 * MiB, 2)), ...env });
   return new Promise<{ failed: boolean; stdout: string; stderr: string }>((resolve) => {
-    const args = [seed, steps, settles].map(String);
+    const args = [seed, steps, settles, ...(onGpu ? [0] : [])].map(String);
     execFile(join(build, 'repros', 'walk'), args, { env: whole, timeout: 110_000 }, (error, stdout, stderr) =>
       resolve({ failed: error !== null, stdout, stderr: `${stderr}${error?.signal ?? ''}` }),
     );
