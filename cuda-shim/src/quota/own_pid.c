@@ -31,9 +31,9 @@ static bool could_be_ours(const struct card *card, uint32_t pid) {
   return !in_gvisor() && (pid == card->entry.member->slot->pid || (pid != 1 && !card->via_mps));
 }
 
-static bool is_listed(const struct process_list *list, uint32_t pid, uint32_t list) {
+static bool is_listed(const struct process_list *list, uint32_t pid, uint32_t which) {
   const struct listed_process *listing = process_list_find(list, pid);
-  return listing && (listing->lists & list);
+  return listing && (listing->lists & which);
 }
 
 static bool clear_candidates(struct candidates *candidates, unsigned room) {
@@ -54,25 +54,25 @@ static void name_shared_pid(struct card *card, const struct process_list *before
 }
 
 void own_pid_begin(struct card *card, const struct process_list *before, const struct process_list *after,
-                   uint32_t list) {
+                   uint32_t which) {
   struct candidates *candidates = &card->candidates;
   if (card->process->nvml_pid || candidates->count || !after || in_gvisor()) return;
   // Our own PID may be a stranger's on the host, but hardly one that came at this very moment.
   uint32_t own = card->entry.member->slot->pid;
-  bool own_listed = is_listed(after, own, list);
-  if (before && own_listed && !is_listed(before, own, list)) return be_certain(card, own);
+  bool own_listed = is_listed(after, own, which);
+  if (before && own_listed && !is_listed(before, own, which)) return be_certain(card, own);
 
   if (!clear_candidates(candidates, after->count)) return;
   candidates->resident_bytes = NO_FIGURE;
   for (unsigned i = 0; i < after->count && (before || !own_listed); i++) {
     const struct listed_process *listing = &after->processes[i];
-    if ((listing->lists & list) && !is_listed(before, listing->pid, list) && could_be_ours(card, listing->pid))
+    if ((listing->lists & which) && !is_listed(before, listing->pid, which) && could_be_ours(card, listing->pid))
       candidates->processes[candidates->count++] = *listing;
   }
   // With nothing else to go by, our own PID is the one suspect.
   if (!candidates->count && own_listed) candidates->processes[candidates->count++] = *process_list_find(after, own);
-  if (!candidates->count && before && list == LIST_COMPUTE) name_shared_pid(card, before, after);
-  if (list & LIST_GRAPHICS) STORE(&candidates->searches, FIRST_SEARCHES);
+  if (!candidates->count && before && which == LIST_COMPUTE) name_shared_pid(card, before, after);
+  if (which & LIST_GRAPHICS) STORE(&candidates->searches, FIRST_SEARCHES);
 }
 
 static bool may_be_this_renderer(const struct card *card, const struct listed_process *listing) {
@@ -175,10 +175,10 @@ struct figure own_pid_figure(struct card *card, const struct process_list *list,
   struct listed_process only = {.pid = only_pid(card)};
   if ((figure.shared = only.pid && only.pid != card->entry.member->slot->pid && is_claimed(card, only.pid)))
     return figure;
-  const struct listed_process *candidates = only.pid ? &only : candidates->processes;
+  const struct listed_process *possible = only.pid ? &only : candidates->processes;
   unsigned count = only.pid ? 1 : candidates->count;
   for (unsigned i = 0; i < count; i++) {
-    const struct listed_process *listing = process_list_find(list, candidates[i].pid);
+    const struct listed_process *listing = process_list_find(list, possible[i].pid);
     figure.least_bytes = min64(figure.least_bytes, listing ? listing->bytes : 0);
     figure.most_bytes = max64(figure.most_bytes, listing ? listing->bytes : 0);
   }

@@ -12,10 +12,10 @@ struct figure {
   uint64_t least_bytes, most_bytes;
 };
 
-// Suspects whoever joined `list` while this process made its first client. `before` may be NULL if it was not seen
-// made.
+// Suspects whoever joined the list `which` while this process made its first client. `before` may be NULL if it was not
+// seen made.
 void own_pid_begin(struct card *card, const struct process_list *before, const struct process_list *after,
-                   uint32_t list);
+                   uint32_t which);
 
 // Drops the suspects that have not followed this process's allocations. `resident_bytes` is NO_FIGURE if allocations
 // overlapped the census.

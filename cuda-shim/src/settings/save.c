@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 // Returns whether it wrote a strict compute limit.
-static bool print_limits(FILE *file, const char *suffix, card_limits t) {
+static bool print_card(FILE *file, const char *suffix, card_limits t) {
   char memory[MEMORY_TEXT];
   memory_format(limits_memory(t), memory);
   if (*memory) fprintf(file, MEMORY_VARIABLE "%s=%s\n", suffix, memory);
@@ -22,14 +22,14 @@ static bool print_limits(FILE *file, const char *suffix, card_limits t) {
 
 static void print_limits(FILE *file, const struct limits *limits) {
   fputs("# GPU limits, written by vgpu-ctl and read by libvgpu.so.\n", file);
-  bool strict = print_limits(file, "", limits->general);
+  bool strict = print_card(file, "", limits->general);
   for (const struct limits_entry *card = limits->cards; card < limits->cards + limits->count; card++) {
     char suffix[1 + UUID_TEXT] = "_";
     if (card->index == NO_INDEX)
       uuid_format(&card->uuid, suffix + 1);
     else
       snprintf(suffix, sizeof suffix, "_%d", card->index);
-    strict |= print_limits(file, suffix, card->limits);
+    strict |= print_card(file, suffix, card->limits);
   }
   if (strict) fputs(POLICY_VARIABLE "=force\n", file);
 }

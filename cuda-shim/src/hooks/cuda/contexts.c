@@ -227,12 +227,12 @@ CUresult cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc resources, CUdevi
   return result;
 }
 
-static CUresult destroy_green(CUgreenCtx green, struct cuda *cuda, struct context *green) {
-  CUcontext handle = LOAD(&green->handle);
-  if (!take(green, handle)) return driver.cuGreenCtxDestroy(green);
+static CUresult destroy_green(CUgreenCtx green, struct cuda *cuda, struct context *context) {
+  CUcontext handle = LOAD(&context->handle);
+  if (!take(context, handle)) return driver.cuGreenCtxDestroy(green);
   pacing_pause(cuda->process);
   CUresult result = driver.cuGreenCtxDestroy(green);
-  result == CUDA_SUCCESS ? forget(cuda, green) : STORE(&green->handle, handle);
+  result == CUDA_SUCCESS ? forget(cuda, context) : STORE(&context->handle, handle);
   pacing_resume(cuda->process);
   return result;
 }
