@@ -6,8 +6,7 @@
 //   bench start|first|idle|memory   see footprint.c
 //   bench hold                  takes up to `blocks` blocks, and keeps them until its input ends; managed ones
 //                               must all fit in `room`, which by default is the free memory that it is shown
-//   bench unseen                times how long modules of `bytes` go uncounted, for up to `budget-us`; with
-//                               `lazy`, it makes the driver finish loading each, as a real one needs
+//   bench unseen                times how long modules of `bytes` go uncounted, for up to `budget-us`
 //   bench stand                 keeps `processes` on each of `cards` until its input ends
 //   bench probe                 describes the machine
 //
@@ -28,7 +27,7 @@ int main(int count, char **arguments) {
   if (count < 2) quit(2, "usage: bench JOB [KEY=VALUE]...");
   if (!strcmp(arguments[1], "nothing")) return 0;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  options_read(arguments + 2, "allocator blocks budget-us bytes call cards idle lazy limit live live-bytes per-thread "
+  options_read(arguments + 2, "allocator blocks budget-us bytes call cards idle limit live live-bytes per-thread "
                               "processes repeats room threads");
   for (size_t i = 0; i < COUNT(JOBS); i++) {
     if (strcmp(arguments[1], JOBS[i].name)) continue;

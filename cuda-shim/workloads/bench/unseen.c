@@ -3,7 +3,8 @@
 
 #include "workloads/bench/bench.h"
 
-enum { MODULES = 3 };
+// A shim can't tell unseen memory from a block that comes and goes while it asks NVML, so the tries leave it gaps.
+enum { MODULES = 3, PAUSE_NS = 25000000 };
 
 static void load_module(size_t bytes) {
   char ptx[160];
@@ -34,7 +35,7 @@ void job_unseen(void) {
     if (!is_granted(block_bytes)) quit(1, "a block was refused while there was room for it");
     load_module(bytes);
     uint64_t start_ns = read_ns(CLOCK_MONOTONIC);
-    while (is_granted(block_bytes) && read_ns(CLOCK_MONOTONIC) - start_ns < patience_ns) sleep_ns(1000000);
+    while (is_granted(block_bytes) && read_ns(CLOCK_MONOTONIC) - start_ns < patience_ns) sleep_ns(PAUSE_NS);
     longest_ns = max64(longest_ns, read_ns(CLOCK_MONOTONIC) - start_ns);
   }
   printf("{\"wallNs\":%.0f,\"counted\":%d", (double)longest_ns, longest_ns < patience_ns);
