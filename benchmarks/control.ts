@@ -193,6 +193,6 @@ function onInputs(): Promise<string[][]> {
 }
 
 void runParts({
-  machines: { page: 'performance.md', measure: onMachines },
-  inputs: { page: 'performance.md', measure: onInputs },
+  machines: { page: 'benchmark-results.md', measure: onMachines },
+  inputs: { page: 'benchmark-results.md', measure: onInputs },
 });

@@ -163,6 +163,6 @@ async function inNewHome(measure: (home: string) => Promise<string[][]>): Promis
 }
 
 void runParts({
-  wait: { page: 'health.md', measure: (): Promise<string[][]> => inNewHome(benchWait) },
-  scrape: { page: 'metrics.md', measure: (): Promise<string[][]> => inNewHome(benchScrape) },
+  wait: { page: 'benchmark-results.md', measure: (): Promise<string[][]> => inNewHome(benchWait) },
+  scrape: { page: 'benchmark-results.md', measure: (): Promise<string[][]> => inNewHome(benchScrape) },
 });

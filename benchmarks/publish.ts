@@ -1,4 +1,4 @@
-// Runs the whole benchmark and puts its tables and chart in docs/performance.md. Arguments go to `vgpu-ctl bench`.
+// Runs the whole benchmark, and writes its tables and chart into the docs. Arguments go to `vgpu-ctl bench`.
 import { spawnSync } from 'node:child_process';
 import { copyFileSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
@@ -14,7 +14,7 @@ try {
   });
   process.exitCode = status ?? 1;
   if (status === 0) {
-    replaceFigures('performance.md', 'bench', readFileSync(join(out, 'bench.md'), 'utf8'));
+    replaceFigures('benchmark-results.md', 'bench', readFileSync(join(out, 'bench.md'), 'utf8'));
     copyFileSync(join(out, 'bench.svg'), join(packageRoot, 'docs', 'performance.svg'));
   }
 } finally {

@@ -1,4 +1,4 @@
-# The kit on a real card. docs/performance.md says how to set up the runner.
+# The kit on a real card. docs/releasing.md says how to set up the runner.
 # Pull requests don't start it: on a self-hosted runner they would run a stranger's code.
 name: GPU
 
