@@ -4,10 +4,10 @@ import type { Command } from 'commander';
 import { native, toSettings } from '../../core/addon';
 import { VgpuError } from '../../core/errors';
 import { packageRoot } from '../../core/paths';
-import { type Escape, findEscape } from '../../quota/launch/escape';
-import { type Caller, handover, readCaller } from '../../quota/launch/handover';
+import { type Bypass, findBypass } from '../../quota/launch/bypass';
 import { prepare } from '../../quota/launch/prepare';
 import type { LaunchRecord } from '../../quota/launch/report';
+import { type Caller, execScript, readCaller } from '../../quota/launch/shell';
 import type { EnvironmentOptions } from '../../quota/launch/types';
 import { toVariables } from '../../quota/limits/values';
 import { addLaunchOptions, note, safeText } from '..';
@@ -60,7 +60,7 @@ function run(command: string[], options: RunOptions): void {
   for (const text of notes) note(text);
 
   const own: string[] = process.argv.slice(2, -command.length);
-  const leak: Escape | undefined = findEscape({
+  const leak: Bypass | undefined = findBypass({
     run: own.filter((word) => word !== '--'),
     command,
     env: caller.env,
@@ -83,7 +83,7 @@ function run(command: string[], options: RunOptions): void {
     join(packageRoot, 'dist', 'cli', 'after-run.js'),
     JSON.stringify(after),
   ];
-  process.stdout.write(handover(caller, changes, own.length, measure ? finisher : []));
+  process.stdout.write(execScript(caller, changes, own.length, measure ? finisher : []));
 }
 
 export function define(command: Command): void {

@@ -3,7 +3,7 @@ import { join, resolve } from 'node:path';
 import { VgpuError } from '../../core/errors';
 import { resolveTarget } from '../../core/target';
 import { type EnvironmentOptions, prepareLaunch } from '../../quota/launch';
-import { findEscape } from '../../quota/launch/escape';
+import { findBypass } from '../../quota/launch/bypass';
 import { checkWhole, timeoutMs } from './checks';
 import { classify, findSigns } from './classify';
 import { type ComparedRun, type Comparison, compareRuns } from './comparison';
@@ -129,7 +129,7 @@ export async function reproCommand(
   }
 
   try {
-    const leak = findEscape({ run: [], command, env: target.env, limits: () => ({}) });
+    const leak = findBypass({ run: [], command, env: target.env, limits: () => ({}) });
     if (leak) warn(`the shim will not reach this command: ${leak.why}. Start repro command on the far side of it.`);
     for (let number = 1; number <= total; number++) {
       // With, without, without, with: each side goes first as often, so a cache that warms up favours neither.

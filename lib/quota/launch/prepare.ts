@@ -10,8 +10,8 @@ import { ownedStem, sweepPrivate } from '../groups/private';
 import { read } from '../groups/read';
 import type { LimitEntry } from '../limits/types';
 import { isSet, parseLimits, toVariables } from '../limits/values';
+import { limitVariables } from './inherited';
 import { preloadPath } from './library';
-import { lowerLimits } from './lower';
 import { type LaunchRecord, readReport, release } from './report';
 import type { EnvironmentOptions, Launch, LaunchEnvironment, LaunchOptions } from './types';
 
@@ -88,9 +88,9 @@ export function prepare(options: LaunchOptions, mayOwn: boolean): Prepared {
     const found: Card[] = isPrivate && !inherits ? [] : tryListCards(options).cards;
     const cards: Card[] = found.length > 0 ? found : [FIRST_CARD];
     const limits = read(located, cards, { env: target.env, holds: true }).cards;
-    const lowered = lowerLimits(given, { env: target.env, cards, limits, enclosed });
-    Object.assign(changes, lowered.changes);
-    notes.push(...lowered.notes);
+    const variables = limitVariables(given, { env: target.env, cards, limits, enclosed });
+    Object.assign(changes, variables.changes);
+    notes.push(...variables.notes);
   }
 
   const tally: string | null = options.measure ? `${stem}.tally` : null;

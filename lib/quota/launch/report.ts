@@ -5,7 +5,7 @@ import type { TargetOptions } from '../../core/target';
 import { fieldsByPath } from '../groups/files';
 import { removeIfIdle } from '../groups/private';
 import type { GroupCard } from '../groups/types';
-import { COMPUTE, ceiling, MEMORY } from './lower';
+import { COMPUTE, lowestLimit, MEMORY } from './inherited';
 import type { LaunchReport, ReportCard } from './types';
 
 /** All that a report needs. It is plain data, since `run` reports from another process than the one that launched. */
@@ -43,7 +43,7 @@ export function readReport(record: LaunchRecord, options: TargetOptions): Launch
   const cards: ReportCard[] = used.map(({ uuid, cardBytes, peakBytes, refusals, driverOutOfMemory, ...card }) => {
     const group: GroupCard | undefined = limits.find((each) => each.uuid === uuid);
     const limit = (resource: typeof MEMORY): number | null => {
-      const amount: number | undefined = group && ceiling(resource, group, record.limits).amount;
+      const amount: number | undefined = group && lowestLimit(resource, group, record.limits).amount;
       return amount !== undefined && Number.isFinite(amount) ? amount : null;
     };
     return {

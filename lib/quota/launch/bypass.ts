@@ -4,13 +4,13 @@ import { basename, join, resolve } from 'node:path';
 import { packageRoot, shimPath } from '../../core/paths';
 import { shellQuote } from '../../core/text';
 
-export interface Escape {
+export interface Bypass {
   why: string;
   /** A command line that keeps the limit. */
   instead: string;
 }
 
-export interface Attempt {
+export interface RunCommand {
   /** `run` and its options. */
   run: readonly string[];
   command: readonly string[];
@@ -33,7 +33,7 @@ function firstOperand(words: readonly string[], valued: RegExp): number {
   return at;
 }
 
-function throughSudo(attempt: Attempt, words: readonly string[]): Escape | undefined {
+function throughSudo(given: RunCommand, words: readonly string[]): Bypass | undefined {
   const at: number = firstOperand(
     words,
     /^-[A-Za-z]*[CDRTUaghprtu]$|^--(user|group|host|chdir|chroot|prompt|role|type)$/,
@@ -43,13 +43,13 @@ function throughSudo(attempt: Attempt, words: readonly string[]): Escape | undef
   if (rest.length === 0 && !opensShell) return undefined;
   if (rest.some((word) => basename(word) === 'vgpu-ctl')) return undefined;
   // Putting `run` inside sudo would not take the limit on into a container.
-  if (ESCAPES.get(basename(rest[0] ?? '')) === throughContainer) {
-    const leak: Escape | undefined = throughContainer(attempt, rest);
-    return leak && { ...leak, instead: `${line(...words.slice(0, at))} ${leak.instead}` };
+  if (BYPASSES.get(basename(rest[0] ?? '')) === throughContainer) {
+    const bypass: Bypass | undefined = throughContainer(given, rest);
+    return bypass && { ...bypass, instead: `${line(...words.slice(0, at))} ${bypass.instead}` };
   }
   const inner: string = line(
     join(packageRoot, 'bin', 'vgpu-ctl'),
-    ...attempt.run,
+    ...given.run,
     '--',
     ...(rest.length > 0 ? rest : ['bash']),
   );
@@ -60,7 +60,7 @@ function throughSudo(attempt: Attempt, words: readonly string[]): Escape | undef
   };
 }
 
-function throughContainer({ limits }: Attempt, words: readonly string[]): Escape | undefined {
+function throughContainer({ limits }: RunCommand, words: readonly string[]): Bypass | undefined {
   const at: number = words.findIndex((word) => /^(run|create|exec|start|up)$/.test(word));
   if (at < 0 || words.some((word) => word.includes('LD_PRELOAD='))) return undefined;
   const inside = '/opt/vgpu/libvgpu.so';
@@ -75,7 +75,7 @@ function throughContainer({ limits }: Attempt, words: readonly string[]): Escape
   };
 }
 
-function throughTmux({ run, env }: Attempt, words: readonly string[]): Escape | undefined {
+function throughTmux({ run, env }: RunCommand, words: readonly string[]): Bypass | undefined {
   const at: number = firstOperand(words, /^-\w*[cfLST]$/);
   const options: string[] = words.slice(1, at);
   const value = (flag: string): string | undefined => {
@@ -95,7 +95,7 @@ function throughTmux({ run, env }: Attempt, words: readonly string[]): Escape | 
   };
 }
 
-const ESCAPES = new Map<string, (attempt: Attempt, words: readonly string[]) => Escape | undefined>([
+const BYPASSES = new Map<string, (given: RunCommand, words: readonly string[]) => Bypass | undefined>([
   ['sudo', throughSudo],
   ['doas', throughSudo],
   ['docker', throughContainer],
@@ -104,11 +104,11 @@ const ESCAPES = new Map<string, (attempt: Attempt, words: readonly string[]) => 
   ['tmux', throughTmux],
 ]);
 
-/** How the command would get out from under the shim, as far as its first words tell. */
-export function findEscape(attempt: Attempt): Escape | undefined {
-  let words: readonly string[] = attempt.command;
+/** How the command would start a process without the shim, as far as its first words tell. */
+export function findBypass(given: RunCommand): Bypass | undefined {
+  let words: readonly string[] = given.command;
   while (/^(env|nohup|nice|setsid|time)$/.test(basename(words[0] ?? ''))) {
     words = words.slice(firstOperand(words, /^-[nuCo]$/));
   }
-  return ESCAPES.get(basename(words[0] ?? ''))?.(attempt, words);
+  return BYPASSES.get(basename(words[0] ?? ''))?.(given, words);
 }

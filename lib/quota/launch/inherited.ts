@@ -45,17 +45,17 @@ export const COMPUTE: Resource = {
   format: (percent) => `${percent}%`,
 };
 
-interface Ceiling {
+interface LimitFrom {
   /** Infinity for no limit. */
   amount: number;
   source: LimitSource | 'an enclosing run' | null;
 }
 
 /** The lowest limit on a process started with `env`. `card` must have been read with that environment. */
-export function ceiling(resource: Resource, card: GroupCard, env: NodeJS.ProcessEnv): Ceiling {
+export function lowestLimit(resource: Resource, card: GroupCard, env: NodeJS.ProcessEnv): LimitFrom {
   const cap: string | undefined = env[resource.capVariable];
   const none: number = Number.POSITIVE_INFINITY;
-  const all: Ceiling[] = [
+  const all: LimitFrom[] = [
     { amount: card[resource.limit] ?? none, source: card[resource.source] },
     { amount: card.environmentCap?.[resource.limit] ?? none, source: 'environment' },
     { amount: cap ? resource.amount(cap, card) : none, source: 'an enclosing run' },
@@ -63,7 +63,7 @@ export function ceiling(resource: Resource, card: GroupCard, env: NodeJS.Process
   return all.reduce((lowest, each) => (each.amount < lowest.amount ? each : lowest));
 }
 
-export interface Present {
+export interface Inherited {
   env: NodeJS.ProcessEnv;
   cards: readonly Card[];
   /** What a process started with `env` would get on them. */
@@ -72,15 +72,19 @@ export interface Present {
   enclosed: boolean;
 }
 
-export interface Lowered {
+export interface LimitVariables {
   changes: Record<string, string>;
   notes: string[];
 }
 
-function lowerOne(resource: Resource, value: string | number, { env, cards, limits, enclosed }: Present): Lowered {
+function variablesFor(
+  resource: Resource,
+  value: string | number,
+  { env, cards, limits, enclosed }: Inherited,
+): LimitVariables {
   const lower = limits.flatMap((card) => {
     const index: number | undefined = cards.find(({ uuid }) => uuid === card.uuid)?.index;
-    const held: Ceiling = ceiling(resource, card, env);
+    const held: LimitFrom = lowestLimit(resource, card, env);
     return index !== undefined && held.amount < resource.amount(value, card) ? { index, ...held } : [];
   });
   const notes: string[] = lower.map(
@@ -109,10 +113,10 @@ function lowerOne(resource: Resource, value: string | number, { env, cards, limi
 }
 
 /** The variables that give a command these limits, and a note for each lower one that stays. */
-export function lowerLimits(given: LimitEntry, present: Present): Lowered {
-  const parts: Lowered[] = [MEMORY, COMPUTE].flatMap((resource) => {
+export function limitVariables(given: LimitEntry, inherited: Inherited): LimitVariables {
+  const parts: LimitVariables[] = [MEMORY, COMPUTE].flatMap((resource) => {
     const value: string | number | null = given[resource.name];
-    return value === null ? [] : lowerOne(resource, value, present);
+    return value === null ? [] : variablesFor(resource, value, inherited);
   });
   return {
     changes: Object.assign({}, ...parts.map(({ changes }) => changes)),

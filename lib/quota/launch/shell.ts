@@ -47,7 +47,7 @@ export function readCaller(): Caller {
 }
 
 /** What the shell evaluates to start the command, which follows `skipped` of its arguments. `after` runs at its end. */
-export function handover(caller: Caller, changes: Record<string, string>, skipped: number, after: string[]): Buffer {
+export function execScript(caller: Caller, changes: Record<string, string>, skipped: number, after: string[]): Buffer {
   const entries: string[] = [
     ...caller.entries.filter((entry) => !Object.hasOwn(changes, nameOf(entry))),
     ...Object.entries(changes).map(([name, value]) => toBytes(`${name}=${value}`)),
