@@ -3,7 +3,7 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import * as api from '../lib';
-import { note } from '../lib/cli';
+import { note } from '../lib/cli/output';
 import { sampleOnce } from '../lib/cli/top';
 import { History } from '../lib/cli/top/history';
 import { renderScreen } from '../lib/cli/top/view';

@@ -3,9 +3,9 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { cpus, loadavg } from 'node:os';
 import { join } from 'node:path';
 import { parseArgs } from 'node:util';
-import { formatTable, print } from '../lib/cli';
+import { formatTable, print } from '../lib/cli/output';
+import { markdownTable } from '../lib/cli/render/bench';
 import { packageRoot } from '../lib/core/paths';
-import { markdownTable } from '../lib/diagnostics/bench/report';
 
 /** Taken before the benchmark adds a load of its own. */
 const LOAD: string = (loadavg()[0] ?? 0).toFixed(1);

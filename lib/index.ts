@@ -1,3 +1,5 @@
+export { benchMarkdown, benchText } from './cli/render/bench';
+export { benchChart } from './cli/render/bench-chart';
 export { type Card, listCards, type TargetOptions } from './core/cards';
 export { VgpuError, type VgpuErrorCode } from './core/errors';
 export { shimPath } from './core/paths';

@@ -6,4 +6,4 @@ if ! "$kit/runtime/bin/node" --version >/dev/null; then
   echo "vgpu-ctl: the kit's Node can't start. It needs x86-64 Linux with glibc 2.28 or later, and a folder that may hold programs." >&2
   exit 1
 fi
-exec "$kit/runtime/bin/node" "$kit/package/dist/diagnostics/kit/main.js" "$@"
+exec "$kit/runtime/bin/node" "$kit/package/dist/cli/kit/main.js" "$@"

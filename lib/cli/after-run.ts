@@ -2,9 +2,10 @@
 import { writeFileSync } from 'node:fs';
 import { constants } from 'node:os';
 import { VgpuError } from '../core/errors';
+import { formatSize, plural } from '../core/text';
 import { type LaunchRecord, readReport, release } from '../quota/launch/report';
 import type { LaunchReport } from '../quota/launch/types';
-import { formatSize, plural, reportError } from './output';
+import { reportError } from './output';
 
 export interface AfterRun {
   record: LaunchRecord;

@@ -6,10 +6,11 @@ import { join } from 'node:path';
 import { tryListCards } from '../core/cards';
 import { VgpuError } from '../core/errors';
 import { packageRoot } from '../core/paths';
+import { formatSize } from '../core/text';
 import { Agent } from '../harness/agent/agent';
 import { CUDA_ERROR_OUT_OF_MEMORY, CUDA_SUCCESS, Cuda } from '../harness/agent/cuda';
 import { readGroup } from '../quota/groups';
-import { formatSize, print, reportError } from '.';
+import { print, reportError } from './output';
 
 const MiB: number = 2 ** 20;
 const ROOM_BYTES: number = 1024 * MiB;

@@ -2,8 +2,6 @@ import { CommanderError } from 'commander';
 import { VgpuError } from '../core/errors';
 import { safeText } from '../core/text';
 
-export { formatSize, plural, safeText, shellQuote } from '../core/text';
-
 export const SIMULATED_NOTICE = 'Simulated GPU: nothing below comes from a real card.';
 
 /** Writes a line of the result to stdout. */

@@ -1,7 +1,8 @@
 // From rounds to figures, verdicts and reports.
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { benchChart, benchMarkdown, benchText } from '../../lib/diagnostics/bench';
+import { benchMarkdown, benchText } from '../../lib/cli/render/bench';
+import { benchChart } from '../../lib/cli/render/bench-chart';
 import { median, spread, summarise } from '../../lib/diagnostics/bench/statistics';
 import { judge, timesLess } from '../../lib/diagnostics/bench/targets';
 import { formatValue } from '../../lib/diagnostics/bench/units';

@@ -2,7 +2,8 @@ import { accessSync, constants, mkdirSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import type { Command } from 'commander';
 import { VgpuError } from '../../core/errors';
-import { addJsonOption, addSimulateOption, formatTable, note, printResult, type SharedOptions } from '..';
+import { addJsonOption, addSimulateOption, type SharedOptions } from '../options';
+import { formatTable, note, printResult } from '../output';
 
 interface Options extends SharedOptions {
   peer?: string[];
@@ -55,9 +56,9 @@ function prepareFolder(out: string, baseline: string | undefined): void {
 }
 
 async function bench(options: Options): Promise<void> {
-  const { benchChart, benchMarkdown, benchPassed, benchText, readBaseline, runBench } = await import(
-    '../../diagnostics/bench'
-  );
+  const { benchPassed, readBaseline, runBench } = await import('../../diagnostics/bench');
+  const { benchText } = await import('../render/bench');
+  const { benchFiles } = await import('../render/bench-files');
   const { out, simulate, only, wide, rounds, peer: peers, timeout: timeoutSeconds } = options;
   const baseline = options.baseline === undefined ? undefined : readBaseline(options.baseline);
   if (out !== undefined) prepareFolder(out, options.baseline);
@@ -66,11 +67,7 @@ async function bench(options: Options): Promise<void> {
     runBench({ simulate, peers, only, wide, rounds, timeoutSeconds, baseline, signal, onRow }),
   );
 
-  if (out !== undefined) {
-    writeFileSync(join(out, 'bench.json'), `${JSON.stringify(result, null, 2)}\n`);
-    writeFileSync(join(out, 'bench.md'), benchMarkdown(result));
-    writeFileSync(join(out, 'bench.svg'), benchChart(result));
-  }
+  if (out !== undefined) for (const { file, text } of benchFiles(result)) writeFileSync(join(out, file), text);
   printResult(options, result, benchText);
   if (!benchPassed(result)) process.exitCode = 1;
 }

@@ -1,5 +1,6 @@
 import type { Command } from 'commander';
-import { addJsonOption, addSimulateOption, printResult, type SharedOptions } from '..';
+import { addJsonOption, addSimulateOption, type SharedOptions } from '../options';
+import { printResult } from '../output';
 
 export function define(command: Command): void {
   addSimulateOption(addJsonOption(command))

@@ -1,6 +1,8 @@
 import type { Command } from 'commander';
+import { shellQuote } from '../../core/text';
 import { type EnvironmentOptions, launchEnvironment } from '../../quota/launch';
-import { addJsonOption, addLaunchOptions, note, print, printResult, type SharedOptions, shellQuote } from '..';
+import { addJsonOption, addLaunchOptions, type SharedOptions } from '../options';
+import { note, print, printResult } from '../output';
 
 function env(options: EnvironmentOptions & SharedOptions & { plain?: boolean }): void {
   const { changes, group, notes } = launchEnvironment(options);

@@ -1,8 +1,9 @@
 import { type Command, Option } from 'commander';
 import { checkHealth, clearFault, watchHealth } from '../../monitor/health';
-import { addStateOption, changePrinter, stopOnSignal, type WatchFlags } from '../../monitor/health/command';
-import { addJsonOption, addSimulateOption, note, printResult } from '..';
+import { addJsonOption, addSimulateOption } from '../options';
+import { note, printResult } from '../output';
 import { renderStatus } from '../render/health';
+import { addStateOption, changePrinter, stopOnSignal, type WatchFlags } from '../watch';
 
 interface Flags extends WatchFlags {
   once?: boolean;

@@ -1,10 +1,12 @@
 import { statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import type { Command } from 'commander';
+import { safeText, shellQuote } from '../../core/text';
 import { type Installation, install } from '../../quota/install';
 import type { LimitEntry, LimitOptions } from '../../quota/limits/types';
 import { memoryBytes } from '../../quota/limits/values';
-import { addJsonOption, note, printResult, type SharedOptions, safeText, shellQuote } from '..';
+import { addJsonOption, type SharedOptions } from '../options';
+import { note, printResult } from '../output';
 
 function describe({ card, memory, compute }: LimitEntry): string {
   const parts: string[] = [];

@@ -1,6 +1,7 @@
 import type { Command } from 'commander';
 import { preloadPath } from '../../quota/launch/library';
-import { addJsonOption, printResult, type SharedOptions } from '..';
+import { addJsonOption, type SharedOptions } from '../options';
+import { printResult } from '../output';
 
 export function define(command: Command): void {
   addJsonOption(command)

@@ -3,7 +3,8 @@ import { VgpuError } from '../../core/errors';
 import type { Layout, ReplicationReport } from '../../replication';
 import { type PolicyName, policyNames } from '../../replication/policies';
 import { backends } from '../../replication/scene';
-import { addJsonOption, note, printResult } from '..';
+import { addJsonOption } from '../options';
+import { note, printResult } from '../output';
 
 interface PlanOptions extends Partial<Layout> {
   strict?: true | string;

@@ -1,6 +1,7 @@
 import type { Command } from 'commander';
 import type { ChurnReproOptions, CommandReproOptions, OptixReproOptions, ReproResult } from '../../diagnostics/repro';
-import { addJsonOption, addSimulateOption, note, printResult, type SharedOptions } from '..';
+import { addJsonOption, addSimulateOption, type SharedOptions } from '../options';
+import { note, printResult } from '../output';
 
 type Parsed<Options> = Options & SharedOptions & { timeout?: number };
 type WorkloadOptions = OptixReproOptions & ChurnReproOptions;

@@ -4,14 +4,16 @@ import type { Command } from 'commander';
 import { native, toSettings } from '../../core/addon';
 import { VgpuError } from '../../core/errors';
 import { packageRoot } from '../../core/paths';
+import { safeText } from '../../core/text';
 import { type Bypass, findBypass } from '../../quota/launch/bypass';
 import { prepare } from '../../quota/launch/prepare';
 import type { LaunchRecord } from '../../quota/launch/report';
 import { type Caller, execScript, readCaller } from '../../quota/launch/shell';
 import type { EnvironmentOptions } from '../../quota/launch/types';
 import { toVariables } from '../../quota/limits/values';
-import { addLaunchOptions, note, safeText } from '..';
 import type { AfterRun } from '../after-run';
+import { addLaunchOptions } from '../options';
+import { note } from '../output';
 
 interface RunOptions extends EnvironmentOptions {
   report?: string;

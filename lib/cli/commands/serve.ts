@@ -1,7 +1,8 @@
 import type { Command } from 'commander';
-import { addStateOption, changePrinter, stopOnSignal, type WatchFlags } from '../../monitor/health/command';
 import { DEFAULT_ADDRESS, serveMetrics } from '../../monitor/metrics';
-import { addSharedOptions, note } from '..';
+import { addSharedOptions } from '../options';
+import { note } from '../output';
+import { addStateOption, changePrinter, stopOnSignal, type WatchFlags } from '../watch';
 
 async function run(flags: WatchFlags & { listen: string }): Promise<void> {
   const server = await serveMetrics({ ...flags, onChange: changePrinter(flags) });

@@ -1,7 +1,8 @@
 import type { Command, ParseOptionsResult } from 'commander';
 import { VgpuError } from '../../core/errors';
 import { parseMemory, type SetLimitOptions, setLimit } from '../../quota/limits';
-import { addDeviceOption, addSharedOptions, printResult, type SharedOptions } from '..';
+import { addDeviceOption, addSharedOptions, type SharedOptions } from '../options';
+import { printResult } from '../output';
 import { changeText } from '../render/change';
 
 function set(words: string[], options: SetLimitOptions & SharedOptions): void {

@@ -1,6 +1,7 @@
 import type { Command } from 'commander';
 import { getStatus, type Status } from '../../quota/groups';
-import { addSharedOptions, note, printResult, type SharedOptions } from '..';
+import { addSharedOptions, type SharedOptions } from '../options';
+import { note, printResult } from '../output';
 import { statusText } from '../render/status';
 
 function status(options: SharedOptions): void {

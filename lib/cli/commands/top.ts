@@ -1,7 +1,8 @@
 import type { Command } from 'commander';
-import { addStateOption, type WatchFlags } from '../../monitor/health/command';
-import { addSharedOptions, print, printResult } from '..';
+import { addSharedOptions } from '../options';
+import { print, printResult } from '../output';
 import { renderOnce, sampleOnce, showLive } from '../top';
+import { addStateOption, type WatchFlags } from '../watch';
 
 async function run(flags: WatchFlags & { once?: boolean }): Promise<void> {
   const live = process.stdout.isTTY && process.env.TERM !== 'dumb' && !flags.once && !flags.json;

@@ -1,6 +1,7 @@
 import type { Command } from 'commander';
 import { type UnsetLimitOptions, unsetLimit } from '../../quota/limits';
-import { addDeviceOption, addSharedOptions, printResult, type SharedOptions } from '..';
+import { addDeviceOption, addSharedOptions, type SharedOptions } from '../options';
+import { printResult } from '../output';
 import { changeText } from '../render/change';
 
 export function define(command: Command): void {

@@ -1,5 +1,6 @@
+import { plural } from '../../core/text';
 import type { Diagnosis } from '../../diagnostics/doctor';
-import { formatTable, plural } from '..';
+import { formatTable } from '../output';
 
 function conclusion({ holds, checks }: Diagnosis): string {
   const failed = checks.filter((check) => check.status === 'fail');

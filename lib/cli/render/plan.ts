@@ -1,7 +1,8 @@
+import { plural, safeText } from '../../core/text';
 import type { ReplicationReport } from '../../replication/planner';
 import { type PolicyName, policyNames } from '../../replication/policies';
 import type { Route } from '../../replication/routes';
-import { formatTable, plural, safeText } from '..';
+import { formatTable } from '../output';
 
 const LISTED = 12;
 

@@ -1,9 +1,10 @@
+import { formatSize, plural, safeText, shellQuote } from '../../core/text';
 import { type Outcome, outcomes } from '../../diagnostics/repro/classify';
 import type { CommandRepro, CommandRun } from '../../diagnostics/repro/command';
 import type { Comparison, RateComparison } from '../../diagnostics/repro/comparison';
 import type { ReproResult } from '../../diagnostics/repro/result';
 import type { Rate } from '../../diagnostics/repro/statistics';
-import { formatSize, formatTable, plural, safeText, shellQuote } from '..';
+import { formatTable } from '../output';
 
 const LOGS_LISTED = 10;
 

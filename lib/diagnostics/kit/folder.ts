@@ -6,8 +6,8 @@ import { homedir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { VgpuError } from '../../core/errors';
 import { lazySchema } from '../../core/lazy';
-import { summarise, verdictOf } from './summary';
 import { type Results, type Setting, STAGE_NAMES, type StageFile } from './types';
+import { verdictOf } from './verdict';
 
 const DRAFT = 'draft.tmp';
 const FILES = ['results.json', 'summary.md', 'log.txt', 'profile.json', 'bench.json', 'bench.md', 'bench.svg', DRAFT];
@@ -88,13 +88,13 @@ export class ResultsFolder {
     this.#logChanged = true;
   }
 
-  save(results: Results): void {
+  save(results: Results, summary: string): void {
     const stages = STAGE_NAMES.flatMap((name) => {
       const record = results.stages[name];
       return record ? [[name, { ...record, verdict: verdictOf(record) }]] : [];
     });
     this.write('results.json', `${JSON.stringify({ ...results, stages: Object.fromEntries(stages) }, null, 1)}\n`);
-    this.write('summary.md', summarise(results));
+    this.write('summary.md', summary);
     if (this.#logChanged) this.write('log.txt', this.#log);
     this.#logChanged = false;
   }

@@ -2,7 +2,6 @@
 import { readFileSync } from 'node:fs';
 import { availableParallelism, release } from 'node:os';
 import { join } from 'node:path';
-import { print } from '../../cli/output';
 import { VgpuError } from '../../core/errors';
 import { packageRoot } from '../../core/paths';
 import { stageBudgetMs } from './budget';
@@ -10,9 +9,20 @@ import { findCard, keepCardAwake } from './card';
 import { ResultsFolder } from './folder';
 import { STAGES } from './stages';
 import { checkBenchOptions } from './stages/bench';
-import { describeCheck, describeSetting, describeStage, verdictOf } from './summary';
 import { superviseStage } from './supervise';
-import type { Check, KitCard, KitOptions, Order, Results, StageName, StageRecord, Update, Verdict } from './types';
+import type {
+  Check,
+  Frontend,
+  KitCard,
+  KitOptions,
+  Order,
+  Results,
+  StageName,
+  StageRecord,
+  Update,
+  Verdict,
+} from './types';
+import { verdictOf } from './verdict';
 import { Workspace } from './workspace';
 
 const DETAIL_CHARACTERS = 2000;
@@ -24,6 +34,7 @@ interface Run {
   workspace: Workspace;
   folder: ResultsFolder;
   results: Results;
+  frontend: Frontend;
   /** Its reason is the name of a signal. */
   interrupt: AbortSignal;
 }
@@ -61,29 +72,33 @@ function newResults({ simulate = false, profile }: KitOptions, card: KitCard): R
   };
 }
 
-function addCheck(record: StageRecord, check: Check): void {
+function saveResults({ folder, results, frontend }: Run): void {
+  folder.save(results, frontend.summarise(results));
+}
+
+function addCheck(run: Run, record: StageRecord, check: Check): void {
   const others = record.checks.filter(({ part, name }) => part !== check.part || name !== check.name);
   record.checks = [...others, { ...check, detail: check.detail?.slice(0, DETAIL_CHARACTERS) }];
-  if (check.outcome === 'failed') print(`  ${describeCheck(check)}`);
+  if (check.outcome === 'failed') run.frontend.onFailure(check);
 }
 
 async function runStage(run: Run, order: Order, record: StageRecord): Promise<void> {
   const { budgetMs } = order;
-  const { workspace, folder, results, interrupt } = run;
+  const { workspace, folder, frontend, interrupt } = run;
   const budget = `${Math.round(budgetMs / 1000)} s`;
   const started = performance.now() - record.seconds * 1000;
   const save = (): void => {
     record.seconds = Math.round(performance.now() - started) / 1000;
-    folder.save(results);
+    saveResults(run);
   };
   const onUpdate = (update: Update): void => {
     if ('file' in update) folder.write(update.file, update.text);
-    if ('check' in update) addCheck(record, update.check);
+    if ('check' in update) addCheck(run, record, update.check);
     if ('ended' in update) record.left = record.left.filter((part) => part !== update.ended);
     save();
   };
 
-  print(`${order.stage}: up to ${budget}`);
+  frontend.onStageStart(order);
   folder.log(`== ${order.stage}\n`);
   record.checks = record.checks.filter(({ part }) => !order.parts.includes(part));
   record.cutOff = 'it was still running when this was written';
@@ -94,7 +109,8 @@ async function runStage(run: Run, order: Order, record: StageRecord): Promise<vo
   const timers = [setTimeout(abort, budgetMs), setInterval(save, LOG_SAVE_MS)];
   interrupt.addEventListener('abort', abort);
   const onOutput = (text: string): void => folder.log(text);
-  const ending = await superviseStage(workspace, order, { signal: stop.signal, onUpdate, onOutput }).finally(() => {
+  const oversight = { worker: frontend.worker, signal: stop.signal, onUpdate, onOutput };
+  const ending = await superviseStage(workspace, order, oversight).finally(() => {
     for (const timer of timers) clearTimeout(timer);
     interrupt.removeEventListener('abort', abort);
   });
@@ -102,12 +118,12 @@ async function runStage(run: Run, order: Order, record: StageRecord): Promise<vo
   const why = interrupt.aborted ? `it was stopped by ${interrupt.reason}` : `its ${budget} ran out`;
   record.cutOff = ending.how === 'cut off' ? why : undefined;
   if (ending.how === 'broke')
-    addCheck(record, { part: WHOLE, name: 'its end', outcome: 'failed', detail: ending.output });
+    addCheck(run, record, { part: WHOLE, name: 'its end', outcome: 'failed', detail: ending.output });
   save();
 }
 
-/** Resolves to the verdict of each stage. `listen` is called once there are results to save on a signal. */
-export async function runKit(names: StageName[], options: KitOptions, listen: () => AbortSignal): Promise<Verdict[]> {
+/** Resolves to the verdict of each stage. */
+export async function runKit(names: StageName[], options: KitOptions, frontend: Frontend): Promise<Verdict[]> {
   const folder = await ResultsFolder.open(options.out);
   const plan = names.map((stage) => ({ stage, parts: partsToRun(stage, options, folder) }));
   const workspace = new Workspace();
@@ -123,15 +139,15 @@ export async function runKit(names: StageName[], options: KitOptions, listen: ()
     folder.refuseToMix(fresh);
 
     const results = folder.earlier ?? fresh;
-    const run: Run = { workspace, folder, results, interrupt: listen() };
+    const run: Run = { workspace, folder, results, frontend, interrupt: frontend.listen() };
     const steps = plan.map((step) => {
       const record = results.stages[step.stage] ?? { seconds: 0, left: STAGES[step.stage].parts(), checks: [] };
       record.cutOff ??= 'it was not started';
       results.stages[step.stage] = record;
       return { order: { ...step, options, card }, record };
     });
-    folder.save(results);
-    print(describeSetting(results));
+    saveResults(run);
+    frontend.onStart(results);
 
     let overasks = 0;
     for (const [index, { order, record }] of steps.entries()) {
@@ -144,12 +160,11 @@ export async function runKit(names: StageName[], options: KitOptions, listen: ()
         overasks += more;
         results.managedOverasks = (results.managedOverasks ?? 0) + more;
         const detail = `${more} requests were for more than was free, which can hang a GPU`;
-        if (more) addCheck(record, { part: WHOLE, name: 'managed memory', outcome: 'failed', detail });
-        folder.save(results);
+        if (more) addCheck(run, record, { part: WHOLE, name: 'managed memory', outcome: 'failed', detail });
+        saveResults(run);
       }
-      print(`${order.stage}: ${describeStage(record)}`);
+      frontend.onStageEnd(order.stage, record);
     }
-    print(`The results are in ${options.out}. Start with summary.md.`);
     return steps.map(({ record }) => verdictOf(record));
   } finally {
     await workspace.close();

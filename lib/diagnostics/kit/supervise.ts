@@ -9,6 +9,8 @@ import type { Order, Update } from './types';
 import type { Workspace } from './workspace';
 
 export interface Oversight {
+  /** The script to run it in. */
+  worker: string;
   /** Cuts the stage off. */
   signal: AbortSignal;
   onUpdate(update: Update): void;
@@ -25,7 +27,7 @@ export async function superviseStage(workspace: Workspace, order: Order, oversig
   if (signal.aborted) return { how: 'cut off' };
   // Every descendant inherits this, so it also marks those that leave the process group.
   const TMPDIR = workspace.subfolder(order.stage);
-  const worker = fork(join(workspace.packageRoot, relative(packageRoot, __dirname), 'worker.js'), {
+  const worker = fork(join(workspace.packageRoot, relative(packageRoot, oversight.worker)), {
     env: { ...process.env, TMPDIR },
     stdio: ['ignore', 'pipe', 'pipe', 'ipc'],
     detached: true,

@@ -1,4 +1,5 @@
 import type { Probe } from '../../harness/bed';
+import type { BenchResult, RowResult } from '../bench/types';
 
 export const STAGE_NAMES = ['probe', 'frameworks', 'graphics', 'scenarios', 'bench'] as const;
 export type StageName = (typeof STAGE_NAMES)[number];
@@ -81,6 +82,22 @@ export type Update = { check: Check } | { file: StageFile; text: string } | { en
 
 export interface Job extends Order {
   send(update: Update): void;
+  describeRow(row: RowResult): string;
+  benchFiles(result: BenchResult): { file: StageFile; text: string }[];
+}
+
+/** What the kit's command gives a run: its signals, and all that is worded for people. */
+export interface Frontend {
+  /** The script that each stage runs in. */
+  worker: string;
+  /** Called once there are results to save on a signal. The reason of the abort is the signal's name. */
+  listen(): AbortSignal;
+  /** The text of summary.md. */
+  summarise(results: Results): string;
+  onStart(results: Results): void;
+  onStageStart(order: Order): void;
+  onFailure(check: Check): void;
+  onStageEnd(stage: StageName, record: StageRecord): void;
 }
 
 export interface Stage {

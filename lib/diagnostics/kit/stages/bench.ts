@@ -1,6 +1,5 @@
-import { type BenchResult, benchChart, benchMarkdown, readBaseline, runBench } from '../../bench';
+import { type BenchResult, readBaseline, runBench } from '../../bench';
 import { checkBaseline } from '../../bench/baseline';
-import { describeRow } from '../../bench/report';
 import { chooseRows } from '../../bench/rows';
 import { subjectsFor } from '../../bench/subjects';
 import { OURS, type RowResult } from '../../bench/types';
@@ -20,25 +19,23 @@ export function checkBenchOptions(options: KitOptions, card: KitCard): void {
 }
 
 /** A missed target is only recorded, but for memory held past the limit. */
-function judgeRow(row: RowResult, { comparison }: BenchResult): Finding {
+function judgeRow(row: RowResult, { comparison }: BenchResult, description: string): Finding {
   const regression = comparison?.regressions.find(({ id }) => id === row.id);
   const failed = regression || row.cells[OURS]?.outcome !== 'ok' || (row.section === 'holding' && !row.verdict?.met);
-  const detail = `${describeRow(row)}${regression ? `; regressed: ${regression.text}` : ''}`;
+  const detail = `${description}${regression ? `; regressed: ${regression.text}` : ''}`;
   return { outcome: failed ? 'failed' : 'passed', detail, figures: { unit: row.unit, ...row.cells } };
 }
 
-export function sendRows({ send }: Job, part: string, result: BenchResult): void {
+export function sendRows({ send, describeRow }: Job, part: string, result: BenchResult): void {
   for (const { id, why } of result.skipped) send({ check: { part, name: id, outcome: 'not run', detail: why } });
   const row = result.rows.at(-1);
-  if (row) send({ check: { part, name: row.id, ...judgeRow(row, result) } });
+  if (row) send({ check: { part, name: row.id, ...judgeRow(row, result, describeRow(row)) } });
 }
 
 async function run(job: Job): Promise<void> {
   const { simulate, rows: only = SECTIONS, rounds = ROUNDS, wide, peer: peers, baseline: path } = job.options;
   const onResult = (result: BenchResult): void => {
-    job.send({ file: 'bench.json', text: `${JSON.stringify(result, null, 2)}\n` });
-    job.send({ file: 'bench.md', text: benchMarkdown(result) });
-    job.send({ file: 'bench.svg', text: benchChart(result) });
+    for (const file of job.benchFiles(result)) job.send(file);
     sendRows(job, PART, result);
   };
   const baseline = path === undefined ? undefined : readBaseline(path);

@@ -1,9 +1,9 @@
 // What the commands that watch the cards share.
 import type { Command } from 'commander';
-import { note, print, type SharedOptions } from '../../cli';
-import { renderChange } from '../../cli/render/health';
-import type { HealthOptions } from './options';
-import type { HealthChange } from './types';
+import type { HealthChange, HealthOptions } from '../monitor/health';
+import type { SharedOptions } from './options';
+import { note, print } from './output';
+import { renderChange } from './render/health';
 
 export type WatchFlags = SharedOptions & HealthOptions;
 

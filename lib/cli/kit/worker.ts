@@ -1,7 +1,9 @@
 // The process that one stage runs in. It takes an `Order`, and sends `Update`s.
 import { VgpuError } from '../../core/errors';
-import { STAGES } from './stages';
-import type { Order, Update } from './types';
+import { STAGES } from '../../diagnostics/kit/stages';
+import type { Order, Update } from '../../diagnostics/kit/types';
+import { describeRow } from '../render/bench';
+import { benchFiles } from '../render/bench-files';
 
 process.once('message', async (order: Order): Promise<void> => {
   let sent: Promise<unknown> | undefined;
@@ -10,7 +12,7 @@ process.once('message', async (order: Order): Promise<void> => {
   };
   let status = 0;
   try {
-    await STAGES[order.stage].run({ ...order, send });
+    await STAGES[order.stage].run({ ...order, send, describeRow, benchFiles });
   } catch (error) {
     console.error(error instanceof VgpuError ? error.message : error);
     status = 1;

@@ -1,8 +1,8 @@
-import { formatTable } from '../../cli/output';
 import { plural, safeText } from '../../core/text';
-import { describeTarget, timesLess, trails } from './targets';
-import { type BenchResult, OURS, PLAIN, type RowResult, type Section } from './types';
-import { formatNumber, formatValue } from './units';
+import { describeTarget, timesLess, trails } from '../../diagnostics/bench/targets';
+import { type BenchResult, OURS, PLAIN, type RowResult, type Section } from '../../diagnostics/bench/types';
+import { formatNumber, formatValue } from '../../diagnostics/bench/units';
+import { formatTable } from '../output';
 
 const HEADINGS: Record<Section, string> = {
   calls: 'Time added to a call',

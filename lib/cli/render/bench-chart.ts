@@ -1,7 +1,7 @@
 import { safeText } from '../../core/text';
-import { describeMachine } from './report';
-import { type BenchResult, PLAIN, type RowResult } from './types';
-import { formatValue } from './units';
+import { type BenchResult, PLAIN, type RowResult } from '../../diagnostics/bench/types';
+import { formatValue } from '../../diagnostics/bench/units';
+import { describeMachine } from './bench';
 
 /** Told apart with any common colour blindness. */
 const COLOURS: string[] = ['#0072b2', '#e69f00', '#8c8c8c', '#009e73', '#cc79a7', '#56b4e9'];

@@ -1,19 +1,9 @@
-import { SIMULATED_NOTICE } from '../../cli/output';
 import { formatSize, safeText } from '../../core/text';
-import { type Check, type Results, STAGE_NAMES, type StageRecord, type Verdict } from './types';
+import { type Check, type Results, STAGE_NAMES, type StageRecord } from '../../diagnostics/kit/types';
+import { verdictOf, withOutcome } from '../../diagnostics/kit/verdict';
+import { SIMULATED_NOTICE } from '../output';
 
 const OUTCOMES = ['passed', 'failed', 'not run'] as const;
-
-const withOutcome = (checks: readonly Check[], outcome: Check['outcome']): Check[] =>
-  checks.filter((check) => check.outcome === outcome);
-
-export function verdictOf({ checks, cutOff, left }: StageRecord): Verdict {
-  if (withOutcome(checks, 'failed').length) return 'failed';
-  if (cutOff) return 'cut off';
-  const passed = withOutcome(checks, 'passed').length;
-  if (!passed) return 'not run';
-  return passed === checks.length && !left.length ? 'passed' : 'passed in part';
-}
 
 export function describeStage(record: StageRecord): string {
   const counts = OUTCOMES.map((outcome) => `${withOutcome(record.checks, outcome).length} ${outcome}`).join(', ');

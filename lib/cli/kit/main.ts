@@ -1,13 +1,14 @@
 // The entry point behind the kit's `run`.
 import { constants } from 'node:os';
-import { resolve } from 'node:path';
+import { join, resolve } from 'node:path';
 import { Argument, Command } from 'commander';
-import { reportError } from '../../cli/output';
 import { VgpuError } from '../../core/errors';
-import { checkWhole } from '../repro/checks';
-import { DEFAULT_MINUTES } from './budget';
-import { runKit } from './run';
-import { type KitOptions, STAGE_NAMES, type StageName, type Verdict } from './types';
+import { DEFAULT_MINUTES } from '../../diagnostics/kit/budget';
+import { runKit } from '../../diagnostics/kit/run';
+import { type KitOptions, STAGE_NAMES, type StageName, type Verdict } from '../../diagnostics/kit/types';
+import { checkWhole } from '../../diagnostics/repro/checks';
+import { print, reportError } from '../output';
+import { describeCheck, describeSetting, describeStage, summarise } from '../render/kit';
 
 const INCOMPLETE = 3;
 const LEAST_MINUTES = 0.2;
@@ -48,7 +49,16 @@ async function main(given: StageName[], options: KitOptions): Promise<void> {
     for (const name of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(name, () => interrupt.abort(name));
     return interrupt.signal;
   };
-  const verdicts = await runKit(names, checked(names, options), listen);
+  const verdicts = await runKit(names, checked(names, options), {
+    worker: join(__dirname, 'worker.js'),
+    listen,
+    summarise,
+    onStart: (results) => print(describeSetting(results)),
+    onStageStart: ({ stage, budgetMs }) => print(`${stage}: up to ${Math.round(budgetMs / 1000)} s`),
+    onFailure: (check) => print(`  ${describeCheck(check)}`),
+    onStageEnd: (stage, record) => print(`${stage}: ${describeStage(record)}`),
+  });
+  print(`The results are in ${options.out}. Start with summary.md.`);
   const by: NodeJS.Signals | undefined = interrupt.signal.reason;
   process.exit(by ? 128 + constants.signals[by] : exitStatus(names, verdicts, options.simulate === true));
 }
