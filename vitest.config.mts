@@ -1,5 +1,5 @@
 import { defineConfig, type TestProjectInlineConfiguration } from 'vitest/config';
-import { PROFILE_NAMES } from './lib/harness/simulator/profile';
+import { PROFILE_NAMES } from './lib/core/simulator/profile';
 
 const { CI, VGPU_TEST_NATIVE, VGPU_TEST_PROFILE, VGPU_TEST_TARGET } = process.env;
 const onGpu: boolean = VGPU_TEST_TARGET === 'gpu';

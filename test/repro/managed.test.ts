@@ -2,7 +2,7 @@
 import { spawnSync } from 'node:child_process';
 import { expect, test } from 'vitest';
 import { workloadPath } from '../../lib/core/paths';
-import { runChurn } from '../../lib/diagnostics/churn';
+import { runChurn } from '../../lib/diagnostics/repro/churn/run';
 import { GiB, MiB } from '../support/target';
 import { workbench } from './workbench';
 

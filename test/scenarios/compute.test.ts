@@ -2,7 +2,7 @@
 // benchmark; here the bounds are wide enough for a loaded machine, and show that each path is paced at all.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
-import { type LoadGroup, type LoadOptions, runLoad } from '../../lib/diagnostics/load';
+import { type LoadGroup, type LoadOptions, runLoad } from '../../lib/diagnostics/bench/load';
 import { type Cuda, OUT } from '../../lib/harness/agent';
 import { setLimit } from '../../lib/quota/limits';
 import { CU, createStream, eventually, type Machine, onGpu, simulated, words } from '../support';

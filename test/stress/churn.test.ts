@@ -1,6 +1,6 @@
-// No overshoot, hang, false refusal or leaked byte, while processes are killed and stopped. See lib/diagnostics/churn.
+// No overshoot, hang, false refusal or leaked byte, while processes are killed and stopped. See lib/diagnostics/repro/churn.
 import { expect, test } from 'vitest';
-import { runChurn } from '../../lib/diagnostics/churn';
+import { runChurn } from '../../lib/diagnostics/repro/churn/run';
 import { eventually, GiB, MiB, machine, onGpu, simulated } from '../support';
 import { seed, twoCards } from './support';
 

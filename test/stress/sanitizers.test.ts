@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { packageRoot } from '../../lib/core/paths';
-import { runChurn } from '../../lib/diagnostics/churn';
+import { runChurn } from '../../lib/diagnostics/repro/churn/run';
 import { runRtx } from '../../lib/harness/vulkan';
 import { limited, MiB, onGpu, simulated } from '../support';
 import { lavapipe } from '../vulkan/support';

@@ -1,9 +1,9 @@
 // Where a call acts: on which driver, with which copy of the shim, and in whose folders.
 import { mkdirSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
-import { sharedMachine } from '../../harness/simulator';
 import { type GroupFields, native, toSettings } from '../addon';
 import { nativeRoot, simulatorDir } from '../paths';
+import { STATE_FILE, sharedState } from '../simulator/state';
 import { preloadedShims } from './shim';
 
 export interface TargetOptions {
@@ -60,9 +60,8 @@ function simulation(env: NodeJS.ProcessEnv, preloaded: boolean): Record<string, 
   }
   const home: string = changes.VGPU_HOME ?? (env.VGPU_HOME as string);
   mkdirSync(home, { recursive: true });
-  if (env.VGPU_SIM_PROFILE && !env.VGPU_SIM_STATE)
-    changes.VGPU_SIM_STATE = sharedMachine(home, env.VGPU_SIM_PROFILE).statePath;
-  else if (!env.VGPU_SIM_STATE) changes.VGPU_SIM_STATE = join(home, 'simulator.state');
+  if (env.VGPU_SIM_PROFILE && !env.VGPU_SIM_STATE) changes.VGPU_SIM_STATE = sharedState(home, env.VGPU_SIM_PROFILE);
+  else if (!env.VGPU_SIM_STATE) changes.VGPU_SIM_STATE = join(home, STATE_FILE);
   const libraries: string[] = env.LD_LIBRARY_PATH ? env.LD_LIBRARY_PATH.split(':') : [];
   if (!libraries.includes(simulatorDir)) changes.LD_LIBRARY_PATH = [simulatorDir, ...libraries].join(':');
   return changes;

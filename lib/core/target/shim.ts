@@ -1,7 +1,7 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { basename } from 'node:path';
-import { identifyShim, type ShimLibrary } from '../../harness/peers/identify';
 import { VgpuError } from '../errors';
+import { identifyShim, type ShimLibrary } from './identify';
 
 const SYSTEM_PRELOADS = '/etc/ld.so.preload';
 

@@ -1,6 +1,6 @@
 import { mkdirSync } from 'node:fs';
 import { join, resolve } from 'node:path';
-import type { ShimKind, ShimLibrary } from './identify';
+import type { ShimKind, ShimLibrary } from '../../core/target/identify';
 import { privateFolders } from './namespace';
 
 export interface ShimGroupOptions {

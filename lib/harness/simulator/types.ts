@@ -1,4 +1,5 @@
-import type { Profile, ProfileKnobs } from './profile';
+import type { Profile, ProfileKnobs } from '../../core/simulator/profile';
+import type { CardOptions } from '../../core/simulator/state';
 
 /** What a profile may hold, and the troubles that it may not. docs/simulator.md explains each. */
 export interface KnobValues extends ProfileKnobs {
@@ -11,12 +12,6 @@ export interface KnobValues extends ProfileKnobs {
 
 /** Without `card`, a card's knob goes to every card. */
 export type Knobs = KnobValues & { card?: number };
-
-export interface CardOptions {
-  bytes: number;
-  /** With or without `GPU-`. */
-  uuid?: string;
-}
 
 export interface MachineOptions extends KnobValues {
   /** A shipped profile's name, a file's path, or a profile. The other options win over it. Default: `VGPU_SIM_PROFILE`. */

@@ -1,4 +1,4 @@
-import { type LoadGroup, runLoadOn } from '../../load';
+import { type LoadGroup, runLoadOn } from '../load';
 import type { Measurement } from '../statistics';
 import type { Row } from './row';
 

@@ -1,8 +1,8 @@
 // A profile: the numbers and habits of one card and driver. docs/profiles.md describes the format.
 import { readFileSync } from 'node:fs';
 import type { z } from 'zod';
-import { VgpuError } from '../../core/errors';
-import { lazySchema, type Zod } from '../../core/lazy';
+import { VgpuError } from '../errors';
+import { lazySchema, type Zod } from '../lazy';
 import contrary from './profiles/contrary.json';
 import geforce from './profiles/geforce.json';
 import gvisor from './profiles/gvisor.json';

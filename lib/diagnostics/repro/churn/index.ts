@@ -1,14 +1,14 @@
-import { listCards } from '../../core/cards';
-import { VgpuError } from '../../core/errors';
-import { shimPath } from '../../core/paths';
-import { identifyShim } from '../../harness/peers';
-import { memoryBytes } from '../../quota/limits';
-import { type ChurnFailure, type ChurnOptions, runChurn } from '../churn';
-import { PAGE } from '../churn/rounds';
-import { refuseToLeaveLimit } from './enclosure';
-import type { ReproOptions, ReproResult, ReproVerdict } from './result';
-import { cardOf, onStage } from './stage';
-import { ELSEWHERE_FIX, seedOf, TIMEOUT_SECONDS } from './workload';
+import { listCards } from '../../../core/cards';
+import { VgpuError } from '../../../core/errors';
+import { shimPath } from '../../../core/paths';
+import { identifyShim } from '../../../harness/peers';
+import { memoryBytes } from '../../../quota/limits';
+import { refuseToLeaveLimit } from '../enclosure';
+import type { ReproOptions, ReproResult, ReproVerdict } from '../result';
+import { cardOf, onStage } from '../stage';
+import { ELSEWHERE_FIX, seedOf, TIMEOUT_SECONDS } from '../workload';
+import { PAGE } from './rounds';
+import { type ChurnFailure, type ChurnOptions, runChurn } from './run';
 
 export interface ChurnReproOptions
   extends Omit<ReproOptions, 'memory'>,

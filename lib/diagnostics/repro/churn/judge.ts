@@ -1,9 +1,9 @@
 // What the workload's processes hold, by the driver's figures. No shim has a say here.
 
-import { simulatorDir } from '../../core/paths';
-import { Agent, Nvml } from '../../harness/agent';
-import { processFigures } from '../../harness/bed';
-import { Machine } from '../../harness/simulator';
+import { simulatorDir } from '../../../core/paths';
+import { Agent, Nvml } from '../../../harness/agent';
+import { processFigures } from '../../../harness/bed';
+import { Machine } from '../../../harness/simulator';
 
 export class Judge {
   /** Undefined on a real GPU. */

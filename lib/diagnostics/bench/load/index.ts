@@ -1,8 +1,15 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { VgpuError } from '../../core/errors';
-import { shimPath, workloadPath } from '../../core/paths';
-import { type Bed, type BedOptions, type Workload, WorkloadError, withBed, workloadArguments } from '../../harness/bed';
-import type { ShimGroup, ShimLibrary } from '../../harness/peers';
+import { VgpuError } from '../../../core/errors';
+import { shimPath, workloadPath } from '../../../core/paths';
+import {
+  type Bed,
+  type BedOptions,
+  type Workload,
+  WorkloadError,
+  withBed,
+  workloadArguments,
+} from '../../../harness/bed';
+import type { ShimGroup, ShimLibrary } from '../../../harness/peers';
 import { rate, type Sample, windowStarts } from './windows';
 
 export type LaunchCall = 'plain' | 'extended' | 'cooperative' | 'graph';

@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { resolve } from 'node:path';
-import { VgpuError } from '../../core/errors';
+import { VgpuError } from '../errors';
 
 /** `hami-core` also stands for any library that takes HAMi-core's variables. */
 export type ShimKind = 'vgpu-ctl' | 'hami-core' | 'vgpu-manager';

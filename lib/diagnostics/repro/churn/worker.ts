@@ -1,7 +1,7 @@
 // One process of the workload. cuda-shim/workloads/churn/main.c has the protocol.
 import { type ChildProcessWithoutNullStreams, spawn } from 'node:child_process';
 import { createInterface } from 'node:readline';
-import type { Command } from '../../harness/peers';
+import type { Command } from '../../../harness/peers';
 import type { ChurnFailure } from './types';
 
 export interface Answer {

@@ -1,8 +1,8 @@
 // A group of workload processes, and the rounds that try its limit.
 import { createHash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { formatSize } from '../../core/text';
-import type { Command } from '../../harness/peers';
+import { formatSize } from '../../../core/text';
+import type { Command } from '../../../harness/peers';
 import type { Judge } from './judge';
 import type { Allocator, ChurnCard } from './types';
 import { Finding, Worker } from './worker';
