@@ -1,6 +1,7 @@
 // What contexts cost, and the awkward ways in which they come and go.
 import { describe, expect, test } from 'vitest';
 import { Cuda, OUT } from '../../lib/harness/agent';
+import type { MachineOptions } from '../../lib/harness/simulator';
 import {
   eventually,
   expectRoom,
@@ -120,6 +121,17 @@ describe('contexts that are made together', () => {
       Array.from({ length: 20 }, () => m.spawn(2 * GiB).cuda),
     );
   });
+
+  test.for<MachineOptions>([{ nvmlMemory: false }, { nvml: 'notLoaded' }])(
+    'where NVML has no figures (%o): the same',
+    async (options, t) => {
+      const m = simulated(t, { ...knobs, ...options, reservedBytes: 0 });
+      await expectSixToWin(
+        m,
+        Array.from({ length: 20 }, () => m.spawn(2 * GiB).cuda),
+      );
+    },
+  );
 
   test.for(['kill', 'stop'] as const)('go on when the first is caught by SIG%s', async (action, t) => {
     const m = simulated(t, knobs);

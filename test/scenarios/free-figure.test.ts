@@ -7,7 +7,9 @@ import {
   type Block,
   CU,
   createPhysical,
+  eventually,
   expectAbout,
+  expectRoom,
   GiB,
   granted,
   KINDS,
@@ -109,6 +111,46 @@ describe('memory that no hook sees shows at once', () => {
   );
 });
 
+test('a sibling’s unseen memory shows while one of its calls is in flight', async (t) => {
+  const m = simulated(t, { nvmlPids: 'own' });
+  const [{ cuda }, sibling] = await m.pair();
+  await loadBallast(sibling, 512 * MiB);
+  const fault = m.fault({ call: 'cuMemAlloc', pid: sibling.agent.pid, action: 'stop' });
+  sibling.cuda.alloc(64 * MiB).catch(() => {});
+  await eventually(() => fault().struck).toBe(1);
+  expect((await cuda.memoryInfo()).free).toBeLessThanOrEqual(512 * MiB);
+});
+
+test('unseen memory is charged to a process that never stops allocating, though NVML’s lists are slow', async (t) => {
+  const m = simulated(t, { nvmlPids: 'own', nvmlListUs: 20_000 });
+  const program = await m.start();
+  const cycle = async () => {
+    const { status, value } = await program.cuda.alloc(896 * MiB);
+    return status || program.cuda.free(value);
+  };
+  await loadBallast(program, 256 * MiB);
+  const deadline = Date.now() + 20_000;
+  while ((await cycle()) === 0) expect(Date.now(), 'the block is still granted').toBeLessThan(deadline);
+  await expectRoom(program.cuda, 768 * MiB);
+});
+
+test('unseen memory that a neighbour’s free cancels out is charged once the process runs', async (t) => {
+  const m = simulated(t, { nvmlPids: 'own', neighbourBytes: 512 * MiB });
+  const program = await m.start();
+  for (let i = 0; i < 2; i++) await m.tick(program);
+  const fault = m.fault({ call: 'nvmlDeviceGetMemoryInfo', pid: program.agent.pid, action: 'hang' });
+  await eventually(() => fault().struck).toBe(1); // so that no tick comes between the two
+  m.sim.set({ neighbourBytes: 0 });
+  await loadBallast(program, 512 * MiB);
+  m.sim.clearFaults();
+  const { value: scratch } = await program.agent.call('malloc', 64 * MiB);
+  const run = async () => {
+    await program.agent.call('memset', scratch, 1, 64 * MiB);
+    return (await program.cuda.memoryInfo()).free;
+  };
+  await eventually(run).toBe(512 * MiB);
+});
+
 test('a neighbour’s memory is not taken for unseen memory', async (t) => {
   const m = await machine(t);
   const [{ cuda }, neighbour] = [await m.start(), await m.start({ LD_PRELOAD: undefined })];
@@ -153,6 +195,7 @@ describe('where NVML sees only a small part of what CUDA can use', () => {
       await granted(program.cuda.alloc(free));
       expect(8 * GiB - (await m.used())).toBeLessThan(page + slack);
       expect((await m.status()).cards[0]!.memoryLimitBytes).toBe(8 * GiB);
+      expect(await program.nvml.processes()).toMatchObject([{ bytes: (await program.nvml.memory()).total }]);
     },
   );
 });

@@ -257,6 +257,17 @@ describe.for(['own', 'host'] as const)('where NVML shows %s PIDs, a process', (n
     expect(await m.peak()).toBeLessThanOrEqual(3 * GiB + 2 * GiB);
   });
 
+  test('that is listed only after many allocations is found by small ones too', async (t) => {
+    const { m, program } = await start(t);
+    m.sim.set({ nvmlPids: 'none' });
+    await program.vulkan.open();
+    for (let i = 0; i < 8; i++) await granted(program.vulkan.alloc(32 * MiB));
+    await program.cuda.must('vgpuSimHiddenMemory', 0, GiB, 1);
+    m.sim.set({ nvmlPids });
+    for (let i = 0; i < 2000 && (await program.vulkan.alloc(MiB)).status === 0; i++);
+    expect(await m.used()).toBeLessThanOrEqual(3 * GiB + 2 * GiB);
+  });
+
   test('that is listed only later is found by its next allocation, which is undone if it is too much', async (t) => {
     const { m, program } = await start(t);
     m.sim.set({ nvmlPids: 'none' });

@@ -38,7 +38,7 @@ void charge_as_unverified(struct card *card, enum kind kind, uint64_t bytes) {
 
 bool quota_try_reserve(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes) {
   card_lock(card);
-  bool fits = claim_try(claim, card, kind, whole_units(bytes), whole_units(bytes));
+  bool fits = claim_take(claim, card, kind, whole_units(bytes), whole_units(bytes));
   card_unlock(card);
   return fits;
 }

@@ -127,12 +127,18 @@ static inline void claim_close(struct claim *claim) {
 
 // Opens a claim on `bytes`, if they fit, for a call that can take up to `worst_bytes`. The claim is published before
 // the charge and withdrawn after any refund, so whoever finds no room also finds what is in flight.
-static inline bool claim_try(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes,
-                             uint64_t worst_bytes) {
+static inline bool claim_take(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes,
+                              uint64_t worst_bytes) {
   claim_open(claim, card, kind, bytes, worst_bytes);
   if (UNLIKELY(!charge_if_room(card, bytes))) return claim_close(claim), false;
   card->reserved_bytes += claim->reserved_bytes = bytes;
   return true;
+}
+
+// The same, for a first try: it also fails while a sample is being taken between calls, which room_claim waits for.
+static inline bool claim_try(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes,
+                             uint64_t worst_bytes) {
+  return LIKELY(!LOAD(&card->paused_until_ns)) && claim_take(claim, card, kind, bytes, worst_bytes);
 }
 
 // Turns the reservation into a holding of what the call really cost, and closes the claim. If that does not fit, it is

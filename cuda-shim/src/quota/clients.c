@@ -28,7 +28,7 @@ static void learn_cost(struct card *card, uint64_t bytes) {
 static bool admit(struct claim *claim, struct card *card, enum api api) {
   card_lock(card);
   uint64_t learned = learned_cost(card, api), bytes = learned ? learned : costs[api].first;
-  bool fits = claim_try(claim, card, KIND_OVERHEAD, bytes, 0);
+  bool fits = claim_take(claim, card, KIND_OVERHEAD, bytes, 0);
   card_unlock(card);
   if (fits || room_claim(claim, card, KIND_OVERHEAD, learned ? learned : costs[api].least, 0)) return true;
   room_refuse(card, KIND_OVERHEAD, bytes, 0);
@@ -98,6 +98,8 @@ static void charge(struct card *card, struct client *client, uint64_t used_bytes
     }
   }
   card->estimates_bytes += client->estimate_bytes;
+  // Where nothing can be measured, the trial's estimate has to do: else every context would be a trial.
+  if (!seen && client->trial != NO_TRIAL && !card->has_figure) seen = client->estimate_bytes;
   if (client->api == API_CUDA && seen >= costs[API_CUDA].least) learn_cost(card, seen);
   card_unlock(card);
   quota_use_card(card);
@@ -138,7 +140,7 @@ void quota_client_gone(struct card *card, enum api api, uint64_t estimate_bytes)
 }
 
 uint64_t client_adopt(struct card *card) {
-  struct client client = {.api = API_CUDA, .used_before_bytes = NO_FIGURE};
+  struct client client = {.api = API_CUDA, .trial = NO_TRIAL, .used_before_bytes = NO_FIGURE};
   card_lock(card);
   client.first = !card->clients[API_CUDA]++;
   card_unlock(card);
@@ -147,20 +149,26 @@ uint64_t client_adopt(struct card *card) {
   return client.estimate_bytes;
 }
 
-bool quota_is_searching(struct card *card, bool among_listed) {
-  if (LIKELY(!LOAD(&card->candidates.searches))) return false;
+bool quota_search_is_due(struct card *card) {
+  if (LIKELY(!LOAD(&card->candidates.searching))) return false;
   card_lock(card);
-  bool searching = !among_listed || own_pid_may_be_listed(card);
+  bool due = resident_bytes_of(card) >= plus(card->candidates.resident_bytes, SEARCH_STEP_BYTES);
   card_unlock(card);
-  return searching;
+  return due;
+}
+
+bool quota_may_be_listed(struct card *card) {
+  card_lock(card);
+  bool may = card->candidates.searching && own_pid_may_be_listed(card);
+  card_unlock(card);
+  return may;
 }
 
 bool quota_search(struct card *card, uint64_t bytes) {
   card_lock(card);
-  if (card->candidates.searches) STORE(&card->candidates.searches, card->candidates.searches - 1);
   uint64_t was = card->held_bytes[KIND_OVERHEAD];
   card_unlock(card);
-  overhead_reconcile(card);
+  overhead_reconcile_fully(card);
   card_lock(card);
   bool grew = card->held_bytes[KIND_OVERHEAD] > was;
   card_unlock(card);

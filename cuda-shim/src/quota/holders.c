@@ -1,7 +1,6 @@
 #include "quota/holders.h"
 #include "ledger/liveness.h"
 #include "quota/charges.h"
-#include "quota/room.h"
 
 #include <stdlib.h>
 
@@ -35,24 +34,21 @@ bool quota_next_holder(struct card *card, unsigned *cursor, struct holder *holde
   return next_holder(&entry, cursor, holder);
 }
 
-uint64_t holders_quiet_mark(const struct card *card) {
-  uint64_t sequence = head_sequence(pair_load(&card->entry.device->head));
-  return room_in_flight(&card->entry) ? 0 : sequence + 1;
-}
+uint64_t holders_changes(const struct card *card) { return head_sequence(pair_load(&card->entry.device->head)); }
 
 // Sums are compared, since shared memory can be charged to one process and listed under another. Each listing counts
 // once, though processes in two containers may claim the same PID.
 uint64_t holders_unreported(const struct card *card, const struct process_list *list) {
   bool *counted = list ? calloc(list->count + 1, sizeof *counted) : NULL;
-  uint64_t listed = 0, charged = 0;
+  uint64_t listed = 0, managed = 0;
   struct holder holder;
   for (unsigned cursor = 0; counted && next_holder(&card->entry, &cursor, &holder);) {
     const struct listed_process *listing = process_list_find(list, holder.nvml_pid);
-    charged += minus(holder.bytes, holder.managed_bytes); // which NVML leaves out
+    managed += holder.managed_bytes; // which NVML leaves out
     if (!listing || counted[listing - list->processes]) continue;
     listed += listing->bytes;
     counted[listing - list->processes] = true;
   }
   free(counted);
-  return minus(listed, charged);
+  return minus(listed + managed, group_used(card)); // that has the reservations of calls in flight too
 }

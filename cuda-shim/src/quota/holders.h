@@ -3,8 +3,8 @@
 
 #include "quota/process.h"
 
-// If this gives the same before and after a census, and not zero, no call of the group's overlapped it.
-uint64_t holders_quiet_mark(const struct card *card);
+// Counts the changes to the group's charges.
+uint64_t holders_changes(const struct card *card);
 
 // How far NVML's figures for them are above their charges: unseen memory that their own ticks have yet to find.
 uint64_t holders_unreported(const struct card *card, const struct process_list *list);

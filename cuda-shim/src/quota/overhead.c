@@ -7,6 +7,8 @@
 
 #include <stdlib.h>
 
+#define LONGEST_PAUSE (50 * MILLISECOND)
+
 void overhead_refresh(struct card *card, enum trim trim) {
   refresh_function *refresh = LOAD(&card->process->refresh);
   if (refresh) refresh(card, trim);
@@ -92,6 +94,13 @@ static void find_own_pid(struct card *card, struct client *client, const struct 
   card->unsearched = (card->unsearched || first) && !list;
 }
 
+// Whether loose bounds leave room for unseen memory that would take the group past its limit.
+static bool may_hide_too_much(const struct card *card, struct figure figure, uint64_t high_bytes) {
+  uint64_t overhead = card->held_bytes[KIND_OVERHEAD], most = minus(figure.most_bytes, card->low_bytes);
+  if (!figure.single || most <= overhead || figure.least_bytes == overhead + high_bytes) return false;
+  return shortfall_of(card, most - overhead + minus(high_bytes, resident_bytes_of(card)));
+}
+
 // `used_bytes` is the whole card's, read just before, or NO_FIGURE.
 static enum sample take_sample(struct card *card, struct client *client, uint64_t used_bytes) {
   int saved = errno;
@@ -99,7 +108,7 @@ static enum sample take_sample(struct card *card, struct client *client, uint64_
   card_lock(card);
   if (!card->samplers++) card->low_bytes = UINT64_MAX, card->high_bytes = 0;
   widen_sample_bounds(card);
-  uint64_t serial = card->samples++, mark = holders_quiet_mark(card);
+  uint64_t serial = card->samples++, changes = holders_changes(card);
   card_unlock(card);
 
   struct process_list *list = overhead_process_list(card);
@@ -113,11 +122,13 @@ static enum sample take_sample(struct card *card, struct client *client, uint64_
     // This client has been made, and is the very thing to be measured.
     uint64_t high_bytes = card->high_bytes - (client ? client->claim.reserved_bytes : 0);
     uint64_t was = card->held_bytes[KIND_OVERHEAD];
-    bool clean = card->low_bytes == high_bytes, quiet = mark && mark == holders_quiet_mark(card);
+    bool clean = card->low_bytes == high_bytes, quiet = changes == holders_changes(card);
     struct figure figure = own_pid_figure(card, list, clean ? card->low_bytes : NO_FIGURE);
     apply(card, figure, high_bytes, client);
+    STORE(&card->knows_siblings, quiet);
     card->unreported_bytes = quiet ? holders_unreported(card, list) : 0;
     if (clean) sample = figure.single ? SAMPLE_MEASURED : SAMPLE_ESTIMATED;
+    if (!clean && may_hide_too_much(card, figure, high_bytes)) sample = SAMPLE_UNSAFE;
     card->stale_before = serial;
     card->sampled_ns = now;
     // A change may have come after the card's use was read, and may go again before it is read next.
@@ -140,6 +151,27 @@ bool overhead_reconcile_with(struct card *card, struct client *client) {
 
 enum sample overhead_reconcile(struct card *card) { return take_sample(card, NULL, NO_FIGURE); }
 
+// A process that allocates without a break overlaps every sample, which then proves nothing. So its new claims are held
+// back, and the calls in flight are given a moment to end.
+static enum sample take_sample_between_calls(struct card *card) {
+  STORE(&card->paused_until_ns, now_ns() + LONGEST_PAUSE);
+  for (int waits = 0, busy = true; busy && waits < 20; waits++) {
+    sleep_ns(100 * MICROSECOND);
+    card_lock(card);
+    busy = card->exposed_bytes != 0;
+    card_unlock(card);
+  }
+  enum sample sample = take_sample(card, NULL, NO_FIGURE);
+  STORE(&card->paused_until_ns, 0);
+  return sample;
+}
+
+bool overhead_reconcile_fully(struct card *card) {
+  enum sample sample = overhead_reconcile(card);
+  if (sample <= SAMPLE_DISTURBED) sample = take_sample_between_calls(card);
+  return sample > SAMPLE_DISTURBED && LOAD(&card->knows_siblings);
+}
+
 void overhead_reconcile_if_moved(struct card *card, uint64_t oldest_ns) {
   uint64_t used_bytes = overhead_card_used(card);
   card_lock(card);
@@ -148,5 +180,5 @@ void overhead_reconcile_if_moved(struct card *card, uint64_t oldest_ns) {
   // Where NVML can't say whether the card has moved, its lists are all there is to go by, if they are of any use.
   if (used_bytes == NO_FIGURE) still &= !card->has_figure && !card->unsearched && !card->clients[API_VULKAN];
   card_unlock(card);
-  if (!still) take_sample(card, NULL, used_bytes);
+  if (!still && take_sample(card, NULL, used_bytes) == SAMPLE_UNSAFE) take_sample_between_calls(card);
 }

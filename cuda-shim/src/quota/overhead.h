@@ -14,14 +14,19 @@ uint64_t overhead_card_used(struct card *card);
 struct process_list *overhead_process_list(struct card *card);
 
 enum sample {
+  SAMPLE_UNSAFE,    // as the next, and within them the group may be past its limit
   SAMPLE_DISTURBED, // by a call of this process's: it gave only bounds
   SAMPLE_ESTIMATED, // NVML has no figure that is surely this process's
   SAMPLE_MEASURED,
 };
 enum sample overhead_reconcile(struct card *card);
 
-// Spares the process lists, which take the driver's widest locks, if the last sample is younger than this and neither
-// the card's use nor the group's has moved since.
+// For a query. If the process's own calls leave the answer open, it pauses them and looks again. False if the figures
+// may still be out of date, its own or a sibling's.
+bool overhead_reconcile_fully(struct card *card);
+
+// Pauses the process's calls only if the limit is at stake. Spares the process lists, which take the driver's widest
+// locks, if the last sample is younger than this and neither the card's use nor the group's has moved since.
 void overhead_reconcile_if_moved(struct card *card, uint64_t oldest_ns);
 
 // As overhead_reconcile, when a client has just been made: its estimate is added, as far as NVML's figure allows.

@@ -6,7 +6,6 @@
 #include <sys/utsname.h>
 
 #define LEAST_CONTEXT_BYTES (64 * MiB)
-enum { FIRST_SEARCHES = 4 };
 
 static void be_certain(struct card *card, uint32_t pid) {
   STORE(&card->entry.member->slot->nvml_pid, card->process->nvml_pid = pid);
@@ -72,7 +71,6 @@ void own_pid_begin(struct card *card, const struct process_list *before, const s
   // With nothing else to go by, our own PID is the one suspect.
   if (!candidates->count && own_listed) candidates->processes[candidates->count++] = *process_list_find(after, own);
   if (!candidates->count && before && which == LIST_COMPUTE) name_shared_pid(card, before, after);
-  if (which & LIST_GRAPHICS) STORE(&candidates->searches, FIRST_SEARCHES);
 }
 
 static bool may_be_this_renderer(const struct card *card, const struct listed_process *listing) {
@@ -95,7 +93,6 @@ static void search(struct card *card, const struct process_list *list, uint64_t 
   for (const struct listed_process *now = list->processes; now < list->processes + list->count; now++) {
     if (!may_be_this_renderer(card, now)) continue;
     const struct listed_process *was = process_list_find(candidates->everyone, now->pid);
-    if (!was && !candidates->searches) STORE(&candidates->searches, 1);
     if (now->bytes >= resident_bytes && (now->pid == card->entry.member->slot->pid || moved_with_us(was, now, ours)))
       candidates->processes[candidates->count++] = *now;
   }
@@ -164,12 +161,12 @@ uint64_t own_pid_bytes_in(const struct card *card, const struct process_list *li
 struct figure own_pid_figure(struct card *card, const struct process_list *list, uint64_t resident_bytes) {
   struct figure figure = {.least_bytes = UINT64_MAX};
   struct candidates *candidates = &card->candidates;
-  if (!list) return figure;
+  if (!list) return STORE(&candidates->searching, false), figure;
   if (!card->process->nvml_pid && candidates->count)
     narrow(card, list, resident_bytes);
   else if (!card->process->nvml_pid && card->clients[API_VULKAN] && resident_bytes != NO_FIGURE)
     search(card, list, resident_bytes);
-  if (card->process->nvml_pid || candidates->count) STORE(&candidates->searches, 0);
+  STORE(&candidates->searching, !card->process->nvml_pid && !candidates->count && candidates->everyone && !in_gvisor());
 
   // Processes in two containers may each be listed under the same PID of their own.
   struct listed_process only = {.pid = only_pid(card)};

@@ -25,7 +25,7 @@ struct candidates {
   unsigned count;
   uint64_t resident_bytes;       // ours at that sample; NO_FIGURE if there has been none
   struct process_list *everyone; // at that sample, while a Vulkan process has no suspect
-  unsigned searches;             // how many more allocations are each worth a sample of their own
+  bool searching;                // the process is such a one, so its allocations are worth samples of their own
 };
 
 // Every figure is a whole number of the ledger's units.
@@ -38,6 +38,7 @@ struct card {
   uint64_t own_limit_bytes;  // at most own_limit(), for the fast path
   uint64_t unreported_bytes; // unseen memory that siblings held at the last sample, and had yet to charge
   uint64_t page_bytes;       // what the driver rounds an allocation up to
+  uint64_t paused_until_ns;  // new claims wait, while a sample is taken between calls; else zero
   uint32_t calls;            // claims opened so far
   uint32_t samplers;         // threads that are reading NVML's figure
   unsigned tally_count;
@@ -63,12 +64,14 @@ struct card {
   uint64_t sampled_ns;               // when the last was taken
   uint64_t sampled_used_bytes;       // the whole card's use then; NO_FIGURE if that sample needs confirming
   uint64_t sampled_group_bytes;      // and the group's
+  uint64_t tick_cpu_ns;              // the CPU time of the process's other threads, at the last tick
   uint64_t balances[APIS];           // see view.c
   unsigned clients[APIS];            // made or being made
   uint64_t making_bytes;             // reserved for those being made
   uint64_t estimates_bytes;          // the estimates of those that are made
   bool unsearched;                   // there are clients, and NVML has not yet been searched for them
   bool has_figure;                   // the last sample gave at least bounds for this process
+  bool knows_siblings; // and no charge of the group's changed meanwhile, so `unreported_bytes` is all of it
   struct candidates candidates;
   uint64_t orphaned_bytes, least_orphan_bytes; // imported from the group, and let go by its exporter: see exports.h
 };

@@ -82,9 +82,11 @@ struct holder {
 // Finds the next, starting from `*cursor`, which begins at zero. False at the end.
 bool quota_next_holder(struct card *card, unsigned *cursor, struct holder *holder);
 
-// Whether NVML has yet to be searched for this Vulkan process, which its allocations can give away. If `among_listed`,
-// only where it may be one of the processes that NVML lists already.
-bool quota_is_searching(struct card *card, bool among_listed);
+// Whether NVML has yet to show which PID is this Vulkan process, which its allocations can give away: and it has grown
+// by SEARCH_STEP_BYTES since the last look, or it may be one of those that are listed already.
+#define SEARCH_STEP_BYTES (16 * MiB)
+bool quota_search_is_due(struct card *card);
+bool quota_may_be_listed(struct card *card);
 
 // Searches, just after an allocation. False is a refusal: the process was found to hold so much unseen memory that the
 // allocation of `bytes` took the group past its limit, so free it. Give zero for one that is freed anyway.

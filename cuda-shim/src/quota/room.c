@@ -29,9 +29,9 @@ static bool granted(struct pending_claim *pending) {
   card_lock(card);
   // A try that fails would still show as a call in flight, and keep others waiting.
   bool fits = !shortfall_of(card, pending->bytes) &&
-              claim_try(pending->claim, card, pending->kind, pending->bytes, pending->worst_bytes);
+              claim_take(pending->claim, card, pending->kind, pending->bytes, pending->worst_bytes);
   // With no limit, a size beyond what the ledger can count is the driver's to refuse.
-  if (!fits && !card_is_limited(card)) fits = claim_try(pending->claim, card, pending->kind, 0, pending->worst_bytes);
+  if (!fits && !card_is_limited(card)) fits = claim_take(pending->claim, card, pending->kind, 0, pending->worst_bytes);
   pending->entry = card->entry;
   pending->shortfall_bytes = shortfall_of(card, pending->bytes);
   pending->overhead_bytes = card->held_bytes[KIND_OVERHEAD] + card->unreported_bytes;
@@ -103,6 +103,7 @@ static bool await_calls(struct pending_claim *pending) {
 // Cheapest first; trimming last but one, since it slows the application's next allocations.
 static bool make_room(struct pending_claim *pending) {
   struct card *card = pending->card;
+  while (LOAD(&card->paused_until_ns) && now_ns() < LOAD(&card->paused_until_ns)) sleep_ns(50 * MICROSECOND);
   if (granted(pending)) return true;
   if (pending->hopeless) return false;
   process_sweep(card->process, SWEEP_ALL);

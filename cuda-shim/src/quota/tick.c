@@ -13,13 +13,20 @@
 #include <sys/prctl.h>
 
 #define PERIOD (500 * MILLISECOND)
+#define RUNNING_CPU (PERIOD / 100)
+#define OLDEST_WHILE_RUNNING (5 * SECOND)
 
 static void tend(struct card *card) {
   card_lock(card);
   bool over = shortfall_of(card, 0);
   card_unlock(card);
   overhead_refresh(card, over ? TRIM_POOLS : TRIM_NOTHING);
-  overhead_reconcile_if_moved(card, UINT64_MAX);
+  // A neighbour may have freed just as much as this process took unseen, so that nothing seems to have moved. A process
+  // that runs is therefore sampled now and then all the same.
+  uint64_t cpu_ns = minus(clock_ns(CLOCK_PROCESS_CPUTIME_ID), clock_ns(CLOCK_THREAD_CPUTIME_ID));
+  bool runs = cpu_ns > card->tick_cpu_ns + RUNNING_CPU;
+  card->tick_cpu_ns = cpu_ns;
+  overhead_reconcile_if_moved(card, runs ? OLDEST_WHILE_RUNNING : UINT64_MAX);
 }
 
 static bool move(struct process *process, uint32_t from, uint32_t to) { return CAS(&process->tick, &from, to); }

@@ -24,7 +24,7 @@ static COLD void catch_up(struct card *card, enum api api, uint64_t free_bytes) 
   bool samples = card->has_figure || card->unverified_bytes > card->lasting_unverified_bytes;
   card_unlock(card);
   process_sweep(card->process, SWEEP_ALL);
-  bool explained = !samples || overhead_reconcile(card) != SAMPLE_DISTURBED;
+  bool explained = !samples || overhead_reconcile_fully(card);
   card_lock(card);
   if (explained) card->balances[api] = balance(card, free_bytes);
 }

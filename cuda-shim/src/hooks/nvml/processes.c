@@ -52,8 +52,11 @@ static nvmlReturn_t list_holders(const struct list_call *call, struct card *card
 static bool answer(const struct list_call *call, nvmlReturn_t *result) {
   struct card *card = NULL;
   if (*call->count && !call->entries) return false;
-  if ((*result = card_behind(call->query.device, 0, &card)) != NVML_SUCCESS) return true;
-  struct view view = card ? quota_view(card, API_NVML, UINT64_MAX, NO_FREE_FIGURE) : (struct view){0};
+  nvmlMemory_t memory;
+  if (driver.nvmlDeviceGetMemoryInfo(call->query.device, &memory) != NVML_SUCCESS) memory.total = 0;
+  if ((*result = card_behind(call->query.device, memory.total, &card)) != NVML_SUCCESS) return true;
+  struct view view =
+      card ? quota_view(card, API_NVML, memory.total ? memory.total : UINT64_MAX, NO_FREE_FIGURE) : (struct view){0};
   if (!view.limited) return false;
 
   int saved = errno;

@@ -59,9 +59,9 @@ static VkResult allocate_block(struct device *device, VkDevice handle, const VkM
 // While NVML has yet to be searched for this process, an allocation shows which PID is its own, and so what else it
 // holds.
 static bool passes_search(const struct device *device, uint32_t members, uint64_t bytes) {
-  FOR_EACH_MEMBER(at, bytes >= USUAL_PAGE_BYTES ? members : 0) {
+  FOR_EACH_MEMBER(at, members) {
     struct card *card = device->members[at].card;
-    if (UNLIKELY(quota_is_searching(card, false)) && !quota_search(card, bytes)) return false;
+    if (UNLIKELY(quota_search_is_due(card)) && !quota_search(card, bytes)) return false;
   }
   return true;
 }
@@ -71,7 +71,7 @@ void mark_own_figure(struct device *device, VkDevice handle, const VkAllocationC
   const uint64_t bytes = 7 * USUAL_PAGE_BYTES; // a size that few others would take at that moment
   struct card *card = device->members[0].card;
   struct claim claim;
-  if (device->counted != 1 || !device->local_types || !quota_is_searching(card, true)) return;
+  if (device->counted != 1 || !device->local_types || !quota_may_be_listed(card)) return;
   if (!quota_try_reserve(&claim, card, KIND_VULKAN, bytes)) return;
   VkMemoryAllocateInfo info = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, NULL, bytes, __builtin_ctz(device->local_types)};
   VkDeviceMemory memory;
