@@ -1,4 +1,4 @@
-// Holds every declaration in abi/vulkan*.h against Khronos's headers: constants, layouts and signatures.
+// Holds every declaration in the shim's and the rtx workload's vulkan.h against Khronos's headers: constants, layouts and signatures.
 import { execFileSync } from 'node:child_process';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
@@ -7,8 +7,10 @@ import { packageRoot } from '../../lib/core/paths';
 import { scratch, tools } from '../exec/fixtures';
 import { needs } from './support';
 
-const root = join(packageRoot, 'cuda-shim', 'src');
-const ours = ['vulkan.h', 'vulkan_scene.h'].map((name) => readFileSync(join(root, 'abi', name), 'utf8')).join('');
+const project = join(packageRoot, 'cuda-shim');
+const root = join(project, 'src');
+const sceneHeader = join(project, 'workloads', 'rtx', 'vulkan.h');
+const ours = [join(root, 'abi', 'vulkan.h'), sceneHeader].map((path) => readFileSync(path, 'utf8')).join('');
 
 /** A program that prints each number that our headers rely on. */
 function probe(theirs: boolean): string {
@@ -29,7 +31,7 @@ function probe(theirs: boolean): string {
   );
   return `#include <stdio.h>
     #include <string.h>
-    ${theirs ? '#include <vulkan/vulkan.h>\n#include <vulkan/vk_layer.h>' : '#include "abi/vulkan_scene.h"'}
+    ${theirs ? '#include <vulkan/vulkan.h>\n#include <vulkan/vk_layer.h>' : `#include "${sceneHeader}"`}
     #define SHOW(name, value) printf(name " %lld\\n", (long long)(value))
     #define FIELD(name, T, f) SHOW(name, offsetof(T, f)), SHOW(name " size", sizeof(((T *)0)->f))
     #define BITS(name, T, f) { union { T t; unsigned w[sizeof(T) / 4]; } u = {0}; u.t.f--; \\

@@ -1,11 +1,35 @@
 // The benchmark's jobs. Each prints one line of JSON.
 #pragma once
 
-#include "workloads/bench/memory.h"
+#include "base/clock.h"
+#include "workloads/common/kernels.h"
+#include "workloads/common/options.h"
+
+struct block {
+  CUdeviceptr pointer;
+  union {
+    CUmemoryPool pool;
+    CUarray array;
+    CUmipmappedArray mipmap;
+    CUgraphExec graph;
+  };
+  size_t bytes;
+};
+
+// One way to get device memory.
+struct allocator {
+  const char *name;
+  void (*prepare)(void); // or NULL
+  CUresult (*allocate)(struct block *block, CUstream stream);
+  CUresult (*free)(struct block *block, CUstream stream);
+};
+
+// The `allocator` option, prepared for use. Needs a context.
+const struct allocator *allocator_option(void);
 
 // One thread's part in a timed run.
-struct lane {
-  void *stream;
+struct worker {
+  CUstream stream;
   struct block block;
   uint64_t turn;
 };
@@ -14,7 +38,7 @@ struct lane {
 struct call {
   const char *name;
   void (*prepare)(void); // once in each process, with a context; or NULL
-  void (*repeat)(struct lane *lane, uint64_t count);
+  void (*repeat)(struct worker *worker, uint64_t count);
   bool queues; // it leaves work on the stream, which is waited for outside the timing
 };
 
@@ -26,22 +50,25 @@ struct timing {
   double p99_ns;          // of single calls on the wall clock, with one reading of the clock
 };
 
-struct timing time_batch(const struct call *call, struct lane *lane, uint64_t count);
-struct timing time_call(const struct call *call, struct lane *lane, uint64_t budget_ns);
+struct timing time_batch(const struct call *call, struct worker *worker, uint64_t count);
+struct timing time_call(const struct call *call, struct worker *worker, uint64_t budget_ns);
 
 // Sorts the values, and returns the one at this fraction of them.
 double quantile(double *values, size_t count, double fraction);
 
 // Allocates `count` blocks of the size `live-bytes`, and leaves them. Fills `pointers` unless it is NULL.
-void leave_blocks(uint64_t count, address *pointers);
+void allocate_live_blocks(uint64_t count, CUdeviceptr *pointers);
 
 // Ends the line of JSON with whether the `limit` option is really in force: shown as the total, and enforced.
 void end_with_limit_check(void);
 
 // Forks processes that hold a context and do nothing. Call it before the driver is loaded.
-void add_bystanders(uint64_t count);
+void add_idle_processes(uint64_t count);
 
 void wait_for_end_of_input(void);
+
+// NVML's handle of CUDA's first device. Loads NVML.
+nvmlDevice_t first_card(CUuuid *uuid);
 
 void job_stand(void);
 void job_time(const char *call_name);

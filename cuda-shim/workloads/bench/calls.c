@@ -4,19 +4,18 @@
 #include <string.h>
 
 #include "workloads/bench/bench.h"
-#include "workloads/bench/kernels.h"
 
 enum { MAX_CARDS = 16, CUDA_12 = 12000 };
 
-#define REPEAT(name) static void name(__attribute__((unused)) struct lane *lane, uint64_t count)
+#define REPEAT(name) static void name(__attribute__((unused)) struct worker *worker, uint64_t count)
 
 static const struct allocator *allocator;
-static address *live;
+static CUdeviceptr *live;
 static uint64_t live_count;
 
-void leave_blocks(uint64_t count, address *pointers) {
+void allocate_live_blocks(uint64_t count, CUdeviceptr *pointers) {
   size_t bytes = option("live-bytes", 4 * KiB);
-  address pointer;
+  CUdeviceptr pointer;
   for (uint64_t i = 0; i < count; i++) MUST(cu.cuMemAlloc_v2(pointers ? &pointers[i] : &pointer, bytes));
 }
 
@@ -25,13 +24,13 @@ static void prepare_allocator(void) {
   live_count = option("live", 0);
   live = calloc(live_count + 1, sizeof *live);
   if (!live) quit(1, "out of host memory");
-  leave_blocks(live_count, live);
+  allocate_live_blocks(live_count, live);
 }
 
 REPEAT(allocate) {
   while (count--) {
-    must(allocator->take(&lane->block, lane->stream), "an allocation");
-    must(allocator->give(&lane->block, lane->stream), "a free");
+    must(allocator->allocate(&worker->block, worker->stream), "an allocation");
+    must(allocator->free(&worker->block, worker->stream), "a free");
   }
 }
 
@@ -43,14 +42,14 @@ static void prepare_replace(void) {
 // Frees a live block, drawn at random, and allocates another.
 REPEAT(replace) {
   while (count--) {
-    lane->turn = lane->turn * 6364136223846793005 + 1442695040888963407;
-    address *pointer = &live[(lane->turn >> 32) * live_count >> 32];
+    worker->turn = worker->turn * 6364136223846793005 + 1442695040888963407;
+    CUdeviceptr *pointer = &live[(worker->turn >> 32) * live_count >> 32];
     MUST(cu.cuMemFree_v2(*pointer));
-    MUST(cu.cuMemAlloc_v2(pointer, lane->block.bytes));
+    MUST(cu.cuMemAlloc_v2(pointer, worker->block.bytes));
   }
 }
 
-static void *contexts[MAX_CARDS];
+static CUcontext contexts[MAX_CARDS];
 static int cards;
 
 static void prepare_cards(void) {
@@ -62,19 +61,20 @@ static void prepare_cards(void) {
 
 REPEAT(allocate_on_each_card) {
   while (count--) {
-    MUST(cu.cuCtxSetCurrent(contexts[lane->turn++ % (unsigned)cards]));
-    allocate(lane, 1);
+    MUST(cu.cuCtxSetCurrent(contexts[worker->turn++ % (unsigned)cards]));
+    allocate(worker, 1);
   }
 }
 
-static void fill_up(void) {
-  address pointer;
+static void fill_limit(void) {
+  CUdeviceptr pointer;
   while (!cu.cuMemAlloc_v2(&pointer, option("bytes", 4 * KiB))) continue;
 }
 
 REPEAT(refuse) {
   while (count--)
-    if (!cu.cuMemAlloc_v2(&lane->block.pointer, lane->block.bytes)) quit(1, "a refused allocation was then granted");
+    if (!cu.cuMemAlloc_v2(&worker->block.pointer, worker->block.bytes))
+      quit(1, "a refused allocation was then granted");
 }
 
 REPEAT(memory_info) {
@@ -87,18 +87,13 @@ REPEAT(total_memory) {
   while (count--) MUST(cu.cuDeviceTotalMem_v2(&bytes, 0));
 }
 
-static int (*nvmlDeviceGetMemoryInfo)(void *device, unsigned long long figures[3]);
-static void *nvml_device;
+static nvmlDevice_t nvml_card;
 
-static void prepare_nvml(void) {
-  char uuid[41];
-  nvml_device = nvml_first_device(uuid);
-  nvmlDeviceGetMemoryInfo = nvml_function("nvmlDeviceGetMemoryInfo");
-}
+static void prepare_nvml(void) { nvml_card = first_card(&(CUuuid){0}); }
 
 REPEAT(nvml_memory_info) {
-  unsigned long long figures[3];
-  while (count--) MUST(nvmlDeviceGetMemoryInfo(nvml_device, figures));
+  nvmlMemory_t memory;
+  while (count--) MUST(cu.nvmlDeviceGetMemoryInfo(nvml_card, &memory));
 }
 
 // Half are names that a quota must hook.
@@ -107,12 +102,12 @@ static const char *const NAMES[] = {"cuMemAlloc",   "cuCtxGetCurrent", "cuLaunch
 
 REPEAT(proc_address) {
   void *function;
-  int found;
-  while (count--) MUST(cu.cuGetProcAddress_v2(NAMES[lane->turn++ % COUNT(NAMES)], &function, CUDA_12, 0, &found));
+  CUdriverProcAddressQueryResult found;
+  while (count--) MUST(cu.cuGetProcAddress_v2(NAMES[worker->turn++ % COUNT(NAMES)], &function, CUDA_12, 0, &found));
 }
 
 REPEAT(driver_symbol) {
-  while (count--) MUST(!dlsym(driver_library, "cuMemAlloc_v2"));
+  while (count--) MUST(!dlsym(cuda_library, "cuMemAlloc_v2"));
 }
 
 REPEAT(other_symbol) {
@@ -122,9 +117,9 @@ REPEAT(other_symbol) {
 static struct kernel nothing;
 static enum launch_call launch_call;
 static bool per_thread;
-static void *graph;
+static CUgraphExec graph;
 
-static int record_nothing(void *stream) { return kernel_launch(&nothing, LAUNCH_PLAIN, false, stream); }
+static CUresult record_nothing(CUstream stream) { return kernel_launch(&nothing, LAUNCH_PLAIN, false, stream); }
 
 static void prepare_launch(void) {
   kernels_load();
@@ -136,18 +131,18 @@ static void prepare_launch(void) {
 
 REPEAT(launch) {
   if (launch_call == LAUNCH_GRAPH)
-    while (count--) MUST(cu.cuGraphLaunch(graph, lane->stream));
+    while (count--) MUST(cu.cuGraphLaunch(graph, worker->stream));
   else
-    while (count--) MUST(kernel_launch(&nothing, launch_call, per_thread, lane->stream));
+    while (count--) MUST(kernel_launch(&nothing, launch_call, per_thread, worker->stream));
 }
 
 REPEAT(synchronize) {
-  while (count--) MUST(cu.cuStreamSynchronize(lane->stream));
+  while (count--) MUST(cu.cuStreamSynchronize(worker->stream));
 }
 
 // The context stays alive throughout.
 REPEAT(retain_context) {
-  void *context;
+  CUcontext context;
   while (count--) {
     MUST(cu.cuDevicePrimaryCtxRetain(&context, 0));
     MUST(cu.cuDevicePrimaryCtxRelease_v2(0));
@@ -155,7 +150,7 @@ REPEAT(retain_context) {
 }
 
 REPEAT(create_context) {
-  void *context;
+  CUcontext context;
   while (count--) {
     MUST(cu.cuCtxCreate_v2(&context, 0, 0));
     MUST(cu.cuCtxDestroy_v2(context));
@@ -166,7 +161,7 @@ static const struct call CALLS[] = {
     {"allocate", prepare_allocator, allocate, false},
     {"replace", prepare_replace, replace, false},
     {"cards", prepare_cards, allocate_on_each_card, false},
-    {"refuse", fill_up, refuse, false},
+    {"refuse", fill_limit, refuse, false},
     {"memory-info", NULL, memory_info, false},
     {"total-memory", NULL, total_memory, false},
     {"nvml-memory-info", prepare_nvml, nvml_memory_info, false},

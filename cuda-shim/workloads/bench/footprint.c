@@ -1,12 +1,10 @@
 // What a shim costs outside its calls: at the start of a process, while it is idle, and in host memory.
 #include <spawn.h>
-#include <stdio.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "workloads/bench/bench.h"
-#include "workloads/bench/kernels.h"
 
 enum { STARTS = 41 };
 
@@ -17,15 +15,15 @@ void job_start(void) {
   double cpu[STARTS], wall[STARTS];
   for (size_t i = 0; i < STARTS; i++) {
     char *arguments[] = {"bench", "nothing", NULL};
-    uint64_t cpu_ns = read_ns(CLOCK_THREAD_CPUTIME_ID), wall_ns = read_ns(CLOCK_MONOTONIC);
+    uint64_t cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID), wall_ns = now_ns();
     pid_t pid;
     int status;
     struct rusage usage;
     MUST(posix_spawn(&pid, "/proc/self/exe", NULL, NULL, arguments, environ));
     MUST(wait4(pid, &status, 0, &usage) != pid);
     MUST(status);
-    wall[i] = (double)(read_ns(CLOCK_MONOTONIC) - wall_ns);
-    cpu[i] = (double)(read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns) + ns_of(usage.ru_utime) + ns_of(usage.ru_stime);
+    wall[i] = (double)(now_ns() - wall_ns);
+    cpu[i] = (double)(clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns) + ns_of(usage.ru_utime) + ns_of(usage.ru_stime);
   }
   printf("{\"cpuNs\":%.0f,\"wallNs\":%.0f,\"p99Ns\":%.0f", quantile(cpu, STARTS, 0.5), quantile(wall, STARTS, 0.5),
          quantile(wall, STARTS, 0.99));
@@ -45,22 +43,22 @@ static void run_one_kernel(void) {
 
 // From loading the driver to the end of the first kernel.
 void job_first(void) {
-  uint64_t cpu_ns = read_ns(CLOCK_PROCESS_CPUTIME_ID), wall_ns = read_ns(CLOCK_MONOTONIC);
+  uint64_t cpu_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID), wall_ns = now_ns();
   run_one_kernel();
-  printf("{\"cpuNs\":%.0f,\"wallNs\":%.0f", (double)(read_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu_ns),
-         (double)(read_ns(CLOCK_MONOTONIC) - wall_ns));
+  printf("{\"cpuNs\":%.0f,\"wallNs\":%.0f", (double)(clock_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu_ns),
+         (double)(now_ns() - wall_ns));
   end_with_limit_check();
 }
 
 void job_idle(void) {
-  add_bystanders(option("idle", 0));
+  add_idle_processes(option("idle", 0));
   run_one_kernel();
-  leave_blocks(1, NULL);
-  sleep_ns(50000000);
-  uint64_t cpu_ns = read_ns(CLOCK_PROCESS_CPUTIME_ID), wall_ns = read_ns(CLOCK_MONOTONIC);
+  allocate_live_blocks(1, NULL);
+  sleep_ns(50 * MILLISECOND);
+  uint64_t cpu_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID), wall_ns = now_ns();
   sleep_ns(option("budget-us", 1000000) * 1000);
-  cpu_ns = read_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu_ns;
-  printf("{\"percent\":%.4f", 100.0 * (double)cpu_ns / (double)(read_ns(CLOCK_MONOTONIC) - wall_ns));
+  cpu_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu_ns;
+  printf("{\"percent\":%.4f", 100.0 * (double)cpu_ns / (double)(now_ns() - wall_ns));
   end_with_limit_check();
 }
 
@@ -77,10 +75,10 @@ static double resident_bytes(void) {
 
 void job_memory(void) {
   run_one_kernel();
-  leave_blocks(1, NULL);
+  allocate_live_blocks(1, NULL);
   uint64_t count = option("live", 0);
   double bytes = resident_bytes();
-  leave_blocks(count, NULL);
+  allocate_live_blocks(count, NULL);
   printf("{\"bytes\":%.0f,\"bytesEach\":%.2f", bytes, count ? (resident_bytes() - bytes) / (double)count : 0);
   end_with_limit_check();
 }

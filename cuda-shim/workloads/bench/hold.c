@@ -1,5 +1,4 @@
 // Takes all the memory that it is given through one allocator, and holds it for a judge outside the shim to read.
-#include <stdio.h>
 #include <string.h>
 
 #include "workloads/bench/bench.h"
@@ -12,14 +11,14 @@ void wait_for_end_of_input(void) {
 void job_hold(void) {
   driver_open();
   driver_enter(0);
-  void *stream = driver_stream();
+  CUstream stream = driver_stream();
   const struct allocator *allocator = allocator_option();
   size_t bytes = option("bytes", 32 * MiB);
 
-  int status = 0;
+  CUresult status = 0;
   for (uint64_t left = option("blocks", 1); left && !status; left--) {
     struct block block = {.bytes = bytes};
-    status = allocator->take(&block, stream);
+    status = allocator->allocate(&block, stream);
     // Managed memory reaches the card when the card first touches it.
     if (!status && !strcmp(allocator->name, "managed")) MUST(cu.cuMemsetD8_v2(block.pointer, 1, bytes));
   }

@@ -2,7 +2,7 @@
 //
 //   bench CALL [KEY=VALUE]...   times a call of calls.c, for `budget-us` of CPU time (or `repeats`) in each thread:
 //                               `processes` of `threads` each, beside `idle` ones; blocks of `bytes` from an
-//                               `allocator` of memory.c, beside `live` ones of `live-bytes`; launches by `call`
+//                               `allocator` of allocators.c, beside `live` ones of `live-bytes`; launches by `call`
 //   bench start|first|idle|memory   see footprint.c
 //   bench hold                  takes up to `blocks` blocks, and keeps them until its input ends; managed ones
 //                               must all fit in `room`, which by default is the free memory that it is shown

@@ -15,52 +15,52 @@ double quantile(double *values, size_t count, double fraction) {
   return values[(size_t)(fraction * (double)(count - 1) + 0.5)];
 }
 
-static void drain(const struct call *call, const struct lane *lane) {
-  if (call->queues) MUST(cu.cuStreamSynchronize(lane->stream));
+static void drain(const struct call *call, const struct worker *worker) {
+  if (call->queues) MUST(cu.cuStreamSynchronize(worker->stream));
 }
 
-struct timing time_batch(const struct call *call, struct lane *lane, uint64_t count) {
-  drain(call, lane);
-  uint64_t cpu_ns = read_ns(CLOCK_THREAD_CPUTIME_ID), wall_ns = read_ns(CLOCK_MONOTONIC);
-  call->repeat(lane, count);
-  wall_ns = read_ns(CLOCK_MONOTONIC) - wall_ns;
-  cpu_ns = read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns;
+struct timing time_batch(const struct call *call, struct worker *worker, uint64_t count) {
+  drain(call, worker);
+  uint64_t cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID), wall_ns = now_ns();
+  call->repeat(worker, count);
+  wall_ns = now_ns() - wall_ns;
+  cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns;
   return (struct timing){.cpu_ns = (double)cpu_ns / (double)count, .wall_ns = (double)wall_ns / (double)count};
 }
 
 // Warms the call up, and finds how many fill a batch. A call that sleeps is bounded by the wall clock.
-static uint64_t batch_size(const struct call *call, struct lane *lane, uint64_t budget_ns) {
-  call->repeat(lane, 1);
+static uint64_t batch_size(const struct call *call, struct worker *worker, uint64_t budget_ns) {
+  call->repeat(worker, 1);
   for (uint64_t count = 1;; count *= 2) {
-    struct timing took = time_batch(call, lane, count);
+    struct timing took = time_batch(call, worker, count);
     if (took.cpu_ns * (double)count * BATCHES * 2 >= (double)budget_ns) return count;
     if (took.wall_ns * (double)count >= (double)budget_ns &&
-        time_batch(call, lane, count).wall_ns * (double)count >= (double)budget_ns)
+        time_batch(call, worker, count).wall_ns * (double)count >= (double)budget_ns)
       return count;
   }
 }
 
-struct timing time_call(const struct call *call, struct lane *lane, uint64_t budget_ns) {
-  uint64_t count = batch_size(call, lane, budget_ns);
+struct timing time_call(const struct call *call, struct worker *worker, uint64_t budget_ns) {
+  uint64_t count = batch_size(call, worker, budget_ns);
 
   double cpu[BATCHES], wall[BATCHES];
   size_t batches = 0;
-  uint64_t deadline_ns = read_ns(CLOCK_MONOTONIC) + 20 * budget_ns;
-  while (batches < FEWEST || (batches < BATCHES && read_ns(CLOCK_MONOTONIC) < deadline_ns)) {
-    struct timing took = time_batch(call, lane, count);
+  uint64_t deadline_ns = now_ns() + 20 * budget_ns;
+  while (batches < FEWEST || (batches < BATCHES && now_ns() < deadline_ns)) {
+    struct timing took = time_batch(call, worker, count);
     cpu[batches] = took.cpu_ns;
     wall[batches++] = took.wall_ns;
   }
 
   double single[SINGLES] = {0};
   size_t singles = min64(SINGLES, count * batches);
-  drain(call, lane);
-  uint64_t before_ns = read_ns(CLOCK_MONOTONIC);
+  drain(call, worker);
+  uint64_t before_ns = now_ns();
   for (size_t i = 0; i < singles; i++) {
-    call->repeat(lane, 1);
-    uint64_t now_ns = read_ns(CLOCK_MONOTONIC);
-    single[i] = (double)(now_ns - before_ns);
-    before_ns = now_ns;
+    call->repeat(worker, 1);
+    uint64_t after_ns = now_ns();
+    single[i] = (double)(after_ns - before_ns);
+    before_ns = after_ns;
   }
   return (struct timing){quantile(cpu, batches, 0.5), quantile(wall, batches, 0.5), quantile(single, singles, 0.99)};
 }

@@ -8,29 +8,29 @@
 //   duty=PERCENT         after each burst, rest so that the work would fill this much of the time (100)
 //   seconds=N            0 runs until it is killed (0)
 #include <dlfcn.h>
-#include <inttypes.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
-#include <unistd.h>
 
-#include "workloads/bench/kernels.h"
+#include "base/clock.h"
+#include "simulator/workload.h"
+#include "workloads/common/kernels.h"
+#include "workloads/common/options.h"
 
 enum { MAX_KERNELS = 64, MAX_STREAMS = 64, NS_PER_BLOCK = 100, COOPERATIVE_BLOCKS = 16, REPORT_NS = 50000000 };
 
 static struct kernel kernels[MAX_KERNELS];
 static size_t kernel_count;
 static uint64_t graph_ns, launches;
-static void *context;
+static CUcontext context;
 
 // A grid grows with its kernel's length, as real ones do, so that shims that price a launch by its grid have a chance.
 static void read_kernels(enum launch_call call) {
   const char *text = option_text("kernels-ns", "1000000");
   for (char *end;; text = end + 1) {
     uint64_t ns = strtoull(text, &end, 10);
-    if (!ns || ns > 10 * UINT64_C(1000000000) || (*end && *end != ',') || kernel_count == MAX_KERNELS)
+    if (!ns || ns > 10 * SECOND || (*end && *end != ',') || kernel_count == MAX_KERNELS)
       quit(2, "kernels-ns takes up to %d lengths from 1 ns to 10 s, with commas between", MAX_KERNELS);
     uint64_t blocks = call == LAUNCH_COOPERATIVE ? COOPERATIVE_BLOCKS : 1 + ns / NS_PER_BLOCK;
     kernels[kernel_count++] = kernel_named("spin", (unsigned)blocks, ns);
@@ -38,7 +38,7 @@ static void read_kernels(enum launch_call call) {
   }
 }
 
-static int record_graph(void *stream) {
+static CUresult record_graph(CUstream stream) {
   graph_ns = 0;
   for (uint64_t i = 0, count = option("graph-kernels", 8); i < count; i++) {
     MUST(kernel_launch(&kernels[i % kernel_count], LAUNCH_PLAIN, false, stream));
@@ -50,21 +50,21 @@ static int record_graph(void *stream) {
 // The simulator runs no code, so it is asked for the figure, on its first card.
 static void *report(void *unused) {
   MUST(cu.cuCtxSetCurrent(context));
-  uint64_t (*simulated_busy_ns)(int card) = dlsym(driver_library, "vgpuSimBusyNs");
-  address counter = simulated_busy_ns ? 0 : kernels_busy_counter();
-  void *stream = counter ? driver_stream() : NULL;
-  uint64_t length_ns = times(option("seconds", 0), 1000000000), start_ns = read_ns(CLOCK_MONOTONIC);
+  __typeof__(vgpuSimBusyNs) *simulated_busy_ns = dlsym(cuda_library, "vgpuSimBusyNs");
+  CUdeviceptr counter = simulated_busy_ns ? 0 : kernels_busy_counter();
+  CUstream stream = counter ? driver_stream() : NULL;
+  uint64_t length_ns = times(option("seconds", 0), SECOND), start_ns = now_ns();
   for (;; sleep_ns(REPORT_NS)) {
     uint64_t busy_ns = simulated_busy_ns ? simulated_busy_ns(0) : 0;
     if (counter) {
       MUST(cu.cuMemcpyDtoHAsync_v2(&busy_ns, counter, sizeof busy_ns, stream));
       MUST(cu.cuStreamSynchronize(stream));
     }
-    uint64_t now_ns = read_ns(CLOCK_MONOTONIC);
-    printf("{\"nowNs\":%" PRIu64 ",\"launches\":%" PRIu64 ",\"busyNs\":%" PRIu64 "}\n", now_ns, LOAD(&launches),
+    uint64_t time_ns = now_ns();
+    printf("{\"nowNs\":%" PRIu64 ",\"launches\":%" PRIu64 ",\"busyNs\":%" PRIu64 "}\n", time_ns, LOAD(&launches),
            busy_ns);
     fflush(stdout);
-    if (length_ns && now_ns - start_ns >= length_ns) _exit(0);
+    if (length_ns && time_ns - start_ns >= length_ns) _exit(0);
   }
   return unused;
 }
@@ -82,7 +82,8 @@ int main(int count, char **arguments) {
   context = driver_enter(0);
   kernels_load();
   read_kernels(call);
-  void *streams[MAX_STREAMS] = {0}, *graphs[MAX_STREAMS] = {0};
+  CUstream streams[MAX_STREAMS] = {0};
+  CUgraphExec graphs[MAX_STREAMS] = {0};
   for (uint64_t i = 0; i < stream_count; i++) streams[i] = driver_stream();
   stream_count = max64(stream_count, 1);
   // One graph can't run on two streams at once.
@@ -92,12 +93,12 @@ int main(int count, char **arguments) {
   pthread_t reporter;
   MUST(pthread_create(&reporter, NULL, report, NULL));
   for (uint64_t turn = 0, work_ns = 0;; STORE(&launches, ++turn)) {
-    uint64_t lane = turn % stream_count;
+    uint64_t slot = turn % stream_count;
     struct kernel *kernel = &kernels[turn % kernel_count];
     if (call == LAUNCH_GRAPH)
-      MUST((per_thread ? cu.cuGraphLaunch_ptsz : cu.cuGraphLaunch)(graphs[lane], streams[lane]));
+      MUST((per_thread ? cu.cuGraphLaunch_ptsz : cu.cuGraphLaunch)(graphs[slot], streams[slot]));
     else
-      MUST(kernel_launch(kernel, call, per_thread, streams[lane]));
+      MUST(kernel_launch(kernel, call, per_thread, streams[slot]));
     work_ns += call == LAUNCH_GRAPH ? graph_ns : kernel->ns;
 
     if (!burst || (turn + 1) % burst) continue;

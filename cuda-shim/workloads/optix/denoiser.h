@@ -5,13 +5,13 @@
 
 struct frame {
   unsigned width, height;
-  void *stream;
+  CUstream stream;
   bool near_limit; // whether there may be too little room for it
 };
 
 // Loads OptiX, which denoiser_run needs.
-bool denoiser_load(struct session *session);
+bool denoiser_load(void);
 
 // Both return whether the denoiser was set up, and release what they took either way.
-bool denoiser_run(struct session *session, const struct frame *frame);
-bool denoiser_replay(struct session *session, const struct frame *frame);
+bool denoiser_run(const struct frame *frame);
+bool denoiser_replay(const struct frame *frame);

@@ -1,109 +1,78 @@
 #include "workloads/optix/session.h"
 
 #include <dlfcn.h>
-#include <inttypes.h>
 #include <stdarg.h>
-#include <stdio.h>
 
-enum { OUT_OF_MEMORY = 2, NO_DEVICE = 100 };
+struct session session;
 
-bool session_end(struct session *session, enum optix_verdict verdict, const char *format, ...) {
-  pthread_mutex_lock(&session->lock);
-  if (session->result->verdict == OPTIX_PASS) {
-    session->result->verdict = verdict;
+bool session_end(enum verdict verdict, const char *format, ...) {
+  pthread_mutex_lock(&session.lock);
+  if (session.result.verdict == VERDICT_PASS) {
+    session.result.verdict = verdict;
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(session->result->reason, sizeof session->result->reason, format, arguments);
+    vsnprintf(session.result.reason, sizeof session.result.reason, format, arguments);
     va_end(arguments);
   }
-  pthread_mutex_unlock(&session->lock);
+  pthread_mutex_unlock(&session.lock);
   return false;
 }
 
-bool session_has_ended(struct session *session) {
-  pthread_mutex_lock(&session->lock);
-  bool ended = session->result->verdict != OPTIX_PASS;
-  pthread_mutex_unlock(&session->lock);
+bool session_has_ended(void) {
+  pthread_mutex_lock(&session.lock);
+  bool ended = session.result.verdict != VERDICT_PASS;
+  pthread_mutex_unlock(&session.lock);
   return ended;
 }
 
-bool session_refused(struct session *session) {
-  pthread_mutex_lock(&session->lock);
-  session->result->refusals++;
-  pthread_mutex_unlock(&session->lock);
+bool session_refused(void) {
+  pthread_mutex_lock(&session.lock);
+  session.result.refusals++;
+  pthread_mutex_unlock(&session.lock);
   return false;
 }
 
-bool session_check(struct session *session, const char *call, int status) {
-  if (status == OUT_OF_MEMORY) return session_refused(session);
-  return status == 0 || session_end(session, OPTIX_FAIL, "%s gave error %d", call, status);
+bool session_check(const char *call, int status) {
+  if (status == CUDA_ERROR_OUT_OF_MEMORY) return session_refused();
+  return status == 0 || session_end(VERDICT_FAIL, "%s gave error %d", call, status);
 }
 
-// By dlopen and dlsym, since OptiX does not link the driver either.
-static bool load_driver(struct session *session) {
-  void *library = dlopen("libcuda.so.1", RTLD_NOW);
-  if (!library) return session_end(session, OPTIX_UNAVAILABLE, "no CUDA driver: %s", dlerror());
-  const struct {
-    const char *name;
-    void *slot;
-  } entries[] = {
-      {"cuInit", &session->init},
-      {"cuDeviceGet", &session->device_get},
-      {"cuDeviceGetUuid", &session->device_uuid},
-      {"cuDevicePrimaryCtxRetain", &session->context_retain},
-      {"cuDevicePrimaryCtxRelease_v2", &session->context_release},
-      {"cuCtxSetCurrent", &session->context_set},
-      {"cuMemGetInfo_v2", &session->memory_info},
-      {"cuMemAlloc_v2", &session->memory_allocate},
-      {"cuMemFree_v2", &session->memory_free},
-      {"cuStreamCreate", &session->stream_create},
-      {"cuStreamSynchronize", &session->stream_synchronize},
-      {"cuStreamDestroy_v2", &session->stream_destroy},
-  };
-  for (size_t i = 0; i < sizeof entries / sizeof *entries; i++) {
-    void *address = dlsym(library, entries[i].name);
-    if (!address) return session_end(session, OPTIX_UNAVAILABLE, "the CUDA driver has no %s", entries[i].name);
-    *(void **)entries[i].slot = address;
-  }
-  return true;
+bool session_open(void) {
+  if (!driver_load(BY_DLSYM)) return session_end(VERDICT_UNAVAILABLE, "no CUDA driver: %s", dlerror());
+  const char *missing = driver_first_missing(REPRO_CALLS);
+  if (missing) return session_end(VERDICT_UNAVAILABLE, "the CUDA driver has no %s", missing);
+  CUresult status = cu.cuInit(0);
+  if (status == CUDA_ERROR_NO_DEVICE) return session_end(VERDICT_UNAVAILABLE, "CUDA sees no GPU");
+  return session_check("cuInit", status) && session_check("cuDeviceGet", cu.cuDeviceGet(&session.device, 0)) &&
+         session_check("cuDevicePrimaryCtxRetain", cu.cuDevicePrimaryCtxRetain(&session.context, session.device)) &&
+         session_check("cuCtxSetCurrent", cu.cuCtxSetCurrent(session.context));
 }
 
-bool session_open(struct session *session) {
-  if (!load_driver(session)) return false;
-  int status = session->init(0);
-  if (status == NO_DEVICE) return session_end(session, OPTIX_UNAVAILABLE, "CUDA sees no GPU");
-  return session_check(session, "cuInit", status) &&
-         session_check(session, "cuDeviceGet", session->device_get(&session->device, 0)) &&
-         session_check(session, "cuDevicePrimaryCtxRetain",
-                       session->context_retain(&session->context, session->device)) &&
-         session_check(session, "cuCtxSetCurrent", session->context_set(session->context));
+void session_close(void) {
+  if (session.context) session_check("cuDevicePrimaryCtxRelease", cu.cuDevicePrimaryCtxRelease_v2(session.device));
 }
 
-void session_close(struct session *session) {
-  if (session->context) session_check(session, "cuDevicePrimaryCtxRelease", session->context_release(session->device));
-}
-
-bool session_allocate(struct session *session, struct block *block, uint64_t bytes) {
+bool session_allocate(struct block *block, uint64_t bytes) {
   *block = (struct block){0};
-  unsigned long long address;
-  if (!session_check(session, "cuMemAlloc", session->memory_allocate(&address, bytes))) return false;
+  CUdeviceptr address;
+  if (!session_check("cuMemAlloc", cu.cuMemAlloc_v2(&address, bytes))) return false;
   *block = (struct block){address, bytes};
 
-  pthread_mutex_lock(&session->lock);
-  uint64_t held = session->held_bytes += bytes;
-  if (held > session->result->peak_bytes) session->result->peak_bytes = held;
-  pthread_mutex_unlock(&session->lock);
-  return held <= session->limit_bytes ||
-         session_end(session, OPTIX_FAIL, "the limit did not hold: CUDA gave out %" PRIu64 " MiB of %" PRIu64 " MiB",
-                     held / MIB, session->limit_bytes / MIB);
+  pthread_mutex_lock(&session.lock);
+  uint64_t held = session.held_bytes += bytes;
+  session.result.peak_bytes = max64(session.result.peak_bytes, held);
+  pthread_mutex_unlock(&session.lock);
+  return held <= session.limit_bytes ||
+         session_end(VERDICT_FAIL, "the limit did not hold: CUDA gave out %llu MiB of %llu MiB", in_mib(held),
+                     in_mib(session.limit_bytes));
 }
 
-void session_free(struct session *session, struct block *block) {
+void session_free(struct block *block) {
   if (!block->address) return;
   // First, or another thread could be given this memory while it still counts.
-  pthread_mutex_lock(&session->lock);
-  session->held_bytes -= block->bytes;
-  pthread_mutex_unlock(&session->lock);
-  session_check(session, "cuMemFree", session->memory_free(block->address));
+  pthread_mutex_lock(&session.lock);
+  session.held_bytes -= block->bytes;
+  pthread_mutex_unlock(&session.lock);
+  session_check("cuMemFree", cu.cuMemFree_v2(block->address));
   *block = (struct block){0};
 }

@@ -1,18 +1,11 @@
 // What allocating and freeing costs, for the benchmark to compare with and without a shim.
+#include "base/clock.h"
 #include "workloads/rtx/modes.h"
 #include "workloads/rtx/resources.h"
 
 #include <dlfcn.h>
-#include <stdio.h>
-#include <time.h>
 
 enum { BATCHES = 15 };
-
-static double now_ns(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1e9 + now.tv_nsec;
-}
 
 static const char *library_of(void *function) {
   Dl_info info;
@@ -24,13 +17,13 @@ void run_cost(uint32_t pairs) {
   VkMemoryAllocateInfo info = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, NULL, 4 * KiB, memory_type(UINT32_MAX, ON_CARD)};
   double best = 1e18;
   for (int batch = 0; batch < BATCHES; batch++) {
-    double start = now_ns();
+    uint64_t start_ns = now_ns();
     for (uint32_t i = 0; i < pairs; i++) {
       VkDeviceMemory memory;
-      MUST(AllocateMemory, gpu.device, &info, NULL, &memory);
+      VK_CHECK(AllocateMemory, gpu.device, &info, NULL, &memory);
       vk.FreeMemory(gpu.device, memory, NULL);
     }
-    double each = (now_ns() - start) / pairs;
+    double each = (double)(now_ns() - start_ns) / pairs;
     if (each < best) best = each;
   }
   printf("{\"event\":\"cost\",\"allocateAndFreeNs\":%.1f,\"allocateIn\":", best);

@@ -2,8 +2,6 @@
 #include "hooks/vulkan/manifest.h"
 
 #include <dlfcn.h>
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 enum { MOST_DEVICES = 64, MOST_LAYERS = 128, MOST_EXTENSIONS = 1024, MOST_FAMILIES = 32 };
@@ -12,7 +10,7 @@ struct vk vk;
 struct gpu gpu;
 static bool has_layer;
 
-void must(const char *call, VkResult result) {
+void vk_check(const char *call, VkResult result) {
   if (result < VK_SUCCESS) finish(VERDICT_FAIL, "%s gave error %d", call, result);
 }
 
@@ -23,8 +21,8 @@ void gpu_load(void) {
 
   static VkLayerProperties layers[MOST_LAYERS];
   uint32_t count = COUNT(layers);
-  must("vkEnumerateInstanceLayerProperties",
-       ((PFN_vkEnumerateInstanceLayerProperties)address(NULL, "vkEnumerateInstanceLayerProperties"))(&count, layers));
+  vk_check("vkEnumerateInstanceLayerProperties", ((PFN_vkEnumerateInstanceLayerProperties)address(
+                                                     NULL, "vkEnumerateInstanceLayerProperties"))(&count, layers));
   for (uint32_t i = 0; i < count; i++) has_layer |= !strcmp(layers[i].layerName, LAYER_NAME);
 
   VkApplicationInfo application = {.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO, .apiVersion = VK_API_VERSION_1_2};
@@ -45,7 +43,7 @@ static struct description describe(VkPhysicalDevice physical) {
 
   static VkExtensionProperties extensions[MOST_EXTENSIONS];
   uint32_t count = COUNT(extensions);
-  MUST(EnumerateDeviceExtensionProperties, physical, NULL, &count, extensions);
+  VK_CHECK(EnumerateDeviceExtensionProperties, physical, NULL, &count, extensions);
   for (uint32_t i = 0; i < count; i++) {
     found.has_budget |= !strcmp(extensions[i].extensionName, "VK_EXT_memory_budget");
     found.has_export |= !strcmp(extensions[i].extensionName, "VK_KHR_external_memory_fd");
@@ -148,20 +146,20 @@ bool gpu_open(void) {
   uint32_t family = queue_family();
   VkResult result = create_device(family);
   if (result == VK_ERROR_OUT_OF_DEVICE_MEMORY) {
-    tally.refusals++;
+    counts.refusals++;
     return false;
   }
-  must("vkCreateDevice", result);
+  vk_check("vkCreateDevice", result);
 #define FIND(name) vk.name = (PFN_vk##name)vk.GetDeviceProcAddr(gpu.device, "vk" #name);
   DEVICE_FUNCTIONS(FIND)
 #undef FIND
   vk.GetDeviceQueue(gpu.device, family, 0, &gpu.queue);
   VkCommandPoolCreateInfo pool = {VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO, NULL,
                                   VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT, family};
-  MUST(CreateCommandPool, gpu.device, &pool, NULL, &gpu.pool);
+  VK_CHECK(CreateCommandPool, gpu.device, &pool, NULL, &gpu.pool);
   VkCommandBufferAllocateInfo commands = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, .commandPool = gpu.pool,
                                           .commandBufferCount = 1};
-  MUST(AllocateCommandBuffers, gpu.device, &commands, &gpu.commands);
+  VK_CHECK(AllocateCommandBuffers, gpu.device, &commands, &gpu.commands);
   return true;
 }
 
@@ -182,14 +180,14 @@ void gpu_barrier(const VkImageMemoryBarrier *image) {
 }
 
 void gpu_begin(void) {
-  MUST(BeginCommandBuffer, gpu.commands,
-       &(VkCommandBufferBeginInfo){.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO});
+  VK_CHECK(BeginCommandBuffer, gpu.commands,
+           &(VkCommandBufferBeginInfo){.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO});
 }
 
 void gpu_submit(void) {
   gpu_barrier(NULL);
-  MUST(EndCommandBuffer, gpu.commands);
+  VK_CHECK(EndCommandBuffer, gpu.commands);
   VkSubmitInfo info = {VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &gpu.commands};
-  MUST(QueueSubmit, gpu.queue, 1, &info, NULL);
-  MUST(QueueWaitIdle, gpu.queue);
+  VK_CHECK(QueueSubmit, gpu.queue, 1, &info, NULL);
+  VK_CHECK(QueueWaitIdle, gpu.queue);
 }

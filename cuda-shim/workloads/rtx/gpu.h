@@ -1,9 +1,8 @@
 // The workload's one Vulkan device. Any error but a refusal of memory ends the run.
 #pragma once
 
-#include "abi/vulkan_scene.h"
-#include "settings/uuid.h"
 #include "workloads/rtx/report.h"
+#include "workloads/rtx/vulkan.h"
 
 // clang-format off
 #define INSTANCE_FUNCTIONS(F)                                                                                          \
@@ -47,8 +46,8 @@ extern struct gpu {
   VkCommandBuffer commands;
 } gpu;
 
-void must(const char *call, VkResult result);
-#define MUST(name, ...) must("vk" #name, vk.name(__VA_ARGS__))
+void vk_check(const char *call, VkResult result);
+#define VK_CHECK(name, ...) vk_check("vk" #name, vk.name(__VA_ARGS__))
 
 void gpu_load(void);
 void gpu_list(void);

@@ -3,7 +3,7 @@
 
 #include "base/base.h"
 
-enum denoiser { DENOISER_NONE, DENOISER_REPLAY, DENOISER_OPTIX };
+enum denoiser { DENOISER_REPLAY, DENOISER_OPTIX, DENOISER_NONE };
 
 struct scene_options {
   uint32_t seed, rounds;

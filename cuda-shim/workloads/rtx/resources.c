@@ -27,21 +27,21 @@ bool resource_allocate(struct resource *resource, VkMemoryRequirements needs, en
   VkDeviceMemory memory;
   VkResult result = vk.AllocateMemory(gpu.device, &info, NULL, &memory);
   if (result == VK_ERROR_OUT_OF_DEVICE_MEMORY) {
-    tally.refusals++;
+    counts.refusals++;
     refused_bytes = needs.size;
     resource_release(resource);
     return false;
   }
-  must("vkAllocateMemory", result);
+  vk_check("vkAllocateMemory", result);
   resource->memory = memory;
   resource->bytes = needs.size;
   resource->on_card = gpu.memory.memoryTypes[info.memoryTypeIndex].propertyFlags & VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
-  if (resource->on_card) tally.held_bytes += needs.size;
-  tally.peak_bytes = max64(tally.peak_bytes, tally.held_bytes);
-  if (tally.held_bytes > limit_bytes)
-    finish(VERDICT_FAIL, "Vulkan was given %llu MiB under a limit of %llu MiB", in_mib(round_up(tally.held_bytes, MiB)),
-           in_mib(limit_bytes));
-  if (placement == HOST_VISIBLE) MUST(MapMemory, gpu.device, memory, 0, needs.size, 0, &resource->mapped);
+  if (resource->on_card) counts.held_bytes += needs.size;
+  counts.peak_bytes = max64(counts.peak_bytes, counts.held_bytes);
+  if (counts.held_bytes > limit_bytes)
+    finish(VERDICT_FAIL, "Vulkan was given %llu MiB under a limit of %llu MiB",
+           in_mib(round_up(counts.held_bytes, MiB)), in_mib(limit_bytes));
+  if (placement == HOST_VISIBLE) VK_CHECK(MapMemory, gpu.device, memory, 0, needs.size, 0, &resource->mapped);
   return true;
 }
 
@@ -51,11 +51,11 @@ bool buffer_make(struct resource *resource, uint64_t bytes, uint32_t usage, enum
   VkBufferCreateInfo info = {VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, placement == ON_CARD_EXPORTED ? &external : NULL,
                              .size = bytes, .usage = usage};
   *resource = (struct resource){0};
-  MUST(CreateBuffer, gpu.device, &info, NULL, &resource->buffer);
+  VK_CHECK(CreateBuffer, gpu.device, &info, NULL, &resource->buffer);
   VkMemoryRequirements needs;
   vk.GetBufferMemoryRequirements(gpu.device, resource->buffer, &needs);
   if (!resource_allocate(resource, needs, placement)) return false;
-  MUST(BindBufferMemory, gpu.device, resource->buffer, resource->memory, 0);
+  VK_CHECK(BindBufferMemory, gpu.device, resource->buffer, resource->memory, 0);
   return true;
 }
 
@@ -65,6 +65,6 @@ void resource_release(struct resource *resource) {
   vk.DestroyBuffer(gpu.device, resource->buffer, NULL);
   vk.DestroyImage(gpu.device, resource->image, NULL);
   vk.FreeMemory(gpu.device, resource->memory, NULL);
-  if (resource->on_card) tally.held_bytes -= resource->bytes;
+  if (resource->on_card) counts.held_bytes -= resource->bytes;
   *resource = (struct resource){0};
 }

@@ -13,8 +13,8 @@ struct resource {
   VkBuffer buffer;
   VkImage image;
   VkAccelerationStructureKHR structure;
-  void *cuda_memory;
-  unsigned long long cuda_address;
+  CUexternalMemory cuda_memory;
+  CUdeviceptr cuda_address;
 };
 
 enum placement { ON_CARD, ON_CARD_EXPORTED, HOST_VISIBLE };

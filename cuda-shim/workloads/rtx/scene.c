@@ -1,9 +1,8 @@
 // A scene that grows until memory is refused, gives half of it back, grows again, and is torn down; round after round.
+#include "workloads/common/random.h"
 #include "workloads/optix/pressure.h"
 #include "workloads/rtx/modes.h"
 #include "workloads/rtx/resources.h"
-
-#include <stdlib.h>
 
 enum { MOST_OBJECTS = 1024, STEPS_PER_ROUND = 3 };
 
@@ -52,7 +51,7 @@ static bool add_object(void) {
 }
 
 static void shrink_to(uint64_t bytes) {
-  while (scene.count && tally.held_bytes > bytes) {
+  while (scene.count && counts.held_bytes > bytes) {
     struct resource *object = scene.objects[nrand48(scene.random) % scene.count];
     struct resource *last = scene.objects[--scene.count];
     for (int part = 1; part >= 0; part--) {
@@ -70,10 +69,10 @@ static void grow_until_refused(void) {
   // A neighbour may have freed memory since, so a refusal is false only if it comes again.
   if (reported_free(&free_bytes) && free_bytes > refused + SLACK_BYTES && !add_plain(refused))
     finish(VERDICT_FAIL, "%llu MiB was refused with %llu MiB shown as free", in_mib(refused), in_mib(free_bytes));
-  uint64_t too_much = limit_bytes - tally.held_bytes + 2 * MiB;
+  uint64_t too_much = limit_bytes - counts.held_bytes + 2 * MiB;
   if (scene.has_cuda && cuda_can_allocate(too_much))
     finish(VERDICT_FAIL, "CUDA was given %llu MiB while Vulkan held %llu MiB of a limit of %llu MiB", in_mib(too_much),
-           in_mib(tally.held_bytes), in_mib(limit_bytes));
+           in_mib(counts.held_bytes), in_mib(limit_bytes));
 }
 
 static void check_shared_counts_once(void) {
@@ -88,30 +87,28 @@ static void check_shared_counts_once(void) {
 
 // The denoisers fill whatever room the scene has left.
 static void denoise(const struct scene_options *options) {
-  struct optix_result result;
-  optix_pressure(&(struct optix_options){.replay = options->denoiser == DENOISER_REPLAY,
-                                         .limit_bytes = limit_bytes,
-                                         .seed = nrand48(scene.random),
-                                         .threads = 4,
-                                         .rounds = 2},
-                 &result);
-  tally.refusals += result.refusals;
-  tally.denoisers += result.denoisers;
-  tally.peak_bytes = max64(tally.peak_bytes, tally.held_bytes + result.peak_bytes);
-  if (result.verdict != OPTIX_PASS) finish((enum verdict)result.verdict, "%s", result.reason);
-  if (tally.peak_bytes > limit_bytes)
+  struct optix_options run = {.replay = options->denoiser == DENOISER_REPLAY,
+                              .limit_bytes = limit_bytes,
+                              .seed = nrand48(scene.random),
+                              .threads = 4,
+                              .rounds = 2};
+  struct optix_result result = optix_pressure(&run);
+  counts.refusals += result.refusals;
+  counts.denoisers += result.denoisers;
+  counts.peak_bytes = max64(counts.peak_bytes, counts.held_bytes + result.peak_bytes);
+  if (result.verdict != VERDICT_PASS) finish(result.verdict, "%s", result.reason);
+  if (counts.peak_bytes > limit_bytes)
     finish(VERDICT_FAIL, "the denoisers were given %llu MiB while Vulkan held %llu MiB of a limit of %llu MiB",
-           in_mib(result.peak_bytes), in_mib(tally.held_bytes), in_mib(limit_bytes));
+           in_mib(result.peak_bytes), in_mib(counts.held_bytes), in_mib(limit_bytes));
 }
 
 static void set_up(const struct scene_options *options) {
-  scene.random[0] = 0x330e;
-  scene.random[1] = options->seed;
-  scene.random[2] = options->seed >> 16;
+  seed_rand48(scene.random, options->seed);
   scene.largest_bytes = min64(max64(limit_bytes / 16, MiB), 1024 * MiB);
   scene.has_cuda = cuda_open();
-  if (!gpu.chosen.has_ray_tracing) note("the device has no acceleration structures, so plain buffers stand in");
-  if (!scene.has_cuda || !gpu.chosen.has_export) note("CUDA can't share this device's memory, so no buffer is shared");
+  if (!gpu.chosen.has_ray_tracing) print_note("the device has no acceleration structures, so plain buffers stand in");
+  if (!scene.has_cuda || !gpu.chosen.has_export)
+    print_note("CUDA can't share this device's memory, so no buffer is shared");
   if (!buffer_make(&scene.staging, STAGING_BYTES, staging_usage(), HOST_VISIBLE))
     finish(VERDICT_FAIL, "the limit has no room for a scene: raise it");
   if (scene.has_cuda && gpu.chosen.has_export) check_shared_counts_once();
@@ -123,22 +120,22 @@ void run_scene(const struct scene_options *options) {
   unsigned steps = 0;
   for (uint32_t round = 0; round < options->rounds; round++) {
     grow_until_refused();
-    uint64_t fill = tally.held_bytes;
+    uint64_t fill = counts.held_bytes;
     if (!round) first_fill = fill;
     if (fill + 2 * scene.largest_bytes + SLACK_BYTES < first_fill)
       finish(VERDICT_FAIL, "freed memory did not come back: the first scene had %llu MiB, a later one %llu MiB",
              in_mib(first_fill), in_mib(fill));
-    progress(++steps, options->rounds * STEPS_PER_ROUND);
+    print_progress(++steps, options->rounds * STEPS_PER_ROUND);
 
     shrink_to(fill / 2);
     if (options->denoiser != DENOISER_NONE) denoise(options);
     if (!add_plain(fill / 64 + 1))
       finish(VERDICT_FAIL, "memory was still refused after half of the scene had been freed");
     grow_until_refused();
-    progress(++steps, options->rounds * STEPS_PER_ROUND);
+    print_progress(++steps, options->rounds * STEPS_PER_ROUND);
 
     shrink_to(0);
-    progress(++steps, options->rounds * STEPS_PER_ROUND);
+    print_progress(++steps, options->rounds * STEPS_PER_ROUND);
   }
   resource_release(&scene.staging);
   if (scene.has_cuda) cuda_close();

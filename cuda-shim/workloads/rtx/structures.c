@@ -35,7 +35,7 @@ static bool build(struct resource *level, uint32_t type, const VkAccelerationStr
     VkAccelerationStructureCreateInfoKHR info = {VK_STRUCTURE_TYPE_ACCELERATION_STRUCTURE_CREATE_INFO_KHR,
                                                  .buffer = level->buffer, .size = sizes.accelerationStructureSize,
                                                  .type = type};
-    MUST(CreateAccelerationStructureKHR, gpu.device, &info, NULL, &level->structure);
+    VK_CHECK(CreateAccelerationStructureKHR, gpu.device, &info, NULL, &level->structure);
     plan.dstAccelerationStructure = level->structure;
     plan.scratchData = round_up(address_of(&scratch), SCRATCH_ALIGNMENT);
     const VkAccelerationStructureBuildRangeInfoKHR *range =
@@ -43,7 +43,7 @@ static bool build(struct resource *level, uint32_t type, const VkAccelerationStr
     gpu_begin();
     vk.CmdBuildAccelerationStructuresKHR(gpu.commands, 1, &plan, &range);
     gpu_submit();
-    tally.structures++;
+    counts.structures++;
   }
   resource_release(&scratch);
   return made;

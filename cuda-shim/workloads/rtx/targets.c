@@ -34,14 +34,14 @@ bool target_make(struct resource *target, uint64_t bytes, uint32_t colour, const
       .usage = VK_IMAGE_USAGE_COLOR_ATTACHMENT_BIT | VK_IMAGE_USAGE_TRANSFER_SRC_BIT | VK_IMAGE_USAGE_TRANSFER_DST_BIT,
   };
   *target = (struct resource){0};
-  MUST(CreateImage, gpu.device, &info, NULL, &target->image);
+  VK_CHECK(CreateImage, gpu.device, &info, NULL, &target->image);
   VkMemoryRequirements needs;
   vk.GetImageMemoryRequirements(gpu.device, target->image, &needs);
   if (!resource_allocate(target, needs, ON_CARD)) return false;
-  MUST(BindImageMemory, gpu.device, target->image, target->memory, 0);
+  VK_CHECK(BindImageMemory, gpu.device, target->image, target->memory, 0);
 
   clear_and_read_corner(target->image, height, (const uint8_t *)&colour, staging->buffer);
   if (memcmp(staging->mapped, &colour, PIXEL_BYTES)) finish(VERDICT_FAIL, "a render target did not keep its colour");
-  tally.targets++;
+  counts.targets++;
   return true;
 }

@@ -1,8 +1,8 @@
-// A shim's books beside the driver's truth, for each of CUDA's devices.
+// What a shim has charged, beside the driver's truth, for each of CUDA's devices.
 #pragma once
 
 #include "simulator/workload.h"
-#include "workloads/churn/holdings.h"
+#include "workloads/common/allocations.h"
 
 enum { MOST_DEVICES = 4 };
 
@@ -12,7 +12,7 @@ extern __typeof__(vgpuSimHiddenMemory) *hidden_memory;
 
 struct figures {
   int card; // NVML's index
-  uint64_t limit_bytes, books_bytes, truth_bytes;
+  uint64_t limit_bytes, charged_bytes, truth_bytes;
   uint64_t slack_bytes; // how far a real driver's own bookkeeping may move the truth
 };
 

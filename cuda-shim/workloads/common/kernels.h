@@ -1,12 +1,12 @@
 // Two kernels, and every way to launch them.
 #pragma once
 
-#include "workloads/bench/driver.h"
+#include "workloads/common/driver.h"
 
 enum launch_call { LAUNCH_PLAIN, LAUNCH_EXTENDED, LAUNCH_COOPERATIVE, LAUNCH_GRAPH };
 
 struct kernel {
-  void *function;
+  CUfunction function;
   unsigned blocks;
   uint64_t ns; // its parameter
 };
@@ -16,16 +16,16 @@ void kernels_load(void);
 struct kernel kernel_named(const char *name, unsigned blocks, uint64_t ns);
 
 // On a GPU, where the nanoseconds are counted for which any `spin` of this process has been running.
-address kernels_busy_counter(void);
+CUdeviceptr kernels_busy_counter(void);
 
 // The `call` option: plain, extended, cooperative or graph.
 enum launch_call launch_call_option(void);
 
 // Instantiates what `record` puts on the stream. Returns the driver's first error.
-int graph_capture(void **executable, void *stream, int (*record)(void *stream));
+CUresult graph_capture(CUgraphExec *executable, CUstream stream, CUresult (*record)(CUstream stream));
 
 // Launches a kernel by any call but a graph's.
-static inline int kernel_launch(struct kernel *kernel, enum launch_call call, bool per_thread, void *stream) {
+static inline CUresult kernel_launch(struct kernel *kernel, enum launch_call call, bool per_thread, CUstream stream) {
   enum { THREADS = 32 };
   void *parameters[] = {&kernel->ns};
   if (call == LAUNCH_PLAIN)
@@ -34,6 +34,6 @@ static inline int kernel_launch(struct kernel *kernel, enum launch_call call, bo
   if (call == LAUNCH_COOPERATIVE)
     return (per_thread ? cu.cuLaunchCooperativeKernel_ptsz : cu.cuLaunchCooperativeKernel)(
         kernel->function, kernel->blocks, 1, 1, THREADS, 1, 1, 0, stream, parameters);
-  struct launch_config config = {.grid = {kernel->blocks, 1, 1}, .block = {THREADS, 1, 1}, .stream = stream};
+  CUlaunchConfig config = {kernel->blocks, 1, 1, THREADS, 1, 1, .hStream = stream};
   return (per_thread ? cu.cuLaunchKernelEx_ptsz : cu.cuLaunchKernelEx)(&config, kernel->function, parameters, NULL);
 }

@@ -1,8 +1,5 @@
-#include "workloads/bench/kernels.h"
-
-#include <string.h>
-
-enum { CAPTURE_GLOBAL = 0 };
+#include "workloads/common/kernels.h"
+#include "workloads/common/options.h"
 
 // Only the first thread of `spin` runs on. It follows the card's clock, and takes a step of over 100 microseconds
 // for time in which another process had the card. Each stretch of that clock is added to `busy` once, by whichever
@@ -41,7 +38,7 @@ static const char PTX[] = ".version 6.3\n"
                           "  ret;\n"
                           "}\n";
 
-static void *module;
+static CUmodule module;
 
 void kernels_load(void) { MUST(cu.cuModuleLoadData(&module, PTX)); }
 
@@ -51,8 +48,8 @@ struct kernel kernel_named(const char *name, unsigned blocks, uint64_t ns) {
   return kernel;
 }
 
-address kernels_busy_counter(void) {
-  address counter;
+CUdeviceptr kernels_busy_counter(void) {
+  CUdeviceptr counter;
   size_t bytes;
   MUST(cu.cuModuleGetGlobal_v2(&counter, &bytes, module, "busy"));
   return counter;
@@ -61,16 +58,16 @@ address kernels_busy_counter(void) {
 enum launch_call launch_call_option(void) {
   static const char *const NAMES[] = {"plain", "extended", "cooperative", "graph"};
   const char *name = option_text("call", NAMES[LAUNCH_PLAIN]);
-  for (size_t call = 0; call < COUNT(NAMES); call++)
-    if (!strcmp(name, NAMES[call])) return (enum launch_call)call;
-  quit(2, "call must be plain, extended, cooperative or graph, not '%s'", name);
+  size_t call = find_word(name, NAMES, COUNT(NAMES));
+  if (call == COUNT(NAMES)) quit(2, "call must be plain, extended, cooperative or graph, not '%s'", name);
+  return call;
 }
 
-int graph_capture(void **executable, void *stream, int (*record)(void *stream)) {
-  void *graph = NULL;
-  MUST(cu.cuStreamBeginCapture_v2(stream, CAPTURE_GLOBAL));
-  int status = record(stream);
-  int ended = cu.cuStreamEndCapture(stream, &graph);
+CUresult graph_capture(CUgraphExec *executable, CUstream stream, CUresult (*record)(CUstream stream)) {
+  CUgraph graph = NULL;
+  MUST(cu.cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  CUresult status = record(stream);
+  CUresult ended = cu.cuStreamEndCapture(stream, &graph);
   if (!status) status = ended;
   if (!status) status = cu.cuGraphInstantiateWithFlags(executable, graph, 0);
   if (graph) MUST(cu.cuGraphDestroy(graph));

@@ -1,20 +1,17 @@
-#include "workloads/bench/memory.h"
-
+// Every way to get device memory, behind one pair of calls.
 #include <string.h>
 
-#include "workloads/bench/kernels.h"
+#include "workloads/bench/bench.h"
 
-// cuda.h's values.
-enum { ATTACH_GLOBAL = 1, RELEASE_THRESHOLD = 4 };
 enum { NARROW_BYTES = 16, ARRAY_WIDTH = 1024, ARRAY_CHANNELS = 4, MIPMAP_LEVELS = 4 };
 
-#define CALL(name) static int name(struct block *block, __attribute__((unused)) void *stream)
+#define CALL(name) static CUresult name(struct block *block, __attribute__((unused)) CUstream stream)
 
-CALL(take_linear) { return cu.cuMemAlloc_v2(&block->pointer, block->bytes); }
-CALL(take_managed) { return cu.cuMemAllocManaged(&block->pointer, block->bytes, ATTACH_GLOBAL); }
-CALL(give_linear) { return cu.cuMemFree_v2(block->pointer); }
+CALL(allocate_linear) { return cu.cuMemAlloc_v2(&block->pointer, block->bytes); }
+CALL(allocate_managed) { return cu.cuMemAllocManaged(&block->pointer, block->bytes, CU_MEM_ATTACH_GLOBAL); }
+CALL(free_linear) { return cu.cuMemFree_v2(block->pointer); }
 
-CALL(take_pitched) {
+CALL(allocate_pitched) {
   size_t pitch;
   return cu.cuMemAllocPitch_v2(&block->pointer, &pitch, NARROW_BYTES, block->bytes / NARROW_BYTES, 4);
 }
@@ -32,11 +29,11 @@ static void check_managed_room(void) {
 
 static const CUmemPoolProps POOL_PROPERTIES = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
                                                .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE}};
-static void *pool;
+static CUmemoryPool pool;
 
 static void keep_pool_warm(void) {
   uint64_t everything = UINT64_MAX;
-  MUST(cu.cuMemPoolSetAttribute(pool, RELEASE_THRESHOLD, &everything));
+  MUST(cu.cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &everything));
 }
 
 static void use_default_pool(void) {
@@ -49,45 +46,45 @@ static void use_own_pool(void) {
   keep_pool_warm();
 }
 
-CALL(take_async) { return cu.cuMemAllocAsync(&block->pointer, block->bytes, stream); }
-CALL(take_from_pool) { return cu.cuMemAllocFromPoolAsync(&block->pointer, block->bytes, pool, stream); }
-CALL(give_async) { return cu.cuMemFreeAsync(block->pointer, stream); }
+CALL(allocate_async) { return cu.cuMemAllocAsync(&block->pointer, block->bytes, stream); }
+CALL(allocate_from_pool) { return cu.cuMemAllocFromPoolAsync(&block->pointer, block->bytes, pool, stream); }
+CALL(free_async) { return cu.cuMemFreeAsync(block->pointer, stream); }
 
-CALL(give_and_trim) {
-  MUST(give_async(block, stream));
+CALL(free_and_trim) {
+  MUST(free_async(block, stream));
   MUST(cu.cuStreamSynchronize(stream));
   return cu.cuMemPoolTrimTo(pool, 0);
 }
 
 // The block is freed at once, but its pool keeps the memory.
-CALL(take_kept) {
+CALL(allocate_kept) {
   use_own_pool();
-  block->handle = pool;
-  int status = take_from_pool(block, stream);
-  return status ? status : give_async(block, stream);
+  block->pool = pool;
+  CUresult status = allocate_from_pool(block, stream);
+  return status ? status : free_async(block, stream);
 }
 
-CALL(give_kept) { return cu.cuMemPoolDestroy(block->handle); }
+CALL(free_kept) { return cu.cuMemPoolDestroy(block->pool); }
 
-CALL(take_virtual) {
+CALL(allocate_virtual) {
   static const CUmemAllocationProp PROPERTIES = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                                  .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE}};
   return cu.cuMemCreate(&block->pointer, block->bytes, &PROPERTIES, 0);
 }
 
-CALL(give_virtual) { return cu.cuMemRelease(block->pointer); }
+CALL(free_virtual) { return cu.cuMemRelease(block->pointer); }
 
 // Only the mapping keeps the memory. A block that is used again keeps its addresses.
-CALL(take_mapped) {
+CALL(allocate_mapped) {
   struct block memory = {.bytes = block->bytes};
-  int status = take_virtual(&memory, stream);
+  CUresult status = allocate_virtual(&memory, stream);
   if (status) return status;
   if (!block->pointer) MUST(cu.cuMemAddressReserve(&block->pointer, block->bytes, 0, 0, 0));
   MUST(cu.cuMemMap(block->pointer, block->bytes, 0, memory.pointer, 0));
-  return give_virtual(&memory, stream);
+  return free_virtual(&memory, stream);
 }
 
-CALL(give_mapped) { return cu.cuMemUnmap(block->pointer, block->bytes); }
+CALL(free_mapped) { return cu.cuMemUnmap(block->pointer, block->bytes); }
 
 static CUDA_ARRAY3D_DESCRIPTOR shape_of(const struct block *block) {
   size_t rows = block->bytes / (ARRAY_WIDTH * ARRAY_CHANNELS);
@@ -95,49 +92,49 @@ static CUDA_ARRAY3D_DESCRIPTOR shape_of(const struct block *block) {
       .Width = ARRAY_WIDTH, .Height = rows, .Format = CU_AD_FORMAT_UNSIGNED_INT8, .NumChannels = ARRAY_CHANNELS};
 }
 
-CALL(take_array) {
+CALL(allocate_array) {
   CUDA_ARRAY3D_DESCRIPTOR shape = shape_of(block);
-  return cu.cuArray3DCreate_v2(&block->handle, &shape);
+  return cu.cuArray3DCreate_v2(&block->array, &shape);
 }
 
-CALL(take_mipmap) {
+CALL(allocate_mipmap) {
   CUDA_ARRAY3D_DESCRIPTOR shape = shape_of(block);
-  return cu.cuMipmappedArrayCreate(&block->handle, &shape, MIPMAP_LEVELS);
+  return cu.cuMipmappedArrayCreate(&block->mipmap, &shape, MIPMAP_LEVELS);
 }
 
-CALL(give_array) { return cu.cuArrayDestroy(block->handle); }
-CALL(give_mipmap) { return cu.cuMipmappedArrayDestroy(block->handle); }
+CALL(free_array) { return cu.cuArrayDestroy(block->array); }
+CALL(free_mipmap) { return cu.cuMipmappedArrayDestroy(block->mipmap); }
 
 static _Thread_local struct block *captured;
-static int record_allocation(void *stream) { return take_async(captured, stream); }
+static CUresult record_allocation(CUstream stream) { return allocate_async(captured, stream); }
 
 // A graph that allocates and does not free.
-CALL(take_graph) {
+CALL(allocate_graph) {
   captured = block;
-  int status = graph_capture(&block->handle, stream, record_allocation);
-  return status ? status : cu.cuGraphLaunch(block->handle, stream);
+  CUresult status = graph_capture(&block->graph, stream, record_allocation);
+  return status ? status : cu.cuGraphLaunch(block->graph, stream);
 }
 
-CALL(give_graph) {
-  MUST(give_async(block, stream));
+CALL(free_graph) {
+  MUST(free_async(block, stream));
   MUST(cu.cuStreamSynchronize(stream));
-  MUST(cu.cuGraphExecDestroy(block->handle));
+  MUST(cu.cuGraphExecDestroy(block->graph));
   return cu.cuDeviceGraphMemTrim(0);
 }
 
 static const struct allocator ALLOCATORS[] = {
-    {"linear", NULL, take_linear, give_linear},
-    {"managed", check_managed_room, take_managed, give_linear},
-    {"pitched", NULL, take_pitched, give_linear},
-    {"pool", use_default_pool, take_async, give_async},
-    {"own-pool", use_own_pool, take_from_pool, give_async},
-    {"trimmed-pool", use_default_pool, take_async, give_and_trim},
-    {"kept", NULL, take_kept, give_kept},
-    {"virtual", NULL, take_virtual, give_virtual},
-    {"mapped", NULL, take_mapped, give_mapped},
-    {"array", NULL, take_array, give_array},
-    {"mipmap", NULL, take_mipmap, give_mipmap},
-    {"graph", NULL, take_graph, give_graph},
+    {"linear", NULL, allocate_linear, free_linear},
+    {"managed", check_managed_room, allocate_managed, free_linear},
+    {"pitched", NULL, allocate_pitched, free_linear},
+    {"pool", use_default_pool, allocate_async, free_async},
+    {"own-pool", use_own_pool, allocate_from_pool, free_async},
+    {"trimmed-pool", use_default_pool, allocate_async, free_and_trim},
+    {"kept", NULL, allocate_kept, free_kept},
+    {"virtual", NULL, allocate_virtual, free_virtual},
+    {"mapped", NULL, allocate_mapped, free_mapped},
+    {"array", NULL, allocate_array, free_array},
+    {"mipmap", NULL, allocate_mipmap, free_mipmap},
+    {"graph", NULL, allocate_graph, free_graph},
 };
 
 const struct allocator *allocator_option(void) {
