@@ -13,7 +13,7 @@
 typedef int CUdevice;
 typedef uint64_t cuuint64_t;
 typedef unsigned long long CUdeviceptr, CUmemGenericAllocationHandle;
-typedef unsigned CUresult, CUdevice_attribute, CUlimit, CUjit_option, CUpointer_attribute, CUmemPool_attribute,
+typedef unsigned CUresult, CUdevice_attribute, CUjit_option, CUpointer_attribute, CUmemPool_attribute,
     CUmemAllocationType, CUmemAllocationHandleType, CUmemAllocationGranularity_flags, CUstreamCaptureMode,
     CUstreamCaptureStatus, CUgraphNodeType, CUgraphMem_attribute, CUgraphExecUpdateResult,
     CUdriverProcAddressQueryResult, CUdevResourceType, CUmoduleLoadingMode, CUprocessState;

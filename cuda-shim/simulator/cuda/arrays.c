@@ -81,9 +81,9 @@ static bool is_unbacked(CUarray array) {
   return array->description.Flags & (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING);
 }
 
-static CUresult back(CUarray array) {
+static CUresult allocate_backing(CUarray array) {
   if (is_unbacked(array)) return CUDA_SUCCESS;
-  TRY(capture_forbids());
+  TRY(capture_check_unsafe());
   TRY_TRIMMING(array->context->card, block_new(&array->context->arrays, USE_ARRAY, array->bytes, &array->block));
   return CUDA_SUCCESS;
 }
@@ -93,7 +93,7 @@ static CUresult create(CUarray *made, const CUDA_ARRAY3D_DESCRIPTOR *description
   LOCK();
   CUarray array;
   TRY(array_new(description, shape, levels, &array));
-  CUresult result = back(array);
+  CUresult result = allocate_backing(array);
   if (!result) return ANSWER(made, array);
   slab_delete(&arrays, array);
   return result;
@@ -149,7 +149,7 @@ static CUresult check(CUarray array, enum shape shape) {
 static CUresult destroy(CUarray array, enum shape shape) {
   LOCK();
   TRY(check(array, shape));
-  if (array->block) TRY(capture_forbids());
+  if (array->block) TRY(capture_check_unsafe());
   array_delete(array);
   return CUDA_SUCCESS;
 }

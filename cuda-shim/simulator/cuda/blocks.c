@@ -68,7 +68,7 @@ static CUresult range_new(struct heap *heap, enum use use, uint64_t bytes, struc
     link_at(&spare_ranges[order], fresh);
   }
   uint64_t resident_bytes = heap->on_touch ? 0 : align_up(bytes, layout.page_bytes);
-  TRY(take(heap->card, heap->kind, resident_bytes));
+  TRY(card_allocate(heap->card, heap->kind, resident_bytes));
   struct block *block = *made = spare_ranges[order];
   unlink_block(block);
   block->bytes = bytes;
@@ -83,7 +83,7 @@ static void range_delete(struct block *block) {
   unsigned order = order_of(block->bytes);
   if (!layout.address_reuse && next_address < FRESH_ADDRESSES_END) give_fresh_address(block, order);
   link_at(&spare_ranges[order], block);
-  give(block->heap->card, block->heap->kind, block->resident_bytes);
+  card_free(block->heap->card, block->heap->kind, block->resident_bytes);
 }
 
 static struct block **spares_of(struct heap *heap, uint64_t bytes) {
@@ -149,7 +149,8 @@ void block_delete(struct block *block) {
 void block_touch(struct block *block, uint64_t end_address) {
   struct block *range = block->page ? block->page : block;
   uint64_t bytes = align_up(end_address - range->address, layout.page_bytes);
-  if (bytes > range->resident_bytes && !take(range->heap->card, range->heap->kind, bytes - range->resident_bytes))
+  if (bytes > range->resident_bytes &&
+      !card_allocate(range->heap->card, range->heap->kind, bytes - range->resident_bytes))
     range->resident_bytes = bytes;
 }
 

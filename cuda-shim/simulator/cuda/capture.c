@@ -5,24 +5,24 @@ static struct slab captures = SLAB(struct capture, 4096);
 atomic_uint capture_count;
 static __thread CUstreamCaptureMode thread_mode;
 
-CUresult capture_forbids(void) {
+CUresult capture_check_unsafe(void) {
   if (!PEEK(capture_count) || thread_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return CUDA_SUCCESS;
   CUresult result = CUDA_SUCCESS;
   EACH(struct capture, capture, captures) {
     bool own = capture->thread == thread_id() && capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED;
     bool global = capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL && thread_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
-    if (own || global) result = capture_spoil(capture->origin, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    if (own || global) result = capture_invalidate(capture->origin, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   }
   return result;
 }
 
-CUresult capture_forbids_unless(bool legal) {
+CUresult capture_check_unless(bool legal) {
   if (legal || !PEEK(capture_count)) return CUDA_SUCCESS;
   LOCK();
-  return capture_forbids();
+  return capture_check_unsafe();
 }
 
-CUresult capture_spoil(CUstream stream, CUresult why) {
+CUresult capture_invalidate(CUstream stream, CUresult why) {
   if (!stream->capture) return CUDA_SUCCESS;
   stream->capture->invalid = true;
   return why;
@@ -37,9 +37,9 @@ static CUstream blocker_of(CUstream stream) {
   return NULL;
 }
 
-CUresult capture_admits(CUstream stream) {
+CUresult capture_check_work(CUstream stream) {
   CUstream blocker = blocker_of(stream);
-  if (blocker) return capture_spoil(blocker, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+  if (blocker) return capture_invalidate(blocker, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
   return stream->capture && stream->capture->invalid ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
 }
 
@@ -88,9 +88,9 @@ static CUresult end(CUstream handle, CUgraph *graph) {
   REQUIRE(graph);
   *graph = NULL;
   if (!capture) return CUDA_ERROR_ILLEGAL_STATE;
-  if (capture->origin != stream) return capture_spoil(stream, CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
+  if (capture->origin != stream) return capture_invalidate(stream, CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
   if (capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED && capture->thread != thread_id())
-    return capture_spoil(stream, CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
+    return capture_invalidate(stream, CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
   if (!capture->invalid) {
     *graph = capture->graph;
     capture->graph = NULL;

@@ -5,10 +5,10 @@
 
 static atomic_uint state; // a CUprocessState
 
-bool checkpoint_locked(void) { return self && state != CU_PROCESS_STATE_RUNNING; }
+bool is_checkpoint_locked(void) { return self && state != CU_PROCESS_STATE_RUNNING; }
 
-CUresult await_driver(void) {
-  while (checkpoint_locked()) {
+CUresult wait_for_driver(void) {
+  while (is_checkpoint_locked()) {
     if (state == CU_PROCESS_STATE_FAILED) return CUDA_ERROR_ILLEGAL_STATE;
     sleep_ns(MS);
   }
@@ -17,7 +17,7 @@ CUresult await_driver(void) {
 
 // Opens a call that works while the others are locked out.
 #define ENTER_CHECKPOINT()                                                                                             \
-  if (!checkpoint_locked() && !initialized) return CUDA_ERROR_NOT_INITIALIZED;                                         \
+  if (!is_checkpoint_locked() && !initialized) return CUDA_ERROR_NOT_INITIALIZED;                                      \
   INJECT_FAULTS();                                                                                                     \
   if (!machine->knobs.checkpoint || pid != getpid()) return CUDA_ERROR_NOT_SUPPORTED;                                  \
   LOCK()

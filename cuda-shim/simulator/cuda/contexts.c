@@ -48,16 +48,16 @@ static CUresult start(CUcontext context) {
   uint64_t bytes = machine->knobs.context_bytes, duration_ns = machine->knobs.context_ms * MS;
   uint64_t early_bytes = duration_ns ? bytes / 2 & -layout.page_bytes : bytes;
   if (machine->cards[card].knobs.presence != PRESENT) return CUDA_ERROR_UNKNOWN;
-  TRY(take(card, CONTEXT, early_bytes));
+  TRY(card_allocate(card, CONTEXT, early_bytes));
   context->starting = true;
   if (duration_ns) sleep_unlocked(duration_ns);
   context->starting = false;
-  if (take(card, CONTEXT, bytes - early_bytes)) {
-    give(card, CONTEXT, early_bytes);
+  if (card_allocate(card, CONTEXT, bytes - early_bytes)) {
+    card_free(card, CONTEXT, early_bytes);
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
   if (stream_new(context, 0, &context->legacy)) {
-    give(card, CONTEXT, bytes);
+    card_free(card, CONTEXT, bytes);
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
   context->bytes = bytes;
@@ -83,7 +83,7 @@ static void stop(CUcontext context) {
   modules_close(context);
   free(context->ends_ns);
   context->ends_ns = NULL;
-  give(context->card, CONTEXT, context->bytes);
+  card_free(context->card, CONTEXT, context->bytes);
   usage_on(context->card)->contexts--;
 }
 
@@ -270,7 +270,7 @@ static CUresult synchronize(CUcontext context) {
   TRY(given_or_current(&context));
   if (capture_count) {
     EACH(struct CUstream_st, stream, streams) {
-      if (stream->context == context) TRY(capture_spoil(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED));
+      if (stream->context == context) TRY(capture_invalidate(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED));
     }
   }
   context_wait(context);
@@ -280,3 +280,12 @@ static CUresult synchronize(CUcontext context) {
 
 FORWARD(2000, cuCtxSynchronize, synchronize(NULL), void)
 FORWARD(13000, cuCtxSynchronize_v2, synchronize(context), CUcontext context)
+
+// A simulated card has no stream priorities, and cuda.h gives such a card the range 0 to 0.
+CUDA(5050, cuCtxGetStreamPriorityRange, int *least, int *greatest) {
+  ENTER();
+  IN_CONTEXT();
+  if (least) *least = 0;
+  if (greatest) *greatest = 0;
+  return CUDA_SUCCESS;
+}

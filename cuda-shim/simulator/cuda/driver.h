@@ -16,16 +16,16 @@ struct layout {
 
 // process.c
 extern struct layout layout;
-extern ticket self;
+extern process_id self;
 int driver_version(void);                          // needs no lock
 CUresult card_of(CUdevice device, unsigned *card); // needs no lock
 CUresult card_at(const CUmemLocation *location, unsigned *card);
 CUdevice device_of(unsigned card);
 uint64_t thread_id(void);
 struct usage *usage_on(unsigned card);
-CUresult take(unsigned card, enum kind kind, uint64_t bytes);
-void give(unsigned card, enum kind kind, uint64_t bytes);
-void count_exported(unsigned card, int64_t change_bytes); // the part of VIRTUAL that an export's account pays for
+CUresult card_allocate(unsigned card, enum kind kind, uint64_t bytes);
+void card_free(unsigned card, enum kind kind, uint64_t bytes);
+void count_exported(unsigned card, int64_t change_bytes); // the part of VIRTUAL that counts in an export's account
 void move_to_host(void);                                  // all that the process holds
 CUresult move_from_host(void);                            // all of it, or none
 
@@ -44,7 +44,7 @@ struct block {
   void *owner;                       // what its use needs: a pool, external memory, a reservation's mappings
 };
 
-// Blocks that share pages, and who pays for them.
+// Blocks that share pages, and the card and kind that they count under.
 struct heap {
   CUcontext context;
   unsigned card;
@@ -133,10 +133,10 @@ struct capture {
 };
 
 extern atomic_uint capture_count;
-CUresult capture_forbids(void);                        // before a call that is unsafe during a capture
-CUresult capture_forbids_unless(bool legal);           // the same, but it takes the lock itself
-CUresult capture_admits(CUstream stream);              // before work is added to a stream
-CUresult capture_spoil(CUstream stream, CUresult why); // success if the stream is not being captured
+CUresult capture_check_unsafe(void);                        // before a call that is unsafe during a capture
+CUresult capture_check_unless(bool legal);                  // the same, but it takes the lock itself
+CUresult capture_check_work(CUstream stream);               // before work is added to a stream
+CUresult capture_invalidate(CUstream stream, CUresult why); // success if the stream is not being captured
 struct capture *capture_by_id(uint64_t id);
 void capture_abandon(CUstream stream);
 
@@ -160,9 +160,9 @@ void queue_launched(CUstream stream);
 struct mark *queue_mark(CUstream stream);
 void queue_wait_for(CUstream stream, struct mark *mark);
 void queue_drop(CUstream stream);
-bool stream_done(CUstream stream, bool wait);
+bool stream_is_done(CUstream stream, bool wait);
 void context_wait(CUcontext context);
-bool mark_passed(struct mark *mark, bool wait);
+bool mark_has_passed(struct mark *mark, bool wait);
 void mark_release(struct mark *mark);
 
 // graphs.c, graph_memory.c

@@ -46,7 +46,7 @@ static CUresult record(CUevent event, CUstream handle) {
   ON_STREAM();
   TRY(check(event));
   if (event->context != stream->context) return CUDA_ERROR_INVALID_HANDLE;
-  TRY(capture_admits(stream));
+  TRY(capture_check_work(stream));
   mark_release(event->mark);
   event->mark = stream->capture ? NULL : queue_mark(stream);
   event->capture_id = stream->capture ? stream->capture->id : 0;
@@ -60,14 +60,15 @@ WITH_PTSZ(11010, cuEventRecordWithFlags, record(event, handle), CUevent event, C
 static CUresult wait_in_stream(CUstream handle, CUevent event) {
   ON_STREAM();
   TRY(check(event));
-  TRY(capture_admits(stream));
+  TRY(capture_check_work(stream));
   struct capture *capture = capture_by_id(event->capture_id);
   if (capture) {
-    if (stream == stream->context->legacy) return capture_spoil(capture->origin, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
-    if (stream->capture != capture) TRY(capture_spoil(stream, CUDA_ERROR_STREAM_CAPTURE_MERGE));
+    if (stream == stream->context->legacy)
+      return capture_invalidate(capture->origin, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+    if (stream->capture != capture) TRY(capture_invalidate(stream, CUDA_ERROR_STREAM_CAPTURE_MERGE));
     stream->capture = capture;
   } else if (event->mark) {
-    TRY(capture_spoil(stream, CUDA_ERROR_STREAM_CAPTURE_ISOLATION));
+    TRY(capture_invalidate(stream, CUDA_ERROR_STREAM_CAPTURE_ISOLATION));
     queue_wait_for(stream, event->mark);
   }
   return CUDA_SUCCESS;
@@ -75,15 +76,15 @@ static CUresult wait_in_stream(CUstream handle, CUevent event) {
 
 WITH_PTSZ(3020, cuStreamWaitEvent, wait_in_stream(handle, event), CUstream handle, CUevent event, unsigned flags)
 
-static CUresult reach(CUevent event, bool wait) {
+static CUresult query(CUevent event, bool wait) {
   TRY(check(event));
   struct capture *capture = capture_by_id(event->capture_id);
-  if (capture) return capture_spoil(capture->origin, CUDA_ERROR_CAPTURED_EVENT);
-  TRY(capture_forbids());
+  if (capture) return capture_invalidate(capture->origin, CUDA_ERROR_CAPTURED_EVENT);
+  TRY(capture_check_unsafe());
   struct mark *mark = event->mark;
   if (!mark) return CUDA_SUCCESS;
   mark->references++;
-  bool passed = mark_passed(mark, wait);
+  bool passed = mark_has_passed(mark, wait);
   mark_release(mark);
   return passed ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
@@ -91,21 +92,21 @@ static CUresult reach(CUevent event, bool wait) {
 CUDA(2000, cuEventQuery, CUevent event) {
   ENTER();
   LOCK();
-  return reach(event, false);
+  return query(event, false);
 }
 
 CUDA(2000, cuEventSynchronize, CUevent event) {
   ENTER();
   LOCK();
-  TRY(reach(event, true));
+  TRY(query(event, true));
   pools_release();
   return CUDA_SUCCESS;
 }
 
 static CUresult elapsed(float *ms, CUevent start, CUevent end) {
   LOCK();
-  TRY(reach(start, false));
-  TRY(reach(end, false));
+  TRY(query(start, false));
+  TRY(query(end, false));
   if (!start->mark || !end->mark || (start->flags | end->flags) & CU_EVENT_DISABLE_TIMING ||
       start->context != end->context)
     return CUDA_ERROR_INVALID_HANDLE;

@@ -35,7 +35,7 @@ static void drop_steps(struct steps *steps) {
   free(steps->all);
 }
 
-static void adopt(CUgraphExec executable, CUgraph graph, struct steps steps) {
+static void replace_steps(CUgraphExec executable, CUgraph graph, struct steps steps) {
   drop_steps(&executable->steps);
   if (executable->graph) executable->graph->executable = NULL;
   executable->steps = steps;
@@ -53,7 +53,7 @@ static CUresult instantiate(CUgraphExec *made, CUgraph graph, uint64_t flags) {
   if (!executable) return CUDA_ERROR_OUT_OF_MEMORY;
   struct steps steps = {0};
   flatten(graph, &steps);
-  adopt(executable, graph, steps);
+  replace_steps(executable, graph, steps);
   executable->flags = flags;
   return ANSWER(made, executable);
 }
@@ -61,7 +61,7 @@ static CUresult instantiate(CUgraphExec *made, CUgraph graph, uint64_t flags) {
 static CUresult destroy(CUgraphExec executable) {
   LOCK();
   REQUIRE(slab_holds(&executables, executable));
-  adopt(executable, NULL, (struct steps){0});
+  replace_steps(executable, NULL, (struct steps){0});
   slab_delete(&executables, executable);
   return CUDA_SUCCESS;
 }
@@ -77,8 +77,8 @@ static CUresult start(CUgraphExec executable, CUstream handle, bool launching) {
   if (launching) queue_admit(stream->context);
   TRY(stream_of(handle, &stream)); // it may have gone during the wait
   REQUIRE(slab_holds(&executables, executable));
-  TRY(capture_spoil(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED));
-  TRY(capture_admits(stream));
+  TRY(capture_invalidate(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED));
+  TRY(capture_check_work(stream));
   TRY(prepare(executable, launching));
   if (!launching) return CUDA_SUCCESS;
   // A run of plain kernels goes as one.
@@ -133,12 +133,13 @@ static CUresult update(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateR
   if (graph->executable && graph->executable != executable) return CUDA_ERROR_NOT_SUPPORTED;
   struct steps steps = {0};
   flatten(graph, &steps);
-  bool alike = steps.count == executable->steps.count;
-  for (size_t i = 0; alike && i < steps.count; i++) alike = steps.all[i].type == executable->steps.all[i].type;
-  if (alike) adopt(executable, graph, steps);
-  if (!alike) drop_steps(&steps);
-  *outcome = alike ? CU_GRAPH_EXEC_UPDATE_SUCCESS : CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED;
-  return alike ? CUDA_SUCCESS : CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
+  bool same_shape = steps.count == executable->steps.count;
+  for (size_t i = 0; same_shape && i < steps.count; i++)
+    same_shape = steps.all[i].type == executable->steps.all[i].type;
+  if (same_shape) replace_steps(executable, graph, steps);
+  if (!same_shape) drop_steps(&steps);
+  *outcome = same_shape ? CU_GRAPH_EXEC_UPDATE_SUCCESS : CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED;
+  return same_shape ? CUDA_SUCCESS : CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
 }
 
 FORWARD(10020, cuGraphExecUpdate, update(executable, graph, outcome), CUgraphExec executable, CUgraph graph,

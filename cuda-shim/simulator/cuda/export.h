@@ -24,12 +24,12 @@ extern __thread struct planned_failure {
 } planned_failure;
 
 // A process that is locked for a checkpoint is not `initialized`, so that calls pay for one test only.
-bool checkpoint_locked(void);
-CUresult await_driver(void);
+bool is_checkpoint_locked(void);
+CUresult wait_for_driver(void);
 
 // Opens an export that needs cuInit.
 #define ENTER()                                                                                                        \
-  if (!atomic_load_explicit(&initialized, memory_order_acquire)) TRY(await_driver());                                  \
+  if (!atomic_load_explicit(&initialized, memory_order_acquire)) TRY(wait_for_driver());                               \
   if (planned_failure.calls_left && !--planned_failure.calls_left) return planned_failure.code;                        \
   INJECT_FAULTS()
 

@@ -43,11 +43,11 @@ static void set_figure(struct reserve *reserve, CUgraphMem_attribute current, ui
   reserve->figures[current + 1] = max64(reserve->figures[current + 1], bytes);
 }
 
-static CUresult cover(unsigned card, uint64_t bytes) {
+static CUresult grow_reserve(unsigned card, uint64_t bytes) {
   struct reserve *reserve = &reserves[card];
   uint64_t needed = round_up(bytes, layout.graph_step_bytes),
            reserved = reserve->figures[CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT];
-  if (needed > reserved) TRY(take(card, GRAPH, needed - reserved));
+  if (needed > reserved) TRY(card_allocate(card, GRAPH, needed - reserved));
   set_figure(reserve, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, max64(needed, reserved));
   set_figure(reserve, CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, needed);
   return CUDA_SUCCESS;
@@ -67,7 +67,7 @@ CUresult graph_memory_prepare(const struct step *steps, size_t count, bool launc
     if (change[card] > peak[card]) peak[card] = change[card];
   }
   for (unsigned card = 0; card < CARDS; card++)
-    if (peak[card]) TRY_TRIMMING(card, cover(card, reserves[card].live_bytes + peak[card]));
+    if (peak[card]) TRY_TRIMMING(card, grow_reserve(card, reserves[card].live_bytes + peak[card]));
   for (const struct step *step = steps; launching && step < steps + count; step++) {
     if (step->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC && !step->block->owner) graph_block_allocate(step->block);
     if (step->type == CU_GRAPH_NODE_TYPE_MEM_FREE) graph_block_free(step->block);
@@ -79,7 +79,7 @@ void graph_memory_trim(unsigned card) {
   if (card == HOST) return;
   struct reserve *reserve = &reserves[card];
   uint64_t kept = round_up(reserve->live_bytes, layout.graph_step_bytes);
-  give(card, GRAPH, reserve->figures[CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT] - kept);
+  card_free(card, GRAPH, reserve->figures[CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT] - kept);
   set_figure(reserve, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, kept);
   set_figure(reserve, CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, kept);
 }
@@ -88,7 +88,7 @@ void graph_memory_trim(unsigned card) {
   unsigned card;                                                                                                       \
   TRY(card_of(device, &card));                                                                                         \
   LOCK();                                                                                                              \
-  TRY(capture_forbids())
+  TRY(capture_check_unsafe())
 
 CUDA(11040, cuDeviceGraphMemTrim, CUdevice device) {
   ENTER();

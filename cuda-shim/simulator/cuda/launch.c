@@ -34,10 +34,10 @@ static CUresult load(CUmodule *made, const void *image) {
   IN_CONTEXT();
   REQUIRE(made && image);
   uint64_t ballast_bytes = ballast_of(image), bytes = machine->knobs.module_bytes + ballast_bytes;
-  TRY_TRIMMING(context->card, take(context->card, MODULE, bytes));
+  TRY_TRIMMING(context->card, card_allocate(context->card, MODULE, bytes));
   CUmodule module = slab_new(&modules);
   if (!module) {
-    give(context->card, MODULE, bytes);
+    card_free(context->card, MODULE, bytes);
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
   module->context = context;
@@ -58,7 +58,7 @@ FORWARD(11070, cuModuleGetLoadingMode,
 
 static CUresult finish_loading(CUmodule module) {
   LOCK();
-  TRY_TRIMMING(module->context->card, take(module->context->card, MODULE, module->unloaded_bytes));
+  TRY_TRIMMING(module->context->card, card_allocate(module->context->card, MODULE, module->unloaded_bytes));
   module->bytes += atomic_exchange(&module->unloaded_bytes, 0);
   return CUDA_SUCCESS;
 }
@@ -66,7 +66,7 @@ static CUresult finish_loading(CUmodule module) {
 static void module_delete(CUmodule module) {
   for (unsigned i = 0; i < BEHAVIOURS; i++)
     if (module->functions[i]) slab_delete(&functions, module->functions[i]);
-  give(module->context->card, MODULE, module->bytes);
+  card_free(module->context->card, MODULE, module->bytes);
   slab_delete(&modules, module);
 }
 
@@ -126,7 +126,7 @@ static CUresult launch_slowly(const CUDA_KERNEL_NODE_PARAMS *launch, const struc
   ON_STREAM();
   if (!stream->capture) queue_admit(stream->context);
   TRY(stream_of(handle, &stream)); // it may have gone during the wait
-  TRY(capture_admits(stream));
+  TRY(capture_check_work(stream));
   if (stream->capture) return graph_add_kernel(stream->capture->graph, launch, NULL);
   queue_kernel(stream, kernel);
   queue_launched(stream);

@@ -6,7 +6,7 @@ static CUresult allocate(CUdeviceptr *address, uint64_t bytes, bool managed) {
   IN_CONTEXT();
   REQUIRE(address && bytes);
   if (managed && bytes > memory_free(context->card)) machine->cards[context->card].managed_overasks++;
-  TRY(capture_forbids());
+  TRY(capture_check_unsafe());
   struct block *block;
   TRY_TRIMMING(context->card, block_new(managed ? &context->managed : &context->linear, USE_LINEAR, bytes, &block));
   return ANSWER(address, block->address);
@@ -46,7 +46,7 @@ CUDA(3020, cuMemFree_v2, CUdeviceptr address) {
   ENTER();
   if (!address) return CUDA_SUCCESS;
   LOCK();
-  TRY(capture_forbids());
+  TRY(capture_check_unsafe());
   struct block *block = block_at(address);
   if (block && block->use == USE_LINEAR && block->heap->context->ends_ns) {
     context_wait(block->heap->context);

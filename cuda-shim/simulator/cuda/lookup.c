@@ -41,8 +41,9 @@ static CUresult look_up(const char *name, void **address, int version, uint64_t 
     const struct entry *entry = &table[place];
     if (entry->length != length || memcmp(entry->symbol->name, name, length)) continue;
     known = true;
-    const struct symbol **rival = &best[entry->per_thread];
-    if (entry->symbol->since <= version && (!*rival || entry->symbol->since > (*rival)->since)) *rival = entry->symbol;
+    const struct symbol **newest = &best[entry->per_thread];
+    if (entry->symbol->since <= version && (!*newest || entry->symbol->since > (*newest)->since))
+      *newest = entry->symbol;
   }
   const struct symbol *found = per_thread && best[1] ? best[1] : best[0];
   *address = found ? found->address : NULL;
@@ -60,4 +61,13 @@ CUDA(11030, cuGetProcAddress, const char *name, void **address, int version, cuu
 CUDA(12000, cuGetProcAddress_v2, const char *name, void **address, int version, cuuint64_t flags,
      CUdriverProcAddressQueryResult *status) {
   return look_up(name, address, version, flags, status);
+}
+
+// The driver's private tables have no published layout, so none is simulated. A library that asks for one gets an
+// error, where a missing export would have it call through NULL.
+CUDA(3000, cuGetExportTable, const void **found, const CUuuid *id) {
+  ENTER();
+  REQUIRE(found && id);
+  *found = NULL;
+  return CUDA_ERROR_NOT_SUPPORTED;
 }

@@ -28,11 +28,11 @@ static CUresult pool_new(unsigned card, uint64_t most_bytes, CUmemoryPool *made)
 static void shrink(CUmemoryPool pool, uint64_t keep_bytes) {
   uint64_t kept = min64(pool->reserved_bytes,
                         round_up(max64(min64(keep_bytes, MAX_CARD_BYTES), pool->used_bytes), layout.pool_step_bytes));
-  give(pool->heap.card, POOL, pool->reserved_bytes - kept);
+  card_free(pool->heap.card, POOL, pool->reserved_bytes - kept);
   POKE(pool->reserved_bytes, kept);
 }
 
-static void list(CUmemoryPool pool) {
+static void list_as_shrinkable(CUmemoryPool pool) {
   if (pool->listed) return;
   pool->listed = true;
   pool->next_listed = shrinkable;
@@ -66,13 +66,13 @@ void pool_free(struct block *block) {
   CUmemoryPool pool = block->owner;
   POKE(pool->used_bytes, PEEK(pool->used_bytes) - align_up(block->bytes, layout.grain_bytes));
   block_delete(block);
-  list(pool);
+  list_as_shrinkable(pool);
   if (pool->destroyed) delete_if_empty(pool);
 }
 
 static CUresult grow(CUmemoryPool pool, uint64_t needed_bytes) {
   uint64_t reserved_bytes = round_up(needed_bytes, layout.pool_step_bytes);
-  TRY(take(pool->heap.card, POOL, reserved_bytes - pool->reserved_bytes));
+  TRY(card_allocate(pool->heap.card, POOL, reserved_bytes - pool->reserved_bytes));
   POKE(pool->reserved_bytes, reserved_bytes);
   POKE(pool->reserved_high, max64(pool->reserved_high, reserved_bytes));
   return CUDA_SUCCESS;
@@ -88,7 +88,7 @@ static CUresult pool_of(unsigned card, bool current, CUmemoryPool *pool) {
 }
 
 static CUresult capture_allocation(CUstream stream, unsigned card, uint64_t bytes, CUdeviceptr *address) {
-  if (card == HOST) return capture_spoil(stream, CUDA_ERROR_NOT_SUPPORTED);
+  if (card == HOST) return capture_invalidate(stream, CUDA_ERROR_NOT_SUPPORTED);
   CUDA_MEM_ALLOC_NODE_PARAMS node = {.bytesize = bytes};
   node.poolProps.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
   node.poolProps.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
@@ -100,7 +100,7 @@ static CUresult capture_allocation(CUstream stream, unsigned card, uint64_t byte
 static CUresult allocate(CUdeviceptr *address, uint64_t bytes, const CUmemoryPool *given, CUstream handle) {
   ON_STREAM();
   REQUIRE(address && (!given || is_pool(*given)));
-  TRY(capture_admits(stream));
+  TRY(capture_check_work(stream));
   if (!bytes) return ANSWER(address, 0);
   CUmemoryPool pool = given ? *given : NULL;
   if (!pool) TRY(pool_of(stream->context->card, true, &pool));
@@ -119,7 +119,7 @@ static CUresult allocate(CUdeviceptr *address, uint64_t bytes, const CUmemoryPoo
 
 static CUresult free_async(CUdeviceptr address, CUstream handle) {
   ON_STREAM();
-  TRY(capture_admits(stream));
+  TRY(capture_check_work(stream));
   if (!address) return CUDA_SUCCESS;
   return stream->capture ? graph_add_free(stream->capture->graph, address, NULL) : free_block(block_at(address));
 }
@@ -153,7 +153,7 @@ CUDA(11020, cuMemPoolTrimTo, CUmemoryPool pool, size_t keep_bytes) {
   ENTER();
   LOCK();
   REQUIRE(is_pool(pool));
-  TRY(capture_forbids());
+  TRY(capture_check_unsafe());
   shrink(pool, keep_bytes);
   return CUDA_SUCCESS;
 }
@@ -196,7 +196,7 @@ static shared64 *reuse_flag(CUmemoryPool pool, CUmemPool_attribute attribute) {
 CUDA(11020, cuMemPoolGetAttribute, CUmemoryPool pool, CUmemPool_attribute attribute, void *value) {
   ENTER();
   REQUIRE(is_pool(pool));
-  TRY(capture_forbids_unless(PEEK(machine->knobs.pool_query_in_capture)));
+  TRY(capture_check_unless(PEEK(machine->knobs.pool_query_in_capture)));
   bool on_host = pool->heap.card == HOST;
   switch (attribute) {
   case CU_MEMPOOL_ATTR_RELEASE_THRESHOLD: return ANSWER((uint64_t *)value, pool->threshold_bytes);
@@ -215,12 +215,12 @@ CUDA(11020, cuMemPoolSetAttribute, CUmemoryPool pool, CUmemPool_attribute attrib
   ENTER();
   LOCK();
   REQUIRE(is_pool(pool) && value);
-  TRY(capture_forbids());
+  TRY(capture_check_unsafe());
   if (reuse_flag(pool, attribute)) {
     *reuse_flag(pool, attribute) = *(int *)value;
   } else if (attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD) {
     pool->threshold_bytes = *(uint64_t *)value;
-    list(pool);
+    list_as_shrinkable(pool);
   } else if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH && !*(uint64_t *)value) {
     pool->reserved_high = pool->reserved_bytes;
   } else {

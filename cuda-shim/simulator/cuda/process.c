@@ -8,7 +8,7 @@
 
 _Atomic bool initialized;
 __thread struct planned_failure planned_failure;
-ticket self;
+process_id self;
 struct layout layout;
 
 static bool forked; // from a process that had initialised CUDA
@@ -18,7 +18,7 @@ static uint64_t held_bytes[CARDS], exported_bytes[CARDS];
 static void before_fork(void) { lock(); }
 static void in_parent(void) { unlock(NULL); }
 static void in_child(void) {
-  forked |= initialized || checkpoint_locked();
+  forked |= initialized || is_checkpoint_locked();
   initialized = false;
   self = 0;
   memset(held_bytes, 0, sizeof held_bytes);
@@ -77,7 +77,7 @@ CUDA(2000, cuInit, unsigned flags) {
   REQUIRE(!flags);
   LOCK();
   if (forked) return CUDA_ERROR_NOT_INITIALIZED;
-  if (initialized || checkpoint_locked()) return CUDA_SUCCESS;
+  if (initialized || is_checkpoint_locked()) return CUDA_SUCCESS;
   TRY(find_visible());
   TRY(join());
   const struct machine_knobs *knobs = &machine->knobs;
@@ -129,7 +129,7 @@ struct usage *usage_on(unsigned card) {
   return &machine->slots[slot_of(self)].usage[card];
 }
 
-static bool settle(unsigned card, int64_t change_bytes) {
+static bool update_account(unsigned card, int64_t change_bytes) {
   return memory_set_process(card, self, held_bytes[card] + change_bytes - exported_bytes[card]);
 }
 
@@ -140,24 +140,24 @@ static void count_held(unsigned card, enum kind kind, int64_t change_bytes) {
   if (held_bytes[card] > PEEK(usage->peak_bytes)) POKE(usage->peak_bytes, held_bytes[card]);
 }
 
-CUresult take(unsigned card, enum kind kind, uint64_t bytes) {
+CUresult card_allocate(unsigned card, enum kind kind, uint64_t bytes) {
   if (bytes > MAX_CARD_BYTES) return CUDA_ERROR_OUT_OF_MEMORY;
   if (card == HOST || kind == UNCHARGED) return CUDA_SUCCESS;
-  if (!settle(card, bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (!update_account(card, bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
   count_held(card, kind, bytes);
   return CUDA_SUCCESS;
 }
 
-void give(unsigned card, enum kind kind, uint64_t bytes) {
+void card_free(unsigned card, enum kind kind, uint64_t bytes) {
   if (card == HOST || kind == UNCHARGED || !bytes) return;
   count_held(card, kind, -bytes);
-  settle(card, 0);
+  update_account(card, 0);
 }
 
 void count_exported(unsigned card, int64_t change_bytes) {
   if (card == HOST) return;
   exported_bytes[card] += change_bytes;
-  if (change_bytes > 0) settle(card, 0);
+  if (change_bytes > 0) update_account(card, 0);
 }
 
 static struct {
@@ -170,8 +170,9 @@ void move_to_host(void) {
   for (unsigned card = 0; card < machine->card_count; card++) {
     struct usage *usage = usage_on(card);
     for (unsigned kind = 0; kind < KINDS; kind++) {
-      on_host[card].kinds[kind] += usage->kinds[kind] - (kind == VIRTUAL ? exported_bytes[card] : 0);
-      give(card, kind, usage->kinds[kind] - (kind == VIRTUAL ? exported_bytes[card] : 0));
+      uint64_t bytes = usage->kinds[kind] - (kind == VIRTUAL ? exported_bytes[card] : 0);
+      on_host[card].kinds[kind] += bytes;
+      card_free(card, kind, bytes);
     }
     on_host[card].contexts += atomic_exchange(&usage->contexts, 0);
   }
@@ -180,7 +181,7 @@ void move_to_host(void) {
 CUresult move_from_host(void) {
   for (unsigned card = 0; card < machine->card_count; card++) {
     for (unsigned kind = 0; kind < KINDS; kind++) {
-      if (take(card, kind, on_host[card].kinds[kind])) {
+      if (card_allocate(card, kind, on_host[card].kinds[kind])) {
         move_to_host();
         return CUDA_ERROR_OUT_OF_MEMORY;
       }
@@ -200,12 +201,12 @@ EXPORT int vgpuSimHiddenMemory(int card, int64_t change_bytes, int graphics) {
   TRY(join());
   struct usage *usage = usage_on(card);
   if (change_bytes >= 0) {
-    TRY(take(card, HIDDEN, change_bytes));
+    TRY(card_allocate(card, HIDDEN, change_bytes));
     usage->hidden_listings |= graphics ? 2 : 1;
     return CUDA_SUCCESS;
   }
   REQUIRE(-(uint64_t)change_bytes <= usage->kinds[HIDDEN]);
-  give(card, HIDDEN, -change_bytes);
+  card_free(card, HIDDEN, -change_bytes);
   if (!usage->kinds[HIDDEN]) usage->hidden_listings = 0;
   return CUDA_SUCCESS;
 }

@@ -9,7 +9,7 @@
 
 struct task {
   struct task *next;
-  enum { RUN, RECORD, WAIT } verb;
+  enum { RUN, RECORD, WAIT } kind;
   struct kernel kernel;
   bool started;
   struct mark *mark;
@@ -21,13 +21,13 @@ static bool retrying;
 
 static void poll_card(unsigned card) { progress[card] = schedule_poll(card, self); }
 
-static bool reached(unsigned card, uint64_t served_ns) {
+static bool has_reached(unsigned card, uint64_t served_ns) {
   if (progress[card].served_ns < served_ns) poll_card(card);
   return progress[card].served_ns >= served_ns;
 }
 
-// The least time that it can take to get there, or to get a backlog moving.
-static void doze(unsigned card, uint64_t served_ns) {
+// Sleeps for the least time in which the process's clock can reach `served_ns`, or else until a backlog's next try.
+static void sleep_until(unsigned card, uint64_t served_ns) {
   sleep_unlocked(served_ns > progress[card].served_ns ? served_ns - progress[card].served_ns : RETRY_NS);
 }
 
@@ -52,7 +52,7 @@ static void run(CUstream stream, uint64_t duration_ns) {
 static bool try_kernel(CUstream stream, struct kernel *kernel, bool *started) {
   unsigned card = stream->context->card;
   if (kernel->add || kernel->target) {
-    if (!*started && !reached(card, tail_of(stream))) return false;
+    if (!*started && !has_reached(card, tail_of(stream))) return false;
     if (!*started) machine->counters[kernel->counter] += kernel->add;
     *started = true;
     if (machine->counters[kernel->counter] < kernel->target) {
@@ -76,17 +76,17 @@ static void place_mark(CUstream stream, struct mark *mark) {
   if (now->turns - timed_turns[mark->card] < TURNS / 8) return;
   // Time the marks that nobody has asked about, while the card's history still has them.
   timed_turns[mark->card] = now->turns;
-  EACH(struct mark, other, marks) mark_passed(other, false);
+  EACH(struct mark, other, marks) mark_has_passed(other, false);
 }
 
 static bool try_task(CUstream stream, struct task *task) {
   struct mark *mark = task->mark;
-  if (task->verb == RUN) return try_kernel(stream, &task->kernel, &task->started);
-  if (task->verb == RECORD) {
+  if (task->kind == RUN) return try_kernel(stream, &task->kernel, &task->started);
+  if (task->kind == RECORD) {
     place_mark(stream, mark);
   } else if (mark->placed && mark->card == stream->context->card) {
     extend(stream, mark->served_ns);
-  } else if (!mark_passed(mark, false)) {
+  } else if (!mark_has_passed(mark, false)) {
     return false;
   }
   mark_release(mark);
@@ -125,14 +125,14 @@ static void submit(CUstream stream, struct task task) {
 }
 
 void queue_kernel(CUstream stream, const struct kernel *kernel) {
-  submit(stream, (struct task){.verb = RUN, .kernel = *kernel});
+  submit(stream, (struct task){.kind = RUN, .kernel = *kernel});
 }
 
 void queue_admit(CUcontext context) {
   while (context->ends_ns) {
     uint64_t oldest_ns = context->ends_ns[context->launches % QUEUE_DEPTH];
-    if (reached(context->card, oldest_ns) && context->backlog_count < QUEUE_DEPTH) return;
-    doze(context->card, oldest_ns);
+    if (has_reached(context->card, oldest_ns) && context->backlog_count < QUEUE_DEPTH) return;
+    sleep_until(context->card, oldest_ns);
   }
 }
 
@@ -147,26 +147,27 @@ struct mark *queue_mark(CUstream stream) {
   if (!mark) return NULL;
   mark->references = 1;
   mark->card = stream->context->card;
-  submit(stream, (struct task){.verb = RECORD, .mark = mark});
+  submit(stream, (struct task){.kind = RECORD, .mark = mark});
   return mark;
 }
 
-void queue_wait_for(CUstream stream, struct mark *mark) { submit(stream, (struct task){.verb = WAIT, .mark = mark}); }
+void queue_wait_for(CUstream stream, struct mark *mark) { submit(stream, (struct task){.kind = WAIT, .mark = mark}); }
 
 void queue_drop(CUstream stream) {
   for (; stream->backlog; pop_task(stream)) {
-    if (stream->backlog->verb == RECORD) stream->backlog->mark->time_ns = now_ns();
+    if (stream->backlog->kind == RECORD) stream->backlog->mark->time_ns = now_ns();
     mark_release(stream->backlog->mark);
   }
 }
 
-bool stream_done(CUstream stream, bool wait) {
+bool stream_is_done(CUstream stream, bool wait) {
   unsigned card = stream->context->card;
   uint64_t id = stream->id, tail_ns = tail_of(stream);
-  for (bool placed = !stream->backlog; stream->object.live && stream->id == id; doze(card, placed ? tail_ns : 0)) {
+  for (bool placed = !stream->backlog; stream->object.live && stream->id == id;
+       sleep_until(card, placed ? tail_ns : 0)) {
     if (!placed) tail_ns = tail_of(stream);
     placed |= !stream->backlog;
-    if (placed && reached(card, tail_ns)) return true;
+    if (placed && has_reached(card, tail_ns)) return true;
     if (!wait) return false;
   }
   return true;
@@ -175,15 +176,15 @@ bool stream_done(CUstream stream, bool wait) {
 void context_wait(CUcontext context) {
   while (context->backlog_count) sleep_unlocked(RETRY_NS);
   unsigned card = context->card;
-  for (uint64_t tail_ns = context->tail_ns; !reached(card, tail_ns);) doze(card, tail_ns);
+  for (uint64_t tail_ns = context->tail_ns; !has_reached(card, tail_ns);) sleep_until(card, tail_ns);
 }
 
-bool mark_passed(struct mark *mark, bool wait) {
+bool mark_has_passed(struct mark *mark, bool wait) {
   while (!mark->time_ns) {
-    if (mark->placed && reached(mark->card, mark->served_ns))
+    if (mark->placed && has_reached(mark->card, mark->served_ns))
       mark->time_ns = schedule_time_of(mark->card, self, mark->served_ns, mark->turn, progress[mark->card].turns);
     if (mark->time_ns || !wait) break;
-    doze(mark->card, mark->served_ns);
+    sleep_until(mark->card, mark->served_ns);
   }
   return mark->time_ns;
 }

@@ -7,7 +7,7 @@
 
 struct ipc_handle {
   uint64_t address, bytes;
-  ticket maker;
+  process_id maker;
 };
 
 CUDA(4010, cuIpcGetMemHandle, CUipcMemHandle *handle, CUdeviceptr address) {

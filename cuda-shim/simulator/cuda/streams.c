@@ -81,7 +81,7 @@ static CUresult find(CUstream handle, CUstream *found) {
   static CUresult name##_body(CUstream handle, type *answer) {                                                         \
     CUstream stream;                                                                                                   \
     TRY(find(handle, &stream));                                                                                        \
-    TRY(capture_forbids_unless(legal_in_capture));                                                                     \
+    TRY(capture_check_unless(legal_in_capture));                                                                       \
     return ANSWER(answer, value);                                                                                      \
   }                                                                                                                    \
   WITH_PTSZ(since, name, name##_body(handle, answer), CUstream handle, type *answer)
@@ -94,10 +94,10 @@ GETTER(12080, cuStreamGetDevice, CUdevice, device_of(stream->context->card),
 
 static CUresult finish(CUstream handle, bool wait) {
   ON_STREAM();
-  TRY(capture_spoil(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED));
-  TRY(capture_admits(stream));
-  TRY(capture_forbids());
-  if (!stream_done(stream, wait)) return CUDA_ERROR_NOT_READY;
+  TRY(capture_invalidate(stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED));
+  TRY(capture_check_work(stream));
+  TRY(capture_check_unsafe());
+  if (!stream_is_done(stream, wait)) return CUDA_ERROR_NOT_READY;
   if (wait) pools_release();
   return CUDA_SUCCESS;
 }

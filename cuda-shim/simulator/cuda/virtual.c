@@ -57,7 +57,7 @@ void physical_release(struct physical *physical) {
     machine_drop_byte(physical->import);
   } else {
     if (physical->export >= 0) count_exported(physical->card, -physical->bytes);
-    give(physical->card, VIRTUAL, physical->bytes);
+    card_free(physical->card, VIRTUAL, physical->bytes);
     if (physical->export >= 0) machine->exports[physical->export].maker = 0;
   }
   if (physical->export >= 0) memory_sweep();
@@ -88,10 +88,10 @@ CUDA(10020, cuMemCreate, CUmemGenericAllocationHandle *handle, size_t bytes, con
   REQUIRE(properties->type == CU_MEM_ALLOCATION_TYPE_PINNED);
   TRY(card_at(&properties->location, &card));
   LOCK();
-  TRY_TRIMMING(card, take(card, VIRTUAL, bytes));
+  TRY_TRIMMING(card, card_allocate(card, VIRTUAL, bytes));
   struct physical *physical = physical_new(properties, card, bytes);
   if (physical) return add_handle(physical, handle);
-  give(card, VIRTUAL, bytes);
+  card_free(card, VIRTUAL, bytes);
   return CUDA_ERROR_OUT_OF_MEMORY;
 }
 

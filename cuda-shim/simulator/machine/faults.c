@@ -18,10 +18,10 @@ static void hang(uint32_t clearings) {
   }
 }
 
-void fault_strike(struct fault *fault) {
+void fault_apply(struct fault *fault) {
   uint32_t clearings = machine->fault_clearings;
   uint64_t action = fault->ready ? fault->action : ACTION_COUNT, delay_ms = fault->delay_ms;
-  fault->struck++;
+  fault->applied++;
   sleep_ns(delay_ms * MS);
   if (action == ACTION_STOP) raise(SIGSTOP);
   if (action == ACTION_HANG) hang(clearings);
@@ -39,7 +39,7 @@ int faults_before(const char *call, struct fault **after) {
     if (number < fault->nth || (fault->times && number - fault->nth >= fault->times)) continue;
     if (!code) code = fault->code;
     if (fault->after) *after = fault;
-    if (!fault->after) fault_strike(fault);
+    if (!fault->after) fault_apply(fault);
   }
   return code;
 }

@@ -2,7 +2,7 @@
 //
 // A card's head holds the total, and the last account to change with its new value, so one swap changes both and a
 // kill tears nothing. Whoever changes another account next first copies that value out of the head.
-#include "members.h"
+#include "liveness.h"
 
 #include <unistd.h>
 
@@ -55,7 +55,7 @@ static bool set_account(struct card *card, unsigned account, uint64_t bytes, con
     if (*guard != expected) return true;
     uint64_t sum = units_of(total) - old + units;
     bool full = units > old && account < SLOTS && sum * UNIT > room_of(card, account);
-    // The dead must not count towards a refusal or a peak. If any are found, the head moves and this round fails.
+    // Dead processes must not count towards a refusal or a peak. Freeing one changes the head, so the loop repeats.
     if (full || (units > old && sum * UNIT > PEEK(card->peak_bytes))) memory_sweep();
     if (card->head.half[0] != total) continue;
     if (full) return false;
@@ -76,7 +76,7 @@ static void reap(unsigned slot) {
 static void sweep_export(unsigned index) {
   struct export *export = &machine->exports[index];
   uint64_t serial = export->serial;
-  if (serial % 2 == 0 || is_alive(export->maker) || machine_byte_locked(LOCK_EXPORTS + index)) return;
+  if (serial % 2 == 0 || is_alive(export->maker) || machine_byte_is_locked(LOCK_EXPORTS + index)) return;
   unsigned card = export->card;
   if (card < CARDS) set_account(&machine->cards[card], SLOTS + index, 0, &export->serial, serial);
   atomic_compare_exchange_strong(&export->serial, &serial, serial + 1);
@@ -92,7 +92,7 @@ void memory_sweep(void) {
   for (unsigned index = 0, used = machine->exports_used; index < used; index++) sweep_export(index);
 }
 
-bool memory_set_process(unsigned card, ticket who, uint64_t bytes) {
+bool memory_set_process(unsigned card, process_id who, uint64_t bytes) {
   const shared64 *guard = &machine->marks[slot_of(who)];
   uint64_t mark = *guard;
   // A thread may run on for an instant after its process was marked dead.
@@ -109,19 +109,20 @@ uint64_t memory_free(unsigned card) {
   return room - min64(used, room);
 }
 
-static bool imports(ticket who, unsigned index) {
+static bool has_import(process_id who, unsigned index) {
   return is_alive(who) && machine->slots[slot_of(who)].imports[index / 64] >> index % 64 & 1;
 }
 
-// Whoever looks first chooses, and the choice stands while that process holds its import.
-static ticket heir_of(unsigned index) {
+// The first caller picks an importer, and the choice stands while that process holds its import.
+static process_id importer_to_list(unsigned index) {
   struct export *export = &machine->exports[index];
-  ticket heir = export->heir;
+  process_id listed_under = export->listed_under;
   if (is_alive(export->maker)) return 0;
-  if (imports(heir, index)) return heir;
+  if (has_import(listed_under, index)) return listed_under;
   for (unsigned slot = 0; slot < machine->slots_used; slot++) {
-    ticket who = machine->slots[slot].who;
-    if (imports(who, index)) return atomic_compare_exchange_strong(&export->heir, &heir, who) ? who : heir;
+    process_id who = machine->slots[slot].who;
+    if (has_import(who, index))
+      return atomic_compare_exchange_strong(&export->listed_under, &listed_under, who) ? who : listed_under;
   }
   return 0;
 }
@@ -133,7 +134,8 @@ uint64_t memory_listed(const struct slot *slot, unsigned card) {
   if (machine->knobs.shared_owner == OWNER_NOBODY) return bytes;
   for (unsigned index = 0; index < machine->exports_used; index++) {
     const struct export *export = &machine->exports[index];
-    if (imports(slot->who, index) && export->card == card && heir_of(index) == slot->who) bytes += export->bytes;
+    if (has_import(slot->who, index) && export->card == card && importer_to_list(index) == slot->who)
+      bytes += export->bytes;
   }
   return bytes;
 }
@@ -142,7 +144,7 @@ int export_open(unsigned index) {
   return (machine->knobs.descriptor_locks ? machine_lock_byte : machine_lock_byte_unreadable)(LOCK_EXPORTS + index);
 }
 
-int export_create(unsigned card, ticket maker, unsigned *index) {
+int export_create(unsigned card, process_id maker, unsigned *index) {
   memory_sweep();
   for (*index = 0; *index < EXPORTS; ++*index) {
     struct export *export = &machine->exports[*index];

@@ -17,7 +17,7 @@ struct draft {
   uint64_t *by_slot_ns; // or add up who ran...
   uint64_t from_ns;     // ...since this time
   union {
-    struct schedule is;
+    struct schedule schedule;
     uint64_t words[sizeof(struct schedule) / 8];
   };
 };
@@ -35,14 +35,14 @@ static void load(struct draft *draft, unsigned card, bool record) {
     draft->word = machine->cards[card].schedule;
     const shared64 *from = machine->schedules[card][buffer_of(draft->word)];
     for (unsigned i = 0; i < HEADER_WORDS; i++) draft->words[i] = draft->word ? from[i] : 0;
-    for (unsigned i = HEADER_WORDS; i < words_in(draft->is.count); i++) draft->words[i] = from[i];
+    for (unsigned i = HEADER_WORDS; i < words_in(draft->schedule.count); i++) draft->words[i] = from[i];
   } while (machine->cards[card].schedule != draft->word);
 }
 
-static bool publish(struct draft *draft, ticket who) {
+static bool publish(struct draft *draft, process_id who) {
   unsigned buffer = slot_of(who) * 2 + (buffer_of(draft->word) == slot_of(who) * 2);
   shared64 *to = machine->schedules[draft->card][buffer];
-  for (unsigned i = 0; i < words_in(draft->is.count); i++)
+  for (unsigned i = 0; i < words_in(draft->schedule.count); i++)
     atomic_store_explicit(&to[i], draft->words[i], memory_order_release);
   uint64_t next = ((draft->word >> BUFFER_BITS) + 1) << BUFFER_BITS | buffer;
   return atomic_compare_exchange_strong(&machine->cards[draft->card].schedule, &draft->word, next);
@@ -51,83 +51,83 @@ static bool publish(struct draft *draft, ticket who) {
 static uint64_t slice_ns(void) { return max64(PEEK(machine->knobs.slice_us), 1) * 1000; }
 
 static void begin_turn(struct draft *draft) {
-  struct schedule *is = &draft->is;
+  struct schedule *schedule = &draft->schedule;
   struct card *card = &machine->cards[draft->card];
-  struct turn *turn = &card->turns[is->turns++ % TURNS];
-  is->slice_end_ns = is->now_ns + slice_ns();
-  if (!draft->record || card->schedule != draft->word) return; // a draft that has lost must not spoil the history
-  POKE(turn->start_ns, is->now_ns);
-  POKE(turn->served_ns, is->count ? is->runners[0].served_ns : 0);
-  POKE(turn->who, is->count ? is->runners[0].who : 0);
+  struct turn *turn = &card->turns[schedule->turns++ % TURNS];
+  schedule->slice_end_ns = schedule->now_ns + slice_ns();
+  if (!draft->record || card->schedule != draft->word) return; // an outdated copy must not write the history
+  POKE(turn->start_ns, schedule->now_ns);
+  POKE(turn->served_ns, schedule->count ? schedule->runners[0].served_ns : 0);
+  POKE(turn->who, schedule->count ? schedule->runners[0].who : 0);
 }
 
-static void tally(struct draft *draft, ticket who, uint64_t start_ns, uint64_t end_ns) {
+static void add_busy_time(struct draft *draft, process_id who, uint64_t start_ns, uint64_t end_ns) {
   if (draft->by_slot_ns && who && end_ns > max64(start_ns, draft->from_ns))
     draft->by_slot_ns[slot_of(who)] += end_ns - max64(start_ns, draft->from_ns);
 }
 
 static void advance(struct draft *draft, uint64_t until_ns) {
-  struct schedule *is = &draft->is;
-  while (is->count && is->now_ns < until_ns) {
-    struct runner *first = &is->runners[0];
+  struct schedule *schedule = &draft->schedule;
+  while (schedule->count && schedule->now_ns < until_ns) {
+    struct runner *first = &schedule->runners[0];
     if (!is_alive(first->who)) first->demand_ns = first->served_ns;
-    uint64_t end_ns = min64(until_ns, is->now_ns + first->demand_ns - first->served_ns);
-    if (is->count > 1) end_ns = min64(end_ns, is->slice_end_ns);
-    tally(draft, first->who, is->now_ns, end_ns);
-    first->served_ns += end_ns - is->now_ns;
-    is->busy_ns += end_ns - is->now_ns;
-    is->now_ns = end_ns;
+    uint64_t end_ns = min64(until_ns, schedule->now_ns + first->demand_ns - first->served_ns);
+    if (schedule->count > 1) end_ns = min64(end_ns, schedule->slice_end_ns);
+    add_busy_time(draft, first->who, schedule->now_ns, end_ns);
+    first->served_ns += end_ns - schedule->now_ns;
+    schedule->busy_ns += end_ns - schedule->now_ns;
+    schedule->now_ns = end_ns;
 
     bool done = first->served_ns == first->demand_ns;
-    if (done || (is->count > 1 && end_ns == is->slice_end_ns)) {
+    if (done || (schedule->count > 1 && end_ns == schedule->slice_end_ns)) {
       struct runner leaving = *first;
-      memmove(first, first + 1, --is->count * sizeof *first);
-      if (!done) is->runners[is->count++] = leaving;
+      memmove(first, first + 1, --schedule->count * sizeof *first);
+      if (!done) schedule->runners[schedule->count++] = leaving;
       begin_turn(draft);
-    } else if (end_ns > is->slice_end_ns) {
-      is->slice_end_ns += round_up(end_ns - is->slice_end_ns, slice_ns());
+    } else if (end_ns > schedule->slice_end_ns) {
+      schedule->slice_end_ns += round_up(end_ns - schedule->slice_end_ns, slice_ns());
     }
   }
-  is->now_ns = max64(is->now_ns, until_ns);
+  schedule->now_ns = max64(schedule->now_ns, until_ns);
 }
 
-static unsigned place_of(const struct schedule *view, ticket who) {
+static unsigned place_of(const struct schedule *view, process_id who) {
   unsigned place = 0;
   while (place < view->count && view->runners[place].who != who) place++;
   return place;
 }
 
-uint64_t schedule_served(const struct schedule *view, unsigned card, ticket who) {
+uint64_t schedule_served(const struct schedule *view, unsigned card, process_id who) {
   unsigned place = place_of(view, who);
   return place < view->count ? view->runners[place].served_ns : machine->slots[slot_of(who)].usage[card].demand_ns;
 }
 
-struct progress schedule_poll(unsigned card, ticket who) {
+struct progress schedule_poll(unsigned card, process_id who) {
   struct draft draft;
   uint64_t turns;
   do {
     load(&draft, card, true);
-    turns = draft.is.turns;
+    turns = draft.schedule.turns;
     advance(&draft, now_ns());
-  } while (draft.is.turns != turns && !publish(&draft, who));
-  return (struct progress){draft.is.now_ns, schedule_served(&draft.is, card, who), draft.is.turns};
+  } while (draft.schedule.turns != turns && !publish(&draft, who));
+  return (struct progress){draft.schedule.now_ns, schedule_served(&draft.schedule, card, who), draft.schedule.turns};
 }
 
-uint64_t schedule_submit(unsigned card, ticket who, uint64_t after_ns, uint64_t duration_ns) {
+uint64_t schedule_submit(unsigned card, process_id who, uint64_t after_ns, uint64_t duration_ns) {
   for (;;) {
     struct draft draft;
     load(&draft, card, true);
     advance(&draft, now_ns());
-    unsigned place = place_of(&draft.is, who);
+    unsigned place = place_of(&draft.schedule, who);
     if (place == RUNNERS) {
       sleep_ns(MS);
       continue;
     }
-    uint64_t served_ns = schedule_served(&draft.is, card, who), end_ns = max64(after_ns, served_ns) + duration_ns;
-    struct runner *runner = &draft.is.runners[place];
-    if (place == draft.is.count) {
+    uint64_t served_ns = schedule_served(&draft.schedule, card, who), end_ns = max64(after_ns, served_ns) + duration_ns;
+    struct runner *runner = &draft.schedule.runners[place];
+    if (place == draft.schedule.count) {
       *runner = (struct runner){served_ns, served_ns, who};
-      if (draft.is.count++ == 0) begin_turn(&draft);
+      if (draft.schedule.count++ == 0) begin_turn(&draft);
     }
     runner->demand_ns = max64(runner->demand_ns, end_ns);
     if (!publish(&draft, who)) continue;
@@ -137,7 +137,7 @@ uint64_t schedule_submit(unsigned card, ticket who, uint64_t after_ns, uint64_t 
 }
 
 // When the process's clock reached `served_ns`, which it did in one of the given turns.
-uint64_t schedule_time_of(unsigned card, ticket who, uint64_t served_ns, uint64_t first_turn, uint64_t turns) {
+uint64_t schedule_time_of(unsigned card, process_id who, uint64_t served_ns, uint64_t first_turn, uint64_t turns) {
   const struct turn *history = machine->cards[card].turns;
   if (turns - first_turn > TURNS / 2) first_turn = turns - TURNS / 2;
   uint64_t time_ns = history[first_turn % TURNS].start_ns; // the best guess if history has been overwritten
@@ -155,19 +155,19 @@ void schedule_view(unsigned card, struct schedule *view) {
   struct draft draft;
   load(&draft, card, false);
   advance(&draft, now_ns());
-  memcpy(view, &draft.is, words_in(draft.is.count) * 8);
+  memcpy(view, &draft.schedule, words_in(draft.schedule.count) * 8);
 }
 
 // How long the card was busy in the last `window_ns`, in all and for each slot.
 uint64_t schedule_busy(unsigned card, uint64_t window_ns, uint64_t by_slot_ns[SLOTS]) {
   struct draft draft;
   load(&draft, card, false);
-  uint64_t until_ns = now_ns(), end_ns = draft.is.now_ns, busy_ns = 0;
+  uint64_t until_ns = now_ns(), end_ns = draft.schedule.now_ns, busy_ns = 0;
   draft.by_slot_ns = memset(by_slot_ns, 0, SLOTS * sizeof *by_slot_ns);
   draft.from_ns = until_ns - min64(window_ns, until_ns);
-  for (uint64_t back = 1; back <= min64(draft.is.turns, TURNS / 2) && end_ns > draft.from_ns; back++) {
-    const struct turn *turn = &machine->cards[card].turns[(draft.is.turns - back) % TURNS];
-    tally(&draft, turn->who, turn->start_ns, end_ns);
+  for (uint64_t back = 1; back <= min64(draft.schedule.turns, TURNS / 2) && end_ns > draft.from_ns; back++) {
+    const struct turn *turn = &machine->cards[card].turns[(draft.schedule.turns - back) % TURNS];
+    add_busy_time(&draft, turn->who, turn->start_ns, end_ns);
     end_ns = turn->start_ns;
   }
   advance(&draft, until_ns);

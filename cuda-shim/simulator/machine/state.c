@@ -27,7 +27,7 @@ enum { LOCK_SPAN = 65536 };
 struct machine *machine;
 static char path[PATH_MAX];
 
-static bool complain(const char *reason) {
+static bool report_unusable(const char *reason) {
   fprintf(stderr, "vgpu simulator: cannot use %s: %s. Set VGPU_SIM_STATE to a new file in a writable folder.\n",
           *path ? path : "a state file", reason);
   return false;
@@ -35,7 +35,7 @@ static bool complain(const char *reason) {
 
 static bool find_path(void) {
   const char *given = getenv("VGPU_SIM_STATE");
-  if (!given || !*given) return complain("none is named");
+  if (!given || !*given) return report_unusable("none is named");
   if (!realpath(given, path)) snprintf(path, sizeof path, "%s", given);
   return true;
 }
@@ -47,7 +47,7 @@ static struct machine *map(int fd) {
   return address;
 }
 
-void machine_defaults(struct machine *fresh) {
+static void set_defaults(struct machine *fresh) {
   fresh->magic = MAGIC;
   fresh->card_count = 1;
   fresh->knobs = (struct machine_knobs){
@@ -87,17 +87,17 @@ bool machine_create(bool (*fill)(struct machine *fresh, void *argument), void *a
   char draft[PATH_MAX + 8];
   snprintf(draft, sizeof draft, "%s.XXXXXX", path);
   int fd = mkostemp(draft, O_CLOEXEC);
-  if (fd < 0) return complain(strerror(errno));
+  if (fd < 0) return report_unusable(strerror(errno));
   struct machine *fresh = fchmod(fd, 0666) || ftruncate(fd, sizeof *fresh) ? NULL : map(fd);
   int error = errno;
   if (fresh) {
-    machine_defaults(fresh);
+    set_defaults(fresh);
     error = fill && !fill(fresh, argument) ? EINVAL : link(draft, path) ? errno : 0;
     munmap(fresh, sizeof *fresh);
   }
   unlink(draft);
   close(fd);
-  if (error && error != EEXIST && error != EINVAL) complain(strerror(error));
+  if (error && error != EEXIST && error != EINVAL) report_unusable(strerror(error));
   errno = error;
   return !error;
 }
@@ -108,7 +108,7 @@ bool machine_open(void) {
   if (access(path, F_OK) && !machine_create(NULL, NULL) && errno != EEXIST) return false;
   find_path(); // now that it exists, make it absolute
   int fd = open(path, O_RDWR | O_CLOEXEC);
-  if (fd < 0) return complain(strerror(errno));
+  if (fd < 0) return report_unusable(strerror(errno));
   struct stat status;
   struct machine *found = fstat(fd, &status) || status.st_size != sizeof *found ? NULL : map(fd);
   close(fd);
@@ -117,7 +117,7 @@ bool machine_open(void) {
     return true;
   }
   if (found) munmap(found, sizeof *found);
-  return complain("it is not a machine of this version");
+  return report_unusable("it is not a machine of this version");
 }
 
 int machine_lock_byte(uint64_t byte) {
@@ -154,7 +154,7 @@ void machine_drop_byte(void *hold) {
   if (hold) munmap(hold, 1);
 }
 
-bool machine_byte_locked(uint64_t byte) {
+bool machine_byte_is_locked(uint64_t byte) {
   int fd = open(path, O_RDWR | O_CLOEXEC);
   if (fd < 0) return true;
   struct flock lock = {.l_type = F_WRLCK, .l_start = byte * LOCK_SPAN, .l_len = LOCK_SPAN};

@@ -62,8 +62,8 @@ struct card_knobs {
   shared64 nvml_total_bytes, energy_restarts;
 };
 
-// Names one process for all time: its slot, and how often the slot had been used. Never zero.
-typedef uint32_t ticket;
+// Names one process, and is not reused with its slot: the slot, and how often the slot had been used. Never zero.
+typedef uint32_t process_id;
 
 // From `start_ns` until the next turn, the card ran `who` (or nobody), who had been served for `served_ns` by then.
 struct turn {
@@ -112,8 +112,8 @@ struct slot {
 struct export {
   shared64 serial; // odd while in use
   shared64 bytes;
-  shared32 maker, card; // a card of CARDS is the host
-  shared32 heir;        // the importer that NVML shows it under, once its maker has let go
+  shared32 maker, card;  // a card of CARDS is the host
+  shared32 listed_under; // the importer that NVML shows it under, once its maker has released it
 };
 
 enum action { ACTION_COUNT, ACTION_KILL, ACTION_STOP, ACTION_HANG };
@@ -122,7 +122,7 @@ struct fault {
   shared32 ready;
   char call[64];
   uint64_t pid, nth, times, code, action, delay_ms, after;
-  shared64 seen, struck;
+  shared64 seen, applied;
 };
 
 struct event {
@@ -159,13 +159,12 @@ static inline uint64_t align_up(uint64_t value, uint64_t power_of_two) {
 
 // state.c
 bool machine_open(void); // says why on stderr if it fails
-void machine_defaults(struct machine *fresh);
 bool machine_create(bool (*fill)(struct machine *fresh, void *argument), void *argument);
 int machine_lock_byte(uint64_t byte);            // a new descriptor that holds a shared lock, or -1
 int machine_lock_byte_unreadable(uint64_t byte); // the same, but the descriptor takes no read locks
 void *machine_hold_byte(uint64_t byte, bool inherited);
 void machine_drop_byte(void *hold);
-bool machine_byte_locked(uint64_t byte);
+bool machine_byte_is_locked(uint64_t byte);
 void machine_changed(void);
 void machine_await_change(uint32_t seen, uint64_t timeout_ns);
 void uuid_text(const uint8_t uuid[16], char text[UUID_TEXT]);
@@ -173,41 +172,41 @@ uint64_t pid_namespace(void);
 uint64_t now_ns(void);
 void sleep_ns(uint64_t duration_ns);
 
-// members.c
-ticket machine_join(void);                // zero if the machine is full
+// liveness.c
+process_id machine_join(void);            // zero if the machine is full
 bool start_thread(void *(*body)(void *)); // detached, with signals blocked
-bool is_alive(ticket who);
-static inline unsigned slot_of(ticket who) { return who % 2048; }
+bool is_alive(process_id who);
+static inline unsigned slot_of(process_id who) { return who % 2048; }
 const struct slot *live_slot(unsigned index); // or NULL
 uint64_t usage_bytes(const struct usage *usage);
 
 // memory.c
 void memory_sweep(void); // gives back what dead processes and closed exports held
-bool memory_set_process(unsigned card, ticket who, uint64_t bytes);
+bool memory_set_process(unsigned card, process_id who, uint64_t bytes);
 uint64_t memory_used(unsigned card);
 uint64_t memory_free(unsigned card);
-uint64_t memory_listed(const struct slot *slot, unsigned card);  // NVML's figure for a process
-int export_open(unsigned index);                                 // returns as machine_lock_byte does
-int export_create(unsigned card, ticket maker, unsigned *index); // so does this
+uint64_t memory_listed(const struct slot *slot, unsigned card);      // NVML's figure for a process
+int export_open(unsigned index);                                     // returns as machine_lock_byte does
+int export_create(unsigned card, process_id maker, unsigned *index); // so does this
 void export_charge(unsigned index, uint64_t bytes);
 
 // schedule.c. A process's work is measured on its own clock, which runs only while it has the card.
 struct progress {
   uint64_t now_ns, served_ns, turns;
 };
-struct progress schedule_poll(unsigned card, ticket who);
-uint64_t schedule_submit(unsigned card, ticket who, uint64_t after_ns, uint64_t duration_ns); // returns its end
-uint64_t schedule_time_of(unsigned card, ticket who, uint64_t served_ns, uint64_t first_turn, uint64_t turns);
+struct progress schedule_poll(unsigned card, process_id who);
+uint64_t schedule_submit(unsigned card, process_id who, uint64_t after_ns, uint64_t duration_ns); // returns its end
+uint64_t schedule_time_of(unsigned card, process_id who, uint64_t served_ns, uint64_t first_turn, uint64_t turns);
 void schedule_view(unsigned card, struct schedule *view);
-uint64_t schedule_served(const struct schedule *view, unsigned card, ticket who);
+uint64_t schedule_served(const struct schedule *view, unsigned card, process_id who);
 uint64_t schedule_busy(unsigned card, uint64_t window_ns, uint64_t by_slot_ns[SLOTS]);
 
 // faults.c. Returns the code to fail with, and the fault to finish the call with, if any.
 int faults_before(const char *call, struct fault **after);
-void fault_strike(struct fault *fault);
+void fault_apply(struct fault *fault);
 
 static inline void fault_finish(struct fault **fault) {
-  if (*fault) fault_strike(*fault);
+  if (*fault) fault_apply(*fault);
 }
 
 // Opens an exported function.

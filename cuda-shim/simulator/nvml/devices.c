@@ -4,11 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-// Both forms of a call whose versions behave alike.
-#define TWICE(name, suffix, body, ...)                                                                                 \
-  NVML(name, __VA_ARGS__) { body; }                                                                                    \
-  NVML(name##suffix, __VA_ARGS__) { body; }
-
 static bool is_listed(unsigned card) { return machine->cards[card].knobs.presence != VANISHED; }
 
 static nvmlReturn_t count_before(unsigned end, unsigned *count) {

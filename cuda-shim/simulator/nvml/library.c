@@ -59,11 +59,10 @@ static void look_up_cuda(void) {
   users++;                                                                                                             \
   return NVML_SUCCESS
 
-NVML(nvmlInit, void) { INIT(); }
-NVML(nvmlInit_v2, void) { INIT(); }
+TWICE(nvmlInit, _v2, INIT(), void)
 NVML(nvmlInitWithFlags, unsigned flags) { INIT(); }
 
-// It lets go even of a failing driver.
+// It closes the handles even if the driver is failing.
 NVML(nvmlShutdown, void) {
   TRY(library_ready());
   INJECT_FAULTS();
@@ -120,15 +119,7 @@ static nvmlReturn_t cuda_version(int *version) {
   return NVML_SUCCESS;
 }
 
-NVML(nvmlSystemGetCudaDriverVersion, int *version) {
-  ENTER();
-  return cuda_version(version);
-}
-
-NVML(nvmlSystemGetCudaDriverVersion_v2, int *version) {
-  ENTER();
-  return cuda_version(version);
-}
+TWICE(nvmlSystemGetCudaDriverVersion, _v2, ENTER(); return cuda_version(version), int *version)
 
 EXPORT const char *nvmlErrorString(nvmlReturn_t result) {
   switch (result) {

@@ -6,6 +6,11 @@
 
 #define NVML(name, ...) EXPORT nvmlReturn_t name(__VA_ARGS__)
 
+// Both forms of a call whose versions behave alike.
+#define TWICE(name, suffix, body, ...)                                                                                 \
+  NVML(name, __VA_ARGS__) { body; }                                                                                    \
+  NVML(name##suffix, __VA_ARGS__) { body; }
+
 nvmlReturn_t library_ready(void);
 nvmlReturn_t library_health(void);
 

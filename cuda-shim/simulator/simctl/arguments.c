@@ -1,4 +1,4 @@
-// KEY=VALUE arguments, and the knobs that they turn.
+// KEY=VALUE arguments, and the knobs that they set.
 #include "simctl.h"
 
 #include <ctype.h>
@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool usage(const char *format, ...) {
+bool reject(const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
   fputs("simctl: ", stderr);
@@ -28,7 +28,7 @@ bool parse_number(const char *name, const char *text, uint64_t most, uint64_t *v
   unsigned shift = unit ? 10 * (unit - units + 1) : 0;
   if (unit) end += strcasecmp(end + 1, "ib") ? 1 : 3;
   if (!isdigit((unsigned char)*text) || *end || errno || *value > most >> shift)
-    return usage("%s must be a whole number from 0 to %" PRIu64 ", not \"%s\"", name, most, text);
+    return reject("%s must be a whole number from 0 to %" PRIu64 ", not \"%s\"", name, most, text);
   *value <<= shift;
   return true;
 }
@@ -39,19 +39,25 @@ const struct key *find_key(const struct key *keys, const char *argument) {
   return NULL;
 }
 
-bool parse_value(const struct key *key, const char *argument, uint64_t *value) {
+static bool is_in_range(const struct key *key, uint64_t value) {
+  if (value >= key->least && !(key->power_of_two && value & (value - 1))) return true;
+  return reject("%s must be a %s from %" PRIu64 " to %" PRIu64 ", not %" PRIu64, key->name,
+                key->power_of_two ? "power of two" : "whole number", key->least, key->most, value);
+}
+
+static bool parse_value(const struct key *key, const char *argument, uint64_t *value) {
   const char *text = strchr(argument, '=') + 1, *word = key->words;
-  if (!word) return parse_number(key->name, text, key->most, value);
+  if (!word) return parse_number(key->name, text, key->most, value) && is_in_range(key, *value);
   for (*value = 0;; ++*value) {
     size_t length = strcspn(word, "|");
     if (strlen(text) == length && !strncasecmp(word, text, length)) return true;
-    if (!word[length]) return usage("%s must be one of %s, not \"%s\"", key->name, key->words, text);
+    if (!word[length]) return reject("%s must be one of %s, not \"%s\"", key->name, key->words, text);
     word += length + 1;
   }
 }
 
 static bool unknown(const char *argument) {
-  return usage("\"%s\" is not a KEY=VALUE that this command takes; see docs/simulator.md", argument);
+  return reject("\"%s\" is not a KEY=VALUE that this command takes; see docs/simulator.md", argument);
 }
 
 bool parse_keys(const struct key *keys, char **arguments, void *into) {
@@ -66,84 +72,61 @@ bool parse_keys(const struct key *keys, char **arguments, void *into) {
 
 #define AT(field) offsetof(struct machine_knobs, field)
 static const struct key machine_knobs[] = {
-    {"contextBytes", AT(context_bytes), MAX_CARD_BYTES, NULL},
-    {"contextMs", AT(context_ms), UINT32_MAX, NULL},
-    {"moduleBytes", AT(module_bytes), MAX_CARD_BYTES, NULL},
-    {"cudaVersion", AT(cuda_version), INT32_MAX, NULL},
-    {"sliceUs", AT(slice_us), UINT32_MAX, NULL},
-    {"nvml", AT(nvml), 0, "ok|failing|notLoaded|hung"},
-    {"nvmlPids", AT(nvml_pids), 0, "own|host|none|zero|sandbox|mps"},
-    {"nvmlMemory", AT(nvml_memory), 0, "false|true"},
-    {"nvmlLatencyUs", AT(nvml_latency_us), UINT32_MAX, NULL},
-    {"eventWait", AT(event_wait), 0, "ok|fails|timesOut"},
-    {"pageBytes", AT(page_bytes), 64 * MIB, NULL},
-    {"smallBytes", AT(small_bytes), 64 * MIB, NULL},
-    {"grainBytes", AT(grain_bytes), 64 * KIB, NULL},
-    {"pitchBytes", AT(pitch_bytes), 64 * KIB, NULL},
-    {"poolStepBytes", AT(pool_step_bytes), GIB, NULL},
-    {"graphStepBytes", AT(graph_step_bytes), GIB, NULL},
-    {"arrayRowBytes", AT(array_row_bytes), 64 * KIB, NULL},
-    {"arrayRows", AT(array_rows), 4096, NULL},
-    {"arraySizeBytes", AT(array_size_bytes), 64 * MIB, NULL},
-    {"mappingSize", AT(mapping_size), 0, "false|true"},
-    {"addressReuse", AT(address_reuse), 0, "false|true"},
-    {"managedResident", AT(managed_resident), 0, "start|touch"},
-    {"streamContextInCapture", AT(stream_context_in_capture), 0, "false|true"},
-    {"streamDeviceInCapture", AT(stream_device_in_capture), 0, "false|true"},
-    {"poolQueryInCapture", AT(pool_query_in_capture), 0, "false|true"},
-    {"cardExtraBytes", AT(card_extra_bytes), MAX_CARD_BYTES, NULL},
-    {"processExtraBytes", AT(process_extra_bytes), MAX_CARD_BYTES, NULL},
-    {"sharedOwner", AT(shared_owner), 0, "importer|nobody"},
-    {"descriptorLocks", AT(descriptor_locks), 0, "false|true"},
-    {"nvmlManaged", AT(nvml_managed), 0, "false|true"},
-    {"nvmlListUs", AT(nvml_list_us), UINT32_MAX, NULL},
-    {"sandboxPid", AT(sandbox_pid), INT32_MAX, NULL},
-    {"lazyLoading", AT(lazy_loading), 0, "false|true"},
-    {"firstLaunchBytes", AT(first_launch_bytes), MAX_CARD_BYTES, NULL},
-    {"checkpoint", AT(checkpoint), 0, "false|true"},
+    {"contextBytes", AT(context_bytes), .most = MAX_CARD_BYTES},
+    {"contextMs", AT(context_ms), .most = UINT32_MAX},
+    {"moduleBytes", AT(module_bytes), .most = MAX_CARD_BYTES},
+    {"cudaVersion", AT(cuda_version), .most = INT32_MAX},
+    {"sliceUs", AT(slice_us), .most = UINT32_MAX},
+    {"nvml", AT(nvml), .words = "ok|failing|notLoaded|hung"},
+    {"nvmlPids", AT(nvml_pids), .words = "own|host|none|zero|sandbox|mps"},
+    {"nvmlMemory", AT(nvml_memory), .words = "false|true"},
+    {"nvmlLatencyUs", AT(nvml_latency_us), .most = UINT32_MAX},
+    {"eventWait", AT(event_wait), .words = "ok|fails|timesOut"},
+    {"pageBytes", AT(page_bytes), .least = MIN_PAGE_BYTES, .most = 64 * MIB, .power_of_two = true},
+    {"smallBytes", AT(small_bytes), .most = 64 * MIB},
+    {"grainBytes", AT(grain_bytes), .least = 16, .most = 64 * KIB, .power_of_two = true},
+    {"pitchBytes", AT(pitch_bytes), .least = 1, .most = 64 * KIB, .power_of_two = true},
+    {"poolStepBytes", AT(pool_step_bytes), .least = MIN_PAGE_BYTES, .most = GIB},
+    {"graphStepBytes", AT(graph_step_bytes), .least = MIN_PAGE_BYTES, .most = GIB},
+    {"arrayRowBytes", AT(array_row_bytes), .least = 1, .most = 64 * KIB},
+    {"arrayRows", AT(array_rows), .least = 1, .most = 4096},
+    {"arraySizeBytes", AT(array_size_bytes), .least = 1, .most = 64 * MIB},
+    {"mappingSize", AT(mapping_size), .words = "false|true"},
+    {"addressReuse", AT(address_reuse), .words = "false|true"},
+    {"managedResident", AT(managed_resident), .words = "start|touch"},
+    {"streamContextInCapture", AT(stream_context_in_capture), .words = "false|true"},
+    {"streamDeviceInCapture", AT(stream_device_in_capture), .words = "false|true"},
+    {"poolQueryInCapture", AT(pool_query_in_capture), .words = "false|true"},
+    {"cardExtraBytes", AT(card_extra_bytes), .most = MAX_CARD_BYTES},
+    {"processExtraBytes", AT(process_extra_bytes), .most = MAX_CARD_BYTES},
+    {"sharedOwner", AT(shared_owner), .words = "importer|nobody"},
+    {"descriptorLocks", AT(descriptor_locks), .words = "false|true"},
+    {"nvmlManaged", AT(nvml_managed), .words = "false|true"},
+    {"nvmlListUs", AT(nvml_list_us), .most = UINT32_MAX},
+    {"sandboxPid", AT(sandbox_pid), .most = INT32_MAX},
+    {"lazyLoading", AT(lazy_loading), .words = "false|true"},
+    {"firstLaunchBytes", AT(first_launch_bytes), .most = MAX_CARD_BYTES},
+    {"checkpoint", AT(checkpoint), .words = "false|true"},
     {0},
 };
-
-// The sizes that others are rounded to.
-static bool check_step(const struct key *key, uint64_t value) {
-  static const struct {
-    size_t offset;
-    uint64_t least;
-    bool power_of_two;
-  } steps[] = {{AT(page_bytes), MIN_PAGE_BYTES, true},
-               {AT(grain_bytes), 16, true},
-               {AT(pitch_bytes), 1, true},
-               {AT(pool_step_bytes), MIN_PAGE_BYTES, false},
-               {AT(graph_step_bytes), MIN_PAGE_BYTES, false},
-               {AT(array_row_bytes), 1, false},
-               {AT(array_rows), 1, false},
-               {AT(array_size_bytes), 1, false}};
-  for (unsigned i = 0; i < LENGTH(steps); i++) {
-    if (steps[i].offset != key->offset) continue;
-    if (value < steps[i].least || (steps[i].power_of_two && value & (value - 1)))
-      return usage("%s must be a %s from %" PRIu64 " to %" PRIu64 ", not %" PRIu64, key->name,
-                   steps[i].power_of_two ? "power of two" : "whole number", steps[i].least, key->most, value);
-  }
-  return true;
-}
 
 #undef AT
 #define AT(field) offsetof(struct card_knobs, field)
 static const struct key card_knobs[] = {
-    {"neighbourBytes", AT(neighbour_bytes), MAX_CARD_BYTES, NULL},
-    {"reservedBytes", AT(reserved_bytes), MAX_CARD_BYTES, NULL},
-    {"presence", AT(presence), 0, "ok|lost|vanished"},
-    {"events", AT(events), 0, "false|true"},
-    {"ecc", AT(ecc), 0, "false|true"},
-    {"utilization", AT(utilization), 0, "false|true"},
-    {"floodXid", AT(flood_xid), UINT32_MAX, NULL},
-    {"recoveryAction", AT(recovery_action), 0, "none|reset|reboot|drainP2p|drainAndReset|unsupported"},
-    {"nvmlTotalBytes", AT(nvml_total_bytes), MAX_CARD_BYTES, NULL},
-    {"energyRestarts", AT(energy_restarts), 0, "false|true"},
+    {"neighbourBytes", AT(neighbour_bytes), .most = MAX_CARD_BYTES},
+    {"reservedBytes", AT(reserved_bytes), .most = MAX_CARD_BYTES},
+    {"presence", AT(presence), .words = "ok|lost|vanished"},
+    {"events", AT(events), .words = "false|true"},
+    {"ecc", AT(ecc), .words = "false|true"},
+    {"utilization", AT(utilization), .words = "false|true"},
+    {"floodXid", AT(flood_xid), .most = UINT32_MAX},
+    {"recoveryAction", AT(recovery_action), .words = "none|reset|reboot|drainP2p|drainAndReset|unsupported"},
+    {"nvmlTotalBytes", AT(nvml_total_bytes), .most = MAX_CARD_BYTES},
+    {"energyRestarts", AT(energy_restarts), .words = "false|true"},
     {0},
 };
 
-static void turn(void *knobs, const struct key *key, uint64_t value) {
+static void store_knob(void *knobs, const struct key *key, uint64_t value) {
   *(shared64 *)((char *)knobs + key->offset) = value;
 }
 
@@ -160,10 +143,9 @@ bool set_knobs(struct machine *target, char **arguments) {
       }
       if (!of_machine && !of_card) return unknown(*argument);
       if (!parse_value(of_machine ? of_machine : of_card, *argument, &value)) return false;
-      if (of_machine && !check_step(of_machine, value)) return false;
-      if (apply && of_machine) turn(&target->knobs, of_machine, value);
+      if (apply && of_machine) store_knob(&target->knobs, of_machine, value);
       for (uint64_t card = first; apply && of_card && card <= last; card++)
-        turn(&target->cards[card].knobs, of_card, value);
+        store_knob(&target->cards[card].knobs, of_card, value);
     }
   }
   return true;

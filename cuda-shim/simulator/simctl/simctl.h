@@ -8,14 +8,15 @@ struct key {
   size_t offset; // of its uint64_t
   uint64_t most;
   const char *words; // separated by |
+  uint64_t least;    // for a size that others are rounded to
+  bool power_of_two;
 };
 
 // These print what is wrong with an argument.
-bool usage(const char *format, ...) __attribute__((format(printf, 1, 2)));
+bool reject(const char *format, ...) __attribute__((format(printf, 1, 2)));
 bool parse_number(const char *name, const char *text, uint64_t most, uint64_t *value);
-bool parse_value(const struct key *key, const char *argument, uint64_t *value);
 bool parse_keys(const struct key *keys, char **arguments, void *into);
 
 const struct key *find_key(const struct key *keys, const char *argument); // `keys` ends with a null name
 bool set_knobs(struct machine *target, char **arguments);
-void print_truth(void);
+bool print_truth(char **arguments);

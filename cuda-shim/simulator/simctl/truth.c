@@ -36,7 +36,7 @@ static void print_card(unsigned index, const struct schedule *schedule) {
   field("busyNs", schedule->busy_ns);
   field("contextsMade", card->contexts_made);
   field("managedOverasks", card->managed_overasks);
-  printf("\"nvmlOpen\":%s,\"processes\":[", machine_byte_locked(LOCK_CARDS + index) ? "true" : "false");
+  printf("\"nvmlOpen\":%s,\"processes\":[", machine_byte_is_locked(LOCK_CARDS + index) ? "true" : "false");
   for (unsigned i = 0, printed = 0; i < machine->slots_used; i++) {
     const struct slot *slot = live_slot(i);
     if (!slot || !(slot->usage[index].peak_bytes || slot->usage[index].contexts || memory_listed(slot, index)))
@@ -47,7 +47,7 @@ static void print_card(unsigned index, const struct schedule *schedule) {
   printf("]}");
 }
 
-void print_truth(void) {
+bool print_truth(char **arguments) {
   static struct schedule schedules[CARDS];
   for (unsigned card = 0; card < machine->card_count; card++) schedule_view(card, &schedules[card]);
   printf("{\"nowNs\":%" PRIu64 ",\"cards\":[", schedules[0].now_ns);
@@ -60,8 +60,9 @@ void print_truth(void) {
     const struct fault *fault = &machine->faults[i];
     printf("%s{", i ? "," : "");
     field("seen", fault->seen);
-    field("struck", fault->struck);
+    field("struck", fault->applied);
     printf("\"call\":\"%s\"}", fault->call);
   }
   printf("]}\n");
+  return true;
 }

@@ -1,7 +1,7 @@
 // Which processes are alive. Each keeps a thread that owns a robust futex, which the kernel marks when the thread ends:
 // at exit, kill or exec, and before the address space goes. So a process is dead here before any file lock that its
 // mappings held is released, and finding that out takes no system call.
-#include "members.h"
+#include "liveness.h"
 
 #include <pthread.h>
 #include <semaphore.h>
@@ -13,18 +13,18 @@
 
 static struct robust_list entry;
 static struct robust_list_head list;
-static ticket claimed;
+static process_id claimed;
 static pid_t unwatched_pid;
 static sem_t answered;
 
-static ticket claim_slot(void) {
+static process_id claim_slot(void) {
   uint32_t thread = syscall(SYS_gettid);
   for (unsigned slot = 0; slot < SLOTS; slot++) {
     uint64_t mark = machine->marks[slot];
     if ((uint32_t)mark) continue;
     raise_to(&machine->slots_used, slot + 1);
     list.futex_offset = (intptr_t)&machine->marks[slot] - (intptr_t)&entry;
-    if (atomic_compare_exchange_strong(&machine->marks[slot], &mark, mark | thread)) return ticket_of(mark, slot);
+    if (atomic_compare_exchange_strong(&machine->marks[slot], &mark, mark | thread)) return process_id_of(mark, slot);
   }
   return 0;
 }
@@ -33,7 +33,7 @@ static void *keep_mark(void *unused) {
   list.list.next = &entry;
   entry.next = &list.list;
   if (syscall(SYS_set_robust_list, &list, sizeof list)) unwatched_pid = getpid();
-  ticket who = claimed = claim_slot();
+  process_id who = claimed = claim_slot();
   if (!who) list.list.next = &list.list;
   sem_post(&answered);
   while (who) pause();
@@ -59,7 +59,7 @@ bool start_thread(void *(*body)(void *)) {
   return started;
 }
 
-ticket machine_join(void) {
+process_id machine_join(void) {
   memory_sweep();
   sem_init(&answered, 0, 0);
   if (!start_thread(keep_mark)) return 0;
@@ -75,7 +75,7 @@ ticket machine_join(void) {
   return claimed;
 }
 
-bool is_alive(ticket who) { return who && slot_of(who) < SLOTS && mark_is_of(machine->marks[slot_of(who)], who); }
+bool is_alive(process_id who) { return who && slot_of(who) < SLOTS && mark_is_of(machine->marks[slot_of(who)], who); }
 
 const struct slot *live_slot(unsigned index) {
   return is_alive(machine->slots[index].who) ? &machine->slots[index] : NULL;
