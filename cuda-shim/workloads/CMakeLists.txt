@@ -5,17 +5,15 @@ file(GLOB sources CONFIGURE_DEPENDS common/*.c)
 add_library(workloads-common STATIC ${sources} ../src/settings/uuid.c)
 target_link_libraries(workloads-common PUBLIC dl pthread)
 
-foreach(workload bench churn load optix rtx walk)
+foreach(workload agent bench churn load optix rtx walk)
   file(GLOB sources CONFIGURE_DEPENDS ${workload}/*.c)
+  list(FILTER sources EXCLUDE REGEX "agent/linked\\.c$")
   add_executable(${workload} ${sources})
   target_link_libraries(${workload} PRIVATE workloads-common)
 endforeach()
 
 # The scene runs the denoisers too.
 target_sources(rtx PRIVATE optix/denoiser.c optix/pressure.c optix/replay.c optix/session.c)
-
-add_executable(agent agent/agent.c)
-target_link_libraries(agent PRIVATE dl pthread)
 
 # Empty libraries that only lend their names to agent-linked.so, so that it links with no driver at hand.
 file(GENERATE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/empty.c CONTENT "typedef int empty;\n")

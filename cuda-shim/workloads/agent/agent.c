@@ -11,15 +11,15 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdio_ext.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include "workloads/common/output.h"
 
 enum { MAX_ARGUMENTS = 14, MAX_THREADS = 64, ERRNO_BEFORE = 4242 };
 
@@ -29,29 +29,25 @@ typedef word any_function(word, word, word, word, word, word, word, word, word, 
 
 static int inboxes[MAX_THREADS]; // a pipe of request lines for each started thread
 
-static __attribute__((noreturn)) void fail(const char *why, const char *what) {
-  fprintf(stderr, "agent: %s: %s\n", why, what);
-  _exit(2);
-}
-
 static word branch(const char *how, int channel) {
   pid_t child = strcmp(how, "@fork") == 0 ? fork() : (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
   if (child != 0) return (word)child;
   __fpurge(stdin);
   memset(inboxes, 0, sizeof inboxes);
-  if (dup2(channel, STDIN_FILENO) < 0 || dup2(channel, STDOUT_FILENO) < 0) fail("no such channel", strerror(errno));
+  if (dup2(channel, STDIN_FILENO) < 0 || dup2(channel, STDOUT_FILENO) < 0)
+    quit(2, "agent: no such channel: %s", strerror(errno));
   return 0;
 }
 
 static any_function *find(const char *function) {
   void *address = isdigit(*function) ? (void *)strtoull(function, NULL, 0) : dlsym(RTLD_DEFAULT, function);
-  if (!address) fail("no such function", function);
+  if (!address) quit(2, "agent: no such function: %s", function);
   return (any_function *)address;
 }
 
 static unsigned char *decode(const char *hex, size_t bytes) {
   unsigned char *buffer = malloc(bytes + 1);
-  if (!buffer) fail("no memory for a buffer", strerror(errno));
+  if (!buffer) quit(2, "agent: no memory for a buffer: %s", strerror(errno));
   for (size_t i = 0; i < bytes; i++) buffer[i] = strtoul((char[]){hex[2 * i], hex[2 * i + 1], 0}, NULL, 16);
   return buffer;
 }
@@ -61,14 +57,14 @@ static void serve(char *line) {
   const char *id = strtok_r(line, " \n", &rest);
   strtok_r(NULL, " \n", &rest);
   const char *function = strtok_r(NULL, " \n", &rest);
-  if (!function) fail("a request needs an id, a thread and a function", line);
+  if (!function) quit(2, "agent: a request needs an id, a thread and a function: %s", line);
 
   word a[MAX_ARGUMENTS] = {0};
   size_t sizes[MAX_ARGUMENTS];
   unsigned char *buffers[MAX_ARGUMENTS];
   unsigned count = 0, buffer_count = 0;
   for (const char *text; (text = strtok_r(NULL, " \n", &rest));) {
-    if (count == MAX_ARGUMENTS) fail("too many arguments", function);
+    if (count == MAX_ARGUMENTS) quit(2, "agent: too many arguments: %s", function);
     if (*text == 'x') {
       sizes[buffer_count] = strlen(text + 1) / 2;
       buffers[buffer_count] = decode(text + 1, sizes[buffer_count]);
@@ -107,18 +103,18 @@ static void hand_over(unsigned thread, char *line) {
     int ends[2];
     pthread_t worker;
     if (pipe2(ends, O_CLOEXEC) || pthread_create(&worker, NULL, work, (void *)(intptr_t)ends[0]))
-      fail("cannot start a thread", strerror(errno));
+      quit(2, "agent: cannot start a thread: %s", strerror(errno));
     inboxes[thread] = ends[1];
   }
   if (!line || write(inboxes[thread], &line, sizeof line) != sizeof line)
-    fail("cannot reach a thread", strerror(errno));
+    quit(2, "agent: cannot reach a thread: %s", strerror(errno));
 }
 
 int main(void) {
   char *line = NULL;
   for (size_t capacity = 0; getline(&line, &capacity, stdin) > 0;) {
     unsigned thread;
-    if (sscanf(line, "%*s %u", &thread) != 1 || thread >= MAX_THREADS) fail("no such thread", line);
+    if (sscanf(line, "%*s %u", &thread) != 1 || thread >= MAX_THREADS) quit(2, "agent: no such thread: %s", line);
     if (thread == 0)
       serve(line);
     else

@@ -122,7 +122,6 @@ static CUgraphExec graph;
 static CUresult record_nothing(CUstream stream) { return kernel_launch(&nothing, LAUNCH_PLAIN, false, stream); }
 
 static void prepare_launch(void) {
-  kernels_load();
   nothing = kernel_named("nothing", 1, 0);
   launch_call = launch_call_option();
   per_thread = option("per-thread", 0);

@@ -42,8 +42,7 @@ static void *run_worker(void *unused) {
 }
 
 static void run_workers(void) {
-  driver_open();
-  context = driver_enter(0);
+  context = driver_start();
   if (call->prepare) call->prepare();
   pthread_t others[MAX_THREADS];
   for (uint64_t i = 1; i < threads; i++) MUST(pthread_create(&others[i], NULL, run_worker, NULL));

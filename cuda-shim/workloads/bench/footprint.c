@@ -27,15 +27,12 @@ void job_start(void) {
   }
   printf("{\"cpuNs\":%.0f,\"wallNs\":%.0f,\"p99Ns\":%.0f", quantile(cpu, STARTS, 0.5), quantile(wall, STARTS, 0.5),
          quantile(wall, STARTS, 0.99));
-  driver_open();
-  driver_enter(0);
+  driver_start();
   end_with_limit_check();
 }
 
 static void run_one_kernel(void) {
-  driver_open();
-  driver_enter(0);
-  kernels_load();
+  driver_start();
   struct kernel nothing = kernel_named("nothing", 1, 0);
   MUST(kernel_launch(&nothing, LAUNCH_PLAIN, false, NULL));
   MUST(cu.cuCtxSynchronize());

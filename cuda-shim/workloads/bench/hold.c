@@ -9,8 +9,7 @@ void wait_for_end_of_input(void) {
 }
 
 void job_hold(void) {
-  driver_open();
-  driver_enter(0);
+  driver_start();
   CUstream stream = driver_stream();
   const struct allocator *allocator = allocator_option();
   size_t bytes = option("bytes", 32 * MiB);

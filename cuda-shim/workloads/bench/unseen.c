@@ -24,8 +24,7 @@ static bool is_granted(size_t bytes) {
 
 // Each module is loaded the moment that the last one counts, which is the worst time under a shim that polls.
 void job_unseen(void) {
-  driver_open();
-  driver_enter(0);
+  driver_start();
   size_t bytes = option("bytes", 128 * MiB), free_bytes, total_bytes;
   uint64_t budget_ns = option("budget-us", 10000000) * 1000, longest_ns = 0;
   for (int i = 0; i < MODULES && longest_ns < budget_ns; i++) {

@@ -44,6 +44,11 @@ CUcontext driver_enter(CUdevice device) {
   return context;
 }
 
+CUcontext driver_start(void) {
+  driver_open();
+  return driver_enter(0);
+}
+
 CUstream driver_stream(void) {
   CUstream stream;
   MUST(cu.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));

@@ -36,6 +36,7 @@ const char *driver_first_missing(const char *const *names);
 // These end the process if they fail.
 void driver_open(void);                  // loads CUDA by dlsym, and initialises it
 CUcontext driver_enter(CUdevice device); // makes its primary context current in this thread
+CUcontext driver_start(void);            // both of those, on the first device
 CUstream driver_stream(void);            // one that does not wait for the default stream
 void nvml_open(enum binding binding);    // fills in the NVML calls, and initialises NVML
 nvmlDevice_t nvml_device(const CUuuid *uuid);

@@ -40,9 +40,8 @@ static const char PTX[] = ".version 6.3\n"
 
 static CUmodule module;
 
-void kernels_load(void) { MUST(cu.cuModuleLoadData(&module, PTX)); }
-
 struct kernel kernel_named(const char *name, unsigned blocks, uint64_t ns) {
+  if (!module) MUST(cu.cuModuleLoadData(&module, PTX));
   struct kernel kernel = {.blocks = blocks, .ns = ns};
   MUST(cu.cuModuleGetFunction(&kernel.function, module, name));
   return kernel;

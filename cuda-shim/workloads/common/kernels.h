@@ -11,8 +11,7 @@ struct kernel {
   uint64_t ns; // its parameter
 };
 
-// Loads `nothing(ns)`, and `spin(ns)`, which keeps the card busy for that long. Needs a context.
-void kernels_load(void);
+// Loads `nothing(ns)`, or `spin(ns)`, which keeps the card busy for that long. Needs a context.
 struct kernel kernel_named(const char *name, unsigned blocks, uint64_t ns);
 
 // On a GPU, where the nanoseconds are counted for which any `spin` of this process has been running.

@@ -78,9 +78,7 @@ int main(int count, char **arguments) {
   if (!duty || duty > 100 || (duty < 100 && !burst)) quit(2, "duty must be 1 to 100, and below 100 needs a burst");
   prctl(PR_SET_PDEATHSIG, SIGKILL);
 
-  driver_open();
-  context = driver_enter(0);
-  kernels_load();
+  context = driver_start();
   read_kernels(call);
   CUstream streams[MAX_STREAMS] = {0};
   CUgraphExec graphs[MAX_STREAMS] = {0};

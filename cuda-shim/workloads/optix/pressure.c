@@ -1,9 +1,12 @@
 #include "workloads/common/random.h"
 #include "workloads/optix/denoiser.h"
 
+#include <pthread.h>
+
 // Ballast comes in blocks of a 32nd of the limit, and then of halves of that, down to a page.
 enum { BALLAST_FRACTION = 32, BALLAST_BLOCKS = 128, PAGE_BYTES = 2 << 20 };
 
+// The first is the one that is tried when there is room.
 static const struct frame frames[] = {
     {.width = 320, .height = 240}, {.width = 640, .height = 480}, {.width = 1280, .height = 720}};
 
@@ -18,7 +21,6 @@ static struct {
 struct worker {
   struct frame frame;
   pthread_t thread;
-  bool done;
 };
 
 static bool denoise(struct frame frame) {
@@ -27,6 +29,7 @@ static bool denoise(struct frame frame) {
     return false;
   bool done = (run.options->replay ? denoiser_replay : denoiser_run)(&frame);
   session_check("cuStreamDestroy", cu.cuStreamDestroy_v2(frame.stream));
+  ADD(&session.result.denoisers, done);
   return done;
 }
 
@@ -34,7 +37,7 @@ static void *work(void *argument) {
   struct worker *worker = argument;
   pthread_rwlock_rdlock(&run.gate);
   pthread_rwlock_unlock(&run.gate);
-  worker->done = denoise(worker->frame);
+  denoise(worker->frame);
   return NULL;
 }
 
@@ -52,10 +55,7 @@ static void denoise_on_many_threads(void) {
     }
   }
   pthread_rwlock_unlock(&run.gate);
-  for (unsigned i = 0; i < started; i++) {
-    pthread_join(workers[i].thread, NULL);
-    session.result.denoisers += workers[i].done;
-  }
+  for (unsigned i = 0; i < started; i++) pthread_join(workers[i].thread, NULL);
 }
 
 // Allocates until not a page more is given. Returns the bytes held.
@@ -71,12 +71,6 @@ static uint64_t fill(void) {
 
 static void drain_to(uint64_t held_bytes) {
   while (run.ballast_count > 0 && session.held_bytes > held_bytes) session_free(&run.ballast[--run.ballast_count]);
-}
-
-static bool denoise_with_room(void) {
-  bool done = denoise(frames[0]);
-  session.result.denoisers += done;
-  return done;
 }
 
 static bool check_total(void) {
@@ -104,7 +98,7 @@ static void run_rounds(void) {
     drain_to(round == 0 ? filled : filled - (uint64_t)(erand48(run.random) * (double)filled / 2));
     if (!session_has_ended()) denoise_on_many_threads();
     drain_to(0);
-    if (!session_has_ended() && !denoise_with_room())
+    if (!session_has_ended() && !denoise(frames[0]))
       session_end(VERDICT_FAIL, "a denoiser was refused after all memory had been freed");
     if (options->prints_events) print_progress(round + 1, options->rounds);
   }
@@ -116,11 +110,11 @@ static bool start(void) {
   char text[UUID_TEXT];
   uuid_format(as_uuid(&uuid), text);
   if (run.options->prints_events) printf("{\"event\":\"device\",\"uuid\":\"%s\"}\n", text);
-  return check_total() && (run.options->replay || denoiser_load()) && denoise_with_room();
+  return check_total() && (run.options->replay || denoiser_load()) && denoise(frames[0]);
 }
 
 struct optix_result optix_pressure(const struct optix_options *options) {
-  session = (struct session){.limit_bytes = options->limit_bytes, .lock = PTHREAD_MUTEX_INITIALIZER};
+  session = (struct session){.limit_bytes = options->limit_bytes};
   run.options = options;
   seed_rand48(run.random, options->seed);
   if (start())

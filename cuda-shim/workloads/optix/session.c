@@ -6,29 +6,19 @@
 struct session session;
 
 bool session_end(enum verdict verdict, const char *format, ...) {
-  pthread_mutex_lock(&session.lock);
-  if (session.result.verdict == VERDICT_PASS) {
-    session.result.verdict = verdict;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(session.result.reason, sizeof session.result.reason, format, arguments);
-    va_end(arguments);
-  }
-  pthread_mutex_unlock(&session.lock);
+  enum verdict so_far = VERDICT_PASS;
+  if (!CAS(&session.result.verdict, &so_far, verdict)) return false;
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(session.result.reason, sizeof session.result.reason, format, arguments);
+  va_end(arguments);
   return false;
 }
 
-bool session_has_ended(void) {
-  pthread_mutex_lock(&session.lock);
-  bool ended = session.result.verdict != VERDICT_PASS;
-  pthread_mutex_unlock(&session.lock);
-  return ended;
-}
+bool session_has_ended(void) { return LOAD(&session.result.verdict) != VERDICT_PASS; }
 
 bool session_refused(void) {
-  pthread_mutex_lock(&session.lock);
-  session.result.refusals++;
-  pthread_mutex_unlock(&session.lock);
+  ADD(&session.result.refusals, 1);
   return false;
 }
 
@@ -58,10 +48,8 @@ bool session_allocate(struct block *block, uint64_t bytes) {
   if (!session_check("cuMemAlloc", cu.cuMemAlloc_v2(&address, bytes))) return false;
   *block = (struct block){address, bytes};
 
-  pthread_mutex_lock(&session.lock);
-  uint64_t held = session.held_bytes += bytes;
-  session.result.peak_bytes = max64(session.result.peak_bytes, held);
-  pthread_mutex_unlock(&session.lock);
+  uint64_t held = ADD(&session.held_bytes, bytes), peak = LOAD(&session.result.peak_bytes);
+  while (peak < held && !CAS(&session.result.peak_bytes, &peak, held)) continue;
   return held <= session.limit_bytes ||
          session_end(VERDICT_FAIL, "the limit did not hold: CUDA gave out %llu MiB of %llu MiB", in_mib(held),
                      in_mib(session.limit_bytes));
@@ -70,9 +58,7 @@ bool session_allocate(struct block *block, uint64_t bytes) {
 void session_free(struct block *block) {
   if (!block->address) return;
   // First, or another thread could be given this memory while it still counts.
-  pthread_mutex_lock(&session.lock);
-  session.held_bytes -= block->bytes;
-  pthread_mutex_unlock(&session.lock);
+  ADD(&session.held_bytes, -block->bytes);
   session_check("cuMemFree", cu.cuMemFree_v2(block->address));
   *block = (struct block){0};
 }

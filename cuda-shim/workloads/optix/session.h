@@ -1,17 +1,13 @@
 // What the threads of one run share: a context, and the count of what they were given.
 #pragma once
 
-#include <pthread.h>
-
 #include "workloads/optix/pressure.h"
 
 extern struct session {
   CUdevice device;
   CUcontext context;
   uint64_t limit_bytes;
-
-  pthread_mutex_t lock; // guards the rest
-  uint64_t held_bytes;
+  uint64_t held_bytes; // this and the result are changed atomically
   struct optix_result result;
 } session;
 

@@ -1,7 +1,6 @@
 // What allocating and freeing costs, for the benchmark to compare with and without a shim.
 #include "base/clock.h"
-#include "workloads/rtx/modes.h"
-#include "workloads/rtx/resources.h"
+#include "workloads/rtx/rtx.h"
 
 #include <dlfcn.h>
 

@@ -9,6 +9,7 @@ enum { MOST_DEVICES = 64, MOST_LAYERS = 128, MOST_EXTENSIONS = 1024, MOST_FAMILI
 struct vk vk;
 struct gpu gpu;
 static bool has_layer;
+static struct description described[MOST_DEVICES];
 
 void vk_check(const char *call, VkResult result) {
   if (result < VK_SUCCESS) finish(VERDICT_FAIL, "%s gave error %d", call, result);
@@ -53,12 +54,12 @@ static struct description describe(VkPhysicalDevice physical) {
   return found;
 }
 
-static uint32_t describe_all(struct description all[MOST_DEVICES]) {
+static uint32_t describe_all(void) {
   VkPhysicalDevice devices[MOST_DEVICES];
   uint32_t count = COUNT(devices);
   if (vk.EnumeratePhysicalDevices(gpu.instance, &count, devices) < VK_SUCCESS || !count)
     finish(VERDICT_UNAVAILABLE, "Vulkan has no device");
-  for (uint32_t i = 0; i < count; i++) all[i] = describe(devices[i]);
+  for (uint32_t i = 0; i < count; i++) described[i] = describe(devices[i]);
   return count;
 }
 
@@ -96,18 +97,16 @@ static void print_device(const struct description *device) {
 }
 
 void gpu_list(void) {
-  static struct description all[MOST_DEVICES];
-  for (uint32_t i = 0, count = describe_all(all); i < count; i++) print_device(&all[i]);
+  for (uint32_t i = 0, count = describe_all(); i < count; i++) print_device(&described[i]);
 }
 
 void gpu_choose(const struct uuid *uuid) {
-  static struct description all[MOST_DEVICES];
-  uint32_t count = describe_all(all), at = 0;
-  while (at < count && !(uuid ? uuid_equal(uuid, &all[at].uuid) : is_nvidia(&all[at]))) at++;
+  uint32_t count = describe_all(), at = 0;
+  while (at < count && !(uuid ? uuid_equal(uuid, &described[at].uuid) : is_nvidia(&described[at]))) at++;
   if (at == count && uuid)
     finish(VERDICT_UNAVAILABLE, "Vulkan does not list that card: in a container, add `graphics` to "
                                 "NVIDIA_DRIVER_CAPABILITIES; on a host, install the driver's Vulkan part");
-  gpu.chosen = all[at % count];
+  gpu.chosen = described[at % count];
   print_device(&gpu.chosen);
 }
 
@@ -142,12 +141,12 @@ static VkResult create_device(uint32_t family) {
   return vk.CreateDevice(gpu.chosen.physical, &info, NULL, &gpu.device);
 }
 
-bool gpu_open(void) {
+void gpu_open(void) {
   uint32_t family = queue_family();
   VkResult result = create_device(family);
   if (result == VK_ERROR_OUT_OF_DEVICE_MEMORY) {
     counts.refusals++;
-    return false;
+    finish(VERDICT_FAIL, "the limit has no room for a Vulkan device: raise it");
   }
   vk_check("vkCreateDevice", result);
 #define FIND(name) vk.name = (PFN_vk##name)vk.GetDeviceProcAddr(gpu.device, "vk" #name);
@@ -160,7 +159,6 @@ bool gpu_open(void) {
   VkCommandBufferAllocateInfo commands = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, .commandPool = gpu.pool,
                                           .commandBufferCount = 1};
   VK_CHECK(AllocateCommandBuffers, gpu.device, &commands, &gpu.commands);
-  return true;
 }
 
 void gpu_close(void) {

@@ -55,8 +55,7 @@ void gpu_list(void);
 // Chooses the device with this UUID, or else the first NVIDIA one, or else the first, and prints it.
 void gpu_choose(const struct uuid *uuid);
 
-// False if the device was refused for want of memory.
-bool gpu_open(void);
+void gpu_open(void);
 void gpu_close(void);
 
 // Of the largest device-local heap, now.

@@ -1,7 +1,6 @@
 // The Vulkan workload behind `vgpu-ctl repro rtx`, `doctor` and `bench`.
 #include "workloads/common/options.h"
-#include "workloads/rtx/modes.h"
-#include "workloads/rtx/resources.h"
+#include "workloads/rtx/rtx.h"
 
 static const char USAGE[] =
     "usage: rtx run [--device UUID] [--limit BYTES] [--seed N] [--rounds N] [--denoiser replay|optix]\n"
@@ -37,7 +36,7 @@ int main(int count, char **arguments) {
   } else {
     gpu_choose(device ? &uuid : NULL);
     if (!limit_bytes) limit_bytes = gpu_heap(&gpu.chosen).size;
-    if (!gpu_open()) finish(VERDICT_FAIL, "the limit has no room for a Vulkan device: raise it");
+    gpu_open();
   }
   if (mode == RUN) run_scene(&scene);
   if (mode == PROBE) run_probe();

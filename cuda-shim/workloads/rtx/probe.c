@@ -1,6 +1,5 @@
 // The least that shows a limit to hold: its heap figures, an allocation within it, and one past it.
-#include "workloads/rtx/modes.h"
-#include "workloads/rtx/resources.h"
+#include "workloads/rtx/rtx.h"
 
 static bool allocate(struct resource *resource, uint64_t bytes) {
   *resource = (struct resource){0};

@@ -1,4 +1,4 @@
-#include "workloads/rtx/resources.h"
+#include "workloads/rtx/rtx.h"
 
 uint64_t limit_bytes, refused_bytes;
 

@@ -1,8 +1,7 @@
 // A scene that grows until memory is refused, gives half of it back, grows again, and is torn down; round after round.
 #include "workloads/common/random.h"
 #include "workloads/optix/pressure.h"
-#include "workloads/rtx/modes.h"
-#include "workloads/rtx/resources.h"
+#include "workloads/rtx/rtx.h"
 
 enum { MOST_OBJECTS = 1024, STEPS_PER_ROUND = 3 };
 

@@ -1,5 +1,5 @@
 // CUDA on the same card, and buffers that both APIs map.
-#include "workloads/rtx/resources.h"
+#include "workloads/rtx/rtx.h"
 
 static CUdevice device;
 

@@ -1,5 +1,5 @@
 // Acceleration structures, built on the device.
-#include "workloads/rtx/resources.h"
+#include "workloads/rtx/rtx.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,5 @@
 // Render targets.
-#include "workloads/rtx/resources.h"
+#include "workloads/rtx/rtx.h"
 
 #include <string.h>
 

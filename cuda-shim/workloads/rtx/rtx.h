@@ -1,9 +1,10 @@
-// The things that a scene is made of, each in an allocation of its own. A function that makes one returns false if
-// memory was refused, and then holds nothing.
+// What the files of the Vulkan workload share.
 #pragma once
 
 #include "workloads/rtx/gpu.h"
 
+// A part of a scene, in an allocation of its own. A function that makes one returns false if memory was refused, and
+// then holds nothing.
 struct resource {
   VkDeviceMemory memory;
   uint64_t bytes;
@@ -42,3 +43,15 @@ uint64_t cuda_free_bytes(void);
 bool cuda_can_allocate(uint64_t bytes);
 bool shared_make(struct resource *shared, uint64_t bytes);
 void shared_unmap(struct resource *shared);
+
+// scene.c, probe.c and cost.c: what can be done with an open device. Each returns only if all was well.
+enum denoiser { DENOISER_REPLAY, DENOISER_OPTIX, DENOISER_NONE };
+
+struct scene_options {
+  uint32_t seed, rounds;
+  enum denoiser denoiser;
+};
+
+void run_scene(const struct scene_options *options);
+void run_probe(void);
+void run_cost(uint32_t pairs);
