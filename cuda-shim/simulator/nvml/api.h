@@ -7,6 +7,7 @@
 #else
 
 typedef unsigned nvmlReturn_t, nvmlEnableState_t, nvmlMemoryErrorType_t, nvmlEccCounterType_t;
+typedef unsigned nvmlClockType_t, nvmlPcieUtilCounter_t, nvmlTemperatureSensors_t, nvmlTemperatureThresholds_t;
 typedef struct nvmlDevice_st *nvmlDevice_t;
 typedef struct nvmlEventSet_st *nvmlEventSet_t;
 

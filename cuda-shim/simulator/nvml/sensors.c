@@ -1,10 +1,6 @@
 // Sensors that a simulated card lacks. Monitors such as nvtop won't start unless the library exports them.
 #include "library.h"
 
-#ifndef VENDOR_HEADERS
-typedef unsigned nvmlClockType_t, nvmlPcieUtilCounter_t, nvmlTemperatureSensors_t, nvmlTemperatureThresholds_t;
-#endif
-
 #define UNSUPPORTED(name, ...)                                                                                         \
   NVML(name, nvmlDevice_t device, __VA_ARGS__) {                                                                       \
     ENTER_DEVICE(value);                                                                                               \

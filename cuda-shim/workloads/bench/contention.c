@@ -1,9 +1,7 @@
 // Runs a timed call in several threads and processes at once, beside processes that only hold a context.
 #include <pthread.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -75,7 +73,7 @@ static void start_children(uint64_t count, void (*run)(void)) {
     pid_t pid = fork();
     MUST(pid < 0);
     if (pid) continue;
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    quit_with_parent();
     if (getppid() != parent) _exit(1);
     run();
     for (;;) pause();

@@ -11,9 +11,7 @@
 //   bench probe                 describes the machine
 //
 // With `limit`, in bytes, a result also says whether that limit was in force.
-#include <signal.h>
 #include <string.h>
-#include <sys/prctl.h>
 
 #include "workloads/bench/bench.h"
 
@@ -26,7 +24,7 @@ static const struct {
 int main(int count, char **arguments) {
   if (count < 2) quit(2, "usage: bench JOB [KEY=VALUE]...");
   if (!strcmp(arguments[1], "nothing")) return 0;
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  quit_with_parent();
   options_read(arguments + 2, "allocator blocks budget-us bytes call cards idle limit live live-bytes per-thread "
                               "processes repeats room threads");
   for (size_t i = 0; i < COUNT(JOBS); i++) {

@@ -14,10 +14,8 @@
 #include "workloads/common/options.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <sys/prctl.h>
 
 enum { MOST_THREADS = 64, ALLOCATIONS = 8 };
 enum mode { REST, DROP, SCRAMBLE, MIX, PAGES, SHARE, QUIT, MODES };
@@ -134,7 +132,7 @@ static void answer(CUresult result) {
 }
 
 int main(int count, char **arguments) {
-  prctl(PR_SET_PDEATHSIG, SIGKILL); // it may be stopped when its parent goes
+  quit_with_parent();
   if (count < 4 || (thread_count = atoi(arguments[2])) < 1 || thread_count > MOST_THREADS)
     quit(1, "usage: churn SEED THREADS ALLOCATOR..., with 1 to %d threads", MOST_THREADS);
   for (int i = 3; i < count; i++) allocators |= 1u << place_of(arguments[i], allocator_names, ALLOCATORS);

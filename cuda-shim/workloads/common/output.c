@@ -1,6 +1,8 @@
 #include "workloads/common/output.h"
 
+#include <signal.h>
 #include <stdarg.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 void quit(int status, const char *format, ...) {
@@ -11,6 +13,8 @@ void quit(int status, const char *format, ...) {
   fputc('\n', stderr);
   _exit(status);
 }
+
+void quit_with_parent(void) { prctl(PR_SET_PDEATHSIG, SIGKILL); }
 
 void print_string(const char *text) {
   putchar('"');

@@ -8,6 +8,7 @@
 
 // Prints one line to stderr and exits with the status.
 _Noreturn void quit(int status, const char *format, ...) PRINTF(2, 3);
+void quit_with_parent(void); // by SIGKILL, so even if it is stopped
 
 // In quotes, and escaped.
 void print_string(const char *text);

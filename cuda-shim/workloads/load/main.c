@@ -9,9 +9,7 @@
 //   seconds=N            0 runs until it is killed (0)
 #include <dlfcn.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
 
 #include "base/clock.h"
 #include "simulator/workload.h"
@@ -76,7 +74,7 @@ int main(int count, char **arguments) {
   uint64_t stream_count = option("streams", 1), duty = option("duty", 100), burst = option("burst", duty < 100);
   if (stream_count > MAX_STREAMS) quit(2, "streams must be at most %d", MAX_STREAMS);
   if (!duty || duty > 100 || (duty < 100 && !burst)) quit(2, "duty must be 1 to 100, and below 100 needs a burst");
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  quit_with_parent();
 
   context = driver_start();
   read_kernels(call);
