@@ -3,12 +3,18 @@
     {
       "target_name": "vgpu",
       "sources": [
-        "<!@(find addon -name '*.cc' -o -name '*.c')",
+        "<!@(find addon -name '*.cc')",
         "cuda-shim/src/base/problem.c",
         "<!@(find cuda-shim/src/settings cuda-shim/src/ledger -name '*.c' ! -name loaded.c)"
       ],
       "include_dirs": [".", "cuda-shim/src", "<!(node -p \"require('node-addon-api').include_dir\")"],
-      "defines": ["_GNU_SOURCE", "NAPI_VERSION=8", "NAPI_CPP_EXCEPTIONS", "NODE_ADDON_API_DISABLE_DEPRECATED"],
+      "defines": [
+        "_GNU_SOURCE",
+        "NAPI_VERSION=8",
+        "NAPI_CPP_EXCEPTIONS",
+        "NODE_ADDON_API_DISABLE_DEPRECATED",
+        "NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS"
+      ],
       "cflags": ["-fvisibility=hidden", "-ffunction-sections", "-fdata-sections", "-O2"],
       "cflags!": ["-O3"],
       "cflags_c": ["-std=gnu11"],

@@ -1,13 +1,9 @@
 #include "addon/addon.h"
 
-#include <vector>
-
-static std::vector<Exports::Add> &registered() {
-  static std::vector<Exports::Add> all;
-  return all;
-}
-
-Exports::Exports(Add add) { registered().push_back(add); }
+#include <map>
+#include <string_view>
+#include <system_error>
+#include <thread>
 
 Napi::Error coded_error(Napi::Env env, const char *code, const std::string &message) {
   Napi::Error error = Napi::Error::New(env, message);
@@ -15,8 +11,46 @@ Napi::Error coded_error(Napi::Env env, const char *code, const std::string &mess
   return error;
 }
 
+void start_thread(Napi::Env env, const std::function<void()> &work) {
+  try {
+    std::thread(work).detach();
+  } catch (const std::system_error &error) {
+    throw coded_error(env, "FAILED", std::string("cannot start a thread: ") + error.what());
+  }
+}
+
+std::string c_string(Napi::Value value) {
+  std::string text = value.ToString();
+  if (text.find('\0') == std::string::npos) return text;
+  throw coded_error(value.Env(), "USAGE", "a value holds a NUL character; remove it");
+}
+
+std::vector<Napi::Value> items(Napi::Value array) {
+  std::vector<Napi::Value> all(array.As<Napi::Array>().Length());
+  for (uint32_t i = 0; i < all.size(); i++) all[i] = array.As<Napi::Array>().Get(i);
+  return all;
+}
+
+// Setting properties one by one through N-API is several times slower than an object literal. So each list of names
+// gets a function such as `(pid, command) => ({pid, command})`, found again by the addresses of those names.
+using Literals = std::map<std::string, Napi::FunctionReference, std::less<>>;
+
+Napi::Value Fields::object() const {
+  Literals &literals = *env.GetInstanceData<Literals>();
+  std::string_view key(reinterpret_cast<const char *>(names.data()), count * sizeof names[0]);
+  auto literal = literals.find(key);
+  if (literal == literals.end()) {
+    std::string list;
+    for (size_t i = 0; i < count; i++) list += std::string(names[i]) + ",";
+    Napi::Value function = env.RunScript("(" + list + ") => ({" + list + "})");
+    literal = literals.emplace(key, Napi::Persistent(function.As<Napi::Function>())).first;
+  }
+  return literal->second.Value().Call(env.Undefined(), count, values.data());
+}
+
 static Napi::Object initialise(Napi::Env env, Napi::Object exports) {
-  for (Exports::Add add : registered()) add(env, exports);
+  env.SetInstanceData(new Literals);
+  for (auto add : {export_settings, export_ledger, export_cards, export_events}) add(env, exports);
   return exports;
 }
 

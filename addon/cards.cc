@@ -7,20 +7,8 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
-#include <optional>
-#include <system_error>
-#include <thread>
-#include <vector>
 
-namespace {
-
-// From nvml.h.
-using Device = struct nvmlDevice_st *;
-struct Memory {
-  unsigned long long total, free, used;
-};
-constexpr unsigned TEXT_BYTES = 96;
-constexpr int SUCCESS = 0, DRIVER_NOT_LOADED = 9;
+using namespace nvml_abi;
 
 struct Card {
   unsigned index;
@@ -30,40 +18,36 @@ struct Card {
 
 struct Listing {
   std::vector<Card> cards;
-  const char *error_code = nullptr;
-  std::string error;
+  std::optional<NvmlFailure> failure;
 };
 
 // A card that is lost, or that this container may not open, is left out.
-void add_card(const Nvml &nvml, unsigned index, std::vector<Card> &cards) {
-  Device device;
+static void add_card(const Nvml &nvml, unsigned index, std::vector<Card> &cards) {
+  void *device;
   Card card{index, "", "", {}};
   if (nvml.call("nvmlDeviceGetHandleByIndex_v2", index, &device) != SUCCESS ||
-      nvml.call("nvmlDeviceGetUUID", device, +card.uuid, TEXT_BYTES) != SUCCESS)
+      nvml.call("nvmlDeviceGetUUID", device, +card.uuid, unsigned{TEXT_BYTES}) != SUCCESS)
     return;
-  nvml.call("nvmlDeviceGetName", device, +card.name, TEXT_BYTES);
+  nvml.call("nvmlDeviceGetName", device, +card.name, unsigned{TEXT_BYTES});
   Memory memory;
   if (nvml.call("nvmlDeviceGetMemoryInfo", device, &memory) == SUCCESS) card.memory = memory;
   cards.push_back(card);
 }
 
-Listing ask_nvml(const std::string &library) {
+static Listing ask_nvml(const std::string &library) {
   const Nvml nvml(library);
-  if (!nvml.loaded()) return {{}, "NO_DRIVER", nvml.load_error()};
-  int result = nvml.call("nvmlInit_v2");
-  if (result != SUCCESS) return {{}, result == DRIVER_NOT_LOADED ? "NO_DRIVER" : "NVML", nvml.describe(result)};
-  Listing listing;
+  if (nvml.load_failure) return {{}, nvml.load_failure};
+  if (auto failure = nvml.failure("nvmlInit_v2", nvml.call("nvmlInit_v2"))) return {{}, failure};
   unsigned count = 0;
-  result = nvml.call("nvmlDeviceGetCount_v2", &count);
-  if (result != SUCCESS) listing = {{}, "NVML", nvml.describe(result)};
-  for (unsigned index = 0; result == SUCCESS && index < count; index++) add_card(nvml, index, listing.cards);
+  Listing listing{{}, nvml.failure("nvmlDeviceGetCount_v2", nvml.call("nvmlDeviceGetCount_v2", &count))};
+  for (unsigned index = 0; !listing.failure && index < count; index++) add_card(nvml, index, listing.cards);
   nvml.call("nvmlShutdown"); // an open handle would block a reset of the card
   return listing;
 }
 
 // A call that hangs can't be interrupted, so it is made on a thread that can be left behind. While one is, no other is
 // started.
-std::optional<Listing> ask_within(const std::string &library, std::chrono::milliseconds patience) {
+static std::optional<Listing> ask_within(Napi::Env env, const std::string &library, std::chrono::milliseconds timeout) {
   struct Question {
     std::mutex mutex;
     std::condition_variable answered;
@@ -74,57 +58,42 @@ std::optional<Listing> ask_within(const std::string &library, std::chrono::milli
   if (stuck) return {};
 
   auto question = std::make_shared<Question>();
-  std::thread([question, library] {
+  start_thread(env, [question, library] {
     Listing listing = ask_nvml(library);
     std::lock_guard<std::mutex> lock(question->mutex);
     question->answer = std::move(listing);
     if (question->abandoned) stuck--;
     question->answered.notify_one();
-  }).detach();
+  });
 
   std::unique_lock<std::mutex> lock(question->mutex);
-  question->abandoned = !question->answered.wait_for(lock, patience, [&] { return question->answer.has_value(); });
+  question->abandoned = !question->answered.wait_for(lock, timeout, [&] { return question->answer.has_value(); });
   if (question->abandoned) stuck++;
   return question->answer;
 }
 
-Napi::Object to_object(Napi::Env env, const Card &card) {
-  auto bytes = [&](unsigned long long Memory::*field) {
-    return card.memory ? Napi::Value(Napi::Number::New(env, (*card.memory).*field)) : env.Null();
-  };
-  Napi::Object object = Napi::Object::New(env);
-  object.Set("index", card.index);
-  object.Set("uuid", +card.uuid);
-  object.Set("name", +card.name);
-  object.Set("totalBytes", bytes(&Memory::total));
-  object.Set("usedBytes", bytes(&Memory::used));
-  object.Set("freeBytes", bytes(&Memory::free));
-  return object;
+static Napi::Value to_js(Napi::Env env, const Card &card) {
+  auto bytes = [&](auto field) { return card.memory ? to_js(env, (*card.memory).*field) : env.Null(); };
+  return Fields(env)
+      .add("index", card.index)
+      .add("uuid", card.uuid)
+      .add("name", card.name)
+      .add("totalBytes", bytes(&Memory::total))
+      .add("usedBytes", bytes(&Memory::used))
+      .add("freeBytes", bytes(&Memory::free))
+      .object();
 }
 
-// (library, milliseconds to wait). Null if NVML has not answered by then.
-Napi::Value list_cards(const Napi::CallbackInfo &info) {
-  Napi::Env env = info.Env();
-  std::optional<Listing> listing;
-  try {
-    listing = ask_within(info[0].ToString(), std::chrono::milliseconds(info[1].ToNumber().Uint32Value()));
-  } catch (const std::system_error &error) {
-    throw coded_error(env, "FAILED", std::string("cannot start a thread: ") + error.what());
-  }
-  if (!listing) return env.Null();
-  if (listing->error_code) throw coded_error(env, listing->error_code, listing->error);
-  Napi::Array cards = Napi::Array::New(env);
-  for (const Card &card : listing->cards) cards.Set(cards.Length(), to_object(env, card));
-  return cards;
+static Napi::Value list_cards(Call call) {
+  Napi::Env env = call.Env();
+  std::chrono::milliseconds timeout(call[1].ToNumber().Uint32Value());
+  std::optional<Listing> listing = ask_within(env, c_string(call[0]), timeout);
+  return listing ? Fields(env).add("cards", listing->cards).add("failure", listing->failure).object() : env.Null();
 }
 
-Napi::Value can_load(const Napi::CallbackInfo &info) {
-  return Napi::Boolean::New(info.Env(), Nvml(info[0].ToString()).loaded());
+static Napi::Value can_load(Call call) { return to_js(call.Env(), !Nvml(c_string(call[0])).load_failure); }
+
+void export_cards(Napi::Env env, Napi::Object exports) {
+  exports["listCards"] = Napi::Function::New<list_cards>(env);
+  exports["canLoad"] = Napi::Function::New<can_load>(env);
 }
-
-const Exports exports([](Napi::Env env, Napi::Object to) {
-  to.Set("listCards", Napi::Function::New(env, list_cards));
-  to.Set("canLoad", Napi::Function::New(env, can_load));
-});
-
-} // namespace

@@ -1,78 +1,57 @@
-// Runs an EventSession on a detached thread. A libuv worker won't do: Node can't exit while one is stuck.
+// NvmlSession: an EventSession on a thread of its own, with a promise for each request.
 #include "addon/addon.h"
 #include "addon/events_session.h"
 
 #include <condition_variable>
 #include <deque>
-#include <functional>
 #include <memory>
 #include <mutex>
-#include <system_error>
-#include <thread>
+
+Napi::Value to_js(Napi::Env env, const NvmlFailure &failure) {
+  return Fields(env).add("call", failure.call).add("code", failure.code).add("message", failure.message).object();
+}
+
+static Napi::Value to_js(Napi::Env env, const Reading &reading) {
+  return Fields(env)
+      .add("index", reading.index)
+      .add("uuid", reading.uuid)
+      .add("name", reading.name)
+      .add("events", reading.events)
+      .add("recoveryAction", reading.recovery_action)
+      .add("energyMillijoules", reading.energy_millijoules)
+      .add("persistent", reading.persistent)
+      .add("failure", reading.failure)
+      .object();
+}
+
+static Napi::Value to_js(Napi::Env env, const NvmlEvent &event) {
+  return Fields(env).add("uuid", event.uuid).add("type", event.type).add("data", event.data).object();
+}
+
+static Napi::Value to_js(Napi::Env env, const Answer &answer) {
+  return Fields(env)
+      .add("readings", answer.readings)
+      .add("events", answer.events)
+      .add("failure", answer.failure)
+      .object();
+}
 
 namespace {
 
-template <typename Value> void set_known(Napi::Object object, const char *key, const std::optional<Value> &value) {
-  if (value) object.Set(key, *value);
-}
-
-void set_failure(Napi::Object object, const std::optional<NvmlFailure> &failure) {
-  if (!failure) return;
-  Napi::Object value = Napi::Object::New(object.Env());
-  value.Set("call", failure->call);
-  value.Set("code", failure->code);
-  value.Set("message", failure->message);
-  object.Set("failure", value);
-}
-
-void fill(Napi::Object object, const Reading &reading) {
-  object.Set("index", reading.index);
-  set_known(object, "uuid", reading.uuid);
-  set_known(object, "name", reading.name);
-  set_known(object, "events", reading.events);
-  set_known(object, "recoveryAction", reading.recovery_action);
-  set_known(object, "energyMillijoules", reading.energy_millijoules);
-  object.Set("persistent", reading.persistent);
-  set_failure(object, reading.failure);
-}
-
-void fill(Napi::Object object, const NvmlEvent &event) {
-  set_known(object, "uuid", event.uuid);
-  object.Set("type", event.type);
-  object.Set("data", event.data);
-}
-
-template <typename Item> Napi::Array array_of(Napi::Env env, const std::vector<Item> &items) {
-  Napi::Array array = Napi::Array::New(env);
-  for (const Item &item : items) {
-    Napi::Object object = Napi::Object::New(env);
-    fill(object, item);
-    array.Set(array.Length(), object);
-  }
-  return array;
-}
-
-void deliver(Napi::Env env, Napi::Function listener, const Answer &answer) {
-  Napi::Object object = Napi::Object::New(env);
-  object.Set("readings", array_of(env, answer.readings));
-  object.Set("events", array_of(env, answer.events));
-  set_failure(object, answer.failure);
-  // Not listener.Call, which would throw here if the environment has begun to stop.
-  napi_value argument = object;
-  napi_call_function(env, env.Undefined(), listener, 1, &argument, nullptr);
-}
+struct Request {
+  std::function<Answer(EventSession &)> work;
+  Napi::Promise::Deferred promise;
+  bool last;
+};
 
 // Shared by the thread and its JavaScript object, either of which may outlive the other.
 struct Channel {
-  using Request = std::function<Answer(EventSession &)>;
-
   EventSession session;
   std::mutex mutex;
   std::condition_variable changed;
   std::deque<Request> requests;
-  bool ending = false; // no more requests will come
-  bool gone = false;   // nobody listens, and `listener` must not be touched
-  Napi::ThreadSafeFunction listener;
+  Napi::ThreadSafeFunction to_node;
+  bool gone = false; // Node has stopped, and `to_node` must not be touched
 
   template <typename Change> void change(Change apply) {
     std::lock_guard lock(mutex);
@@ -83,79 +62,78 @@ struct Channel {
   void serve() {
     std::unique_lock lock(mutex);
     for (;;) {
-      changed.wait(lock, [this] { return gone || ending || !requests.empty(); });
+      changed.wait(lock, [this] { return gone || !requests.empty(); });
       if (gone) return;
-      bool last = requests.empty();
-      Request request = last ? &EventSession::close : std::move(requests.front());
-      if (!last) requests.pop_front();
+      Request request = std::move(requests.front());
+      requests.pop_front();
       lock.unlock();
-      Answer answer = request(session);
+      Answer answer = request.work(session);
       lock.lock();
-      auto send = [answer](Napi::Env env, Napi::Function to) { deliver(env, to, answer); };
-      if (gone || listener.NonBlockingCall(send) != napi_ok) return;
-      if (last) break;
+      auto resolve = [answer, promise = request.promise](Napi::Env env, Napi::Function) {
+        promise.Resolve(to_js(env, answer));
+      };
+      if (gone || to_node.NonBlockingCall(resolve) != napi_ok) return;
+      if (request.last) break;
     }
-    listener.Release();
+    to_node.Release();
   }
 };
 
-// new NvmlThread(listener): each method queues a request, and the listener gets the answers in order.
-class NvmlThread : public Napi::ObjectWrap<NvmlThread> {
+class NvmlSession : public Napi::ObjectWrap<NvmlSession> {
 public:
-  explicit NvmlThread(const Napi::CallbackInfo &info) : ObjectWrap(info) {
+  explicit NvmlSession(Call call) : ObjectWrap(call), library(c_string(call[0])), event_types(call[1].ToNumber()) {
     auto finalise = [shared = channel](Napi::Env) { shared->change([&] { shared->gone = true; }); };
-    channel->listener = Napi::ThreadSafeFunction::New(info.Env(), info[0].As<Napi::Function>(), "NVML", 0, 1, finalise);
-    channel->listener.Unref(info.Env());
+    channel->to_node = Napi::ThreadSafeFunction::New(call.Env(), Napi::Function(), "NVML", 0, 1, finalise);
+    channel->to_node.Unref(call.Env());
     try {
-      std::thread([shared = channel] { shared->serve(); }).detach();
-    } catch (const std::system_error &error) {
-      channel->listener.Release();
-      throw coded_error(info.Env(), "FAILED", std::string("cannot start a thread: ") + error.what());
+      start_thread(call.Env(), [shared = channel] { shared->serve(); });
+    } catch (const Napi::Error &) {
+      channel->to_node.Release();
+      throw;
     }
   }
 
   static Napi::Function define(Napi::Env env) {
-    return DefineClass(env, "NvmlThread",
-                       {InstanceMethod<&NvmlThread::open>("open"), InstanceMethod<&NvmlThread::inspect>("inspect"),
-                        InstanceMethod<&NvmlThread::wait>("wait"), InstanceMethod<&NvmlThread::close>("close"),
-                        InstanceMethod<&NvmlThread::current_call>("currentCall")});
+    return DefineClass(env, "NvmlSession",
+                       {InstanceMethod<&NvmlSession::open>("open"), InstanceMethod<&NvmlSession::inspect>("inspect"),
+                        InstanceMethod<&NvmlSession::wait>("wait"), InstanceMethod<&NvmlSession::close>("close"),
+                        InstanceMethod<&NvmlSession::current_call>("currentCall")});
   }
 
 private:
-  static unsigned number(Napi::Value value) { return value.As<Napi::Number>().Uint32Value(); }
-
-  void post(const Channel::Request &request) {
-    channel->change([&] { channel->requests.push_back(request); });
+  Napi::Value post(const std::function<Answer(EventSession &)> &work, bool last = false) {
+    Napi::Promise::Deferred promise(Env());
+    channel->change([&] { channel->requests.push_back({work, promise, last}); });
+    return promise.Promise();
   }
 
-  void open(const Napi::CallbackInfo &info) {
-    std::string library = info[0].As<Napi::String>();
-    bool attach = info[1].As<Napi::Boolean>();
-    post([=, events = number(info[2])](EventSession &session) { return session.open(library, attach, events); });
+  Napi::Value open(Call call) {
+    bool attach = call[0].ToBoolean();
+    return post([attach, library = library, types = event_types](EventSession &session) {
+      return session.open(library, attach, types);
+    });
   }
 
-  void inspect(const Napi::CallbackInfo &info) {
+  Napi::Value inspect(Call call) {
     std::vector<unsigned> skip;
-    Napi::Array given = info[0].As<Napi::Array>();
-    for (uint32_t i = 0; i < given.Length(); i++) skip.push_back(number(given.Get(i)));
-    post([skip](EventSession &session) { return session.inspect(skip); });
+    for (Napi::Value index : items(call[0])) skip.push_back(index.ToNumber());
+    return post([skip](EventSession &session) { return session.inspect(skip); });
   }
 
-  void wait(const Napi::CallbackInfo &info) {
-    post([ms = number(info[0]), most = number(info[1])](EventSession &session) { return session.wait(ms, most); });
+  Napi::Value wait(Call call) {
+    unsigned timeout_ms = call[0].ToNumber(), most = call[1].ToNumber();
+    return post([=](EventSession &session) { return session.wait(timeout_ms, most); });
   }
 
-  void close(const Napi::CallbackInfo &) {
-    channel->change([&] { channel->ending = true; });
-  }
+  Napi::Value close(Call) { return post(&EventSession::close, true); }
 
-  Napi::Value current_call(const Napi::CallbackInfo &info) {
-    return Napi::String::New(info.Env(), channel->session.current_call.load());
-  }
+  Napi::Value current_call(Call call) { return to_js(call.Env(), channel->session.current_call.load()); }
 
+  std::string library;
+  unsigned event_types;
   std::shared_ptr<Channel> channel = std::make_shared<Channel>();
 };
 
-const Exports exports([](Napi::Env env, Napi::Object to) { to.Set("NvmlThread", NvmlThread::define(env)); });
-
 } // namespace
+
+void export_events(Napi::Env env, Napi::Object exports) { exports["NvmlSession"] = NvmlSession::define(env); }

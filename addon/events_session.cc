@@ -1,15 +1,9 @@
 #include "addon/events_session.h"
-#include "addon/events_abi.h"
 
 #include <algorithm>
 #include <utility>
 
-using namespace events_abi;
-
-std::optional<NvmlFailure> EventSession::failure_of(int result) const {
-  if (result == SUCCESS) return std::nullopt;
-  return NvmlFailure{current_call, result, nvml->describe(result)};
-}
+using namespace nvml_abi;
 
 int EventSession::create_set() {
   void *made = nullptr;
@@ -20,7 +14,7 @@ int EventSession::create_set() {
 
 Answer EventSession::open(const std::string &library, bool attach, uint64_t event_types) {
   nvml.emplace(library);
-  if (!nvml->loaded()) return {{}, {}, NvmlFailure{"dlopen", LIBRARY_NOT_FOUND, nvml->load_error()}};
+  if (nvml->load_failure) return {{}, {}, nvml->load_failure};
   int result = attach ? FUNCTION_NOT_FOUND : call("nvmlInitWithFlags", unsigned{INIT_FLAG_NO_ATTACH});
   if (result != SUCCESS) result = call("nvmlInit_v2");
   initialised = result == SUCCESS;

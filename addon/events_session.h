@@ -5,15 +5,7 @@
 
 #include <atomic>
 #include <cstdint>
-#include <optional>
 #include <vector>
-
-// These mirror lib/monitor/health/nvml.ts.
-struct NvmlFailure {
-  const char *call;
-  int code;
-  std::string message;
-};
 
 struct Reading {
   unsigned index = 0;
@@ -56,7 +48,7 @@ private:
     current_call = name;
     return nvml->call(name, arguments...);
   }
-  std::optional<NvmlFailure> failure_of(int result) const;
+  std::optional<NvmlFailure> failure_of(int result) const { return nvml->failure(current_call, result); }
   int create_set();
   int renew_set();
   int read(Reading &reading);

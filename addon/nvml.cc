@@ -16,7 +16,7 @@ static decltype(&dlsym) glibc_dlsym() {
 }
 
 Nvml::Nvml(const std::string &library) : handle(dlopen(library.c_str(), RTLD_LAZY | RTLD_NODELETE)) {
-  if (!handle) error = dlerror();
+  if (!handle) load_failure = {"dlopen", nvml_abi::LIBRARY_NOT_FOUND, dlerror()};
 }
 
 void *Nvml::symbol(const char *name) const {
@@ -24,8 +24,9 @@ void *Nvml::symbol(const char *name) const {
   return handle ? look_up(handle, name) : nullptr;
 }
 
-std::string Nvml::describe(int result) const {
-  auto words = find<const char *(int)>("nvmlErrorString");
+std::optional<NvmlFailure> Nvml::failure(const char *call, int result) const {
+  if (result == nvml_abi::SUCCESS) return std::nullopt;
+  auto words = reinterpret_cast<const char *(*)(int)>(symbol("nvmlErrorString"));
   const char *text = words ? words(result) : nullptr;
-  return text ? text : "NVML error " + std::to_string(result);
+  return NvmlFailure{call, result, text ? text : "NVML error " + std::to_string(result)};
 }

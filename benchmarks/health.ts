@@ -23,7 +23,7 @@ const ticksPerSecond = Number(execFileSync('getconf', ['CLK_TCK']));
 
 /** Logs a failed wait and waits again, over the same NVML thread as the watcher's. */
 const NAIVE_LOOP = `
-  const { connect } = require(${JSON.stringify(join(packageRoot, 'dist', 'monitor', 'health', 'thread'))});
+  const { connect } = require(${JSON.stringify(join(packageRoot, 'dist', 'monitor', 'health', 'nvml'))});
   setInterval(() => {}, 1e6);
   (async () => {
     const nvml = connect('libnvidia-ml.so.1', 8);

@@ -1,9 +1,11 @@
 import { existsSync } from 'node:fs';
-import { join } from 'node:path';
+import { isAbsolute, join, resolve } from 'node:path';
 
 export const packageRoot: string = join(__dirname, '..', '..');
 
 const built: string = join(packageRoot, 'cuda-shim', 'build', 'out');
+
+export const BUILD_FIX = "Build it: 'npm rebuild vgpu-ctl', or 'npm run build' in a checkout.";
 
 /** Where the native files are: this checkout's own build, else the prebuild for this machine. */
 export const nativeRoot: string = existsSync(built) ? built : join(packageRoot, 'prebuilds', `linux-${process.arch}`);
@@ -15,4 +17,15 @@ export const simulatorDir: string = join(nativeRoot, 'simulator');
 
 export function workloadPath(name: string): string {
   return join(nativeRoot, 'repros', name);
+}
+
+const PATH_VARIABLES: readonly string[] = ['VGPU_HOME', 'VGPU_LEDGER', 'CUDA_DEVICE_MEMORY_SHARED_CACHE'];
+
+/** The variables that hold relative paths, made absolute: the shim takes no other. */
+export function absolutePaths(env: NodeJS.ProcessEnv): Record<string, string> {
+  const relative = PATH_VARIABLES.flatMap((name) => {
+    const path: string | undefined = env[name];
+    return path && !isAbsolute(path) ? [[name, resolve(path)]] : [];
+  });
+  return Object.fromEntries(relative);
 }

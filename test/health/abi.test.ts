@@ -1,4 +1,4 @@
-// The watcher's own declarations of NVML agree with NVIDIA's header.
+// The addon's and the watcher's own declarations of NVML agree with NVIDIA's header.
 import { spawnSync } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
@@ -26,6 +26,7 @@ const equal = [
   ['FIELD_RECOVERY_ACTION', 'NVML_FI_DEV_GET_GPU_RECOVERY_ACTION'],
   ['TEXT_BYTES', 'NVML_DEVICE_UUID_V2_BUFFER_SIZE'],
   ['TEXT_BYTES', 'NVML_DEVICE_NAME_V2_BUFFER_SIZE'],
+  ...layout('Memory', 'nvmlMemory_t', { total: 'total', free: 'free', used: 'used' }),
   ...layout('EventData', 'nvmlEventData_t', { device: 'device', type: 'eventType', data: 'eventData' }),
   ...layout('FieldValue', 'nvmlFieldValue_t', { field: 'fieldId', result: 'nvmlReturn', value: 'value' }),
   [ours.NVML_DRIVER_NOT_LOADED, 'NVML_ERROR_DRIVER_NOT_LOADED'],
@@ -40,7 +41,7 @@ const equal = [
 
 test.skipIf(!existsSync(join(vendorHeaders, 'nvml.h')))('constants and layouts are those of nvml.h', () => {
   const input = [
-    '#include <cstddef>\n#include <nvml.h>\n#include "addon/events_abi.h"\nusing namespace events_abi;',
+    '#include <cstddef>\n#include <nvml.h>\n#include "addon/nvml_abi.h"\nusing namespace nvml_abi;',
     ...equal.map(([a, b]) => `static_assert(long(${a}) == long(${b}), "${b}");`),
   ].join('\n');
   const flags = ['-fsyntax-only', '-I', vendorHeaders, '-I', packageRoot, '-x', 'c++', '-'];

@@ -1,7 +1,8 @@
 // A scripted NVML on vitest's fake clock, with the real watcher over it.
 import { onTestFinished, vi } from 'vitest';
+import type { Answer, NvmlEvent, Reading } from '../../lib/core/addon';
 import type { SavedCard } from '../../lib/monitor/health/card';
-import { type Answer, EVENT_XID, type NvmlEvent, type Reading, WATCHED_EVENTS } from '../../lib/monitor/health/nvml';
+import { EVENT_XID, WATCHED_EVENTS } from '../../lib/monitor/health/nvml';
 import { Reporter } from '../../lib/monitor/health/reporter';
 import { Roster } from '../../lib/monitor/health/roster';
 import type { HealthChange } from '../../lib/monitor/health/types';

@@ -86,6 +86,17 @@ bool ledger_set_limits(const struct group *group, const struct limits *limits, s
   return set;
 }
 
+bool ledger_make_private(const char *path, const struct limits *limits, struct problem *problem) {
+  struct ledger ledger;
+  int fd = ledger_open(path, &ledger, problem);
+  if (fd < 0) return false;
+  close(fd);
+  ledger_apply_limits(&ledger, limits);
+  for (unsigned i = 0; i < LEDGER_DEVICES; i++) STORE(&ledger.file->header.devices[i].replaced, limits->general);
+  ledger_unmap(&ledger);
+  return true;
+}
+
 void ledger_live_limits(const struct ledger_header *header, struct limits *limits) {
   limits->general = LOAD(&header->live);
   limits->count = 0;

@@ -8,6 +8,10 @@
 // and saves them if the group has a name. Cards must be named by UUID. On failure nothing has changed.
 bool ledger_set_limits(const struct group *group, const struct limits *limits, struct problem *problem);
 
+// Makes a private group's ledger. Its processes also carry `limits` in their environment, which outlives the ledger.
+// Those are marked as replaced, on whichever cards come, so that set-limit can raise them later.
+bool ledger_make_private(const char *path, const struct limits *limits, struct problem *problem);
+
 // The limits that the last ledger_set_limits left: the saved ones, or else the ledger's.
 bool ledger_get_limits(const struct group *group, struct limits *limits, struct problem *problem);
 

@@ -3,14 +3,33 @@
 
 #include "ledger/layout.h"
 
+enum source { SOURCE_NONE, SOURCE_SET_LIMIT, SOURCE_INSTALLED, SOURCE_ENVIRONMENT };
+
+struct resolved_limits {
+  card_limits limits;
+  enum source memory_source, compute_source;
+};
+
+static inline enum source first_source(bool live, bool installed, bool environment) {
+  return live ? SOURCE_SET_LIMIT : installed ? SOURCE_INSTALLED : environment ? SOURCE_ENVIRONMENT : SOURCE_NONE;
+}
+
+// Each limit comes from the first source that sets it: set-limit, then vgpu.conf, then the environment.
+static inline struct resolved_limits resolve_limits(card_limits live, card_limits installed, card_limits environment) {
+  return (struct resolved_limits){
+      limits_merge(live, limits_merge(installed, environment)),
+      first_source(limits_memory(live), limits_memory(installed), limits_memory(environment)),
+      first_source(limits_compute(live), limits_compute(installed), limits_compute(environment))};
+}
+
 static inline card_limits ledger_live_card_limits(const struct ledger_header *header,
                                                   const struct ledger_device *device) {
   return limits_merge(LOAD(&device->live), LOAD(&header->live));
 }
 
 static inline card_limits ledger_card_limits(const struct ledger_header *header, const struct ledger_device *device) {
-  return limits_merge(ledger_live_card_limits(header, device),
-                      limits_merge(LOAD(&device->installed), LOAD(&device->environment.low)));
+  card_limits live = ledger_live_card_limits(header, device);
+  return resolve_limits(live, LOAD(&device->installed), LOAD(&device->environment.low)).limits;
 }
 
 // The same for memory alone, as every allocation asks it.

@@ -2,7 +2,6 @@
 #include "base/clock.h"
 #include "ledger/admission.h"
 #include "ledger/liveness.h"
-#include "ledger/precedence.h"
 
 #include <errno.h>
 #include <string.h>
@@ -46,10 +45,6 @@ static bool read_processes(int fd, const struct ledger_header *header, struct sn
   return true;
 }
 
-static enum source first_source(bool live, bool installed, bool environment) {
-  return live ? SOURCE_SET_LIMIT : installed ? SOURCE_INSTALLED : environment ? SOURCE_ENVIRONMENT : SOURCE_NONE;
-}
-
 static void copy_refusals(struct snapshot_device *to, const struct ledger_device *from) {
   for (unsigned i = 0; i < LEDGER_REFUSALS; i++) {
     const struct ledger_refusal *refusal = &from->refusals[(from->counters[COUNT_REFUSALS] - i) % LEDGER_REFUSALS];
@@ -57,18 +52,14 @@ static void copy_refusals(struct snapshot_device *to, const struct ledger_device
   }
 }
 
-static void describe(struct snapshot_device *to, const struct ledger_header *header, struct ledger_device *from,
+static void describe(struct snapshot_device *to, const struct ledger_header *header, const struct ledger_device *from,
                      bool environment_holds) {
   memcpy(&to->uuid, &from->uuid, sizeof to->uuid);
   to->card_bytes = min64(from->card_bytes, MEMORY_MAX_BYTES);
   to->environment = from->environment.low;
   to->replaced = from->replaced;
-  if (!environment_holds) from->environment.low = 0;
-  card_limits live = ledger_live_card_limits(header, from), installed = from->installed,
-              environment = from->environment.low;
-  to->limits = ledger_card_limits(header, from);
-  to->memory_source = first_source(limits_memory(live), limits_memory(installed), limits_memory(environment));
-  to->compute_source = first_source(limits_compute(live), limits_compute(installed), limits_compute(environment));
+  to->in_force =
+      resolve_limits(ledger_live_card_limits(header, from), from->installed, environment_holds ? to->environment : 0);
   to->peak_bytes = from->peak * UNIT_BYTES;
   memcpy(to->counters, from->counters, sizeof to->counters);
   copy_refusals(to, from);
@@ -93,7 +84,7 @@ bool snapshot_read(const char *path, struct snapshot *snapshot, struct problem *
   if (!whole) return fail(problem, "the ledger %s was cut short; remove it, and a new one will be made", path);
 
   snapshot->of_pod = header.flags & LEDGER_OF_POD;
-  snapshot->live = header.live;
+  snapshot->replaced = header.devices[LEDGER_DEVICES - 1].replaced;
   for (unsigned d = 0; d < snapshot->device_count; d++)
     describe(&snapshot->devices[d], &header, &header.devices[d], snapshot->of_pod || (busy >> d & 1));
   return true;

@@ -1,9 +1,7 @@
 // Reading a ledger from outside its group. Nothing is mapped, written or trusted.
 #pragma once
 
-#include "ledger/layout.h"
-
-enum source { SOURCE_NONE, SOURCE_SET_LIMIT, SOURCE_INSTALLED, SOURCE_ENVIRONMENT };
+#include "ledger/precedence.h"
 
 struct snapshot_usage {
   uint64_t used_bytes; // calls in flight included, so it may exceed the sum of the kinds
@@ -12,11 +10,10 @@ struct snapshot_usage {
 
 struct snapshot_device {
   struct uuid uuid;
-  uint64_t card_bytes; // zero until a process has used the card
-  card_limits limits;  // in force now; an idle group's last environment is not, unless the group is a pod
-  enum source memory_source, compute_source;
-  card_limits environment; // what the environment gave, now or when the group was last busy
-  card_limits replaced;    // a process that brings exactly these is not capped by them
+  uint64_t card_bytes;             // zero until a process has used the card
+  struct resolved_limits in_force; // an idle group's last environment is not, unless the group is a pod
+  card_limits environment;         // what the environment gave, now or when the group was last busy
+  card_limits replaced;            // a process that brings exactly these is not capped by them
   struct snapshot_usage usage;
   uint64_t peak_bytes;
   uint64_t counters[COUNTERS];
@@ -39,7 +36,7 @@ struct snapshot_process {
 // Large: allocate it once, and use it for many reads.
 struct snapshot {
   bool of_pod;
-  card_limits live; // set-limit's limits for cards that are not listed
+  card_limits replaced; // what a card that is not listed will find in its entry
   unsigned device_count, process_count;
   struct snapshot_device devices[LEDGER_DEVICES];
   struct snapshot_process processes[LEDGER_SLOTS]; // live ones only

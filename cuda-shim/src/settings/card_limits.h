@@ -11,7 +11,7 @@ enum memory_form { MEMORY_UNSET, MEMORY_NONE, MEMORY_BYTES, MEMORY_PERCENT }; //
 #define UNLIMITED UINT64_MAX
 
 static inline memory_limit memory_of(enum memory_form form, uint64_t amount) { return (uint64_t)form << 48 | amount; }
-static inline enum memory_form memory_form(memory_limit limit) { return limit >> 48; }
+static inline enum memory_form memory_form(memory_limit limit) { return (enum memory_form)(limit >> 48); }
 static inline uint64_t memory_amount(memory_limit limit) { return limit & ((UINT64_C(1) << 48) - 1); }
 
 // The limit in bytes on a card of this size, or UNLIMITED.

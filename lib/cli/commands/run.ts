@@ -1,7 +1,7 @@
 import { accessSync, constants, statSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
 import type { Command } from 'commander';
-import { native, toSettings } from '../../core/addon';
+import { addon } from '../../core/addon';
 import { VgpuError } from '../../core/errors';
 import { packageRoot } from '../../core/paths';
 import { safeText } from '../../core/text';
@@ -37,7 +37,7 @@ function writablePath(file: string): string {
 
 /** The group's general limits, and over them the command's own. */
 function generalLimits(record: LaunchRecord): Record<string, string> {
-  const entries = [...native('getLimits', record.group), ...native('environmentLimits', toSettings(record.limits))];
+  const entries = [...addon().getLimits(record.group), ...addon().environmentLimits(record.limits)];
   return toVariables(entries.filter(({ card }) => card === null));
 }
 

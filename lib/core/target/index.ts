@@ -1,8 +1,8 @@
 // Where a call acts: on which driver, with which copy of the shim, and in whose folders.
 import { mkdirSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
-import { type GroupFields, native, toSettings } from '../addon';
-import { nativeRoot, simulatorDir } from '../paths';
+import { addon, type GroupFiles } from '../addon';
+import { absolutePaths, nativeRoot, simulatorDir } from '../paths';
 import { STATE_FILE, sharedState } from '../simulator/state';
 import { preloadedShims } from './shim';
 
@@ -35,17 +35,17 @@ export function isSimulated(env: NodeJS.ProcessEnv): boolean {
 }
 
 /** The shim's idea of the group with this name, whatever other group the environment names. */
-export function namedFields(env: NodeJS.ProcessEnv, name: string): ReturnType<typeof native<'findGroup'>> {
-  const settings: string[] = toSettings({ VGPU_HOME: env.VGPU_HOME, HOME: env.HOME, VGPU_GROUP: name });
+export function namedFiles(env: NodeJS.ProcessEnv, name: string): GroupFiles {
+  const homes: NodeJS.ProcessEnv = { VGPU_HOME: env.VGPU_HOME, HOME: env.HOME };
   // A vgpu.conf may name a group too, and this is a folder that has none.
-  return native('findGroup', settings, '/dev/null');
+  return addon().findGroup({ ...homes, ...absolutePaths(homes), VGPU_GROUP: name }, '/dev/null');
 }
 
 /** The folder of this user's ledgers, made and checked as the shim does. */
 export function makeUserFolder(env: NodeJS.ProcessEnv): string {
-  const fields: GroupFields = namedFields(env, 'default').fields;
-  native('makeFolder', fields);
-  return resolve(dirname(fields[2]));
+  const files: GroupFiles = namedFiles(env, 'default');
+  addon().makeFolder(files);
+  return resolve(dirname(files.ledger));
 }
 
 /** Variables are emptied, not removed, since a preloaded shim puts back the settings that a child lacks. */

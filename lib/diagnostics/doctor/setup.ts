@@ -1,7 +1,7 @@
 // The checks of what surrounds a job: the shim's file, its settings, the ledger's folder and other preloads.
 import { accessSync, constants, existsSync, readFileSync, realpathSync, statfsSync } from 'node:fs';
 import { basename, dirname } from 'node:path';
-import { native, toSettings } from '../../core/addon';
+import { addon } from '../../core/addon';
 import { VgpuError } from '../../core/errors';
 import { shimPath } from '../../core/paths';
 import { makeUserFolder, resolveTarget, type TargetOptions } from '../../core/target';
@@ -43,10 +43,10 @@ export async function checkShim(target: Required<TargetOptions>): Promise<Findin
 }
 
 export function checkSettings(target: Required<TargetOptions>, uuid: string | undefined): Finding {
-  if (native('controlDisabled', toSettings(target.env))) {
+  if (addon().controlDisabled(target.env)) {
     return fail('CUDA_DISABLE_CONTROL is true, so the shim limits nothing', 'Unset CUDA_DISABLE_CONTROL.');
   }
-  native('environmentLimits', toSettings(target.env));
+  addon().environmentLimits(target.env);
   let status: GroupStatus;
   try {
     status = groupHere(target);

@@ -1,12 +1,6 @@
+import type { NvmlFailure, Reading } from '../../core/addon';
 import { describeFault, type Fault, newFault, noteReading, remedyFor, resetEvidence } from './fault';
-import {
-  describeFailure,
-  EVENT_XID,
-  NVML_GPU_IS_LOST,
-  NVML_RESET_REQUIRED,
-  type NvmlFailure,
-  type Reading,
-} from './nvml';
+import { describeFailure, EVENT_XID, NVML_GPU_IS_LOST, NVML_RESET_REQUIRED } from './nvml';
 import type { CardHealth, CardName, Verdict, XidCount } from './types';
 import { catalogueClass, isHarmless, type XidClass, type XidRules } from './xids';
 

@@ -1,5 +1,6 @@
 // A fatal fault on one card, and the evidence that ends it.
-import { NVML_GPU_IS_LOST, NVML_RESET_REQUIRED, type Reading } from './nvml';
+import type { Reading } from '../../core/addon';
+import { NVML_GPU_IS_LOST, NVML_RESET_REQUIRED } from './nvml';
 
 /** `drain` stands for any recovery that is less than a reset. */
 export type Remedy = 'reset' | 'reboot' | 'drain';

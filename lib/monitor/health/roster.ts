@@ -1,11 +1,6 @@
+import type { NvmlFailure, Reading } from '../../core/addon';
 import { Card, type SavedCard } from './card';
-import {
-  describeFailure,
-  NVML_DRIVER_NOT_LOADED,
-  NVML_LIBRARY_NOT_FOUND,
-  type NvmlFailure,
-  type Reading,
-} from './nvml';
+import { describeFailure, NVML_DRIVER_NOT_LOADED, NVML_LIBRARY_NOT_FOUND } from './nvml';
 import type { HealthStatus, Verdict } from './types';
 import type { XidRules } from './xids';
 

@@ -1,8 +1,7 @@
 // The process behind survey(): `node survey-main.js LIBRARY DEADLINE_MS` prints one Survey.
 import { writeSync } from 'node:fs';
-import { WATCHED_EVENTS } from './nvml';
+import { connect } from './nvml';
 import type { Survey } from './survey';
-import { connect } from './thread';
 
 function finish(survey: Survey): void {
   writeSync(1, `${JSON.stringify(survey)}\n`);
@@ -10,7 +9,7 @@ function finish(survey: Survey): void {
 }
 
 async function main(library: string, deadlineMs: number): Promise<void> {
-  const nvml = connect(library, WATCHED_EVENTS);
+  const nvml = connect(library);
   setTimeout(() => finish({ readings: [], hungCall: nvml.currentCall() }), deadlineMs);
   const opened = await nvml.open(true);
   const { readings, failure } = opened.failure ? opened : await nvml.inspect([]);

@@ -1,9 +1,9 @@
 import { spawn } from 'node:child_process';
 import { join } from 'node:path';
-import { loadAddon } from '../../core/addon';
+import type { NvmlFailure, Reading } from '../../core/addon';
+import { addon } from '../../core/addon';
 import { VgpuError } from '../../core/errors';
 import { packageRoot } from '../../core/paths';
-import type { NvmlFailure, Reading } from './nvml';
 
 export const SURVEY_DEADLINE_MS = 20_000;
 
@@ -23,7 +23,7 @@ const MOST_RUNNING = 4;
  * other cards, so this is done by a process of its own.
  */
 export async function survey(library: string, signal?: AbortSignal): Promise<Survey> {
-  loadAddon();
+  addon(); // fails here if it is not built
   if (running >= MOST_RUNNING) return { readings: [], hungCall: 'an earlier call' };
   const main = join(packageRoot, 'dist', 'monitor', 'health', 'survey-main.js');
   const child = spawn(process.execPath, [main, library, String(SURVEY_DEADLINE_MS)], {

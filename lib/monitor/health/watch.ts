@@ -1,13 +1,13 @@
-import { loadAddon } from '../../core/addon';
+import type { NvmlSession, Reading } from '../../core/addon';
+import { addon } from '../../core/addon';
 import { nvmlLibrary } from '../../core/cards';
 import { listen, type Reply } from './control';
-import { type NvmlSession, type Reading, WATCHED_EVENTS } from './nvml';
+import { connect } from './nvml';
 import { type HealthOptions, stateFolder } from './options';
 import { Reporter } from './reporter';
 import { Roster } from './roster';
 import { Store } from './store';
 import { survey } from './survey';
-import { connect } from './thread';
 import type { HealthChange, HealthStatus } from './types';
 import { Watcher } from './watcher';
 import { XidRules } from './xids';
@@ -24,7 +24,7 @@ export interface HealthWatcher {
 
 /** Watches every card until `stop`, and answers `checkHealth` in other processes meanwhile. */
 export async function watchHealth(options: WatchOptions = {}): Promise<HealthWatcher> {
-  loadAddon();
+  addon(); // fails here if it is not built
   const library = nvmlLibrary(options);
   const folder = stateFolder(options);
   const stopping = new AbortController();
@@ -64,7 +64,7 @@ export async function watchHealth(options: WatchOptions = {}): Promise<HealthWat
       roster,
       reporter,
       publish,
-      connect: (): NvmlSession => connect(library, WATCHED_EVENTS),
+      connect: (): NvmlSession => connect(library),
       survey: async (): Promise<Reading[] | undefined> =>
         (await survey(library, signal).catch(() => undefined))?.readings,
     },

@@ -1,14 +1,6 @@
 // The watcher's policy: when to ask NVML what, and what to do when it fails. It does no input or output of its own.
-import {
-  type Answer,
-  EVENT_ECC_CORRECTED,
-  EVENT_ECC_UNCORRECTED,
-  EVENT_RECOVERY_ACTION,
-  EVENT_XID,
-  type NvmlEvent,
-  type NvmlSession,
-  type Reading,
-} from './nvml';
+import type { Answer, NvmlEvent, NvmlSession, Reading } from '../../core/addon';
+import { EVENT_ECC_CORRECTED, EVENT_ECC_UNCORRECTED, EVENT_RECOVERY_ACTION, EVENT_XID } from './nvml';
 import { Backoff, pause, within } from './pacing';
 import type { Reporter } from './reporter';
 import { failedVerdict, hungVerdict, type Roster } from './roster';

@@ -1,11 +1,11 @@
-import { readdirSync } from 'node:fs';
-import type { GroupFields } from '../../core/addon';
+import { existsSync, readdirSync } from 'node:fs';
+import type { GroupFiles } from '../../core/addon';
 import type { Group } from './types';
 
 /** A group, with what the addon needs to act on it. */
 export interface Located {
   group: Group;
-  fields: GroupFields;
+  files: GroupFiles;
 }
 
 /** None where the folder is absent or closed to this user. */
@@ -18,6 +18,11 @@ export function filesIn(folder: string): string[] {
 }
 
 /** A group without a name has no folder to make and no file to save to. */
-export function fieldsByPath(ledger: string): GroupFields {
-  return ['0', '', ledger, '', ''];
+export function filesByPath(ledger: string): GroupFiles {
+  return { kind: 'path', name: null, ledger, savedConf: null, installedConf: null };
+}
+
+/** Whether the group has a ledger or saved limits. */
+export function groupExists({ ledger, savedConf }: GroupFiles): boolean {
+  return existsSync(ledger) || (savedConf !== null && existsSync(savedConf));
 }

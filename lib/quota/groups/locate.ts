@@ -1,41 +1,39 @@
 // Finding groups, without reading them.
 import { existsSync } from 'node:fs';
 import { basename, dirname, join, resolve } from 'node:path';
-import { type GroupFields, native, toSettings } from '../../core/addon';
+import { addon, type GroupFiles } from '../../core/addon';
 import { VgpuError } from '../../core/errors';
-import { namedFields, type Target } from '../../core/target';
-import { fieldsByPath, filesIn, type Located } from './files';
+import { absolutePaths } from '../../core/paths';
+import { namedFiles, type Target } from '../../core/target';
+import { filesByPath, filesIn, type Located } from './files';
 import { findPods, listPods } from './pods';
 import { PRIVATE_NAME, privateName, sweepPrivate } from './private';
 import type { GroupKind, GroupOptions } from './types';
 
-function located({ kind, fields }: { kind: GroupKind; fields: GroupFields }): Located {
-  const [, name, ledger] = fields;
+function located(files: GroupFiles): Located {
+  const { ledger } = files;
   const owned: string | undefined = privateName(ledger);
-  if (owned) return { group: { name: owned, kind: 'private', ledger }, fields };
-  return { group: { name: name || (kind === 'pod' ? 'pod' : ledger), kind, ledger }, fields };
+  if (owned) return { group: { name: owned, kind: 'private', ledger }, files };
+  const kind: GroupKind = files.kind === 'beside' ? 'pod' : files.kind;
+  return { group: { name: files.name ?? (kind === 'pod' ? 'pod' : ledger), kind, ledger }, files };
 }
 
 export function byPath(ledger: string): Located {
-  return located({ kind: 'path', fields: fieldsByPath(resolve(ledger)) });
+  return located(filesByPath(resolve(ledger)));
 }
 
 /** The group that a process started here would join. */
 export function currentGroup({ env, libraryFolder }: Target): Located {
-  return located(native('findGroup', toSettings(env), libraryFolder));
+  return located(addon().findGroup({ ...env, ...absolutePaths(env) }, libraryFolder));
 }
 
 function namedGroup(target: Target, name: string): Located {
-  const { kind, fields } = namedFields(target.env, name);
   const installed: string = join(target.libraryFolder, 'vgpu.conf');
-  return located({
-    kind,
-    fields: [fields[0], fields[1], fields[2], fields[3], existsSync(installed) ? installed : ''],
-  });
+  return located({ ...namedFiles(target.env, name), installedConf: existsSync(installed) ? installed : null });
 }
 
 export function userFolder(target: Target): string {
-  return dirname(namedFields(target.env, 'default').fields[2]);
+  return dirname(namedFiles(target.env, 'default').ledger);
 }
 
 /** A ledger in the user's folder. One that no name leads to belongs to a run, or to another container. */
@@ -50,7 +48,7 @@ function groupOfFile(target: Target, ledger: string): Located {
   }
   return {
     group: { name, kind: name.startsWith('default@') ? 'default' : 'path', ledger },
-    fields: fieldsByPath(ledger),
+    files: filesByPath(ledger),
   };
 }
 
@@ -59,16 +57,18 @@ const RESERVED_NAMES: string[] = ['default', 'all-users'];
 
 function userGroups(target: Target): Located[] {
   // Groups with ordinary names differ in nothing else, so the shim is asked about one, and not about a thousand.
-  const [kind, , ledger, savedConf, installedConf] = namedGroup(target, 'any').fields;
+  const { kind, ledger, savedConf, installedConf } = namedGroup(target, 'any').files;
   const [folder, confFolder] = [dirname(ledger), savedConf && dirname(savedConf)];
   const ordinary = (name: string | undefined): Located | undefined => {
     if (name === undefined || RESERVED_NAMES.includes(name)) return undefined;
-    const conf: string = confFolder && `${confFolder}/${name}.conf`;
-    return located({ kind: 'named', fields: [kind, name, `${folder}/${name}.ledger`, conf, installedConf] });
+    const conf: string | null = confFolder && `${confFolder}/${name}.conf`;
+    return located({ kind, name, ledger: `${folder}/${name}.ledger`, savedConf: conf, installedConf });
   };
   sweepPrivate(folder);
   const running = filesIn(folder).filter((file) => file.endsWith('.ledger'));
-  const saved = filesIn(confFolder).flatMap((file) => (file.endsWith('.conf') && GROUP_FILE.exec(file)?.[1]) || []);
+  const saved = filesIn(confFolder ?? '').flatMap(
+    (file) => (file.endsWith('.conf') && GROUP_FILE.exec(file)?.[1]) || [],
+  );
   return [
     ...running.map((file) => ordinary(GROUP_FILE.exec(file)?.[1]) ?? groupOfFile(target, `${folder}/${file}`)),
     ...saved.map((name) => ordinary(name) ?? namedGroup(target, name)),
@@ -119,7 +119,9 @@ export function oneGroup(target: Target, options: GroupOptions): Located {
 export function allGroups(target: Target): Located[] {
   const current: Located = currentGroup(target);
   const inUse: boolean = existsSync(current.group.ledger) || current.group.kind === 'pod' || !!target.preloaded;
-  const groups = new Map<string, Located>(inUse || current.fields[4] ? [[current.group.ledger, current]] : []);
+  const groups = new Map<string, Located>(
+    inUse || current.files.installedConf ? [[current.group.ledger, current]] : [],
+  );
   for (const each of userGroups(target)) if (!groups.has(each.group.ledger)) groups.set(each.group.ledger, each);
   for (const each of listPods(target)) groups.set(each.group.ledger, each);
   return [...groups.values()];

@@ -1,11 +1,14 @@
 // The pods of a HAMi node. Its device plugin gives each container a folder, <pod UID>_<container>, where the shim
 // keeps its ledger; the kubelet's log folders, <namespace>_<name>_<pod UID>, give the names.
 import { lstatSync } from 'node:fs';
-import { native } from '../../core/addon';
+import { addon } from '../../core/addon';
 import { VgpuError } from '../../core/errors';
 import type { Target } from '../../core/target';
-import { fieldsByPath, filesIn, type Located } from './files';
+import { filesByPath, filesIn, type Located } from './files';
 import type { Pod } from './types';
+
+/** A container's folder is its tenant's to fill, so no more of it than this is read. */
+const MOST_FILES = 256;
 
 interface Container {
   pod: Pod;
@@ -38,10 +41,11 @@ function podName({ uid, container, namespace, name }: Pod): string {
 
 /** Of several ledgers the newest is in use, as for the shim. */
 function locate({ pod, folder }: Container): Located | undefined {
-  const ledgers: string[] = native('listLedgers', folder).map((file) => `${folder}/${file}`);
+  const files: string[] = addon().listFolder(folder, MOST_FILES);
+  const ledgers: string[] = files.filter((file) => file.endsWith('.ledger')).map((file) => `${folder}/${file}`);
   const ledger: string | undefined = ledgers.length > 1 ? newest(ledgers) : ledgers[0];
   if (ledger === undefined) return undefined;
-  return { group: { name: podName(pod), kind: 'pod', ledger, pod }, fields: fieldsByPath(ledger) };
+  return { group: { name: podName(pod), kind: 'pod', ledger, pod }, files: filesByPath(ledger) };
 }
 
 function newest(paths: string[]): string | undefined {

@@ -1,9 +1,9 @@
 // The files of one `run`. Their names say which process owns them, so whoever comes later can tell when it has ended.
 import { existsSync, lstatSync, readFileSync, rmSync, statSync } from 'node:fs';
 import { basename, join } from 'node:path';
-import { native } from '../../core/addon';
+import { addon } from '../../core/addon';
 import { VgpuError } from '../../core/errors';
-import { fieldsByPath, filesIn } from './files';
+import { filesIn } from './files';
 
 export const PRIVATE_NAME = /^private-\d+(-\d+)?$/;
 
@@ -48,7 +48,7 @@ export function ownedStem(folder: string, pid: number): string {
 
 export function removeIfIdle(ledger: string): void {
   try {
-    if (native('readGroup', fieldsByPath(ledger), [], [], false).processes.length > 0) return;
+    if (addon().readLedger(ledger, []).processes.length > 0) return;
   } catch (error) {
     if (error instanceof VgpuError) return; // perhaps another release's, and in use
     throw error;

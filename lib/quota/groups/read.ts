@@ -1,17 +1,10 @@
-import { existsSync } from 'node:fs';
-import { native, toSettings } from '../../core/addon';
 import { type Card, tryListCards } from '../../core/cards';
 import { VgpuError } from '../../core/errors';
 import { resolveTarget, type Target } from '../../core/target';
-import type { Located } from './files';
+import { type Brought, describeGroup } from './describe';
+import { groupExists, type Located } from './files';
 import { allGroups, chosenGroups, currentGroup, oneGroup } from './locate';
 import type { Group, GroupListing, GroupOptions, GroupStatus, Status } from './types';
-
-/** What a process started here would bring to the group. It `holds` where all of the group's processes bring it. */
-export interface Brought {
-  env: NodeJS.ProcessEnv;
-  holds: boolean;
-}
 
 export function broughtTo(
   target: Target,
@@ -22,12 +15,9 @@ export function broughtTo(
   return { env: target.env, holds: group.kind === 'pod' || target.preloaded !== undefined };
 }
 
-/** With `cards`, it also tells what the next process would find on those that the group is not using. */
-export function read({ group, fields }: Located, cards: readonly Card[] = [], brought?: Brought): GroupStatus {
+export function read({ group, files }: Located, cards: readonly Card[] = [], brought?: Brought): GroupStatus {
   // A pod has only the cards that it was given, not all of its node's.
-  const described = group.pod ? [] : cards.flatMap((card) => [card.index, card.uuid, card.totalBytes ?? 0]);
-  const settings: string[] = brought ? toSettings(brought.env) : [];
-  return { ...group, ...native('readGroup', fields, described, settings, brought?.holds ?? false) };
+  return { ...group, ...describeGroup(files, group.pod ? [] : cards, brought) };
 }
 
 export function readAll(target: Target, groups: readonly Located[], cards: readonly Card[] = []): GroupListing {
@@ -64,9 +54,8 @@ export function listGroups(options: GroupOptions = {}): GroupListing {
 export function getStatus(options: GroupOptions = {}): Status {
   const target: Target = resolveTarget(options);
   const chosen: Located[] | undefined = chosenGroups(target, options);
-  for (const { group, fields } of chosen ?? []) {
-    if (existsSync(group.ledger) || existsSync(fields[3]) || group.ledger === currentGroup(target).group.ledger)
-      continue;
+  for (const { group, files } of chosen ?? []) {
+    if (groupExists(files) || group.ledger === currentGroup(target).group.ledger) continue;
     throw new VgpuError('LEDGER', `there is no group ${group.name}; 'vgpu-ctl status' lists the groups`);
   }
   const { cards, error } = tryListCards(options);

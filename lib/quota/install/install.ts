@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { chmodSync, existsSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
-import { native } from '../../core/addon';
+import { addon } from '../../core/addon';
 import { VgpuError } from '../../core/errors';
 import { nativeRoot, shimPath } from '../../core/paths';
 import { requireBuilt } from '../launch/library';
@@ -63,7 +63,7 @@ export function install(folder: string, limits: LimitOptions = {}): Installation
   // Bad input is refused before anything is written.
   const wanted: LimitEntry = parseLimits(limits);
   readLimitsFile(conf);
-  native('findGroup', [], dirname(conf)); // checks a line that picks the group
+  addon().findGroup({}, dirname(conf)); // checks a line that picks the group
   const code: Buffer = readFileSync(requireBuilt(shimPath));
   const layer: Buffer = readFileSync(join(nativeRoot, MANIFEST));
 

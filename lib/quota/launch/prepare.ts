@@ -1,15 +1,16 @@
 import { statSync } from 'node:fs';
 import { dirname } from 'node:path';
-import { anchoredPaths, native, toSettings } from '../../core/addon';
+import { addon } from '../../core/addon';
 import { type Card, DRIVER_FIX, driverInstalled, tryListCards } from '../../core/cards';
 import { VgpuError } from '../../core/errors';
+import { absolutePaths } from '../../core/paths';
 import { makeUserFolder, resolveTarget, type Target } from '../../core/target';
 import type { Located } from '../groups/files';
 import { byPath, chosenGroups, currentGroup, userFolder } from '../groups/locate';
 import { ownedStem, sweepPrivate } from '../groups/private';
 import { read } from '../groups/read';
 import type { LimitEntry } from '../limits/types';
-import { isSet, parseLimits, toVariables } from '../limits/values';
+import { isSet, parseLimits } from '../limits/values';
 import { limitVariables } from './inherited';
 import { preloadPath } from './library';
 import { type LaunchRecord, readReport, release } from './report';
@@ -30,13 +31,13 @@ const FIRST_CARD: Card = {
 /** Whether the caller is in a container with a limit, or under a launch with one. */
 function isEnclosed(target: Target, current: Located, inherits: boolean): boolean {
   const { kind } = current.group;
-  if (kind === 'pod' || kind === 'private' || current.fields[4] !== '') return true;
-  return target.preloaded !== undefined && (inherits || native('getLimits', current.fields).some(isSet));
+  if (kind === 'pod' || kind === 'private' || current.files.installedConf !== null) return true;
+  return target.preloaded !== undefined && (inherits || addon().getLimits(current.files).some(isSet));
 }
 
 /** The variables that put a process in a group. */
-function joining({ env }: Target, { group, fields }: Located): Record<string, string> {
-  if (fields[1] !== '') return { VGPU_GROUP: fields[1], ...(env.VGPU_LEDGER && { VGPU_LEDGER: '' }) };
+function joining({ env }: Target, { group, files }: Located): Record<string, string> {
+  if (files.name) return { VGPU_GROUP: files.name, ...(env.VGPU_LEDGER && { VGPU_LEDGER: '' }) };
   if (!statSync(dirname(group.ledger), { throwIfNoEntry: false })?.isDirectory()) {
     throw new VgpuError('USAGE', `there is no folder for the ledger ${group.ledger}; make it, or use another path`);
   }
@@ -45,7 +46,7 @@ function joining({ env }: Target, { group, fields }: Located): Record<string, st
 
 function warnings(target: Target, limited: boolean): string[] {
   const notes: string[] = [];
-  if (native('controlDisabled', toSettings(target.env))) {
+  if (addon().controlDisabled(target.env)) {
     notes.push('CUDA_DISABLE_CONTROL is true, so nothing is limited or counted. Unset it.');
   }
   if (target.rival) notes.push(`${target.rival} is preloaded too, and applies its own limits as well.`);
@@ -61,14 +62,14 @@ interface Prepared extends LaunchEnvironment {
 export function prepare(options: LaunchOptions, mayOwn: boolean): Prepared {
   const given: LimitEntry = parseLimits(options);
   const target: Target = resolveTarget(options);
-  const inherits: boolean = native('environmentLimits', toSettings(target.env)).some(isSet);
+  const inherits: boolean = addon().environmentLimits(target.env).some(isSet);
   const current: Located = currentGroup(target);
   const [chosen] = chosenGroups(target, options) ?? [];
   const enclosed: boolean = (chosen !== undefined || isSet(given)) && isEnclosed(target, current, inherits);
   const named: boolean = chosen !== undefined || current.group.kind !== 'default';
   const isPrivate: boolean = mayOwn && isSet(given) && !enclosed && !named;
 
-  const changes: Record<string, string> = { ...target.changes, ...anchoredPaths(target.env) };
+  const changes: Record<string, string> = { ...target.changes, ...absolutePaths(target.env) };
   const notes: string[] = warnings(target, isSet(given));
   if (!target.preloaded) changes.LD_PRELOAD = [target.env.LD_PRELOAD, preloadPath(options)].filter(Boolean).join(':');
 
@@ -97,12 +98,12 @@ export function prepare(options: LaunchOptions, mayOwn: boolean): Prepared {
   if (tally?.includes(':'))
     throw new VgpuError('SETTINGS', 'a run cannot be measured with a colon in VGPU_HOME; move it');
   if (tally) changes.VGPU_TALLY = [target.env.VGPU_TALLY, tally].filter(Boolean).join(':');
-  if (isPrivate) native('pinLimits', group.ledger, toSettings(toVariables([given])));
+  if (isPrivate) addon().makePrivateLedger(group.ledger, [given]);
 
   const env: NodeJS.ProcessEnv = { ...target.env, ...changes };
   const limits = Object.fromEntries(Object.entries(env).filter(([name]) => LIMIT_VARIABLE.test(name)));
   const owned: string[] = [...(tally ? [tally] : []), ...(isPrivate ? [group.ledger] : [])];
-  return { env, changes, group, notes, record: { group: located.fields, tally, limits, owned } };
+  return { env, changes, group, notes, record: { group: located.files, tally, limits, owned } };
 }
 
 /**

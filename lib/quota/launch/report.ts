@@ -1,8 +1,8 @@
-import { type GroupFields, native, toSettings } from '../../core/addon';
+import { addon, type CardFigures, type GroupFiles } from '../../core/addon';
 import { tryListCards } from '../../core/cards';
 import { VgpuError } from '../../core/errors';
 import type { TargetOptions } from '../../core/target';
-import { fieldsByPath } from '../groups/files';
+import { describeGroup } from '../groups/describe';
 import { removeIfIdle } from '../groups/private';
 import type { GroupCard } from '../groups/types';
 import { COMPUTE, lowestLimit, MEMORY } from './inherited';
@@ -10,7 +10,7 @@ import type { LaunchReport, ReportCard } from './types';
 
 /** All that a report needs. It is plain data, since `run` reports from another process than the one that launched. */
 export interface LaunchRecord {
-  group: GroupFields;
+  group: GroupFiles;
   /** A second ledger, in which only this launch's processes count. */
   tally: string | null;
   /** The limit variables that the command was given. */
@@ -20,15 +20,13 @@ export interface LaunchRecord {
 }
 
 /** The limits that the launch's processes have now, which a group that has gone idle no longer shows by itself. */
-function limitsOn(used: readonly GroupCard[], record: LaunchRecord, options: TargetOptions): GroupCard[] {
+function limitsOn(used: readonly CardFigures[], record: LaunchRecord, options: TargetOptions): GroupCard[] {
   const { cards } = tryListCards(options);
-  const described = used.flatMap(({ uuid, cardBytes }, position) => [
-    cards.find((card) => card.uuid === uuid)?.index ?? position,
-    uuid,
-    cardBytes ?? 0,
-  ]);
+  const described = used.map(({ uuid, cardBytes }, position) => {
+    return { index: cards.find((card) => card.uuid === uuid)?.index ?? position, uuid, totalBytes: cardBytes };
+  });
   try {
-    return native('readGroup', record.group, described, toSettings(record.limits), true).cards;
+    return describeGroup(record.group, described, { env: record.limits, holds: true }).cards;
   } catch (error) {
     if (error instanceof VgpuError) return []; // the figures are still worth having
     throw error;
@@ -38,7 +36,7 @@ function limitsOn(used: readonly GroupCard[], record: LaunchRecord, options: Tar
 export function readReport(record: LaunchRecord, options: TargetOptions): LaunchReport {
   if (record.tally === null)
     throw new VgpuError('USAGE', 'this launch was not measured; prepare it with measure: true');
-  const used: GroupCard[] = native('readGroup', fieldsByPath(record.tally), [], [], false).cards;
+  const used: CardFigures[] = addon().readLedger(record.tally, []).cards;
   const limits: GroupCard[] = used.length > 0 ? limitsOn(used, record, options) : [];
   const cards: ReportCard[] = used.map(({ uuid, cardBytes, peakBytes, refusals, driverOutOfMemory, ...card }) => {
     const group: GroupCard | undefined = limits.find((each) => each.uuid === uuid);

@@ -1,11 +1,12 @@
 import { existsSync } from 'node:fs';
-import { native, toSettings } from '../../core/addon';
+import { addon } from '../../core/addon';
 import { type Card, pickCard, tryListCards } from '../../core/cards';
 import { VgpuError } from '../../core/errors';
 import { resolveTarget, type Target } from '../../core/target';
-import type { Located } from '../groups/files';
+import type { Brought } from '../groups/describe';
+import { groupExists, type Located } from '../groups/files';
 import { allGroups, oneGroup } from '../groups/locate';
-import { type Brought, broughtTo, read, readAll } from '../groups/read';
+import { broughtTo, read, readAll } from '../groups/read';
 import type { LimitChange, LimitEntry, SetLimitOptions, UnsetLimitOptions } from './types';
 import { isSet, parseLimits, toVariables } from './values';
 
@@ -28,7 +29,7 @@ function byUuid(entries: LimitEntry[], cards: readonly Card[]): LimitEntry[] {
 function change(options: UnsetLimitOptions, needsDriver: boolean, edit: Edit): LimitChange {
   const target: Target = resolveTarget(options);
   const located: Located = oneGroup(target, options);
-  const [, , ledger, savedConf] = located.fields;
+  const { files } = located;
   const devices: (string | number)[] = [options.device ?? []].flat();
   if (devices.length === 0 && options.device !== undefined)
     throw new VgpuError('USAGE', 'the list of devices is empty; name a card, or leave it out to mean every card');
@@ -39,19 +40,19 @@ function change(options: UnsetLimitOptions, needsDriver: boolean, edit: Edit): L
 
   // All that can fail comes before the change.
   const brought: Brought | undefined = broughtTo(target, located);
-  native('environmentLimits', toSettings(brought?.env ?? {}));
-  const others: Located[] = allGroups(target).filter(({ group }) => group.ledger !== ledger && !group.pod);
-  const limits: LimitEntry[] = edit(() => byUuid(native('getLimits', located.fields), cards), uuids);
-  if (limits.some(isSet) || existsSync(ledger) || existsSync(savedConf)) {
-    native('setLimits', located.fields, toSettings(toVariables(limits)));
-  }
+  addon().environmentLimits(brought?.env ?? {});
+  const others: Located[] = allGroups(target).filter(({ group }) => group.ledger !== files.ledger && !group.pod);
+  const limits: LimitEntry[] = edit(() => byUuid(addon().getLimits(files), cards), uuids);
+  // As in a .conf file, a later entry for a card overrides an earlier one, and one policy holds for all.
+  if (limits.some(isSet) || groupExists(files))
+    addon().setLimits(files, addon().environmentLimits(toVariables(limits)));
 
   const busy = readAll(target, others).groups.filter(({ processes }) => processes.length > 0);
   return {
     group: read(located, cards, brought),
     cards,
-    savedIn: existsSync(savedConf) ? savedConf : null,
-    leftAlone: busy.map(({ name, kind, ledger: path }) => ({ name, kind, ledger: path })),
+    savedIn: files.savedConf && existsSync(files.savedConf) ? files.savedConf : null,
+    leftAlone: busy.map(({ name, kind, ledger }) => ({ name, kind, ledger })),
   };
 }
 

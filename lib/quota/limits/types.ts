@@ -1,5 +1,7 @@
-import type { Card } from '../../core/cards/types';
+import type { Card } from '../../core/addon';
 import type { Group, GroupOptions, GroupStatus } from '../groups/types';
+
+export type { LimitEntry } from '../../core/addon';
 
 /** Limits as a caller gives them. */
 export interface LimitOptions {
@@ -7,17 +9,6 @@ export interface LimitOptions {
   memory?: string | number;
   /** A whole percentage of the card's time, as a strict cap. `0`, `100` and `none` are no limit. */
   compute?: string | number;
-}
-
-/** What an environment or a .conf file says about one card, or about all. */
-export interface LimitEntry {
-  /** An index or a UUID; null for the general limits. */
-  card: number | string | null;
-  /** As `parseMemory` gives it; null if unset. */
-  memory: string | null;
-  /** A percentage, where 100 is no limit; null if unset. */
-  compute: number | null;
-  strict: boolean;
 }
 
 export interface UnsetLimitOptions extends GroupOptions {

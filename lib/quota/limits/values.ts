@@ -1,4 +1,4 @@
-import { native, toSettings } from '../../core/addon';
+import { addon, type MemoryLimit } from '../../core/addon';
 import type { LimitEntry, LimitOptions } from './types';
 
 export const MEMORY_VARIABLE = 'CUDA_DEVICE_MEMORY_LIMIT';
@@ -6,21 +6,25 @@ export const COMPUTE_VARIABLE = 'CUDA_DEVICE_SM_LIMIT';
 export const POLICY_VARIABLE = 'GPU_CORE_UTILIZATION_POLICY';
 export const NO_COMPUTE_LIMIT = 100;
 
+function toMemoryLimit(limit: string | number): MemoryLimit {
+  if (typeof limit !== 'number') return addon().parseMemory(limit);
+  // A part of a card's bytes is seldom whole, but a fraction such as 1.5 was not meant as bytes.
+  return addon().parseMemory(`${limit >= 2 ** 20 ? Math.floor(limit) : limit}B`);
+}
+
 /** Checks a memory limit, and returns its plain spelling, such as `1536MiB` for `1.5g`. */
 export function parseMemory(limit: string | number): string {
-  if (typeof limit !== 'number') return native('parseMemory', limit);
-  // A share of a card's bytes is seldom whole, but a fraction such as 1.5 was not meant as bytes.
-  return native('parseMemory', `${limit >= 2 ** 20 ? Math.floor(limit) : limit}B`);
+  return toMemoryLimit(limit).text;
 }
 
 /** A memory limit in bytes. Null for `none`, and for a percentage without `cardBytes`. */
 export function memoryBytes(limit: string | number, cardBytes = 0): number | null {
-  return native('memoryBytes', parseMemory(limit), cardBytes);
+  return addon().memoryBytes(toMemoryLimit(limit), cardBytes);
 }
 
 /** Checks a compute limit, and returns its percentage: 100 for no limit. */
 export function parseCompute(limit: string | number): number {
-  return native('parseCompute', String(limit));
+  return addon().parseCompute(String(limit));
 }
 
 export function parseLimits({ memory, compute }: LimitOptions): LimitEntry {
@@ -51,10 +55,10 @@ export function toVariables(entries: readonly LimitEntry[]): Record<string, stri
 
 /** The general limits, then each card's. A file that does not exist sets none. */
 export function readLimitsFile(path: string): LimitEntry[] {
-  return native('fileLimits', path);
+  return addon().fileLimits(path);
 }
 
 /** Replaces a .conf file in one step. With no limits, removes it. */
 export function writeLimitsFile(path: string, limits: LimitOptions): void {
-  native('saveLimits', path, toSettings(toVariables([parseLimits(limits)])));
+  addon().saveLimits(path, [parseLimits(limits)]);
 }

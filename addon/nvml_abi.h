@@ -1,11 +1,15 @@
-// The part of nvml.h that watching for events needs.
+// The part of nvml.h that the addon needs.
 #pragma once
 
-namespace events_abi {
+namespace nvml_abi {
 
 enum { SUCCESS = 0, NOT_SUPPORTED = 3, TIMEOUT = 10, LIBRARY_NOT_FOUND = 12, FUNCTION_NOT_FOUND = 13 };
 enum { GPU_IS_LOST = 15, RESET_REQUIRED = 16, UNKNOWN = 999 };
 enum : unsigned { INIT_FLAG_NO_ATTACH = 2, FIELD_RECOVERY_ACTION = 230, TEXT_BYTES = 96 };
+
+struct Memory {
+  unsigned long long total, free, used;
+};
 
 struct EventData {
   void *device;
@@ -20,4 +24,4 @@ struct FieldValue {
   unsigned long long value; // a union; the recovery action fits its low 32 bits
 };
 
-} // namespace events_abi
+} // namespace nvml_abi

@@ -1,27 +1,21 @@
 import { join } from 'node:path';
-import { callAddon, loadAddon, native } from '../addon';
-import { VgpuError } from '../errors';
-import { simulatorDir } from '../paths';
-import { resolveTarget, type TargetOptions } from '../target';
-import type { Card } from './types';
+import { addon, type Card, type NvmlFailure } from './addon';
+import { VgpuError } from './errors';
+import { simulatorDir } from './paths';
+import { resolveTarget, type TargetOptions } from './target';
 
-export type * from './types';
-
-interface CardExports {
-  /** Null if NVML has not answered in time, or is still stuck in an earlier call. */
-  listCards(library: string, patienceMs: number): Card[] | null;
-  canLoad(library: string): boolean;
-}
+export type { Card, TargetOptions };
 
 const NVML = 'libnvidia-ml.so.1';
+export const NVML_DRIVER_NOT_LOADED = 9;
 
 /** Without persistence mode, a healthy NVML takes seconds to start each card. */
-const PATIENCE_SECONDS = 30;
+const TIMEOUT_SECONDS = 30;
 
 export const HANG_FIX = 'Look for Xid errors in dmesg. If nvidia-smi hangs too, reset the card or reboot.';
 
 export class DriverHang extends VgpuError {
-  static readonly problem: string = `NVIDIA's driver hangs (NVML gave no answer in ${PATIENCE_SECONDS} s)`;
+  static readonly problem: string = `NVIDIA's driver hangs (NVML gave no answer in ${TIMEOUT_SECONDS} s)`;
 
   constructor() {
     super('NVML', `${DriverHang.problem}. ${HANG_FIX}`);
@@ -40,29 +34,28 @@ export function nvmlLibrary(options: TargetOptions = {}): string {
 
 /** Whether a driver's library is there, without the cost of starting it. */
 export function driverInstalled(): boolean {
-  return [NVML, 'libcuda.so.1'].some((library) => loadAddon<CardExports>().canLoad(library));
+  return [NVML, 'libcuda.so.1'].some((library) => addon().canLoad(library));
+}
+
+function driverError({ call, code, message }: NvmlFailure): VgpuError {
+  return call === 'dlopen' || (call === 'nvmlInit_v2' && code === NVML_DRIVER_NOT_LOADED)
+    ? new VgpuError('NO_DRIVER', `found no NVIDIA driver (${message}). ${DRIVER_FIX}`)
+    : new VgpuError('NVML', `NVIDIA's driver fails (${message}). Check it with nvidia-smi.`);
 }
 
 /** The whole cards, even from inside a limited process. NVML is shut down again before this returns. */
 export function listCards(options: TargetOptions = {}): Card[] {
   const state: string | undefined = process.env.VGPU_SIM_STATE;
-  const library: string = nvmlLibrary(options);
-  let cards: Card[] | null;
   try {
-    cards = callAddon((addon: CardExports) => addon.listCards(library, 1000 * PATIENCE_SECONDS));
-  } catch (error) {
-    const { code, message } = error as VgpuError;
-    if (code === 'NO_DRIVER') throw new VgpuError(code, `found no NVIDIA driver (${message}). ${DRIVER_FIX}`);
-    if (code === 'NVML') throw new VgpuError(code, `NVIDIA's driver fails (${message}). Check it with nvidia-smi.`);
-    throw error;
+    const answer = addon().listCards(nvmlLibrary(options), 1000 * TIMEOUT_SECONDS);
+    if (answer === null) throw new DriverHang();
+    if (answer.failure) throw driverError(answer.failure);
+    if (answer.cards.length === 0) throw new VgpuError('NO_DEVICE', `NVIDIA's driver shows no card. ${DRIVER_FIX}`);
+    return answer.cards.map((card) => ({ ...card, uuid: addon().parseUuid(card.uuid) ?? card.uuid }));
   } finally {
     if (state === undefined) delete process.env.VGPU_SIM_STATE;
     else process.env.VGPU_SIM_STATE = state;
   }
-  if (cards === null) throw new DriverHang();
-  if (cards.length === 0) throw new VgpuError('NO_DEVICE', `NVIDIA's driver shows no card. ${DRIVER_FIX}`);
-  // As ledgers spell it.
-  return cards.map((card) => ({ ...card, uuid: native('parseUuid', card.uuid) ?? card.uuid }));
 }
 
 /** For work that can go on without the driver: no cards, and why. */
@@ -78,7 +71,7 @@ export function tryListCards(options: TargetOptions): { cards: Card[]; error?: V
 /** The card with this index or UUID, or the only one whose UUID begins so. */
 export function pickCard(cards: readonly Card[], device: string | number): Card {
   const text: string = String(device).trim();
-  const uuid: string = (native('parseUuid', text) ?? text).toLowerCase();
+  const uuid: string = (addon().parseUuid(text) ?? text).toLowerCase();
   const [card, another] = cards.filter((each) =>
     /^\d+$/.test(text) ? each.index === Number(text) : /^gpu-./.test(uuid) && each.uuid.toLowerCase().startsWith(uuid),
   );

@@ -1,0 +1,148 @@
+#include "addon/convert.h"
+
+#include <algorithm>
+#include <cstring>
+
+// In the order of `enum memory_form` and `enum group_kind`.
+static const char *const MEMORY_FORMS[] = {"", "none", "bytes", "percent"};
+static const char *const GROUP_KINDS[] = {"path", "pod", "named", "beside", "all-users", "default"};
+
+template <size_t count> static unsigned position(const char *const (&names)[count], Napi::Value name) {
+  return std::find(names, names + count, c_string(name)) - names;
+}
+
+Environment::Environment(Napi::Value variables) {
+  Napi::Object object = variables.As<Napi::Object>();
+  for (Napi::Value name : items(object.GetPropertyNames())) {
+    Napi::Value value = object.Get(name);
+    if (!value.IsUndefined()) entries.push_back(c_string(name) + "=" + c_string(value));
+  }
+  for (std::string &entry : entries) pointers.push_back(entry.data());
+  pointers.push_back(nullptr);
+}
+
+Napi::Value to_js(Napi::Env env, const uuid &card) {
+  char text[UUID_TEXT];
+  uuid_format(&card, text);
+  return to_js(env, text);
+}
+
+static Napi::Value memory_text(Napi::Env env, memory_limit limit) {
+  char text[MEMORY_TEXT];
+  memory_format(limit, text);
+  return or_null(env, text);
+}
+
+Napi::Value memory_to_js(Napi::Env env, memory_limit limit) {
+  if (!limit) return env.Null();
+  // A damaged ledger may hold any form, and the shim takes an unknown one for no limit.
+  bool bounded = memory_form(limit) == MEMORY_BYTES || memory_form(limit) == MEMORY_PERCENT;
+  return Fields(env)
+      .add("form", MEMORY_FORMS[bounded ? memory_form(limit) : MEMORY_NONE])
+      .add("amount", memory_amount(limit))
+      .add("text", memory_text(env, limit))
+      .object();
+}
+
+memory_limit memory_from_js(Napi::Value limit) {
+  if (limit.IsNull()) return 0;
+  auto form = static_cast<enum memory_form>(position(MEMORY_FORMS, field(limit, "form")));
+  return memory_of(form, field(limit, "amount").ToNumber().Int64Value());
+}
+
+static compute_limit compute_from_js(Napi::Value percent, Napi::Value strict) {
+  return percent.ToNumber().Uint32Value() | (strict.ToBoolean() ? COMPUTE_STRICT : 0);
+}
+
+static Napi::Value compute_to_js(Napi::Env env, compute_limit limit) {
+  if (!limit) return env.Null();
+  return Fields(env).add("percent", compute_percent(limit)).add("strict", bool(limit & COMPUTE_STRICT)).object();
+}
+
+Napi::Value card_limits_to_js(Napi::Env env, card_limits both) {
+  return Fields(env)
+      .add("memory", memory_to_js(env, limits_memory(both)))
+      .add("compute", compute_to_js(env, limits_compute(both)))
+      .object();
+}
+
+card_limits card_limits_from_js(Napi::Value both) {
+  Napi::Value compute = field(both, "compute");
+  return limits_of(memory_from_js(field(both, "memory")),
+                   compute.IsNull() ? 0 : compute_from_js(field(compute, "percent"), field(compute, "strict")));
+}
+
+static Napi::Value entry_to_js(Napi::Env env, Napi::Value card, card_limits both) {
+  return Fields(env)
+      .add("card", card)
+      .add("memory", memory_text(env, limits_memory(both)))
+      .add("compute", or_null(env, compute_percent(limits_compute(both))))
+      .add("strict", bool(limits_compute(both) & COMPUTE_STRICT))
+      .object();
+}
+
+Napi::Value to_js(Napi::Env env, const limits &all) {
+  std::vector<Napi::Value> entries{entry_to_js(env, env.Null(), all.general)};
+  for (const limits_entry *card = all.cards; card < all.cards + all.count; card++) {
+    Napi::Value name = card->index == NO_INDEX ? to_js(env, card->uuid) : to_js(env, card->index);
+    entries.push_back(entry_to_js(env, name, card->limits));
+  }
+  return to_js(env, entries);
+}
+
+static card_limits &place_for(limits &all, Napi::Value card) {
+  if (card.IsNull()) return all.general;
+  uuid name{};
+  int index = card.IsNumber() ? card.ToNumber().Int32Value() : NO_INDEX;
+  bool named = index != NO_INDEX || uuid_parse(c_string(card).c_str(), &name);
+  if (limits_entry *entry = named ? limits_find_or_add(&all, index, &name) : nullptr) return entry->limits;
+  throw coded_error(card.Env(), "USAGE", "cannot hold a limit for card " + c_string(card));
+}
+
+limits limits_from_js(Napi::Value entries) {
+  limits all{};
+  for (Napi::Value entry : items(entries)) {
+    Napi::Value text = field(entry, "memory");
+    memory_limit memory = 0;
+    if (!text.IsNull()) check(entry.Env(), "USAGE", memory_parse, c_string(text).c_str(), DIALECT_COMMAND, &memory);
+    compute_limit compute = compute_from_js(field(entry, "compute"), field(entry, "strict"));
+    place_for(all, field(entry, "card")) = limits_of(memory, compute);
+  }
+  return all;
+}
+
+Napi::Value to_js(Napi::Env env, const group &files) {
+  return Fields(env)
+      .add("kind", GROUP_KINDS[files.kind])
+      .add("name", or_null(env, files.name))
+      .add("ledger", files.ledger)
+      .add("savedConf", or_null(env, files.saved_conf))
+      .add("installedConf", or_null(env, files.installed_conf))
+      .object();
+}
+
+template <size_t room> static void copy(char (&to)[room], Napi::Value from) {
+  std::string text = from.IsNull() ? "" : c_string(from);
+  if (text.size() >= room) {
+    problem why;
+    fail(&why, "'%.100s…' is too long; use a shorter path", text.c_str());
+    throw coded_error(from.Env(), "LEDGER", why.text);
+  }
+  strcpy(to, text.c_str());
+}
+
+group group_from_js(Napi::Value object) {
+  group files;
+  files.kind = static_cast<group_kind>(position(GROUP_KINDS, field(object, "kind")));
+  copy(files.name, field(object, "name"));
+  copy(files.ledger, field(object, "ledger"));
+  copy(files.saved_conf, field(object, "savedConf"));
+  copy(files.installed_conf, field(object, "installedConf"));
+  return files;
+}
+
+std::string path_from_js(Napi::Value path) {
+  char text[GROUP_PATH_MAX];
+  copy(text, path);
+  return text;
+}

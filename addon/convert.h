@@ -1,0 +1,51 @@
+// The shim's limits and groups, to and from their JavaScript objects.
+#pragma once
+
+#include "addon/addon.h"
+
+extern "C" {
+#define _Alignas alignas
+#define _Static_assert static_assert
+#include "ledger/control.h"
+#include "ledger/snapshot.h"
+#include "settings/environment.h"
+}
+
+// Calls one of the shim's functions that end in a `struct problem *`, and throws the problem if it fails.
+template <typename Function, typename... Arguments>
+void check(Napi::Env env, const char *code, Function function, Arguments... arguments) {
+  problem why;
+  if (!function(arguments..., &why)) throw coded_error(env, code, why.text);
+}
+
+inline Napi::Value field(Napi::Value object, const char *name) { return object.As<Napi::Object>().Get(name); }
+
+// An object of variables, as the array of KEY=VALUE strings that the shim reads.
+class Environment {
+public:
+  explicit Environment(Napi::Value variables);
+  char *const *get() const { return pointers.data(); }
+
+private:
+  std::vector<std::string> entries;
+  std::vector<char *> pointers;
+};
+
+Napi::Value to_js(Napi::Env env, const uuid &card);
+
+// MemoryLimit or null, and CardLimits. In C both are plain integers, so they can't overload `to_js`.
+Napi::Value memory_to_js(Napi::Env env, memory_limit limit);
+Napi::Value card_limits_to_js(Napi::Env env, card_limits both);
+memory_limit memory_from_js(Napi::Value limit);
+card_limits card_limits_from_js(Napi::Value both);
+
+// LimitEntry[]
+Napi::Value to_js(Napi::Env env, const limits &all);
+limits limits_from_js(Napi::Value entries);
+
+// GroupFiles
+Napi::Value to_js(Napi::Env env, const group &files);
+group group_from_js(Napi::Value files);
+
+// A ledger's path, no longer than the shim can take.
+std::string path_from_js(Napi::Value path);

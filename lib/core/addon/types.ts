@@ -1,0 +1,242 @@
+// All that the native addon exports, and every object that goes in or comes out. The addon is the shim's own settings
+// and ledger code, and NVML. It decides nothing.
+
+export interface Addon {
+  // addon/settings.cc
+  parseMemory(text: string): MemoryLimit;
+  /** A percentage; 100 is no limit. */
+  parseCompute(text: string): number;
+  /** The UUID as ledgers spell it; null if this is none. */
+  parseUuid(text: string): string | null;
+  /** Null for no limit, or a percentage of a card of size zero. */
+  memoryBytes(limit: MemoryLimit, cardBytes: number): number | null;
+  /** These two give the general limits first, even if none is set. */
+  environmentLimits(env: NodeJS.ProcessEnv): LimitEntry[];
+  fileLimits(path: string): LimitEntry[];
+  saveLimits(path: string, limits: readonly LimitEntry[]): void;
+  controlDisabled(env: NodeJS.ProcessEnv): boolean;
+  /** The group of a process with this environment, whose libvgpu.so is in `libraryFolder`. */
+  findGroup(env: NodeJS.ProcessEnv, libraryFolder: string): GroupFiles;
+  makeFolder(group: GroupFiles): void;
+  /** The names of a folder's first entries; none if it can't be read. */
+  listFolder(folder: string, most: number): string[];
+
+  // addon/ledger.cc
+  /** A missing file reads as empty. Each of `cards` that it lacks gets a blank entry, while there is room. */
+  readLedger(path: string, cards: readonly Pick<Card, 'uuid'>[]): Ledger;
+  /** What each source says now of each of `cards`. */
+  readSources(group: GroupFiles, env: NodeJS.ProcessEnv, cards: readonly Pick<Card, 'index' | 'uuid'>[]): Sources[];
+  resolveLimits(sources: Sources): ResolvedLimits;
+  /** These two read and replace the limits that `set-limit` gave. */
+  getLimits(group: GroupFiles): LimitEntry[];
+  setLimits(group: GroupFiles, limits: readonly LimitEntry[]): void;
+  makePrivateLedger(path: string, limits: readonly LimitEntry[]): void;
+
+  // addon/cards.cc
+  /** Null if NVML has not answered in time, or is still stuck in an earlier call. */
+  listCards(library: string, timeoutMs: number): { cards: Card[]; failure?: NvmlFailure } | null;
+  canLoad(library: string): boolean;
+
+  // addon/events.cc
+  NvmlSession: new (
+    library: string,
+    eventTypes: number,
+  ) => NvmlSession;
+}
+
+// Settings
+
+export interface MemoryLimit {
+  form: 'none' | 'bytes' | 'percent';
+  /** Bytes, or ten-thousandths of a percent. */
+  amount: number;
+  /** Its plain spelling, such as `1536MiB`. */
+  text: string;
+}
+
+export interface ComputeLimit {
+  /** 100 is no limit. */
+  percent: number;
+  strict: boolean;
+}
+
+/** What one source says about one card; null where it says nothing. */
+export interface CardLimits {
+  memory: MemoryLimit | null;
+  compute: ComputeLimit | null;
+}
+
+/** What an environment or a .conf file says about one card, or about all. */
+export interface LimitEntry {
+  /** An index or a UUID; null for the general limits. */
+  card: number | string | null;
+  /** As `parseMemory` gives it; null if unset. */
+  memory: string | null;
+  /** A percentage, where 100 is no limit; null if unset. */
+  compute: number | null;
+  strict: boolean;
+}
+
+export interface GroupFiles {
+  /** `beside` is a ledger found beside the library. */
+  kind: 'path' | 'pod' | 'named' | 'beside' | 'all-users' | 'default';
+  /** Null where only a path names the group. */
+  name: string | null;
+  ledger: string;
+  /** Where `set-limit` saves; null for a group without a name. */
+  savedConf: string | null;
+  /** The vgpu.conf beside the library, if there is one. */
+  installedConf: string | null;
+}
+
+// The ledger
+
+export type LimitSource = 'set-limit' | 'vgpu.conf' | 'environment';
+
+/** From `set-limit`, vgpu.conf and the environment. */
+export type Sources = Record<'live' | 'installed' | 'environment', CardLimits>;
+
+export interface ResolvedLimits {
+  limits: CardLimits;
+  memorySource: LimitSource | null;
+  computeSource: LimitSource | null;
+}
+
+export type MemoryKind = 'linear' | 'managed' | 'pool' | 'virtual' | 'array' | 'graph' | 'vulkan' | 'overhead';
+
+export interface Usage {
+  /** Calls in flight included, so it may exceed the sum of the kinds. */
+  usedBytes: number;
+  kindBytes: Record<MemoryKind, number>;
+}
+
+export interface Refusal {
+  /** Milliseconds since 1970. */
+  timeMs: number;
+  pid: number;
+  kind: MemoryKind;
+  requestedBytes: number;
+  /** What the group held at the time. */
+  usedBytes: number;
+}
+
+/** What a ledger has counted on one card. */
+export interface CardFigures extends Usage {
+  uuid: string;
+  /** The whole card's size; null until it is known. */
+  cardBytes: number | null;
+  /** The share of the card's time used in about the last second. Null if unknown: it is measured only under a limit. */
+  computeUsedPercent: number | null;
+  /** How long the compute limit has held launches back, summed over threads. */
+  computeHeldMs: number;
+  /** Since the group was last idle. */
+  peakBytes: number;
+  /** Allocations that the limit refused. */
+  refusals: number;
+  /** The driver's own out-of-memory answers. */
+  driverOutOfMemory: number;
+  /** Repeated or wild frees. */
+  badFrees: number;
+  /** Processes that have ever used the card. */
+  users: number;
+  /** Newest first. */
+  lastRefusals: Refusal[];
+}
+
+export interface LedgerCard extends CardFigures {
+  inForce: ResolvedLimits;
+  /** What the environment gave, now or when the group was last busy. */
+  environment: CardLimits;
+  /** The environment's limits that `set-limit` has overridden. A process that brings these is not capped by them. */
+  replaced: CardLimits;
+}
+
+/** A process's part of one card. */
+export interface ProcessCard extends Usage {
+  uuid: string;
+  /** Its overhead is an estimate, because NVML does not show this process. */
+  overheadEstimated: boolean;
+}
+
+export interface LedgerProcess {
+  /** In the process's own PID namespace. */
+  pid: number;
+  command: string;
+  /** Milliseconds since 1970. */
+  joinedMs: number;
+  cards: ProcessCard[];
+  /** What its own environment says of its first card. */
+  own: CardLimits;
+}
+
+export interface Ledger {
+  /** Its environment is a container's, and stays the same between processes. */
+  ofPod: boolean;
+  cards: LedgerCard[];
+  /** The live ones. */
+  processes: LedgerProcess[];
+}
+
+// NVML
+
+/** A whole card, by NVML's own figures. */
+export interface Card {
+  /** NVML's index, as `nvidia-smi` shows it. */
+  index: number;
+  uuid: string;
+  name: string;
+  /** Null where NVML has no memory figures, as with unified memory. */
+  totalBytes: number | null;
+  usedBytes: number | null;
+  freeBytes: number | null;
+}
+
+/** A call that failed, in NVML's own words. */
+export interface NvmlFailure {
+  call: string;
+  code: number;
+  message: string;
+}
+
+/** What NVML says of the card at one index. Whatever it could not say is undefined. */
+export interface Reading {
+  index: number;
+  uuid?: string;
+  name?: string;
+  /** The event types that the card is registered for. */
+  events?: number;
+  /** An `nvmlDeviceGpuRecoveryAction_t`; 0 is none. */
+  recoveryAction?: number;
+  persistent?: boolean;
+  energyMillijoules?: number;
+  failure?: NvmlFailure;
+}
+
+export interface NvmlEvent {
+  uuid?: string;
+  type: number;
+  data: number;
+}
+
+/** An answer from NVML: what was had before any call failed. A timeout is not a failure. */
+export interface Answer {
+  readings: Reading[];
+  events: NvmlEvent[];
+  failure?: NvmlFailure;
+}
+
+/**
+ * One initialisation of NVML, with one event set. Requests run in order, and may never end, on a thread that lasts until
+ * `close` and does not keep the process alive.
+ */
+export interface NvmlSession {
+  /** With `attach` false, NVML is asked to leave each card alone until its handle is taken. */
+  open(attach: boolean): Promise<Answer>;
+  /** Reads every card but those at the indices in `skip`, and registers any that is not registered yet. */
+  inspect(skip: number[]): Promise<Answer>;
+  /** Waits for one event, then takes those that are queued behind it, up to `most` in all. */
+  wait(timeoutMs: number, most: number): Promise<Answer>;
+  close(): Promise<Answer>;
+  /** The NVML function that is running now, or ran last. */
+  currentCall(): string;
+}
