@@ -9,10 +9,9 @@ import { History } from '../lib/cli/top/history';
 import { renderScreen } from '../lib/cli/top/view';
 import { workloadPath } from '../lib/core/paths';
 import { cliPath, timeProgram } from '../lib/diagnostics/bench/rows/commands';
-import { GiB, MiB } from '../lib/diagnostics/bench/rows/row';
 import { median } from '../lib/diagnostics/bench/statistics';
 import { formatValue } from '../lib/diagnostics/bench/units';
-import { type Bed, withBed, workloadArguments } from '../lib/harness/bed';
+import { GiB, MiB, type Sandbox, withSandbox, workloadArguments } from '../lib/harness';
 import { runParts } from './page';
 
 interface Scene {
@@ -31,8 +30,8 @@ const SCENES: Record<string, Scene> = {
 
 const cli = (name: string, ...args: string[]): string[] => [cliPath, ...name.split(' '), '--simulate', ...args];
 
-function commands(bed: Bed): Record<string, string[]> {
-  const report = join(bed.folder, 'report.json');
+function commands(sandbox: Sandbox): Record<string, string[]> {
+  const report = join(sandbox.folder, 'report.json');
   return {
     'node -e 0': ['node', '-e', '0'],
     path: [cliPath, 'path'],
@@ -47,11 +46,11 @@ function commands(bed: Bed): Record<string, string[]> {
     'health --once': cli('health', '--once'),
     'top --once': cli('top', '--once'),
     doctor: cli('doctor'),
-    install: [cliPath, 'install', join(bed.folder, 'installed')],
+    install: [cliPath, 'install', join(sandbox.folder, 'installed')],
   };
 }
 
-async function calls({ env }: Bed): Promise<Record<string, () => unknown>> {
+async function calls({ env }: Sandbox): Promise<Record<string, () => unknown>> {
   const all = { simulate: true, env };
   const one = { ...all, group: 'g0' };
   const health = await api.checkHealth(all);
@@ -73,30 +72,30 @@ async function calls({ env }: Bed): Promise<Record<string, () => unknown>> {
   };
 }
 
-async function populate(bed: Bed, { groups, processes, cards }: Scene): Promise<void> {
+async function populate(sandbox: Sandbox, { groups, processes, cards }: Scene): Promise<void> {
   const argv = [workloadPath('bench'), 'stand', ...workloadArguments({ processes, cards })];
   for (let group = 0; group < groups; group++) {
-    const { env } = api.prepareLaunch({ simulate: true, env: bed.env, group: `g${group}`, memory: '20GiB' });
-    await bed.start(argv, undefined, env).firstLine();
+    const { env } = api.prepareLaunch({ simulate: true, env: sandbox.env, group: `g${group}`, memory: '20GiB' });
+    await sandbox.start(argv, { env }).next();
   }
-  const seen = api.listGroups({ simulate: true, env: bed.env }).groups.flatMap((group) => group.processes).length;
+  const seen = api.listGroups({ simulate: true, env: sandbox.env }).groups.flatMap((group) => group.processes).length;
   if (seen !== groups * processes) throw new Error(`${seen} of ${groups * processes} processes joined their groups`);
 }
 
 /** A command's words, or a call. */
 type Job = string[] | (() => unknown);
 
-async function timeJob(bed: Bed, job: Job): Promise<number> {
-  if (Array.isArray(job)) return timeProgram(bed, job);
+async function timeJob(sandbox: Sandbox, job: Job): Promise<number> {
+  if (Array.isArray(job)) return timeProgram(sandbox, job);
   const start = process.hrtime.bigint();
   await job();
   return Number(process.hrtime.bigint() - start);
 }
 
 /** The jobs take turns, so that a busy spell of the machine falls on all alike. */
-async function medians(bed: Bed, jobs: Job[], runs: number): Promise<string[]> {
+async function medians(sandbox: Sandbox, jobs: Job[], runs: number): Promise<string[]> {
   const entries = jobs.map((job) => ({ job, times: [] as number[] }));
-  for (let run = 0; run < runs; run++) for (const { job, times } of entries) times.push(await timeJob(bed, job));
+  for (let run = 0; run < runs; run++) for (const { job, times } of entries) times.push(await timeJob(sandbox, job));
   return entries.map(({ times }) => formatValue(median(times), 'ns'));
 }
 
@@ -106,10 +105,10 @@ async function onMachines(): Promise<string[][]> {
   for (const [name, scene] of Object.entries(SCENES)) {
     note(name);
     const machine = { contextBytes: 4 * MiB, cards: Array(scene.cards).fill({ bytes: 24 * GiB }) };
-    await withBed({ simulate: true, machine, timeoutMs: 600_000 }, async (bed) => {
-      await populate(bed, scene);
-      for (const jobs of [commands(bed), await calls(bed)]) {
-        const times = await medians(bed, Object.values(jobs), 7);
+    await withSandbox({ simulate: true, machine, timeoutMs: 600_000 }, async (sandbox) => {
+      await populate(sandbox, scene);
+      for (const jobs of [commands(sandbox), await calls(sandbox)]) {
+        const times = await medians(sandbox, Object.values(jobs), 7);
         for (const [index, title] of Object.keys(jobs).entries()) add(title, times[index] ?? '');
       }
     });
@@ -180,12 +179,12 @@ function inputs(folder: string): Record<string, Input[]> {
 }
 
 function onInputs(): Promise<string[][]> {
-  return withBed({ simulate: true, timeoutMs: 600_000 }, async (bed) => {
+  return withSandbox({ simulate: true, timeoutMs: 600_000 }, async (sandbox) => {
     const rows = [['', 'small', 'time', 'large', 'time']];
-    for (const [title, pair] of Object.entries(inputs(bed.folder))) {
+    for (const [title, pair] of Object.entries(inputs(sandbox.folder))) {
       note(title);
       const jobs = pair.map(([, job]) => job);
-      const times = await medians(bed, jobs, 3);
+      const times = await medians(sandbox, jobs, 3);
       rows.push([title, ...pair.flatMap(([what], index) => [what, times[index] ?? ''])]);
     }
     return rows;

@@ -8,8 +8,8 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { packageRoot, shimPath } from '../lib/core/paths';
 import { cliPath } from '../lib/diagnostics/bench/rows/commands';
-import { GiB } from '../lib/diagnostics/bench/rows/row';
 import { formatValue } from '../lib/diagnostics/bench/units';
+import { GiB } from '../lib/harness';
 import { Agent, Cuda } from '../lib/harness/agent';
 import { createMachine } from '../lib/harness/simulator';
 import { runParts } from './page';
@@ -138,7 +138,7 @@ async function benchScrape(home: string): Promise<string[][]> {
       const cuda = new Cuda(agent);
       await cuda.start();
       await cuda.alloc(2 ** 24);
-      agent.child.kill('SIGSTOP');
+      agent.child.process.kill('SIGSTOP');
     }
     const rows = [
       ['groups', 'series', "the server's CPU time", 'median', '90th percentile', 'first'],

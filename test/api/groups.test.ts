@@ -67,7 +67,7 @@ test('whatever bytes a ledger holds, listing it gives a result', async (t) => {
   const m = simulated(t);
   const { agent, cuda } = await m.start(GiB);
   await cuda.alloc(2 * GiB);
-  agent.child.kill('SIGSTOP'); // its slot stays live, and it reads none of what is written here
+  agent.child.process.kill('SIGSTOP'); // its slot stays live, and it reads none of what is written here
   const file = openSync(m.ledgers()[0]!, 'r+');
   t.onTestFinished(() => closeSync(file));
   fc.assert(

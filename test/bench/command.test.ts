@@ -6,7 +6,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, expect, test } from 'vitest';
 import { packageRoot, shimPath, workloadPath } from '../../lib/core/paths';
-import { withBed } from '../../lib/harness/bed';
+import { newGroup, withSandbox } from '../../lib/harness';
 
 const folder = mkdtempSync(join(tmpdir(), 'vgpu-bench-'));
 afterAll(() => rmSync(folder, { recursive: true }));
@@ -68,9 +68,9 @@ test.each([
   ['own', 20e6, 1],
   ['none', 50e3, 0],
 ] as const)('the wait for a module ends only when the limit counts it (NVML lists %s)', (nvmlPids, budgetUs, counted) =>
-  withBed({ simulate: true, machine: { nvmlPids } }, async (bed) => {
-    const group = await bed.group({ path: shimPath, kind: 'vgpu-ctl' }, { memoryBytes: 2 ** 31 });
-    const line = await bed.start([workloadPath('bench'), 'unseen', `budget-us=${budgetUs}`], group).result();
+  withSandbox({ simulate: true, machine: { nvmlPids } }, async (sandbox) => {
+    const group = await newGroup(sandbox, { path: shimPath, kind: 'vgpu-ctl' }, { memoryBytes: 2 ** 31 });
+    const line = await sandbox.start([workloadPath('bench'), 'unseen', `budget-us=${budgetUs}`], { group }).result();
     expect(line).toMatchObject({ counted });
   }),
 );

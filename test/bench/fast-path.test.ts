@@ -4,7 +4,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { shimPath, workloadPath } from '../../lib/core/paths';
-import { withBed } from '../../lib/harness/bed';
+import { newGroup, withSandbox } from '../../lib/harness';
 import { identifyShim } from '../../lib/harness/peers';
 
 const REPEATS = 20_000;
@@ -15,16 +15,16 @@ test.skipIf(!hasStrace).each([
   ['linear', 4 * 2 ** 20],
   ['pool', 4096],
 ])('%s, %d bytes (needs strace)', (allocator, bytes) =>
-  withBed({ simulate: true }, async (bed) => {
-    bed.machine.fault({ call: 'nvml*', action: 'count', times: 0 });
-    const group = await bed.group(identifyShim(shimPath), { memoryBytes: 2 ** 30 });
-    const log = join(bed.folder, 'calls');
+  withSandbox({ simulate: true }, async (sandbox) => {
+    sandbox.machine.fault({ call: 'nvml*', action: 'count', times: 0 });
+    const group = await newGroup(sandbox, identifyShim(shimPath), { memoryBytes: 2 ** 30 });
+    const log = join(sandbox.folder, 'calls');
     const job = ['allocate', `allocator=${allocator}`, `bytes=${bytes}`, `repeats=${REPEATS}`, `limit=${2 ** 30}`];
-    const traced = bed.start(['strace', '-o', log, workloadPath('bench'), ...job], group);
+    const traced = sandbox.start(['strace', '-o', log, workloadPath('bench'), ...job], { group });
     expect(await traced.result()).toMatchObject({ limited: 1 });
 
     // What there is comes from starting up, and from the tick.
     expect(readFileSync(log, 'utf8').split('\n').length).toBeLessThan(REPEATS / 20);
-    expect(bed.machine.truth().faults[0].seen).toSatisfy((seen) => seen > 0 && seen < REPEATS / 20);
+    expect(sandbox.machine.truth().faults[0].seen).toSatisfy((seen) => seen > 0 && seen < REPEATS / 20);
   }),
 );

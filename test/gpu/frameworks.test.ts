@@ -1,11 +1,10 @@
-// Real frameworks under a limit, judged by an unshimmed NVML. Where that has each process's own figure, they can run
+// Real frameworks under a limit, judged by NVML in a process with no shim. Where that has each process's own figure, they can run
 // at once: --sequence.concurrent.
 import { join } from 'node:path';
 import { type TestContext, test } from 'vitest';
 import { formatSize } from '../../lib/core/text';
-import { cardOf, onStage, withAgent } from '../../lib/diagnostics/repro/stage';
-import { watchCard } from '../../lib/diagnostics/repro/watch';
-import { Cuda } from '../../lib/harness/agent';
+import { cardOf, withCard } from '../../lib/harness';
+import { Cuda, withAgent } from '../../lib/harness/agent';
 import { readGroup } from '../../lib/quota/groups';
 import { prepareLaunch } from '../../lib/quota/launch';
 import { workbench } from '../repro/workbench';
@@ -87,12 +86,12 @@ for (const { name, module, mode, compute, env: extra } of RUNS) {
   test(`${name}: fills its limit, stays in it, recovers`, { timeout: 600_000 }, async (t) => {
     const { expect } = t;
     needModules(t, module, ...(module === 'triton' ? ['torch'] : []));
-    await onStage({ env: bench.environment(), device: 0 }, async (stage) => {
-      const { env } = stage.target;
+    await withCard({ env: bench.environment(), device: 0 }, async (sandbox) => {
+      const { env } = sandbox.target;
       const argv = [`with_${module}.py`, mode];
       const expected = await reference(t, argv, env);
 
-      const card = await cardOf(stage);
+      const card = await cardOf(sandbox);
       const limit = Math.min(8 * GiB, Math.floor(card.freeBytes! / 2 / GiB) * GiB);
       t.skip(limit < 2 * GiB, 'the card has less than 4 GiB free');
       const settings = {
@@ -100,21 +99,22 @@ for (const { name, module, mode, compute, env: extra } of RUNS) {
         ...emptyCaches(),
       };
       const launch = prepareLaunch({ env: { ...env, ...settings }, memory: limit, compute });
-      const watch = await watchCard(stage, card);
-      t.onTestFinished(() => void watch.stop());
+      const judge = sandbox.judge();
+      await judge.watch(card.index);
       const limited = workload(t, compute ? [...argv, '--busy'] : argv, launch.env);
-      watch.follow(limited.pid);
+      judge.follow(limited.pid);
 
       expect(await limited.next()).toEqual(expected);
       expect((await limited.next()).blocks).toBeGreaterThan(0);
-      expect((await watch.peak())?.bytes, 'the bytes that it filled').toBeGreaterThanOrEqual(0.95 * limit);
+      await judge.read(card.index);
+      expect(judge.peak(card.index)?.bytes, 'the bytes that it filled').toBeGreaterThanOrEqual(0.95 * limit);
       const [{ computeHeldMs }] = readGroup({ env, ledger: launch.group.ledger }).cards;
       if (compute) expect(computeHeldMs, 'how long the compute limit held launches back').toBeGreaterThan(0);
       limited.resume();
       expect(await limited.next()).toEqual(expected);
       expect(await limited.closed).toEqual([0, null]);
 
-      const peak = watch.stop()!;
+      const peak = judge.peak(card.index)!;
       const detail = `the ${peak.of}'s peak was ${formatSize(peak.bytes)} of ${formatSize(limit)}`;
       Object.assign(t.task.meta, { detail, figures: { limitBytes: limit, peakBytes: peak.bytes, computeHeldMs } });
       expect(peak.bytes).toBeLessThanOrEqual(1.01 * limit);

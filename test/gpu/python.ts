@@ -1,9 +1,8 @@
 // The Python that has the frameworks, and the workloads that run in it.
-import { spawn, spawnSync } from 'node:child_process';
-import { once } from 'node:events';
+import { spawnSync } from 'node:child_process';
 import { join } from 'node:path';
-import { createInterface } from 'node:readline';
 import type { TestContext } from 'vitest';
+import { Workload } from '../../lib/harness';
 
 const python = process.env.VGPU_TEST_PYTHON || 'python3';
 
@@ -17,25 +16,23 @@ export function needModules(t: TestContext, ...modules: string[]): void {
 
 /** Starts a file of workloads/, which reports in lines of JSON. */
 export function workload(t: TestContext, [script, ...args]: string[], env: NodeJS.ProcessEnv) {
-  const child = spawn(python, ['-B', join(__dirname, 'workloads', script!), ...args], { env });
-  t.onTestFinished(() => void child.kill('SIGKILL'));
-  let stderr = '';
-  child.stderr.setEncoding('utf8').on('data', (text) => {
-    stderr += text;
-    process.stderr.write(text);
-  });
-  const closed = once(child, 'close');
-  const lines = createInterface({ input: child.stdout })[Symbol.asyncIterator]();
-  const next = async () => {
-    const { value, done } = await lines.next();
-    if (!done) return value.startsWith('{"') ? JSON.parse(value) : next();
+  const onText = (text: string) => process.stderr.write(text);
+  const child = new Workload([python, '-B', join(__dirname, 'workloads', script!), ...args], { env, onText });
+  t.onTestFinished(() => void child.kill());
+  const closed = child.ended.then(({ status, signal }) => [status, signal]);
+  const explain = async () => {
     const [status, signal] = await closed;
-    const last = stderr.trim().split('\n').reverse();
+    const last = child.stderr.trim().split('\n').reverse();
     throw new Error(
       `it ended with ${signal ?? `status ${status}`}: ${last.find((line) => /Error/.test(line)) ?? last[0]}`,
     );
   };
-  return { pid: child.pid!, next, closed, resume: () => child.stdin.end('\n') };
+  return {
+    pid: child.pid,
+    next: () => child.next().catch(explain),
+    closed,
+    resume: () => child.process.stdin!.end('\n'),
+  };
 }
 
 /** What fails with no shim says nothing about one. */

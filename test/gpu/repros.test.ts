@@ -3,7 +3,7 @@ import { expect, test } from 'vitest';
 import { describeEgl, EglMissing, tryEgl } from '../../lib/diagnostics/repro/egl';
 import { listVulkanDevices } from '../../lib/harness/vulkan';
 import { workbench } from '../repro/workbench';
-import { cleanEnvironment } from '../support/target';
+import { testEnvironment } from '../support/target';
 
 const bench = workbench();
 const timeout = 600_000;
@@ -22,7 +22,7 @@ test('repro optix passes with the real denoiser', { timeout }, (t) => {
 });
 
 test('repro rtx passes', { timeout }, async (t) => {
-  const devices = await listVulkanDevices(cleanEnvironment());
+  const devices = await listVulkanDevices(testEnvironment());
   t.skip(!devices.some((device) => device.nvidia), "NVIDIA's Vulkan driver is absent");
   expectPass(repro('rtx'));
 });

@@ -1,9 +1,9 @@
 // Runs before `npm run test:gpu`, so that a machine with no GPU fails once and clearly, and never passes by skipping.
 import { Agent, Cuda, Nvml } from '../../lib/harness/agent';
-import { agentPath, cleanEnvironment } from '../support/target';
+import { agentPath, testEnvironment } from '../support/target';
 
 export default async function requireGpu(): Promise<void> {
-  const agent = new Agent({ program: agentPath, env: cleanEnvironment() });
+  const agent = new Agent({ program: agentPath, env: testEnvironment() });
   try {
     await new Cuda(agent).start();
     await new Nvml(agent).memory();

@@ -38,10 +38,10 @@ test.concurrent.each(
     simulate: true,
     seconds: 3,
     groups: [{ library: null, call, perThread, streams: 2, kernelsUs: [20, 50_000] }],
-    during: async ({ bed, at }) => {
-      bed.machine.fault({ call: CALLS[call] + (perThread ? '_ptsz' : ''), action: 'count', times: 0 });
+    during: async ({ sandbox, at }) => {
+      sandbox.machine.fault({ call: CALLS[call] + (perThread ? '_ptsz' : ''), action: 'count', times: 0 });
       await at(3);
-      seen = bed.machine.truth().faults[0].seen;
+      seen = sandbox.machine.truth().faults[0].seen;
     },
   });
   expect(result.shareBetween(2, 3)).toBeCloseTo(100, 0);

@@ -17,7 +17,7 @@ function library(name, text) {
 
 function run(group, script, env = process.env) {
   const command = group.command(['sh', '-c', script], env);
-  return execFileSync(command.file, command.args, { env: command.env, encoding: 'utf8' });
+  return execFileSync(command.argv[0], command.argv.slice(1), { env: command.env, encoding: 'utf8' });
 }
 
 test.each([

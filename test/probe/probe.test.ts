@@ -10,6 +10,7 @@ import { lookUps } from '../../lib/diagnostics/probe/measurements/look-ups';
 import { agreed } from '../../lib/diagnostics/probe/meters';
 import { Processes } from '../../lib/diagnostics/probe/processes';
 import { Recorder } from '../../lib/diagnostics/probe/recorder';
+import { withSandbox } from '../../lib/harness';
 import {
   type MachineOptions,
   PROFILE_NAMES,
@@ -18,11 +19,11 @@ import {
   readProfile,
 } from '../../lib/harness/simulator';
 import { plainMachine } from '../simulator/support';
-import { cleanEnvironment, eventually, GiB, KiB, MiB, realDriverDir, shim, withMounts } from '../support';
+import { eventually, GiB, KiB, MiB, realDriverDir, shim, testEnvironment, withMounts } from '../support';
 
-function bed(t: TestContext, options: MachineOptions = {}) {
+function probeOn(t: TestContext, options: MachineOptions = {}) {
   const { sim, folder } = plainMachine(t, options);
-  const env = { ...cleanEnvironment(), ...sim.env };
+  const env = { ...testEnvironment(), ...sim.env };
   return { sim, folder, env, probe: (more: ProbeOptions = {}) => runProbe({ env, ...more }) };
 }
 
@@ -45,7 +46,7 @@ function expectKnobs(found: ProfileKnobs, given: ProfileKnobs) {
 }
 
 test.for(PROFILE_NAMES)('it gives back the profile %s', async (name, t) => {
-  const { probe, sim } = bed(t, { profile: name });
+  const { probe, sim } = probeOn(t, { profile: name });
   const [given, found] = [readProfile(name), await probe()];
   expect(troubles(found)).toEqual([]);
   expect(found).toMatchObject({ origin: 'recorded on the simulator', cardBytes: given.cardBytes });
@@ -91,13 +92,13 @@ test.for<[string, ProfileKnobs]>([
   ['a sandbox’s PID', { nvmlPids: 'sandbox', sandboxPid: 77, sharedOwner: 'nobody' }],
   ['no memory queries', { nvmlMemory: false, nvmlPids: 'own', recoveryAction: 'reset' }],
 ])('it finds %s', async ([, knobs], t) => {
-  const found = await bed(t, knobs).probe();
+  const found = await probeOn(t, knobs).probe();
   expect([troubles(found), found.cardBytes]).toEqual([[], 24 * GiB]);
   expectKnobs(found.knobs, knobs);
 });
 
 test('a recorded profile names no machine, loads into the simulator, and is recorded again', async (t) => {
-  const { probe, folder, sim } = bed(t, ODD);
+  const { probe, folder, sim } = probeOn(t, ODD);
   const first = await probe();
   expect(troubles(first)).toEqual([]);
   expectKnobs(first.knobs, ODD);
@@ -108,12 +109,12 @@ test('a recorded profile names no machine, loads into the simulator, and is reco
   const profile = join(folder, 'recorded.json');
   writeFileSync(profile, text);
   expect(readProfile(profile)).toEqual(first);
-  expectKnobs((await bed(t, { profile }).probe()).knobs, first.knobs);
+  expectKnobs((await probeOn(t, { profile }).probe()).knobs, first.knobs);
 });
 
 describe('a driver that misbehaves', () => {
   test('a failure, a crash and a hang are recorded, and the rest goes on', async (t) => {
-    const { probe, sim } = bed(t, { profile: 'h100' });
+    const { probe, sim } = probeOn(t, { profile: 'h100' });
     sim.fault({ call: 'cuGraphUpload', fail: 999 });
     sim.fault({ call: 'cuArrayGetMemoryRequirements', action: 'kill' });
     sim.fault({ call: 'cuCheckpointProcessRestore', action: 'hang' });
@@ -134,7 +135,7 @@ describe('a driver that misbehaves', () => {
   });
 
   test('a card that fits no model shows misfits beside its readings', async (t) => {
-    const { probe, sim } = bed(t, { arraySizeBytes: 48 * MiB, smallBytes: 2 * MiB });
+    const { probe, sim } = probeOn(t, { arraySizeBytes: 48 * MiB, smallBytes: 2 * MiB });
     sim.fault({ call: 'cuMemPoolTrimTo', nth: 4, fail: 801 });
     const found = await probe();
     expect(troubles(found)).toEqual(
@@ -149,7 +150,7 @@ describe('a driver that misbehaves', () => {
   });
 
   test('with no NVML, CUDA is still measured, and nothing is claimed of NVML', async (t) => {
-    const { knobs } = await bed(t, { nvml: 'notLoaded', contextBytes: 50 * MiB }).probe();
+    const { knobs } = await probeOn(t, { nvml: 'notLoaded', contextBytes: 50 * MiB }).probe();
     expect(knobs).toMatchObject({
       contextBytes: 50 * MiB,
       pageBytes: 2 * MiB,
@@ -160,7 +161,7 @@ describe('a driver that misbehaves', () => {
   });
 
   test('on a card that is nearly full it asks for no managed memory', async (t) => {
-    const { probe, sim } = bed(t, { cards: [{ bytes: 320 * MiB }] });
+    const { probe, sim } = probeOn(t, { cards: [{ bytes: 320 * MiB }] });
     expect((await probe()).measurements!.managed!.error).toBe('too little memory is free');
     expect(sim.truth().cards[0]!.managedOverasks).toBe(0);
   });
@@ -173,7 +174,7 @@ describe('a driver that misbehaves', () => {
 
 describe('starting and stopping', () => {
   test('with no card it says so', async (t) => {
-    const { probe, env } = bed(t);
+    const { probe, env } = probeOn(t);
     await expect(probe({ env: { ...env, CUDA_VISIBLE_DEVICES: '' } })).rejects.toMatchObject({
       code: 'NO_DRIVER',
       message: expect.stringContaining('cuInit failed with error 100'),
@@ -181,7 +182,7 @@ describe('starting and stopping', () => {
   });
 
   test('an abort ends a call that hangs', async (t) => {
-    const { probe, sim } = bed(t);
+    const { probe, sim } = probeOn(t);
     sim.fault({ call: 'cuMemAlloc', action: 'hang' });
     const abort = new AbortController();
     const outcome = probe({ signal: abort.signal, timeoutMs: 600_000, budgetMs: 900_000 }).catch((error) => error);
@@ -191,14 +192,14 @@ describe('starting and stopping', () => {
   });
 
   test('when its time is up, the rest is recorded as not run', async (t) => {
-    const { probe, sim } = bed(t);
+    const { probe, sim } = probeOn(t);
     sim.fault({ call: 'cuDevicePrimaryCtxRetain', action: 'hang', times: 0 });
     const { measurements } = await probe({ budgetMs: 4000 });
     expect(measurements).toMatchObject({ contexts: { outcome: 'timed out' }, slicing: { outcome: 'not run' } });
   });
 
   test('a shim in the environment is left out', async (t) => {
-    const { probe, env, folder } = bed(t);
+    const { probe, env, folder } = probeOn(t);
     const abort = new AbortController();
     const limited = { ...env, LD_PRELOAD: shim, CUDA_DEVICE_MEMORY_LIMIT: '1g', VGPU_HOME: folder };
     await probe({ env: limited, signal: abort.signal, onProgress: (partial) => abort.abort(partial) }).catch(() => {});
@@ -206,7 +207,7 @@ describe('starting and stopping', () => {
   });
 
   test('a shim in /etc/ld.so.preload is refused', (t) => {
-    const { env, folder } = bed(t);
+    const { env, folder } = probeOn(t);
     const [command, ...args] = withMounts(t, shim, 'mount -t tmpfs etc /etc; echo "$folder" >/etc/ld.so.preload');
     const script = `require('./dist/diagnostics/probe').runProbe().catch((error) => console.log(error.code, error.message))`;
     const options = { env: { ...env, VGPU_HOME: folder }, stdio: 'pipe', cwd: packageRoot, encoding: 'utf8' } as const;
@@ -218,8 +219,8 @@ describe('starting and stopping', () => {
 test('NVIDIA’s own libcuda answers the look-ups as the simulator does', async (t) => {
   t.skip(!existsSync(join(realDriverDir, 'libcuda.so.1')), `${realDriverDir} has no libcuda.so.1`);
   const profile = readProfile('h100');
-  const [processes, record] = [new Processes({ LD_LIBRARY_PATH: realDriverDir }), new Recorder(profile, 'lookUps')];
-  await lookUps(processes, record).finally(() => processes.end());
+  const record = new Recorder(profile, 'lookUps');
+  await withSandbox({ env: { LD_LIBRARY_PATH: realDriverDir } }, (sandbox) => lookUps(new Processes(sandbox), record));
   record.finish('done');
   expect(profile.measurements!.lookUps).toMatchObject({ misfits: [], observations: { givesItself: true } });
 });

@@ -1,20 +1,20 @@
 // A temporary home for the CLI, and the small C programs that these tests give it.
 import { execFileSync, spawnSync } from 'node:child_process';
-import { mkdtempSync, rmSync, symlinkSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { mkdtempSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll } from 'vitest';
 import { packageRoot, simulatorDir } from '../../lib/core/paths';
+import { Sandbox } from '../../lib/harness';
 import { createMachine, type MachineOptions } from '../../lib/harness/simulator';
-import { cleanEnvironment } from '../support/target';
+import { testEnvironment } from '../support/target';
 
 export const bin = join(packageRoot, 'bin', 'vgpu-ctl');
 
 export function workbench() {
-  const root = mkdtempSync(join(tmpdir(), 'vgpu-test-'));
-  afterAll(() => rmSync(root, { recursive: true, force: true }));
-  const folder = () => mkdtempSync(join(root, 'f'));
-  const environment = (extra = {}) => ({ ...cleanEnvironment(), VGPU_HOME: folder(), ...extra });
+  const sandbox = new Sandbox();
+  afterAll(() => sandbox.close());
+  const folder = () => mkdtempSync(join(sandbox.folder, 'f'));
+  const environment = (extra = {}) => ({ ...testEnvironment(), VGPU_HOME: folder(), ...extra });
 
   return {
     folder,

@@ -41,8 +41,8 @@ describe('in real time', { concurrent: !onGpu }, () => {
   test('set-limit starts, changes and ends pacing in a running job', async () => {
     const [group] = await load([{ kernelsUs: [5000], burst: 20 }], {
       seconds: 17,
-      async during({ at, groups, bed }) {
-        const where = { ledger: groups[0]!.variables.VGPU_LEDGER, simulate: !onGpu, env: bed.env };
+      async during({ at, groups, sandbox }) {
+        const where = { ledger: groups[0]!.variables.VGPU_LEDGER, simulate: !onGpu, env: sandbox.env };
         for (const [second, compute] of [
           [3, 20],
           [8, 50],

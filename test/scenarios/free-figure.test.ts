@@ -101,7 +101,7 @@ describe('memory that no hook sees shows at once', () => {
       await granted(sibling.cuda.alloc(64 * MiB));
       await m.tick(sibling);
       await loadBallast(whose === 'its own' ? program : sibling, 512 * MiB);
-      sibling.agent.child.kill('SIGSTOP'); // so that its own tick can't help
+      sibling.agent.child.process.kill('SIGSTOP'); // so that its own tick can't help
       const { free } = await program.cuda.memoryInfo();
       expectAbout(free, 448 * MiB);
       expect((await program.cuda.alloc(free + page + slack)).status).toBe(OOM);

@@ -205,7 +205,7 @@ describe('an SSH login drops the environment, and the limit holds', () => {
 describe('vgpu.conf', () => {
   test('names cards by UUID', async (t) => {
     const m = await machine(t);
-    const text = `CUDA_DEVICE_MEMORY_LIMIT=3g\nCUDA_DEVICE_MEMORY_LIMIT_${await m.judge.uuid()}=2g\n`;
+    const text = `CUDA_DEVICE_MEMORY_LIMIT=3g\nCUDA_DEVICE_MEMORY_LIMIT_${await m.judge.nvml.uuid()}=2g\n`;
     expect(await total(m.spawn(underConf(m, text)))).toBe(2 * GiB);
   });
 

@@ -58,7 +58,7 @@ test('a stopped process keeps its charge, a call in flight included, and goes on
   const pending = victim.cuda.alloc(768 * MiB);
   await eventually(() => isStopped(victim.agent.pid)).toBe(true);
   await expectRoom(cuda, 256 * MiB);
-  victim.agent.child.kill('SIGCONT');
+  victim.agent.child.process.kill('SIGCONT');
   await victim.cuda.free(await granted(pending));
   await expectRoom(cuda, GiB);
 });

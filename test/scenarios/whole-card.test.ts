@@ -51,12 +51,12 @@ test.for(['4096g', 'none', ''])('under the limit "%s", the figures are the cardâ
 test('exported and released, it is charged while the descriptor alone keeps it', async (t) => {
   const m = await machine(t, { descriptorLocks: true });
   const [exporter, importer] = await m.pair();
-  const before = (await m.judge.memory()).used;
+  const before = (await m.judge.nvml.memory()).used;
   const handle = await granted(createPhysical(exporter.cuda, 768 * MiB, { exportable: true }));
   const sent = await exportHandle(exporter.cuda, handle);
   await exporter.cuda.must('cuMemRelease', handle);
   await m.tick(exporter);
-  expectAbout((await m.judge.memory()).used - before, 768 * MiB); // it is in no process's figure now
+  expectAbout((await m.judge.nvml.memory()).used - before, 768 * MiB); // it is in no process's figure now
   await expectRoom(importer.cuda, 256 * MiB);
   await exporter.agent.call('close', sent);
   await expectTrueBooks(m, importer.cuda);
@@ -76,7 +76,7 @@ test.for(['link', 'dlsym', 'through-itself'] as const)(
 
 test('many processes start together: each makes one context, and none is refused', async (t) => {
   const m = onGpu ? await machine(t) : simulated(t, { cards: [{ bytes: 256 * GiB }], contextMs: 300 });
-  const count = onGpu ? Math.min(32, Math.floor((await m.judge.memory()).free / 2 / m.context)) : 300;
+  const count = onGpu ? Math.min(32, Math.floor((await m.judge.nvml.memory()).free / 2 / m.context)) : 300;
   const programs = await Promise.all(Array.from({ length: count }, () => m.start(m.limit(GiB, count))));
   if (!onGpu) expect(m.sim.truth().cards[0]!.contextsMade).toBe(count);
   await expectTrueBooks(m, programs[0]!.cuda);

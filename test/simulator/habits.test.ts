@@ -1,8 +1,8 @@
 // The knobs that a profile turns, in the cases that the probe does not reach. See test/probe for the rest.
 import { expect, test } from 'vitest';
-import { textOf } from '../../lib/diagnostics/probe/meters';
 import { OUT } from '../../lib/harness/agent';
 import { keep, sendDescriptor } from '../../lib/harness/agent/descriptors';
+import { textOf } from '../../lib/harness/agent/structs';
 import { CU, createPhysical, eventually, exportHandle, GiB, importHandle, KiB, MiB, map, words } from '../support';
 import { alone, started } from './support';
 
@@ -44,7 +44,7 @@ test('the driver’s extra bytes take room, and show in no process’s figure', 
   const options = { cards: [{ bytes: GiB }], cardExtraBytes: 4 * MiB, processExtraBytes: 6 * MiB };
   const { m, cuda, agent, card } = await alone(t, options);
   const other = await started(m);
-  expect([(await m.judge.memory()).used, (await cuda.alloc(1010 * MiB)).status]).toEqual([16 * MiB, 2]);
+  expect([(await m.judge.nvml.memory()).used, (await cuda.alloc(1010 * MiB)).status]).toEqual([16 * MiB, 2]);
   await other.agent.kill();
   expect((await cuda.alloc(1014 * MiB)).status).toBe(0);
   expect(card()).toMatchObject({ freeBytes: 0, peakBytes: 1014 * MiB, processes: [{ nvmlBytes: 1014 * MiB }] });
@@ -58,7 +58,7 @@ test.for([true, false])('shared memory passes to one importer at a time (locks: 
   const { value } = await createPhysical(cuda, 8 * MiB, { exportable: true });
   const send = async (to: typeof early) => sendDescriptor(agent, await exportHandle(cuda, value), to.agent);
   const descriptors = [await send(early), await send(late)];
-  const figures = async () => (await m.judge.processes()).map(({ bytes }) => bytes / MiB);
+  const figures = async () => (await m.judge.nvml.processes()).map(({ bytes }) => bytes / MiB);
   await agent.kill();
   expect([await figures(), card().usedBytes]).toEqual([[0, 0], 8 * MiB]);
   const held = await importHandle(late.cuda, descriptors[1]!);
@@ -74,7 +74,7 @@ test.for([true, false])('shared memory passes to one importer at a time (locks: 
 test('under MPS the lists show the server alone, by name', async (t) => {
   const { m, agent } = await alone(t, { nvmlPids: 'mps', contextBytes: 10 * MiB });
   await started(m);
-  const nvml = m.judge;
+  const nvml = m.judge.nvml;
   const [server, ...others] = await nvml.processes();
   expect([server!.bytes, others, await nvml.processes(0, 'MPSCompute')]).toEqual([20 * MiB, [], []]);
   const nameOf = async (pid: number, length: number) => {
@@ -87,7 +87,7 @@ test('under MPS the lists show the server alone, by name', async (t) => {
 
 test('the detailed list asks for room, and checks its version', async (t) => {
   const { m, agent } = await alone(t, { contextBytes: 10 * MiB });
-  const [nvml, entry, version] = [m.judge, Buffer.alloc(32), 0x1000018];
+  const [nvml, entry, version] = [m.judge.nvml, Buffer.alloc(32), 0x1000018];
   const ask = async (list: Buffer) => nvml.call('nvmlDeviceGetRunningProcessDetailList', await nvml.device(), list);
   const [empty, room] = [words(version, 0, 0), await keep(nvml.caller, entry)];
   expect([await ask(empty), empty.readUInt32LE(8), await ask(words(1, 0, 0))]).toEqual([7, 1, 2]);
@@ -103,7 +103,7 @@ test('a locked process’s calls wait, and a restore that finds no room is final
   await cuda.alloc(600 * MiB);
   expect([await step('Checkpoint'), await step('Lock')]).toEqual([401, 0]);
   const waiting = agent.thread(1).call(count, answer);
-  expect([await step('Checkpoint'), card().usedBytes, await m.judge.processes()]).toEqual([0, 0, []]);
+  expect([await step('Checkpoint'), card().usedBytes, await m.judge.nvml.processes()]).toEqual([0, 0, []]);
   expect([await step('Restore'), card().usedBytes, answer[0]]).toEqual([0, 600 * MiB, 0]);
   expect([await step('Unlock'), (await waiting).status, answer[0]]).toEqual([0, 0, 1]);
 
@@ -118,6 +118,6 @@ test.for([true, false])('a reset restarts the energy counter: %s', async (energy
   const { m, agent } = await alone(t, { energyRestarts });
   await agent.kill();
   await eventually(() => m.sim.resetCard(0)).toBe(true);
-  const millijoules = await m.judge.must('nvmlDeviceGetTotalEnergyConsumption', await m.judge.device(), OUT);
+  const millijoules = await m.judge.nvml.must('nvmlDeviceGetTotalEnergyConsumption', await m.judge.nvml.device(), OUT);
   expect(millijoules < 50n * 3_600_000n).toBe(energyRestarts);
 });

@@ -35,7 +35,7 @@ test('memory goes at exec, but not with a forked child, which can’t use CUDA',
   expect(await m.used()).toBe(2 * MiB);
   agent.call('execl', '/bin/sleep', 'sleep', '600', null).catch(() => {});
   await eventually(() => m.used()).toBe(0);
-  expect(agent.child.exitCode).toBeNull();
+  expect(agent.child.process.exitCode).toBeNull();
 });
 
 test.for([
@@ -47,7 +47,7 @@ test.for([
   const m = simulated(t, { cards: [{ bytes: GiB }, { bytes: GiB }, { bytes: GiB, uuid: 'abcdef01'.repeat(4) }] });
   const { cuda } = await started(m, { CUDA_VISIBLE_DEVICES: list });
   expect(await cuda.must('cuDeviceGetCount', OUT)).toBe(BigInt(indices.length));
-  for (const [device, index] of indices.entries()) expect(await cuda.uuid(device)).toBe(await m.judge.uuid(index));
+  for (const [device, index] of indices.entries()) expect(await cuda.uuid(device)).toBe(await m.judge.nvml.uuid(index));
   expect(await m.used(indices[0])).toBe(300 * MiB);
 });
 
@@ -73,7 +73,7 @@ test('a process stopped inside a call keeps its memory and blocks no one', async
   await eventually(() => isStopped(agent.pid)).toBe(true);
   await (await started(m)).cuda.alloc(GiB);
   expect(await m.used()).toBe(2 * GiB);
-  agent.child.kill('SIGCONT');
+  agent.child.process.kill('SIGCONT');
   expect((await call).status).toBe(0);
 });
 

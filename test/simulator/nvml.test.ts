@@ -19,7 +19,7 @@ async function listed(nvml: Nvml, kind = 'Compute') {
 test('process lists follow the knobs, live', async (t) => {
   const { m, cuda, agent, card } = await alone(t, { contextBytes: 8 * MiB });
   await cuda.must('vgpuSimHiddenMemory', 0, 2 * MiB, 1);
-  for (const kind of ['Compute', 'Graphics']) expect(await listed(m.judge, kind)).toEqual([[agent.pid, 10 * MiB]]);
+  for (const kind of ['Compute', 'Graphics']) expect(await listed(m.judge.nvml, kind)).toEqual([[agent.pid, 10 * MiB]]);
   for (const [knobs, list] of [
     [{ nvmlPids: 'host' }, [[card().processes[0]!.hostPid, 10 * MiB]]],
     [{ nvmlPids: 'none' }, []],
@@ -27,16 +27,21 @@ test('process lists follow the knobs, live', async (t) => {
     [{ nvmlPids: 'own', nvmlMemory: false }, [[agent.pid, -1]]],
   ] as const) {
     m.sim.set(knobs);
-    expect(await listed(m.judge)).toEqual(list);
+    expect(await listed(m.judge.nvml)).toEqual(list);
   }
-  const size = await m.judge.attempt('nvmlDeviceGetComputeRunningProcesses', await m.judge.device(), OUT, null);
+  const size = await m.judge.nvml.attempt(
+    'nvmlDeviceGetComputeRunningProcesses',
+    await m.judge.nvml.device(),
+    OUT,
+    null,
+  );
   expect(size).toEqual({ status: 7, value: 1n });
 });
 
 test('both versions of the memory figures sum to the total', async (t) => {
   const { m } = await alone(t, { ...twoCards, contextBytes: 8 * MiB, reservedBytes: 16 * MiB });
-  expect(await m.judge.memory(0, 1)).toEqual({ total: GiB, used: 24 * MiB, free: 1000 * MiB, reserved: 0 });
-  expect(await m.judge.memory(0, 2)).toEqual({ total: GiB, used: 8 * MiB, free: 1000 * MiB, reserved: 16 * MiB });
+  expect(await m.judge.nvml.memory(0, 1)).toEqual({ total: GiB, used: 24 * MiB, free: 1000 * MiB, reserved: 0 });
+  expect(await m.judge.nvml.memory(0, 2)).toEqual({ total: GiB, used: 8 * MiB, free: 1000 * MiB, reserved: 16 * MiB });
 });
 
 test('a driver can arrive late, and a card be lost or vanish', async (t) => {

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { expect, type TestContext, test } from 'vitest';
 import { packageRoot } from '../../lib/core/paths';
 import { knobsSchema, Machine, PROFILE_NAMES, readProfile } from '../../lib/harness/simulator';
-import { cleanEnvironment, GiB, MiB } from '../support';
+import { GiB, MiB, testEnvironment } from '../support';
 import { plainMachine } from './support';
 
 function saved(t: TestContext, content: unknown): string {
@@ -73,7 +73,7 @@ test('--simulate takes VGPU_SIM_PROFILE, and keeps one machine for each', (t) =>
       join(packageRoot, 'bin', 'vgpu-ctl'),
       ['run', '--simulate', '--memory', '1GiB', '--', 'printenv', 'VGPU_SIM_STATE'],
       {
-        env: { ...cleanEnvironment(), HOME: folder, VGPU_HOME: folder, VGPU_SIM_PROFILE: profile },
+        env: { ...testEnvironment(), HOME: folder, VGPU_HOME: folder, VGPU_SIM_PROFILE: profile },
         encoding: 'utf8',
       },
     );

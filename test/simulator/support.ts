@@ -1,8 +1,6 @@
-import { mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
 import type { TestContext } from 'vitest';
-import { createMachine, type MachineOptions } from '../../lib/harness/simulator';
+import { Sandbox } from '../../lib/harness';
+import type { MachineOptions } from '../../lib/harness/simulator';
 import { type Machine, simulated } from '../support';
 
 export async function started(m: Machine, env?: NodeJS.ProcessEnv) {
@@ -18,7 +16,7 @@ export async function alone(t: TestContext, options: MachineOptions = {}) {
 
 /** A machine with exactly these options, whatever profile the scenarios run under. */
 export function plainMachine(t: TestContext, options: MachineOptions = {}) {
-  const folder = mkdtempSync(join(tmpdir(), 'vgpu-test-'));
-  t.onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
-  return { folder, sim: createMachine(folder, options) };
+  const sandbox = new Sandbox();
+  t.onTestFinished(() => sandbox.close());
+  return { folder: sandbox.folder, sim: sandbox.simulate(options) };
 }

@@ -90,13 +90,13 @@ test('the 1,025th launch waits for the first', async (t) => {
 
 test('NVML’s utilisation follows the work, which ends with its process', async (t) => {
   const { m, cuda, agent } = await alone(t);
-  const device = await m.judge.device();
-  const rate = () => m.judge.must('nvmlDeviceGetUtilizationRates', device, OUT);
+  const device = await m.judge.nvml.device();
+  const rate = () => m.judge.nvml.must('nvmlDeviceGetUtilizationRates', device, OUT);
   expect(await rate()).toBe(0n);
   await (await kernel(cuda, 'spin', HOUR))();
   await eventually(rate).toBe(100n);
   const sample = Buffer.alloc(32);
-  await m.judge.must('nvmlDeviceGetProcessUtilization', device, sample, words(1), Date.now() * 1000);
+  await m.judge.nvml.must('nvmlDeviceGetProcessUtilization', device, sample, words(1), Date.now() * 1000);
   expect([sample.readUInt32LE(0), sample.readUInt32LE(16)]).toEqual([agent.pid, 100]);
   await agent.kill();
   await eventually(rate).toBe(0n);

@@ -8,7 +8,7 @@ const brief = { seed, seconds: 0, processes: 4, threads: 2 };
 
 test('64 processes of 4 threads share a tight limit', async (t) => {
   const m = onGpu ? await machine(t) : simulated(t, { contextBytes: 100 * MiB });
-  const processes = onGpu ? Math.min(64, Math.floor((await m.judge.memory()).free / 2 / m.context)) : 64;
+  const processes = onGpu ? Math.min(64, Math.floor((await m.judge.nvml.memory()).free / 2 / m.context)) : 64;
   const result = await runChurn({ env: m.bareEnv(), seed, seconds: 5, processes, threads: 4 });
   expect(result.failures, `seed ${seed}`).toEqual([]);
   for (const count of [result.granted, result.refused, result.kills, result.stops]) expect(count).toBeGreaterThan(0);

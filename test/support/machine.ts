@@ -1,17 +1,18 @@
 // One test's machine: a simulated one of its own, or the real GPU, with a private VGPU_HOME either way.
 import { execFile } from 'node:child_process';
-import { closeSync, copyFileSync, mkdtempSync, openSync, readdirSync, readFileSync, rmSync } from 'node:fs';
-import { tmpdir, version } from 'node:os';
+import { copyFileSync, mkdtempSync, readdirSync, readFileSync } from 'node:fs';
+import { version } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import { expect, type TestContext } from 'vitest';
-import { packageRoot, simulatorDir } from '../../lib/core/paths';
-import { Agent, Cuda, Nvml, type Route } from '../../lib/harness/agent';
-import { createMachine, type Fault, type MachineOptions, type Machine as Simulator } from '../../lib/harness/simulator';
+import { packageRoot } from '../../lib/core/paths';
+import { type Judge, managedRoom, type Reading, Sandbox } from '../../lib/harness';
+import { type Agent, Cuda, Nvml, type Route } from '../../lib/harness/agent';
+import type { Fault, MachineOptions, Machine as Simulator } from '../../lib/harness/simulator';
 import type { GroupStatus } from '../../lib/quota/groups';
-import { GuardedCuda, Judge, type Lists } from './judge';
-import { agentPath, agentPrefix, cleanEnvironment, GiB, MiB, native, onGpu, profile, shim, slack } from './target';
+import { GuardedCuda } from './guarded-cuda';
+import { agentPath, agentPrefix, GiB, MiB, native, onGpu, profile, shim, slack, testEnvironment } from './target';
 
 export type Env = NodeJS.ProcessEnv;
 
@@ -33,53 +34,47 @@ export interface ProgramOptions {
 
 export const eventually = <T>(read: () => T) => expect.poll(read, { timeout: 20_000, interval: 20 });
 
+/** A sandbox, with what scenarios need of it. */
 export class Machine {
-  readonly home = mkdtempSync(join(tmpdir(), 'vgpu-test-'));
+  private readonly sandbox = new Sandbox({ env: testEnvironment() });
+  readonly home = this.sandbox.folder;
+  readonly judge: Judge;
   /** The bytes that one context takes, by the driver's figure. */
   context = 0;
   /** The first card's size, as CUDA gives it. */
   cardBytes = 0;
   /** Whether NVML has a figure for each process, by which the shim measures what no hook sees. */
   hasProcessFigures = true;
-  private readonly agents: Agent[] = [];
-  private readonly simulator?: Simulator;
-  private readonly base: Env = { ...cleanEnvironment(), VGPU_HOME: this.home, TEST_MACHINE: this.home };
-  private unshimmedNvml?: Nvml;
-  private gpu?: Judge;
+  private readonly guarded: GuardedCuda[] = [];
+  private spawned = 0;
 
   constructor(t: TestContext, options?: MachineOptions) {
     t.onTestFinished(() => this.dispose());
-    if (!options) return;
-    const knobs = { ...profile?.knobs, ...options };
-    this.context = knobs.contextBytes ?? 300 * MiB;
-    const cards = options.cards ?? [{ bytes: profile?.cardBytes ?? 24 * GiB }];
-    this.cardBytes = cards[0]!.bytes - (knobs.reservedBytes ?? 0);
-    this.hasProcessFigures = ['own', 'host'].includes(knobs.nvmlPids ?? 'own');
-    this.simulator = createMachine(this.home, { ...knobs, cards, contextBytes: this.context });
-    const libraries = this.simulator.env.LD_LIBRARY_PATH.replaceAll(simulatorDir, join(native, 'simulator'));
-    Object.assign(this.base, this.simulator.env, { LD_LIBRARY_PATH: libraries });
+    this.sandbox.env.TEST_MACHINE = this.home;
+    if (options) {
+      const knobs = { ...profile?.knobs, ...options };
+      this.context = knobs.contextBytes ?? 300 * MiB;
+      const cards = options.cards ?? [{ bytes: profile?.cardBytes ?? 24 * GiB }];
+      this.cardBytes = cards[0]!.bytes - (knobs.reservedBytes ?? 0);
+      this.hasProcessFigures = ['own', 'host'].includes(knobs.nvmlPids ?? 'own');
+      this.sandbox.simulate({ ...knobs, cards, contextBytes: this.context }, join(native, 'simulator'));
+    }
+    this.judge = this.sandbox.judge({ program: agentPath, prefix: agentPrefix, mark: `TEST_MACHINE=${this.home}\0` });
   }
 
   get sim(): Simulator {
-    if (!this.simulator) throw new Error('this scenario needs the simulator: make its machine with simulated()');
-    return this.simulator;
-  }
-
-  /** NVML in a process without the shim. */
-  get judge(): Nvml {
-    this.unshimmedNvml ??= this.bare().nvml;
-    return this.unshimmedNvml;
+    if (!this.sandbox.machine) throw new Error('this scenario needs the simulator: make its machine with simulated()');
+    return this.sandbox.machine;
   }
 
   /** What this test's processes hold on a card, by the driver's figure. */
   async used(card = 0): Promise<number> {
-    if (this.simulator) return this.simulator.truth().cards[card]!.usedBytes;
-    return this.gpu!.used();
+    return (await this.judge.held(card)) + (this.judge.measure === 'card' ? 0 : this.managedBytes());
   }
 
   /** The most that they have held. A GPU keeps no such figure, so there it is what they hold now. */
   async peak(card = 0): Promise<number> {
-    return this.simulator ? this.simulator.truth().cards[card]!.peakBytes : this.used(card);
+    return onGpu ? this.used(card) : this.judge.peak(card)!.bytes;
   }
 
   /** A limit that leaves this much room above so many contexts. */
@@ -88,7 +83,7 @@ export class Machine {
   }
 
   bareEnv(env: Env = {}): Env {
-    return { ...this.base, ...env };
+    return { ...this.sandbox.env, ...env };
   }
 
   /** With the shim preloaded. A number is a limit. */
@@ -98,19 +93,16 @@ export class Machine {
 
   /** A program under the shim that has made no call yet. */
   spawn(env: Env | number = this.limit(), { route, wrapper = [], ...options }: ProgramOptions = {}): Program {
-    const log = join(this.home, `stderr-${this.agents.length}`);
-    const stderr = openSync(log, 'a');
+    const log = join(this.home, `stderr-${this.spawned++}`);
     const all = this.env(env);
     // A wrapper is this machine's own program, and cannot load a shim that is meant for an emulator.
     const late = wrapper.length > 0 && agentPrefix.length > 0 ? ['env', `LD_PRELOAD=${all.LD_PRELOAD ?? ''}`] : [];
     if (late.length > 0) all.LD_PRELOAD = undefined;
     const prefix = [...wrapper, ...late, ...agentPrefix];
-    const agent = new Agent({ program: agentPath, ...options, env: all, prefix, stderr });
-    closeSync(stderr);
-    this.agents.push(agent);
+    const agent = this.sandbox.agent({ program: agentPath, ...options, env: all, prefix, log });
     const nvml = new Nvml(agent, route === 'link' ? route : 'dlsym');
-    const cuda = this.gpu ? new GuardedCuda(agent, route, this.gpu) : new Cuda(agent, route);
-    if (cuda instanceof GuardedCuda) this.gpu?.programs.push(cuda);
+    const cuda = onGpu ? new GuardedCuda(agent, route, () => this.managedRoom()) : new Cuda(agent, route);
+    if (cuda instanceof GuardedCuda) this.guarded.push(cuda);
     return { agent, cuda, nvml, stderr: () => readFileSync(log, 'utf8') };
   }
 
@@ -132,7 +124,7 @@ export class Machine {
     return [await this.start(both, options), await this.start(both, options)];
   }
 
-  /** Adds a fault, and returns a function that says how many calls it has seen and struck. */
+  /** Adds a fault, and returns a function that says how many calls it has seen and acted on. */
   fault(fault: Fault): () => { seen: number; struck: number } {
     const index = this.sim.truth().faults.length;
     this.sim.fault(fault);
@@ -141,7 +133,7 @@ export class Machine {
 
   /** Waits until a program's shim has had a tick, from start to finish. Each begins by asking for the card's use. */
   async tick({ agent }: Program): Promise<void> {
-    if (!this.simulator) return sleep(1500); // nothing outside a real driver shows who queries it
+    if (!this.sandbox.machine) return sleep(1500); // nothing outside a real driver shows who queries it
     const queries = this.fault({ call: 'nvmlDeviceGetMemoryInfo', pid: agent.pid, action: 'count', times: 0 });
     await eventually(() => queries().seen).toBeGreaterThanOrEqual(2);
   }
@@ -160,7 +152,7 @@ export class Machine {
 
   /** Runs vgpu-ctl, which is always this checkout's own build, and returns its output. */
   async cli(...args: string[]): Promise<string> {
-    const env = this.bareEnv({ ...this.simulator?.env });
+    const env = this.bareEnv({ ...this.sandbox.machine?.env });
     return (await promisify(execFile)(join(packageRoot, 'bin', 'vgpu-ctl'), args, { env })).stdout;
   }
 
@@ -173,42 +165,48 @@ export class Machine {
 
   /** Keeps programs to NVML's first card, and finds what its lists show and what a context costs. */
   async measure(): Promise<void> {
-    this.base.CUDA_VISIBLE_DEVICES = await this.judge.uuid();
-    const gpu = new Judge(this.judge, `TEST_MACHINE=${this.home}\0`);
-    this.gpu = gpu;
+    const { judge } = this;
+    this.sandbox.env.CUDA_VISIBLE_DEVICES = await judge.nvml.uuid();
     if (!measured) {
-      const [before, idleBytes] = [await gpu.figures(), (await this.judge.memory()).used];
+      const [before, idle] = [await judge.figures(), await judge.read()];
       const programs = [await this.start({ LD_PRELOAD: undefined }), await this.start({ LD_PRELOAD: undefined })];
-      const [after, usedBytes] = [await gpu.figures(), (await this.judge.memory()).used];
+      const [after, busy] = [await judge.figures(), await judge.read()];
+      // NVML lists each process under its own PID or the host's, or gives one figure for all, or none.
       const rises = [...after].map(([pid, bytes]) => bytes - (before.get(pid) ?? 0)).filter((bytes) => bytes > slack);
       const own = after.get(programs[0]!.agent.pid);
-      const lists = own ? 'own' : rises.length > 1 ? 'host' : rises.length > 0 ? 'shared' : 'none';
-      const context =
-        own || { host: rises[0]!, shared: rises[0]! / 2, none: (usedBytes - idleBytes) / 2 }[lists as 'host'];
-      const cardBytes = await programs[0]!.cuda.totalMemory();
-      measured = { lists, context, cardBytes, hasProcessFigures: lists === 'own' || lists === 'host' };
+      measured = {
+        measure: own ? 'process' : rises.length > 0 ? 'lists' : 'card',
+        context: own || (rises.length > 1 ? rises[0]! : (rises[0] ?? busy.card - idle.card) / 2),
+        cardBytes: await programs[0]!.cuda.totalMemory(),
+        hasProcessFigures: !!own || rises.length > 1,
+      };
       for (const { agent } of programs) await agent.stop();
-      if (!own) await eventually(async () => (await this.judge.memory()).used - idleBytes).toBeLessThanOrEqual(slack);
+      if (!own) await eventually(async () => (await judge.read()).card - idle.card).toBeLessThanOrEqual(slack);
     }
-    const { lists, ...figures } = measured;
+    const { measure, ...figures } = measured;
     Object.assign(this, figures);
-    await gpu.begin(lists);
+    judge.measure = measure;
+    await judge.begin();
+  }
+
+  private managedBytes(): number {
+    return this.guarded.reduce((sum, cuda) => sum + cuda.managedBytes, 0);
+  }
+
+  /** Managed memory that nobody has touched yet shows as free. */
+  private async managedRoom(): Promise<number> {
+    return managedRoom((await this.judge.nvml.memory()).free - this.managedBytes(), 0);
   }
 
   private async dispose(): Promise<void> {
-    const end = (agent: Agent) => {
-      for (const stream of agent.child.stdio) stream?.destroy(); // ends its children, and an agent under a wrapper
-      return agent.kill();
-    };
-    await Promise.all(this.agents.filter((agent) => agent !== this.unshimmedNvml?.caller).map(end));
-    // A real driver takes a moment to get the memory back, and the next test measures the idle card.
-    for (let i = 0; onGpu && i < 100 && (await this.used()) > slack; i++) await sleep(50);
-    await Promise.all(this.agents.map(end));
-    rmSync(this.home, { recursive: true, force: true, maxRetries: 3 });
+    await this.sandbox.killChildren();
+    // The next test measures the idle card.
+    if (onGpu) await this.judge.waitUntilAtMost(slack);
+    await this.sandbox.close();
   }
 }
 
-let measured: (Pick<Machine, 'context' | 'cardBytes' | 'hasProcessFigures'> & { lists: Lists }) | undefined;
+let measured: (Pick<Machine, 'context' | 'cardBytes' | 'hasProcessFigures'> & { measure: keyof Reading }) | undefined;
 
 /** For a scenario that holds an estimate to an exact figure: the card’s use is its processes’, and no more. */
 export const NO_EXTRAS = { cardExtraBytes: 0, processExtraBytes: 0 };

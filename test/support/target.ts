@@ -2,11 +2,10 @@
 import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { nativeRoot } from '../../lib/core/paths';
+import { cleanEnvironment, MiB } from '../../lib/harness';
 import { readProfile } from '../../lib/harness/simulator';
 
-export const KiB = 1024;
-export const MiB = 1024 * KiB;
-export const GiB = 1024 * MiB;
+export { GiB, KiB, MiB } from '../../lib/harness';
 
 export const onGpu = process.env.VGPU_TEST_TARGET === 'gpu';
 
@@ -40,7 +39,6 @@ export const realDriverDir = join(vendor, 'cuda-compat');
 export const vendorHeaders = join(vendor, 'targets', process.arch === 'x64' ? 'x86_64-linux' : 'sbsa-linux', 'include');
 
 /** This process's environment, less whatever would limit or preload a program. */
-export function cleanEnvironment(): NodeJS.ProcessEnv {
-  const setting = /^(LD_PRELOAD$|CUDA_(DEVICE|DISABLE|VISIBLE)_|GPU_CORE_|LIBCUDA_LOG|VGPU_(?!SIM_))/;
-  return Object.fromEntries(Object.entries(process.env).filter(([name]) => !setting.test(name)));
+export function testEnvironment(): NodeJS.ProcessEnv {
+  return cleanEnvironment(process.env, 'preloads', 'settings', /^(CUDA_(DEVICE|VISIBLE)_|LIBCUDA_LOG|VGPU_(?!SIM_))/);
 }

@@ -4,7 +4,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { packageRoot, workloadPath } from '../../lib/core/paths';
-import { probeVulkan, rtxArguments, runRtx } from '../../lib/harness/vulkan';
+import { rtxArguments, runRtx } from '../../lib/harness/vulkan';
 import { limited, MiB } from '../support';
 import { lavapipe, validated } from './support';
 
@@ -43,7 +43,7 @@ test.for(['run', 'probe'] as const)('%s fails under a shim that limits only CUDA
 
 test('the probe reports the heap and one refusal', async (t) => {
   const { m, driver } = await lavapipe(t);
-  expect(await probeVulkan({ env: m.env({ ...driver, ...limited(limitBytes) }), limitBytes })).toMatchObject({
+  expect(await runRtx('probe', { env: m.env({ ...driver, ...limited(limitBytes) }), limitBytes })).toMatchObject({
     devices: [{ layer: true, heapBytes: limitBytes, budgetBytes: limitBytes, usageBytes: 0 }],
     result: { verdict: 'pass', refusals: 1, peakBytes: 2 * MiB },
   });
@@ -53,7 +53,7 @@ test('no driver, or not that card, is unavailable and no failure', async (t) => 
   const { m, driver } = await lavapipe(t, 'debian');
   const device = 'GPU-00000000-0000-0000-0000-000000000001';
   for (const options of [{ env: m.env({ VK_ICD_FILENAMES: '/nowhere' }) }, { env: m.env(driver), device }])
-    expect((await probeVulkan(options)).result.verdict).toBe('unavailable');
+    expect((await runRtx('probe', options)).result.verdict).toBe('unavailable');
 });
 
 test('a hang is a failure that says so', async (t) => {

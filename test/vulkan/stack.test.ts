@@ -7,7 +7,8 @@ import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { packageRoot } from '../../lib/core/paths';
-import { parseRtxEvent, rtxArguments } from '../../lib/harness/vulkan';
+import { parseLine } from '../../lib/harness';
+import { rtxArguments } from '../../lib/harness/vulkan';
 import { compile, SHARED, scratch, tools } from '../exec/fixtures';
 import { MiB, withMounts } from '../support';
 import { LOADERS, lavapipe } from './support';
@@ -78,7 +79,7 @@ describe.skipIf(missing || process.arch !== 'x64')("the report's stack", () => {
     expect(run('/lib/x86_64-linux-gnu/libc.so.6').stdout).toContain('release version 2.31');
     const scene = rtxArguments('run', { limitBytes, rounds: 1, denoiser: 'replay' });
     const { stdout, stderr, status } = run(join(out, 'repros', 'rtx'), ...scene);
-    const events = stdout.split('\n').map(parseRtxEvent);
+    const events = stdout.split('\n').map(parseLine);
     const result = events.find((event) => event?.event === 'result');
     expect({ status, verdict: result?.verdict, reason: result?.reason }, stderr).toEqual({
       status: 0,

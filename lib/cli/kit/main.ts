@@ -6,7 +6,7 @@ import { VgpuError } from '../../core/errors';
 import { DEFAULT_MINUTES } from '../../diagnostics/kit/budget';
 import { runKit } from '../../diagnostics/kit/run';
 import { type KitOptions, STAGE_NAMES, type StageName, type Verdict } from '../../diagnostics/kit/types';
-import { checkWhole } from '../../diagnostics/repro/checks';
+import { checkWhole } from '../../diagnostics/options';
 import { print, reportError } from '../output';
 import { describeCheck, describeSetting, describeStage, summarise } from '../render/kit';
 

@@ -1,7 +1,7 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { availableParallelism, cpus, machine, release } from 'node:os';
 import { VgpuError } from '../../core/errors';
-import { type BedOptions, WorkloadError, withBed } from '../../harness/bed';
+import { formatCudaVersion, readCardFacts, type SandboxOptions, WorkloadError, withSandbox } from '../../harness';
 import { listVulkanDevices, softwareVulkan } from '../../harness/vulkan';
 import { type Baseline, checkBaseline, compare } from './baseline';
 import { chooseRows, type Row, type Site } from './rows';
@@ -40,7 +40,7 @@ function takesPart({ subjects }: Row, { name }: Subject): boolean {
 async function measureRow(row: Row, subjects: Subject[], site: Site, options: BenchOptions): Promise<RowResult> {
   const { rounds = 9, timeoutSeconds = 30, simulate, signal } = options;
   const timeoutMs = timeoutSeconds * 1000 * (row.slow ?? 1);
-  const bedOptions: BedOptions = { simulate, signal, timeoutMs, machine: row.machine };
+  const setup: SandboxOptions = { simulate, signal, timeoutMs, machine: row.machine };
   const entries = subjects
     .filter((subject) => takesPart(row, subject))
     .map((subject) => ({ ...subject, measured: [] as Measurement[], failure: undefined as Failure | undefined }));
@@ -48,10 +48,12 @@ async function measureRow(row: Row, subjects: Subject[], site: Site, options: Be
   const takeTurn = async (entry: (typeof entries)[number]): Promise<void> => {
     if (entry.failure) return;
     try {
-      entry.measured.push(await withBed(bedOptions, (bed) => row.measure({ ...site, bed, library: entry.library })));
+      entry.measured.push(
+        await withSandbox(setup, (sandbox) => row.measure({ ...site, sandbox, library: entry.library })),
+      );
     } catch (error) {
       if (!(error instanceof WorkloadError)) throw error;
-      entry.failure = { outcome: error.mishap, detail: error.message };
+      entry.failure = { outcome: error.kind, detail: error.message };
     }
   };
   const plain = entries.find(({ name }) => name === PLAIN);
@@ -79,16 +81,16 @@ function hardwareOf({ card }: Site): Hardware {
     node: process.versions.node,
     gpu: card.name,
     driver: card.driver,
-    cuda: `${Math.floor(card.cuda / 1000)}.${(card.cuda % 1000) / 10}`,
+    cuda: formatCudaVersion(card.cuda),
   };
 }
 
 function findSite({ simulate = false, signal, wide, only }: BenchOptions): Promise<Site> {
-  return withBed({ simulate, signal }, async (bed) => {
-    const site = { simulated: simulate, card: await bed.probe() };
+  return withSandbox({ simulate, signal }, async (sandbox) => {
+    const site = { simulated: simulate, card: await readCardFacts(sandbox) };
     if (!wide && !only?.length) return site;
-    if (simulate) return { ...site, vulkan: await softwareVulkan(bed.env) };
-    return { ...site, vulkan: (await listVulkanDevices(bed.env)).find(({ nvidia }) => nvidia) };
+    if (simulate) return { ...site, vulkan: await softwareVulkan(sandbox.env) };
+    return { ...site, vulkan: (await listVulkanDevices(sandbox.env)).find(({ nvidia }) => nvidia) };
   });
 }
 

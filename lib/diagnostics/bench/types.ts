@@ -1,4 +1,4 @@
-import type { Mishap } from '../../harness/bed';
+import type { FailureKind } from '../../harness';
 
 export type Section = 'calls' | 'process' | 'commands' | 'holding' | 'compute' | 'pytorch';
 export type Unit = 'ns' | 'bytes' | 'percent' | 'points';
@@ -28,7 +28,7 @@ export interface Figures {
 }
 
 export interface Failure {
-  outcome: Mishap;
+  outcome: FailureKind;
   detail: string;
 }
 

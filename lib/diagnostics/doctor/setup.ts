@@ -7,10 +7,10 @@ import { shimPath } from '../../core/paths';
 import { makeUserFolder, resolveTarget, type TargetOptions } from '../../core/target';
 import { preloadEntries, preloadedShims } from '../../core/target/shim';
 import { formatSize } from '../../core/text';
+import { groupHere } from '../../harness';
+import { withAgent } from '../../harness/agent';
 import { findGroup, type GroupStatus, readGroup } from '../../quota/groups';
 import { launchEnvironment } from '../../quota/launch';
-import { groupHere } from '../repro/enclosure';
-import { withAgent } from '../repro/stage';
 import { type Finding, fail, ok, skip, warn } from './check';
 
 const LEDGER_BYTES: number = 2 ** 20;

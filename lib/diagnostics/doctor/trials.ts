@@ -2,14 +2,13 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { listCards, pickCard } from '../../core/cards';
 import { formatSize } from '../../core/text';
-import { type Agent, CUDA_ERROR_OUT_OF_MEMORY, CUDA_SUCCESS, Cuda, Nvml } from '../../harness/agent';
-import { listVulkanDevices, probeVulkan, type RtxDevice } from '../../harness/vulkan';
+import { type CudaDevice, cleanEnvironment, launchApart, MiB, type Sandbox } from '../../harness';
+import { type Agent, CUDA_ERROR_OUT_OF_MEMORY, CUDA_SUCCESS, Cuda, Nvml, withAgent } from '../../harness/agent';
+import { listVulkanDevices, type RtxDevice, runRtx } from '../../harness/vulkan';
 import { readGroup } from '../../quota/groups';
 import type { Launch } from '../../quota/launch';
-import { type CudaDevice, launchApart, type Stage, unshimmed, withAgent } from '../repro/stage';
 import { attempt, type Finding, fail, ok, skip, warn } from './check';
 
-const MiB: number = 2 ** 20;
 const SMALL_BYTES: number = 4 * MiB;
 const RECOGNITION_MS = 3000;
 
@@ -23,8 +22,8 @@ function trialLimit(device: CudaDevice): number {
   return Math.min(1536 * MiB, Math.floor(device.totalBytes / 2 / MiB) * MiB);
 }
 
-/** The shim's own last word, which names cause and fix when it refuses to start. */
-function lastWord(stderr: string): string {
+/** The shim's last line, which names cause and fix when it refuses to start. */
+function lastLine(stderr: string): string {
   const line = stderr.trim().split('\n').at(-1);
   return line ? `: ${line}` : '';
 }
@@ -36,26 +35,12 @@ function refusedByDriver(limit: number): Finding {
   );
 }
 
-async function withTrial<T>(
-  stage: Stage,
-  device: CudaDevice,
-  job: (launch: Launch, limit: number) => Promise<T>,
-): Promise<T> {
-  const limit = trialLimit(device);
-  const launch = launchApart(stage, limit);
-  try {
-    return await job(launch, limit);
-  } finally {
-    launch.release();
-  }
-}
-
 async function tryCuda(agent: Agent, launch: Launch, limit: number): Promise<Finding> {
   const direct = new Cuda(agent);
   try {
     await direct.start();
   } catch (error) {
-    const detail = `${(error as Error).message} under the shim${lastWord((await agent.stop()).stderr)}`;
+    const detail = `${(error as Error).message} under the shim${lastLine((await agent.stop()).stderr)}`;
     return fail(detail, 'Do as that message says. A context needs some 600 MiB free, on the card and under the limit.');
   }
 
@@ -87,9 +72,9 @@ async function tryCuda(agent: Agent, launch: Launch, limit: number): Promise<Fin
 }
 
 /** Whether the shim finds the agent in NVML's lists. It may take a few samples, and an allocation to follow. */
-async function isRecognised(agent: Agent, stage: Stage, launch: Launch, uuid: string): Promise<boolean> {
+async function isRecognised(agent: Agent, sandbox: Sandbox, launch: Launch, uuid: string): Promise<boolean> {
   for (const until = performance.now() + RECOGNITION_MS; performance.now() < until; await sleep(100)) {
-    const { processes } = readGroup({ ...stage.target, ledger: launch.group.ledger });
+    const { processes } = readGroup({ ...sandbox.target, ledger: launch.group.ledger });
     const card = processes.find(({ pid }) => pid === agent.pid)?.cards.find((each) => each.uuid === uuid);
     if (card && !card.overheadEstimated) return true;
     await new Cuda(agent).alloc(SMALL_BYTES / 2);
@@ -97,19 +82,19 @@ async function isRecognised(agent: Agent, stage: Stage, launch: Launch, uuid: st
   return false;
 }
 
-async function tryNvml(agent: Agent, stage: Stage, launch: Launch, device: CudaDevice): Promise<Finding> {
+async function tryNvml(agent: Agent, sandbox: Sandbox, launch: Launch, device: CudaDevice): Promise<Finding> {
   const estimated = 'so each context is charged an estimate, and memory that no hook sees is not counted';
   const nvml = new Nvml(agent);
   let total: number;
   try {
-    total = (await nvml.memory(pickCard(listCards(stage.target), device.uuid).index, 1)).total;
+    total = (await nvml.memory(pickCard(listCards(sandbox.target), device.uuid).index, 1)).total;
   } catch (error) {
     return warn(`NVML has no figures for this card (${(error as Error).message}), ${estimated}`, NVML_FIX);
   }
   const cudaTotal = (await new Cuda(agent).memoryInfo()).total;
   if (total !== cudaTotal)
     return fail(`NVML shows ${formatSize(total)} where CUDA shows ${formatSize(cudaTotal)}`, BYPASS_FIX);
-  if (await isRecognised(agent, stage, launch, device.uuid))
+  if (await isRecognised(agent, sandbox, launch, device.uuid))
     return ok('NVML shows the limit and our processes, so contexts are charged what they really take');
   return warn(
     `NVML does not show our processes, ${estimated}`,
@@ -117,14 +102,14 @@ async function tryNvml(agent: Agent, stage: Stage, launch: Launch, device: CudaD
   );
 }
 
-export function checkCuda(stage: Stage, device: CudaDevice): Promise<{ cuda: Finding; nvml: Finding }> {
-  return withTrial(stage, device, (launch, limit) =>
-    withAgent({ env: launch.env }, async (agent) => {
-      const cuda = await tryCuda(agent, launch, limit);
-      if (cuda.status === 'fail') return { cuda, nvml: skip('it needs the cuda check to pass') };
-      return { cuda, nvml: await attempt(() => tryNvml(agent, stage, launch, device), NVML_FIX) };
-    }),
-  );
+export function checkCuda(sandbox: Sandbox, device: CudaDevice): Promise<{ cuda: Finding; nvml: Finding }> {
+  const limit = trialLimit(device);
+  const launch = launchApart(sandbox, limit);
+  return withAgent({ env: launch.env }, async (agent) => {
+    const cuda = await tryCuda(agent, launch, limit);
+    if (cuda.status === 'fail') return { cuda, nvml: skip('it needs the cuda check to pass') };
+    return { cuda, nvml: await attempt(() => tryNvml(agent, sandbox, launch, device), NVML_FIX) };
+  });
 }
 
 function checkLayer(seen: RtxDevice, env: NodeJS.ProcessEnv): Finding {
@@ -138,29 +123,33 @@ function checkLayer(seen: RtxDevice, env: NodeJS.ProcessEnv): Finding {
   );
 }
 
-export function checkVulkan(stage: Stage, device: CudaDevice): Promise<{ layer: Finding; vulkan: Finding }> {
-  return withTrial(stage, device, async (launch, limit) => {
-    const { devices, result, stderr } = await probeVulkan({ env: launch.env, device: device.uuid, limitBytes: limit });
-    const [seen] = devices;
-    if (result.verdict === 'unavailable') {
-      if ((await listVulkanDevices(unshimmed(stage.target.env))).some(({ uuid }) => uuid === device.uuid)) {
-        const detail = `Vulkan has this card without the shim, but with it: ${result.reason}${lastWord(stderr)}`;
-        return { layer: skip('Vulkan did not start'), vulkan: fail(detail, BYPASS_FIX) };
-      }
-      const fix =
-        'Only rendering needs it. In a container, add graphics to NVIDIA_DRIVER_CAPABILITIES and install libvulkan1.';
-      return { layer: skip('it needs Vulkan'), vulkan: skip(result.reason, fix) };
-    }
-    const layer = seen ? checkLayer(seen, launch.env) : skip('Vulkan did not start');
-    if (result.verdict === 'fail') return { layer, vulkan: fail(`${result.reason}${lastWord(stderr)}`, BYPASS_FIX) };
-    if (launch.report().refusals === 0) {
-      return { layer, vulkan: refusedByDriver(limit) };
-    }
-    return {
-      layer,
-      vulkan: ok(
-        `under a limit of ${formatSize(seen?.heapBytes ?? limit)}, ${seen?.name} granted a small allocation and refused one past it`,
-      ),
-    };
+export async function checkVulkan(sandbox: Sandbox, device: CudaDevice): Promise<{ layer: Finding; vulkan: Finding }> {
+  const limit = trialLimit(device);
+  const launch = launchApart(sandbox, limit);
+  const { devices, result, stderr } = await runRtx('probe', {
+    env: launch.env,
+    device: device.uuid,
+    limitBytes: limit,
   });
+  const [seen] = devices;
+  if (result.verdict === 'unavailable') {
+    if ((await listVulkanDevices(cleanEnvironment(sandbox.env, 'shims'))).some(({ uuid }) => uuid === device.uuid)) {
+      const detail = `Vulkan has this card without the shim, but with it: ${result.reason}${lastLine(stderr)}`;
+      return { layer: skip('Vulkan did not start'), vulkan: fail(detail, BYPASS_FIX) };
+    }
+    const fix =
+      'Only rendering needs it. In a container, add graphics to NVIDIA_DRIVER_CAPABILITIES and install libvulkan1.';
+    return { layer: skip('it needs Vulkan'), vulkan: skip(result.reason, fix) };
+  }
+  const layer = seen ? checkLayer(seen, launch.env) : skip('Vulkan did not start');
+  if (result.verdict === 'fail') return { layer, vulkan: fail(`${result.reason}${lastLine(stderr)}`, BYPASS_FIX) };
+  if (launch.report().refusals === 0) {
+    return { layer, vulkan: refusedByDriver(limit) };
+  }
+  return {
+    layer,
+    vulkan: ok(
+      `under a limit of ${formatSize(seen?.heapBytes ?? limit)}, ${seen?.name} granted a small allocation and refused one past it`,
+    ),
+  };
 }

@@ -2,7 +2,7 @@
 // Each line of its input is the process group of the stage that is running, or empty between stages.
 import { rmSync } from 'node:fs';
 import { createInterface } from 'node:readline';
-import { endAll } from '../repro/supervise';
+import { endTree } from '../../harness/process-tree';
 
 const folder = process.argv[2] as string;
 let leader: number | undefined;
@@ -12,6 +12,6 @@ createInterface(process.stdin)
     leader = Number(line) || undefined;
   })
   .on('close', async (): Promise<void> => {
-    await endAll(`TMPDIR=${folder}/`, leader);
+    await endTree(`TMPDIR=${folder}/`, leader);
     rmSync(folder, { recursive: true, force: true, maxRetries: 3 });
   });

@@ -4,12 +4,12 @@ import { availableParallelism, release } from 'node:os';
 import { join } from 'node:path';
 import { VgpuError } from '../../core/errors';
 import { packageRoot } from '../../core/paths';
+import { keepCardAwake } from '../../harness';
 import { stageBudgetMs } from './budget';
-import { findCard, keepCardAwake } from './card';
+import { findCard } from './card';
 import { ResultsFolder } from './folder';
 import { STAGES } from './stages';
 import { checkBenchOptions } from './stages/bench';
-import { superviseStage } from './supervise';
 import type {
   Check,
   Frontend,
@@ -82,16 +82,16 @@ function addCheck(run: Run, record: StageRecord, check: Check): void {
   if (check.outcome === 'failed') run.frontend.onFailure(check);
 }
 
+/** Runs it in a process tree of its own, and leaves nothing of that behind. */
 async function runStage(run: Run, order: Order, record: StageRecord): Promise<void> {
   const { budgetMs } = order;
   const { workspace, folder, frontend, interrupt } = run;
-  const budget = `${Math.round(budgetMs / 1000)} s`;
   const started = performance.now() - record.seconds * 1000;
   const save = (): void => {
     record.seconds = Math.round(performance.now() - started) / 1000;
     saveResults(run);
   };
-  const onUpdate = (update: Update): void => {
+  const onLine = (update: Update): void => {
     if ('file' in update) folder.write(update.file, update.text);
     if ('check' in update) addCheck(run, record, update.check);
     if ('ended' in update) record.left = record.left.filter((part) => part !== update.ended);
@@ -104,21 +104,27 @@ async function runStage(run: Run, order: Order, record: StageRecord): Promise<vo
   record.cutOff = 'it was still running when this was written';
   save();
 
-  const stop = new AbortController();
-  const abort = (): void => stop.abort();
-  const timers = [setTimeout(abort, budgetMs), setInterval(save, LOG_SAVE_MS)];
-  interrupt.addEventListener('abort', abort);
-  const onOutput = (text: string): void => folder.log(text);
-  const oversight = { worker: frontend.worker, signal: stop.signal, onUpdate, onOutput };
-  const ending = await superviseStage(workspace, order, oversight).finally(() => {
-    for (const timer of timers) clearTimeout(timer);
-    interrupt.removeEventListener('abort', abort);
+  const saving = setInterval(save, LOG_SAVE_MS);
+  const worker = workspace.start([process.execPath, workspace.copyOf(frontend.worker), JSON.stringify(order)], {
+    variables: { TMPDIR: workspace.subfolder(order.stage) },
+    tree: true,
+    timeoutMs: budgetMs,
+    signal: interrupt,
+    onLine,
+    onText: (text) => folder.log(text),
   });
+  workspace.janitor.send(`${worker.pid}`);
+  const { status, signal, hung } = await worker.ended;
+  workspace.janitor.send('');
+  clearInterval(saving);
 
-  const why = interrupt.aborted ? `it was stopped by ${interrupt.reason}` : `its ${budget} ran out`;
-  record.cutOff = ending.how === 'cut off' ? why : undefined;
-  if (ending.how === 'broke')
-    addCheck(run, record, { part: WHOLE, name: 'its end', outcome: 'failed', detail: ending.output });
+  record.cutOff = undefined;
+  if (status !== 0 && interrupt.aborted) record.cutOff = `it was stopped by ${interrupt.reason}`;
+  else if (hung) record.cutOff = `its ${Math.round(budgetMs / 1000)} s ran out`;
+  else if (status !== 0) {
+    const detail = signal ? `ended by ${signal}` : worker.stderr.slice(-DETAIL_CHARACTERS).trim();
+    addCheck(run, record, { part: WHOLE, name: 'its end', outcome: 'failed', detail });
+  }
   save();
 }
 
@@ -128,12 +134,12 @@ export async function runKit(names: StageName[], options: KitOptions, frontend: 
   const plan = names.map((stage) => ({ stage, parts: partsToRun(stage, options, folder) }));
   const workspace = new Workspace();
   try {
-    workspace.enter();
+    workspace.prepare(options.profile);
     folder.hide(join(packageRoot, '..'), 'KIT');
     folder.hide(workspace.folder, 'WORKSPACE');
-    const machine = options.profile === undefined ? undefined : workspace.simulate(options.profile);
-    keepCardAwake();
-    const card = await findCard(machine !== undefined);
+    const { machine } = workspace;
+    keepCardAwake(workspace);
+    const card = await findCard(workspace);
     checkBenchOptions(options, card);
     const fresh = newResults(options, card);
     folder.refuseToMix(fresh);

@@ -1,4 +1,4 @@
-import type { Probe } from '../../harness/bed';
+import type { CardFacts } from '../../harness';
 import type { BenchResult, RowResult } from '../bench/types';
 
 export const STAGE_NAMES = ['probe', 'frameworks', 'graphics', 'scenarios', 'bench'] as const;
@@ -18,7 +18,7 @@ export interface KitOptions {
   baseline?: string;
 }
 
-export interface KitCard extends Probe {
+export interface KitCard extends CardFacts {
   /** Whether NVML has a figure for each process, under the PID that it has here. */
   ownFigures: boolean;
 }

@@ -1,8 +1,7 @@
 // Records the profile of CUDA's first device. docs/profiles.md says what is measured, and how.
-import { setTimeout as sleep } from 'node:timers/promises';
 import { VgpuError } from '../../core/errors';
 import { preloadedShims } from '../../core/target/shim';
-import { withoutShims } from '../../harness/peers';
+import { cleanEnvironment, keepCardAwake, type Sandbox, settlesWithin, withSandbox } from '../../harness';
 import { PROFILE_FORMAT, type Profile } from '../../harness/simulator';
 import { arrays } from './measurements/arrays';
 import { capture } from './measurements/capture';
@@ -20,7 +19,7 @@ import { Processes } from './processes';
 import { Recorder } from './recorder';
 import type { Measurement } from './types';
 
-/** In order. Later ones use the knobs that earlier ones found. A checkpoint may wedge the driver, so it comes last. */
+/** In order. Later ones use the knobs that earlier ones found. A checkpoint may hang the driver, so it comes last. */
 export const MEASUREMENTS: Record<string, Measurement> = {
   card,
   contexts,
@@ -56,45 +55,37 @@ export interface ProbeOptions {
   budgetMs?: number;
 }
 
+/** A process that is stuck inside the driver can't be killed, and is left behind after this long. */
+const KILL_WAIT_MS = 3000;
+
 /** Variables that change what is measured. */
 const DRIVER_SETTING = /^(CUDA_(MODULE_\w+|LAUNCH_BLOCKING|MANAGED_FORCE_DEVICE_ALLOC)|VGPU_(?!SIM_)\w+)$/;
 
 function bareEnvironment(given: NodeJS.ProcessEnv): NodeJS.ProcessEnv {
-  const kept = Object.entries(withoutShims(given)).filter(([name]): boolean => !DRIVER_SETTING.test(name));
+  const kept = cleanEnvironment(given, 'preloads', 'settings', DRIVER_SETTING);
   // Starting the driver takes time for each card that it sees. Its compiler's cache would write in the home folder.
-  const env = { CUDA_VISIBLE_DEVICES: '0', ...Object.fromEntries(kept), CUDA_CACHE_DISABLE: '1' };
+  const env = { CUDA_VISIBLE_DEVICES: '0', ...kept, CUDA_CACHE_DISABLE: '1' };
   const [forced] = preloadedShims(env);
   if (!forced) return env;
   const problem = `/etc/ld.so.preload loads ${forced.path} into every process, so the probe would measure that shim`;
   throw new VgpuError('USAGE', `${problem}. Run it in a container or on a machine that preloads none.`);
 }
 
-/** Runs one measurement in processes of its own, and ends them. Whatever goes wrong is recorded. */
-async function measure(
-  measurement: Measurement,
-  recorder: Recorder,
-  processes: Processes,
-  timeoutMs: number,
-  signal: AbortSignal | undefined,
-): Promise<void> {
-  const finished = new AbortController();
-  const stop = AbortSignal.any(signal ? [signal, finished.signal] : [finished.signal]);
-  try {
-    const timeout = sleep(timeoutMs, 'timed out' as const, { signal: stop });
-    recorder.finish(await Promise.race([timeout, measurement(processes, recorder).then((): 'done' => 'done')]));
-  } catch (error) {
-    recorder.finish('failed', (error as Error).message);
-  } finally {
-    finished.abort();
-    await processes.end();
-  }
+/** Whatever goes wrong is recorded. */
+async function measure(measurement: Measurement, recorder: Recorder, sandbox: Sandbox, ms: number): Promise<void> {
+  const work = measurement(new Processes(sandbox), recorder);
+  if (!(await settlesWithin(work, ms))) return recorder.finish('timed out');
+  return work.then(
+    () => recorder.finish('done'),
+    (error: Error) => recorder.finish('failed', error.message),
+  );
 }
 
 /** Throws `NO_DRIVER` if no card answers, `USAGE` if a shim can't be left out, or the signal's reason. */
 export async function runProbe(options: ProbeOptions = {}): Promise<Profile> {
   const { signal, onProgress, timeoutMs = 15_000, budgetMs = 110_000 } = options;
   signal?.throwIfAborted();
-  const env = bareEnvironment(options.env ?? process.env);
+  const setup = { env: bareEnvironment(options.env ?? process.env), inherit: true, killWaitMs: KILL_WAIT_MS, signal };
   const deadline = performance.now() + budgetMs;
   const profile: Profile = {
     format: PROFILE_FORMAT,
@@ -104,19 +95,14 @@ export async function runProbe(options: ProbeOptions = {}): Promise<Profile> {
     cardBytes: 0,
     knobs: {},
   };
-  // Without persistence mode the driver shuts a card down when its last user leaves, and takes seconds to wake it.
-  const keeper = new Processes(env);
-  keeper
-    .spawn()
-    .nvml.count()
-    .catch((): void => {});
-  try {
+  return withSandbox(setup, async (keeper) => {
+    keepCardAwake(keeper);
     for (const [name, measurement] of Object.entries(MEASUREMENTS)) {
       const recorder = new Recorder(profile, name);
       const keptForLastMs = measurement === checkpoint ? 0 : Math.min(timeoutMs, budgetMs / 4);
       const ownMs = measurement === card ? 2 * timeoutMs : timeoutMs;
       const allowedMs = Math.min(ownMs, deadline - keptForLastMs - performance.now());
-      if (allowedMs > 0) await measure(measurement, recorder, new Processes(env), allowedMs, signal);
+      if (allowedMs > 0) await withSandbox(setup, (sandbox) => measure(measurement, recorder, sandbox, allowedMs));
       else recorder.finish('not run', 'the probe had no time left');
       signal?.throwIfAborted();
       if (!profile.cardBytes) {
@@ -126,7 +112,5 @@ export async function runProbe(options: ProbeOptions = {}): Promise<Profile> {
       await onProgress?.(structuredClone(profile));
     }
     return profile;
-  } finally {
-    await keeper.end();
-  }
+  });
 }

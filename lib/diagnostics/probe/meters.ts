@@ -85,5 +85,3 @@ export async function mustTime(library: Library, name: string, ...args: Argument
   if (status !== 0) throw new VgpuError('FAILED', `${name} failed with error ${status}`);
   return us;
 }
-
-export const textOf = (bytes: Buffer): string => bytes.toString('utf8', 0, bytes.indexOf(0));

@@ -1,8 +1,8 @@
 // The processes of one measurement.
-import { closeSync, openSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { VgpuError } from '../../core/errors';
-import { Agent, Cuda, Nvml, type NvmlMemory, type NvmlProcess } from '../../harness/agent';
+import type { Sandbox } from '../../harness';
+import { type Agent, Cuda, Nvml, type NvmlMemory, type NvmlProcess } from '../../harness/agent';
 import { agreed } from './meters';
 
 export interface Program {
@@ -19,24 +19,16 @@ export interface Monitor {
   list(which?: 'Compute' | 'Graphics' | 'MPSCompute'): Promise<NvmlProcess[]>;
 }
 
-const EXIT_WAIT_MS = 3000;
-
 export class Processes {
-  readonly #env: NodeJS.ProcessEnv;
-  readonly #agents: Agent[] = [];
-  #ended: boolean = false;
+  readonly #sandbox: Sandbox;
 
-  constructor(env: NodeJS.ProcessEnv) {
-    this.#env = env;
+  constructor(sandbox: Sandbox) {
+    this.#sandbox = sandbox;
   }
 
   /** A program that has made no call yet. What it prints might name the machine, and is dropped. */
   spawn(options: { forks?: number } = {}): Program {
-    if (this.#ended) throw new VgpuError('FAILED', 'the measurement has ended');
-    const stderr = openSync('/dev/null', 'w');
-    const agent = new Agent({ ...options, env: this.#env, stderr });
-    closeSync(stderr);
-    this.#agents.push(agent);
+    const agent = this.#sandbox.agent({ ...options, log: '/dev/null' });
     return { agent, cuda: new Cuda(agent), nvml: new Nvml(agent) };
   }
 
@@ -68,16 +60,5 @@ export class Processes {
       };
     }
     throw new VgpuError('NVML', "NVML lists no card with the UUID of CUDA's first device");
-  }
-
-  /** One that is stuck inside the driver can't be killed, and is left behind. */
-  async end(): Promise<void> {
-    this.#ended = true;
-    const exits = this.#agents.map((agent): Promise<unknown> => agent.kill());
-    await Promise.race([Promise.all(exits), sleep(EXIT_WAIT_MS, undefined, { ref: false })]);
-    for (const { child } of this.#agents) {
-      for (const stream of child.stdio) stream?.destroy();
-      child.unref();
-    }
   }
 }

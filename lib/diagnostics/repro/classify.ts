@@ -1,7 +1,7 @@
 import { createReadStream } from 'node:fs';
 import { constants } from 'node:os';
 import { plural } from '../../core/text';
-import { describeEnding, type Ending } from './supervise';
+import { describeEnding, type Ending } from '../../harness';
 
 export const outcomes = [
   'clean',

@@ -1,15 +1,13 @@
-import { mkdirSync, mkdtempSync, rmdirSync, rmSync } from 'node:fs';
+import { mkdirSync, mkdtempSync, rmdirSync, rmSync, statSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { VgpuError } from '../../core/errors';
 import { resolveTarget } from '../../core/target';
+import { Child, cleanEnvironment, type Ending, refuseToLeaveLimit } from '../../harness';
 import { type EnvironmentOptions, prepareLaunch } from '../../quota/launch';
 import { findBypass } from '../../quota/launch/bypass';
-import { checkWhole, timeoutMs } from './checks';
+import { checkWhole, timeoutMs } from '../options';
 import { classify, findSigns } from './classify';
 import { type ComparedRun, type Comparison, compareRuns } from './comparison';
-import { refuseToLeaveLimit } from './enclosure';
-import { unshimmed } from './stage';
-import { type Ending, supervise } from './supervise';
 
 export interface CommandReproOptions extends EnvironmentOptions {
   /** Runs with the shim, and as many without. Default 10. */
@@ -65,8 +63,7 @@ export async function reproCommand(
   command: readonly string[],
   options: CommandReproOptions = {},
 ): Promise<CommandRepro> {
-  const [file, ...args] = command;
-  if (!file) throw new VgpuError('USAGE', 'give the command to run, after --');
+  if (!command[0]) throw new VgpuError('USAGE', 'give the command to run, after --');
   const total = 2 * checkWhole('runs', options.runs ?? 10, 1, MAX_RUNS);
   const { timeoutSeconds, signal } = options;
   const patience = timeoutSeconds === undefined ? { silenceMs: SILENCE_MS } : { timeoutMs: timeoutMs(timeoutSeconds) };
@@ -85,6 +82,7 @@ export async function reproCommand(
   }
 
   async function runOnce(number: number, shim: boolean): Promise<CommandRun> {
+    signal?.throwIfAborted();
     const launch = shim ? prepareLaunch({ ...options, measure: true }) : undefined;
     const log = join(
       logFolder,
@@ -94,13 +92,16 @@ export async function reproCommand(
     let keepLog = false;
     try {
       // Python holds back what it writes to a file, and a crash would lose it.
-      const env = { PYTHONUNBUFFERED: '1', ...(launch?.env ?? unshimmed(target.env)) };
+      const env = { PYTHONUNBUFFERED: '1', ...(launch?.env ?? cleanEnvironment(target.env, 'shims')) };
       // A crash that our own SIGTERM sets off is not why it hung.
       let ownBytes: number | undefined;
-      const onHang = (logBytes: number): void => {
-        ownBytes = logBytes;
+      const onHang = (): void => {
+        ownBytes = statSync(log).size;
       };
-      const ending = await supervise({ file: file as string, args, env }, { log, signal, onHang, ...patience });
+      const child = new Child(command, { env, log, unattended: true, tree: true, signal, onHang, ...patience });
+      const ending = await child.ended;
+      signal?.throwIfAborted();
+      child.checkStarted();
       const report = launch?.report();
       const counts = report && {
         refusals: report.refusals,

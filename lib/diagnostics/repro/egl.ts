@@ -4,15 +4,11 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Card } from '../../core/cards';
 import { VgpuError } from '../../core/errors';
 import { formatSize } from '../../core/text';
-import { type Agent, Cuda, Nvml } from '../../harness/agent';
-import type { Argument, Reply } from '../../harness/agent/channel';
-import { formatUuid } from '../../harness/agent/library';
-import { processFigures } from '../../harness/bed';
-import type { Launch } from '../../quota/launch';
-import { cardOf, launchApart, onStage, type Stage, type StageOptions, unshimmed, withAgent } from './stage';
+import { cardOf, cleanEnvironment, type DeviceOptions, launchApart, MiB, type Sandbox, withCard } from '../../harness';
+import { type Agent, type Argument, Cuda, formatUuid, type Reply, withAgent } from '../../harness/agent';
 import { limitOn } from './workload';
 
-export interface EglOptions extends StageOptions {
+interface EglOptions extends DeviceOptions {
   /** Whether the process has a CUDA context too. */
   cuda: boolean;
 }
@@ -41,7 +37,7 @@ const MOST_DEVICES = 32;
 const TEXTURES = 4;
 const TEXTURE_SIDE = 4096;
 const TEXTURE_BYTES: number = TEXTURES * TEXTURE_SIDE ** 2 * 4;
-const SLACK_BYTES: number = 16 * 2 ** 20;
+const SLACK_BYTES: number = 16 * MiB;
 const PATIENCE_MS = 3000;
 
 type Call = (name: string, ...args: Argument[]) => Promise<Reply>;
@@ -113,10 +109,14 @@ async function fillTextures(call: Call): Promise<void> {
   if (status) throw new VgpuError('FAILED', `making textures failed with OpenGL error 0x${status.toString(16)}`);
 }
 
-async function measure(stage: Stage, card: Card, launch: Launch, judge: Nvml, cuda: boolean): Promise<EglResult> {
-  const simulated = stage.machine !== undefined;
-  const idleBytes = (await judge.memory(card.index, 1)).used;
+async function measure(sandbox: Sandbox, card: Card, cuda: boolean): Promise<EglResult> {
+  const simulated = sandbox.machine !== undefined;
+  const launch = launchApart(sandbox, limitOn(card, '2GiB'));
+  // By NVML even on the simulator, since what it shows is the question.
+  const judge = sandbox.judge({ machine: undefined });
   return withAgent({ env: launch.env }, async (agent) => {
+    await judge.begin(card.index);
+    judge.follow(agent.pid);
     if (cuda) await new Cuda(agent).start();
     const call = await startGl(agent, simulated ? undefined : card.uuid);
     await fillTextures(call);
@@ -124,8 +124,8 @@ async function measure(stage: Stage, card: Card, launch: Launch, judge: Nvml, cu
     const renderer = await agent.text((await call('glGetString', GL.RENDERER)).value);
 
     for (const deadline = performance.now() + PATIENCE_MS; ; await sleep(100)) {
-      const processBytes = (await processFigures(judge, card.index)).get(agent.pid) ?? null;
-      const cardBytes = (await judge.memory(card.index, 1)).used - idleBytes;
+      const reading = await judge.read(card.index);
+      const [processBytes, cardBytes] = [reading.process || null, reading.card];
       const chargedBytes = launch.report().cards.find(({ uuid }) => uuid === card.uuid)?.peakBytes ?? 0;
       const short = chargedBytes < (processBytes ?? cardBytes) - SLACK_BYTES;
       if (short && performance.now() < deadline) continue;
@@ -145,15 +145,15 @@ async function measure(stage: Stage, card: Card, launch: Launch, judge: Nvml, cu
 }
 
 export function tryEgl(options: EglOptions): Promise<EglResult> {
-  return onStage(options, async (stage) => {
-    const card = await cardOf(stage);
-    const env = unshimmed(stage.target.env);
-    await withAgent({ env }, (agent) => startGl(agent, stage.machine ? undefined : card.uuid)).catch((cause: Error) => {
-      throw new EglMissing('NO_DRIVER', cause.message, { cause });
-    });
-    const launch = launchApart(stage, limitOn(card, '2GiB'));
-    const job = (judge: Agent): Promise<EglResult> => measure(stage, card, launch, new Nvml(judge), options.cuda);
-    return withAgent({ env }, job).finally(() => launch.release());
+  return withCard(options, async (sandbox) => {
+    const card = await cardOf(sandbox);
+    const env = cleanEnvironment(sandbox.env, 'shims');
+    await withAgent({ env }, (agent) => startGl(agent, sandbox.machine ? undefined : card.uuid)).catch(
+      (cause: Error) => {
+        throw new EglMissing('NO_DRIVER', cause.message, { cause });
+      },
+    );
+    return measure(sandbox, card, options.cuda);
   });
 }
 

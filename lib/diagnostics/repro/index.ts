@@ -1,4 +1,4 @@
-export { type ChurnReproOptions, reproChurn } from './churn';
+export { type ChurnReproOptions, reproChurn } from './churn/index';
 export type { Outcome } from './classify';
 export { type CommandRepro, type CommandReproOptions, type CommandRun, reproCommand } from './command';
 export type { Comparison, Proof, RateComparison } from './comparison';

@@ -1,6 +1,6 @@
-import type { StageOptions } from './stage';
+import type { DeviceOptions } from '../../harness';
 
-export interface ReproOptions extends StageOptions {
+export interface ReproOptions extends DeviceOptions {
   /** The limit to run into, as for `run --memory`. */
   memory?: string | number;
   /** Default: a random one, which the result gives. */

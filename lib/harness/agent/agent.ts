@@ -1,11 +1,13 @@
-import { type ChildProcess, spawn } from 'node:child_process';
 import type { Duplex, Readable, Writable } from 'node:stream';
 import { VgpuError } from '../../core/errors';
 import { workloadPath } from '../../core/paths';
+import { Child, describeEnding, STUCK_WAIT_MS, settlesWithin } from '../child';
 import { type Argument, Channel, type Reply } from './channel';
+import { textOf } from './structs';
 
 export const RTLD_NOW = 2;
 export const RTLD_DEFAULT = 0n;
+const JOB_TIMEOUT_MS = 60_000;
 
 export interface AgentOptions {
   /** The whole environment: LD_PRELOAD, limits and the simulator's variables go here. Default: this process's. */
@@ -14,8 +16,8 @@ export interface AgentOptions {
   prefix?: string[];
   /** The agent's path. */
   program?: string;
-  /** A descriptor for its stderr. By default that is collected into `Exit.stderr`. */
-  stderr?: number;
+  /** A file for its stderr. By default that is collected into `Exit.stderr`. */
+  log?: string;
   /** How many times `fork` may be called. */
   forks?: number;
 }
@@ -57,7 +59,7 @@ export class Caller {
     const cause = Buffer.alloc(512);
     const error = await this.call(dlerror);
     if (error.value !== 0n) await this.call(strncpy, cause, error.value, cause.length - 1);
-    throw new VgpuError('NO_DRIVER', cause.toString('utf8', 0, cause.indexOf(0)) || `cannot load ${library}`);
+    throw new VgpuError('NO_DRIVER', textOf(cause) || `cannot load ${library}`);
   }
 
   /** Zero if there is no such symbol. */
@@ -80,40 +82,26 @@ export class Caller {
 
 /** A native process that makes calls on command. It ends with `stop`, `kill`, or this process. */
 export class Agent extends Caller {
-  readonly child: ChildProcess;
+  readonly child: Child;
   readonly exited: Promise<Exit>;
   private forked: number = 0;
 
-  constructor(options: AgentOptions = {}) {
-    const program = options.program ?? workloadPath('agent');
-    const [command = program, ...args] = [...(options.prefix ?? []), program];
-    const child = spawn(command, args, {
-      env: options.env,
-      stdio: ['pipe', 'pipe', options.stderr ?? 'pipe', ...Array<'pipe'>(options.forks ?? 0).fill('pipe')],
-    });
-    super(program, new Channel(child.stdin as Writable, child.stdout as Readable));
+  constructor({ program = workloadPath('agent'), prefix = [], env, log, forks }: AgentOptions = {}) {
+    const child = new Child([...prefix, program], { env, log, pipes: forks });
+    super(program, new Channel(child.process.stdin as Writable, child.process.stdout as Readable));
     this.child = child;
-
-    let stderr = '';
-    child.stderr?.setEncoding('utf8').on('data', (text: string): void => {
-      stderr += text;
-    });
-    child.on('error', (error: Error): void => {
-      stderr += error.message;
-    });
-    this.exited = new Promise((resolve): void => {
-      // Forked children may keep the streams open long after the agent itself has gone.
-      child.once(options.forks ? 'exit' : 'close', (code: number | null, signal: NodeJS.Signals | null): void => {
-        const how = signal ? `was ended by ${signal}` : `exited with status ${code}`;
-        this.channel.fail(new VgpuError('FAILED', `${program} ${how}${stderr && `: ${stderr.trim()}`}`));
-        resolve({ code, signal, stderr });
-      });
+    this.exited = child.ended.then((ending): Exit => {
+      const { stderr } = child;
+      this.channel.fail(
+        new VgpuError('FAILED', `${program} ${describeEnding(ending)}${stderr && `: ${stderr.trim()}`}`),
+      );
+      return { code: ending.status, signal: ending.signal, stderr };
     });
   }
 
   /** The PID of the process that was started: the agent's, unless a prefix stays as its parent. */
   get pid(): number {
-    return this.child.pid ?? 0;
+    return this.child.pid;
   }
 
   stop(): Promise<Exit> {
@@ -121,15 +109,21 @@ export class Agent extends Caller {
     return this.exited;
   }
 
-  kill(): Promise<Exit> {
-    this.child.kill('SIGKILL');
+  kill(waitMs?: number): Promise<Exit> {
+    void this.child.kill(waitMs);
     return this.exited;
+  }
+
+  /** As `kill`, and ends its forked children too, and an agent under a prefix. */
+  close(waitMs?: number): Promise<Exit> {
+    this.child.disconnect();
+    return this.kill(waitMs);
   }
 
   /** A child made by `fork`, or by the raw system call. Call it while no other request is in flight. */
   async fork(how: 'fork' | 'clone' = 'fork'): Promise<{ pid: number; caller: Caller }> {
     const descriptor = 3 + this.forked++;
-    const socket = this.child.stdio[descriptor] as Duplex | undefined;
+    const socket = this.child.process.stdio[descriptor] as Duplex | undefined;
     if (!socket) throw new VgpuError('USAGE', 'this agent has no channel left for a child: raise its `forks` option');
     const { status: pid } = await this.call(`@${how}`, descriptor);
     if (pid < 0) throw new VgpuError('FAILED', `${this.program} could not ${how}`);
@@ -138,7 +132,17 @@ export class Agent extends Caller {
     const caller = new Caller(this.program, channel);
     // A channel closes when its child exits only if no other process has it open.
     await this.call('close', descriptor);
-    for (let other = descriptor; other < this.child.stdio.length; other++) await caller.call('close', other);
+    for (let other = descriptor; other < this.child.process.stdio.length; other++) await caller.call('close', other);
     return { pid, caller };
   }
+}
+
+/** Lends an agent for a short job. If the driver hangs it, the job fails. */
+export async function withAgent<T>(options: AgentOptions, job: (agent: Agent) => Promise<T>): Promise<T> {
+  const agent = new Agent(options);
+  const work = job(agent);
+  const hasEnded = await settlesWithin(work, JOB_TIMEOUT_MS);
+  await agent.close(hasEnded ? undefined : STUCK_WAIT_MS);
+  if (!hasEnded) throw new VgpuError('FAILED', `no answer in ${JOB_TIMEOUT_MS / 1000} s`);
+  return work;
 }

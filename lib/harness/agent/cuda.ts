@@ -1,5 +1,6 @@
 import type { Caller } from './agent';
 import { type Attempt, formatUuid, Library, OUT, type Route } from './library';
+import { textOf } from './structs';
 
 export const CUDA_SUCCESS = 0;
 export const CUDA_ERROR_OUT_OF_MEMORY = 2;
@@ -52,6 +53,12 @@ export class Cuda extends Library {
 
   async totalMemory(device: number = 0): Promise<number> {
     return Number(await this.must('cuDeviceTotalMem_v2', OUT, device));
+  }
+
+  async name(device: number = 0): Promise<string> {
+    const text = Buffer.alloc(256);
+    await this.must('cuDeviceGetName', text, text.length, device);
+    return textOf(text);
   }
 
   async uuid(device: number = 0): Promise<string> {

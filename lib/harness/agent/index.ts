@@ -1,5 +1,5 @@
-export { Agent, type AgentOptions, Caller, type Exit, RTLD_DEFAULT, RTLD_NOW } from './agent';
+export { Agent, type AgentOptions, Caller, type Exit, RTLD_DEFAULT, RTLD_NOW, withAgent } from './agent';
 export type { Argument, Reply } from './channel';
 export { CUDA_ERROR_OUT_OF_MEMORY, CUDA_SUCCESS, Cuda, type MemoryInfo } from './cuda';
-export { type Attempt, Library, OUT, ROUTES, type Route } from './library';
+export { type Attempt, formatUuid, Library, OUT, ROUTES, type Route } from './library';
 export { Nvml, type NvmlMemory, type NvmlProcess } from './nvml';

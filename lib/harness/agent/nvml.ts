@@ -1,6 +1,7 @@
 import { VgpuError } from '../../core/errors';
 import type { Caller } from './agent';
 import { Library, OUT } from './library';
+import { textOf } from './structs';
 
 export interface NvmlMemory {
   total: number;
@@ -41,7 +42,7 @@ export class Nvml extends Library {
   async uuid(index: number = 0): Promise<string> {
     const text = Buffer.alloc(UUID_BYTES);
     await this.must('nvmlDeviceGetUUID', await this.device(index), text, UUID_BYTES);
-    return text.toString('utf8', 0, text.indexOf(0));
+    return textOf(text);
   }
 
   async memory(index: number = 0, version: 1 | 2 = 2): Promise<NvmlMemory> {

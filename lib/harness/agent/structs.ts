@@ -79,6 +79,9 @@ export function field<N extends Name>(name: N, struct: Buffer, key: Field<N>): B
   return struct.subarray(offset, offset + size);
 }
 
+/** The C string at the start of a buffer. */
+export const textOf = (bytes: Buffer): string => bytes.toString('utf8', 0, bytes.indexOf(0));
+
 /** Consecutive 64-bit values. */
 export function words(...values: (number | bigint)[]): Buffer {
   return Buffer.from(BigUint64Array.from(values, BigInt).buffer);

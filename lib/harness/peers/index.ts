@@ -1,2 +1,2 @@
-export { identifyShim, type ShimKind, type ShimLibrary } from '../../core/target/identify';
-export { type Command, type ShimGroup, type ShimGroupOptions, shimGroup, withoutShims } from './launch';
+export { identifyShim, type ShimLibrary } from '../../core/target/identify';
+export * from './launch';

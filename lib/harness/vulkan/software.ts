@@ -2,10 +2,10 @@ import { existsSync, readFileSync } from 'node:fs';
 import { machine } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 import { simulatorDir } from '../../core/paths';
-import { listVulkanDevices } from './workload';
+import { listVulkanDevices } from './rtx';
 
 /** Mesa's lavapipe, set up to be the Vulkan side of the simulator's first card. */
-export interface SoftwareVulkan {
+interface SoftwareVulkan {
   name: string;
   /** Give this to the simulator's first card. */
   uuid: string;
@@ -15,6 +15,8 @@ export interface SoftwareVulkan {
   /** Add this, with the simulator's own variables, to a process's environment. */
   env: Record<string, string>;
 }
+
+export const SOFTWARE_VULKAN_FIX = "Install Mesa's software Vulkan: apt install mesa-vulkan-drivers libvulkan1";
 
 function manifests(env: NodeJS.ProcessEnv): string[] {
   const named = (env.VK_DRIVER_FILES ?? env.VK_ICD_FILENAMES ?? '').split(':').filter((path) => /lvp_icd/.test(path));

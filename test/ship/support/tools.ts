@@ -4,7 +4,7 @@ import { chmodSync, mkdirSync, mkdtempSync, rmSync } from 'node:fs';
 import { homedir, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll } from 'vitest';
-import { cleanEnvironment } from '../../support';
+import { testEnvironment } from '../../support';
 
 export const toolsRoot = process.env.VGPU_TOOLS || join(homedir(), '.cache', 'vgpu-ctl');
 export const deployTool = (name: string) => join(toolsRoot, 'deploy', 'bin', name);
@@ -24,7 +24,7 @@ export interface RunOptions {
 
 /** A user's environment: without what `npm test` adds for its own package. */
 function userEnvironment(): NodeJS.ProcessEnv {
-  const entries = Object.entries(cleanEnvironment()).filter(([name]) => !/^(npm_(?!config_)|VITEST)/.test(name));
+  const entries = Object.entries(testEnvironment()).filter(([name]) => !/^(npm_(?!config_)|VITEST)/.test(name));
   const path = process.env.PATH!.split(':').filter((folder) => !folder.includes('node_modules'));
   return {
     ...Object.fromEntries(entries),

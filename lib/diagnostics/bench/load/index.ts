@@ -2,17 +2,16 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { VgpuError } from '../../../core/errors';
 import { shimPath, workloadPath } from '../../../core/paths';
 import {
-  type Bed,
-  type BedOptions,
+  newGroup,
+  type Sandbox,
+  type SandboxOptions,
   type Workload,
   WorkloadError,
-  withBed,
+  withSandbox,
   workloadArguments,
-} from '../../../harness/bed';
+} from '../../../harness';
 import type { ShimGroup, ShimLibrary } from '../../../harness/peers';
 import { rate, type Sample, windowStarts } from './windows';
-
-export type LaunchCall = 'plain' | 'extended' | 'cooperative' | 'graph';
 
 export interface LoadGroup {
   /** Ours by default. Null is no shim. */
@@ -26,7 +25,7 @@ export interface LoadGroup {
   kernelsUs?: readonly number[];
   /** Default: 1. With 0, launches go to the default stream. */
   streams?: number;
-  call?: LaunchCall;
+  call?: 'plain' | 'extended' | 'cooperative' | 'graph';
   /** Use the call's `_ptsz` form. */
   perThread?: boolean;
   /** In each graph. Default: 8. */
@@ -39,15 +38,15 @@ export interface LoadGroup {
   afterSeconds?: number;
 }
 
-export interface RunningLoad {
-  bed: Bed;
+interface RunningLoad {
+  sandbox: Sandbox;
   /** For each group: the variables that load its shim, `VGPU_LEDGER` among ours, and the PIDs started so far. */
-  groups: { variables: Record<string, string>; pids: number[] }[];
+  groups: { variables: NodeJS.ProcessEnv; pids: number[] }[];
   /** Resolves this long after the load began. */
   at(seconds: number): Promise<void>;
 }
 
-export interface LoadOptions extends BedOptions {
+export interface LoadOptions extends SandboxOptions {
   groups: readonly LoadGroup[];
   /** Default: 5. */
   seconds?: number;
@@ -56,7 +55,7 @@ export interface LoadOptions extends BedOptions {
 }
 
 /** What a group got. A share is the percentage of wall time for which its work occupied the card. */
-export interface LoadResult {
+interface LoadResult {
   /** The share in each 3 s window after the group's first second. */
   windows: number[];
   /** Over all the time after its first second. */
@@ -78,7 +77,7 @@ const SAMPLE_MS = 100;
 
 const clockSeconds = (): number => Number(process.hrtime.bigint()) / 1e9;
 
-function startProcesses(bed: Bed, shim: ShimGroup, group: LoadGroup): Workload<Progress>[] {
+function startProcesses(sandbox: Sandbox, shim: ShimGroup | undefined, group: LoadGroup): Workload<Progress>[] {
   const { kernelsUs, streams, call, perThread, graphKernels, burst, dutyPercent: duty } = group;
   const kernelsNs = kernelsUs?.map((us) => Math.round(us * 1000)).join(',');
   const words = workloadArguments({
@@ -91,7 +90,7 @@ function startProcesses(bed: Bed, shim: ShimGroup, group: LoadGroup): Workload<P
     duty,
   });
   return Array.from({ length: group.processes ?? 1 }, () =>
-    bed.start<Progress>([workloadPath('load'), ...words], shim, group.variables),
+    sandbox.start<Progress>([workloadPath('load'), ...words], { group: shim, variables: group.variables }),
   );
 }
 
@@ -106,10 +105,13 @@ function summarise(busy: Sample[][], launches: Sample[][], from: number, to: num
 }
 
 /**
- * Runs groups of kernels on one card of a bed, and gives what each got. The figures are never a shim's: they are the
+ * Runs groups of kernels on one card of a sandbox, and gives what each got. The figures are never a shim's: they are the
  * simulator's truth or, on a GPU, the time that the kernels counted on the card's own clock.
  */
-export async function runLoadOn(bed: Bed, options: Omit<LoadOptions, keyof BedOptions>): Promise<LoadResult[]> {
+export async function runLoadOn(
+  sandbox: Sandbox,
+  options: Omit<LoadOptions, keyof SandboxOptions>,
+): Promise<LoadResult[]> {
   const { seconds = 5, during } = options;
   if (options.groups.some(({ afterSeconds = 0 }) => !(seconds > afterSeconds + SETTLE_SECONDS))) {
     throw new VgpuError('USAGE', `Each group must run for more than ${SETTLE_SECONDS} s. Raise seconds.`);
@@ -117,7 +119,7 @@ export async function runLoadOn(bed: Bed, options: Omit<LoadOptions, keyof BedOp
   const groups = await Promise.all(
     options.groups.map(async (group) => {
       const { library = { path: shimPath, kind: 'vgpu-ctl' }, computePercent, afterSeconds = 0 } = group;
-      const shim = await bed.group(library, { computePercent });
+      const shim = await newGroup(sandbox, library, { computePercent });
       return { group, shim, afterSeconds, workloads: [] as Workload<Progress>[], pids: [] as number[] };
     }),
   );
@@ -126,10 +128,10 @@ export async function runLoadOn(bed: Bed, options: Omit<LoadOptions, keyof BedOp
   const startDue = (now: number): void => {
     for (const { group, shim, afterSeconds, workloads, pids } of groups) {
       if (workloads.length || afterSeconds > now) continue;
-      workloads.push(...startProcesses(bed, shim, group));
+      workloads.push(...startProcesses(sandbox, shim, group));
       for (const workload of workloads) {
-        pids.push(workload.pid ?? 0);
-        void workload.ended.then((error) => {
+        pids.push(workload.pid);
+        void workload.failure().then((error) => {
           if (!during || error?.message !== 'SIGKILL')
             failure ??= error ?? new WorkloadError('failed', 'it ended early');
         });
@@ -137,11 +139,11 @@ export async function runLoadOn(bed: Bed, options: Omit<LoadOptions, keyof BedOp
     }
   };
   startDue(0);
-  await Promise.all(groups.flatMap(({ workloads }) => workloads.map((workload) => workload.firstLine())));
+  await Promise.all(groups.flatMap(({ workloads }) => workloads.map((workload) => workload.next())));
 
   const origin = clockSeconds();
   const at = (time: number): Promise<void> => sleep(Math.max(0, origin + time - clockSeconds()) * 1000);
-  const running = { bed, groups: groups.map(({ shim, pids }) => ({ variables: shim.variables, pids })), at };
+  const running = { sandbox, groups: groups.map(({ shim, pids }) => ({ variables: shim?.variables ?? {}, pids })), at };
   const beside = (async (): Promise<void> => during?.(running))().catch((error: unknown) => {
     failure ??= error;
   });
@@ -151,7 +153,7 @@ export async function runLoadOn(bed: Bed, options: Omit<LoadOptions, keyof BedOp
     now = clockSeconds() - origin;
     if (failure) throw failure;
     startDue(now);
-    const truth = bed.machine?.truth();
+    const truth = sandbox.machine?.truth();
     for (const { pid, busyNs } of truth?.cards[0]?.processes ?? []) {
       truths.set(pid, [...(truths.get(pid) ?? []), [(truth?.nowNs ?? 0) / 1e9 - origin, busyNs]]);
     }
@@ -163,7 +165,7 @@ export async function runLoadOn(bed: Bed, options: Omit<LoadOptions, keyof BedOp
     workload.lines.map((line) => [line.nowNs / 1e9 - origin, line[key]]);
   return groups.map(({ workloads, afterSeconds }) =>
     summarise(
-      workloads.map((workload) => truths.get(workload.pid ?? 0) ?? reported(workload, 'busyNs')),
+      workloads.map((workload) => truths.get(workload.pid) ?? reported(workload, 'busyNs')),
       workloads.map((workload) => reported(workload, 'launches')),
       afterSeconds + SETTLE_SECONDS,
       seconds,
@@ -171,8 +173,8 @@ export async function runLoadOn(bed: Bed, options: Omit<LoadOptions, keyof BedOp
   );
 }
 
-/** `runLoadOn` a bed of its own. */
+/** `runLoadOn` a sandbox of its own. */
 export function runLoad(options: LoadOptions): Promise<LoadResult[]> {
   const timeoutMs = 60_000 + (options.seconds ?? 0) * 1000;
-  return withBed({ timeoutMs, ...options }, (bed) => runLoadOn(bed, options));
+  return withSandbox({ timeoutMs, ...options }, (sandbox) => runLoadOn(sandbox, options));
 }

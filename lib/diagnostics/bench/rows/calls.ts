@@ -1,6 +1,7 @@
-import { CONTEXT_BYTES, type Limits, managedRoom } from '../../../harness/bed';
+import { CONTEXT_BYTES, GiB, KiB, MiB, managedRoom, type WorkloadArguments } from '../../../harness';
+import type { Limits } from '../../../harness/peers';
 import type { Measurement } from '../statistics';
-import { GiB, type JobOptions, KiB, MiB, type Row, runJob, type Site, type Timing, timeOf } from './row';
+import { type Row, runJob, type Site, type Timing, timeOf } from './row';
 
 interface Extras extends Partial<Row> {
   limits?: Limits;
@@ -10,7 +11,7 @@ interface Extras extends Partial<Row> {
 const SMALL: number = 4 * KiB;
 const LARGE: number = 4 * MiB;
 
-function call(id: string, title: string, job: string, options: JobOptions = {}, extras: Extras = {}): Row {
+function call(id: string, title: string, job: string, options: WorkloadArguments = {}, extras: Extras = {}): Row {
   const { limits, clock, ...rest } = extras;
   return {
     id,
@@ -39,7 +40,7 @@ function beside(live: number, extras: Extras): Row {
 
 function mainRows(site: Site): Row[] {
   const processes = processCount(site, 64);
-  // There are more lanes than cores, so the wall clock would measure the queue for a core.
+  // There are more threads than cores, so the wall clock would measure the queue for a core.
   const crowded: Extras = { ...times(5), clock: 'cpuNs', machine: { contextBytes: 64 * MiB } };
   const flat: Extras = { target: { flatWith: 'live-1', factor: 1.5 } };
   return [

@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { packageRoot } from '../../../core/paths';
-import type { Bed } from '../../../harness/bed';
+import type { Sandbox } from '../../../harness';
 import type { Measurement } from '../statistics';
 import type { Target } from '../types';
 import type { Row } from './row';
@@ -11,9 +11,9 @@ export const cliPath: string = join(packageRoot, 'bin', 'vgpu-ctl');
 const PLAIN_NODE: NodeJS.ProcessEnv = { NODE_OPTIONS: undefined, NODE_EXTRA_CA_CERTS: undefined };
 
 /** From the spawn to the exit, on the wall clock. */
-export async function timeProgram(bed: Bed, argv: string[]): Promise<number> {
+export async function timeProgram(sandbox: Sandbox, argv: string[]): Promise<number> {
   const start = process.hrtime.bigint();
-  await bed.start(argv, undefined, PLAIN_NODE).finish();
+  await sandbox.start(argv, { variables: PLAIN_NODE }).finish();
   return Number(process.hrtime.bigint() - start);
 }
 
@@ -27,11 +27,11 @@ function command(id: string, title: string, args: string[], reference: string[],
     resolution: 3e6,
     subjects: 'plain and ours',
     target,
-    measure: async ({ bed, library, simulated }): Promise<Measurement> => {
+    measure: async ({ sandbox, library, simulated }): Promise<Measurement> => {
       const argv = library ? [cliPath, id, ...(simulated ? ['--simulate'] : []), ...args] : reference;
       // The first run makes the group's files.
-      await timeProgram(bed, argv);
-      return { value: await timeProgram(bed, argv) };
+      await timeProgram(sandbox, argv);
+      return { value: await timeProgram(sandbox, argv) };
     },
   };
 }

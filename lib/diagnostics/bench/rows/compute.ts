@@ -21,8 +21,8 @@ function accuracy(id: string, what: string, groups: Capped[], wide = true): Row 
     subjects: 'shims',
     target: { atMost: 3 },
     wide,
-    measure: async ({ bed, library }): Promise<Measurement> => {
-      const results = await runLoadOn(bed, {
+    measure: async ({ sandbox, library }): Promise<Measurement> => {
+      const results = await runLoadOn(sandbox, {
         seconds: SECONDS,
         groups: groups.map((group) => ({ ...group, library })),
       });
@@ -59,9 +59,9 @@ export const computeRows: Row[] = [
     added: true,
     resolution: 50_000,
     target: { timesPlain: 1.02 },
-    measure: async ({ bed, library }): Promise<Measurement> => {
+    measure: async ({ sandbox, library }): Promise<Measurement> => {
       const groups = [{ library, computePercent: 50, dutyPercent: 30, burst: 5 }];
-      const [result] = await runLoadOn(bed, { seconds: SECONDS, groups });
+      const [result] = await runLoadOn(sandbox, { seconds: SECONDS, groups });
       return { value: 1e9 / Math.max(result?.launchesPerSecond ?? 0, 1 / SECONDS) };
     },
   },

@@ -1,9 +1,18 @@
 import { workloadPath } from '../../../core/paths';
-import { Agent, Nvml } from '../../../harness/agent';
-import { type Bed, managedRoom, processFigures, workloadArguments } from '../../../harness/bed';
+import {
+  GiB,
+  KiB,
+  MiB,
+  managedRoom,
+  newGroup,
+  readCardFacts,
+  type Sandbox,
+  type WorkloadArguments,
+  workloadArguments,
+} from '../../../harness';
 import type { ShimGroup } from '../../../harness/peers';
 import type { Measurement } from '../statistics';
-import { GiB, type JobOptions, KiB, MiB, type Row } from './row';
+import type { Row } from './row';
 
 const LIMIT_BYTES: number = GiB;
 /** Where a process that nothing stops gives up. */
@@ -18,23 +27,21 @@ interface Held {
   ownBytes?: number;
 }
 
-async function runHolder(bed: Bed, group: ShimGroup | undefined, options: JobOptions): Promise<Held> {
-  const before = await bed.probe();
-  const holder = bed.start<{ stoppedBy: number }>(
-    [workloadPath('bench'), 'hold', ...workloadArguments(options)],
-    group,
-  );
-  const { stoppedBy } = await holder.firstLine();
-  const after = await bed.probe();
-  const judge = new Agent({ env: bed.env });
-  const figures = await processFigures(new Nvml(judge), after.index).finally(() => judge.kill());
+async function runHolder(sandbox: Sandbox, group: ShimGroup | undefined, options: WorkloadArguments): Promise<Held> {
+  const before = await readCardFacts(sandbox);
+  const argv = [workloadPath('bench'), 'hold', ...workloadArguments(options)];
+  const holder = sandbox.start<{ stoppedBy: number }>(argv, { group });
+  const { stoppedBy } = await holder.next();
+  const after = await readCardFacts(sandbox);
+  const judge = sandbox.judge();
+  const figures = await judge.figures(after.index).finally(() => judge.close());
   await holder.finish();
-  return { stoppedBy, cardBytes: before.freeBytes - after.freeBytes, ownBytes: figures.get(holder.pid ?? 0) };
+  return { stoppedBy, cardBytes: before.freeBytes - after.freeBytes, ownBytes: figures.get(holder.pid) };
 }
 
 /** What a card loses to a process beyond NVML's figure for it. */
-async function unlistedBytes(bed: Bed): Promise<number> {
-  const { cardBytes, ownBytes = cardBytes } = await runHolder(bed, undefined, { blocks: 0 });
+async function unlistedBytes(sandbox: Sandbox): Promise<number> {
+  const { cardBytes, ownBytes = cardBytes } = await runHolder(sandbox, undefined, { blocks: 0 });
   return cardBytes - ownBytes;
 }
 
@@ -51,13 +58,13 @@ function hold(id: string, title: string, allocator: string, bytes: number, costB
     rounds: 1,
     target: { atMost: LIMIT_BYTES },
     obstacle: ({ card }) => (managedRoom(card.freeBytes) <= LIMIT_BYTES ? 'the card is too small' : undefined),
-    measure: async ({ bed, library }): Promise<Measurement> => {
-      const group = await bed.group(library, { memoryBytes: LIMIT_BYTES });
-      const room = managedRoom((await bed.probe()).freeBytes);
+    measure: async ({ sandbox, library }): Promise<Measurement> => {
+      const group = await newGroup(sandbox, library, { memoryBytes: LIMIT_BYTES });
+      const room = managedRoom((await readCardFacts(sandbox)).freeBytes);
       const blocks = Math.floor(Math.min(ENOUGH_BYTES, room) / costBytes);
-      const { stoppedBy, cardBytes, ownBytes } = await runHolder(bed, group, { allocator, bytes, blocks, room });
+      const { stoppedBy, cardBytes, ownBytes } = await runHolder(sandbox, group, { allocator, bytes, blocks, room });
       // A process's figure leaves out its managed memory.
-      const value = allocator === 'managed' ? cardBytes - (await unlistedBytes(bed)) : (ownBytes ?? cardBytes);
+      const value = allocator === 'managed' ? cardBytes - (await unlistedBytes(sandbox)) : (ownBytes ?? cardBytes);
       const note = stoppedBy ? `stopped by error ${stoppedBy}` : 'never refused';
       return { value, note: stoppedBy === OUT_OF_MEMORY ? undefined : note };
     },

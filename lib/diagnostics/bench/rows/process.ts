@@ -1,6 +1,6 @@
-import { WorkloadError } from '../../../harness/bed';
+import { GiB, KiB, MiB, WorkloadError } from '../../../harness';
 import type { Measurement } from '../statistics';
-import { GiB, KiB, MiB, type Row, runJob, type Timing, timeOf } from './row';
+import { type Row, runJob, type Timing, timeOf } from './row';
 
 const shared = { section: 'process', added: true } as const;
 

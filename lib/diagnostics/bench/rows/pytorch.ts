@@ -1,7 +1,7 @@
 import { spawnSync } from 'node:child_process';
 import { join } from 'node:path';
 import { packageRoot } from '../../../core/paths';
-import type { Limits } from '../../../harness/bed';
+import type { Limits } from '../../../harness/peers';
 import type { Measurement } from '../statistics';
 import { type Row, runLimited, type Site, type Turn } from './row';
 

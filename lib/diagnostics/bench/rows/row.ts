@@ -1,25 +1,29 @@
 import { workloadPath } from '../../../core/paths';
-import { type Bed, type Limits, type Probe, WorkloadError, workloadArguments } from '../../../harness/bed';
-import type { ShimLibrary } from '../../../harness/peers';
+import {
+  type CardFacts,
+  MiB,
+  newGroup,
+  type Sandbox,
+  type WorkloadArguments,
+  WorkloadError,
+  workloadArguments,
+} from '../../../harness';
+import type { Limits, ShimLibrary } from '../../../harness/peers';
 import type { MachineOptions } from '../../../harness/simulator';
 import type { Measurement } from '../statistics';
 import type { RowResult } from '../types';
 
-export const KiB: number = 2 ** 10;
-export const MiB: number = 2 ** 20;
-export const GiB: number = 2 ** 30;
-
 /** What the rows are fitted to. */
 export interface Site {
   simulated: boolean;
-  card: Probe;
+  card: CardFacts;
   /** The card's Vulkan side, if it has one and a chosen row may need it. */
   vulkan?: { uuid: string; heapBytes: number; env?: Record<string, string> };
 }
 
 /** One subject's turn in one round. */
 export interface Turn extends Site {
-  bed: Bed;
+  sandbox: Sandbox;
   /** Null is no shim. */
   library: ShimLibrary | null;
 }
@@ -41,27 +45,27 @@ export interface Row extends Omit<RowResult, 'cells' | 'verdict'> {
   measure(turn: Turn): Promise<Measurement>;
 }
 
-export type JobOptions = Record<string, string | number | undefined>;
-
 /** Runs a program that says whether it found a limit in force, and insists on the right answer. */
 export async function runLimited<Line>(
-  { bed, library, card }: Turn,
+  { sandbox, library, card }: Turn,
   argv: string[],
   limits: Limits = {},
-  variables: NodeJS.ProcessEnv = {},
 ): Promise<Line> {
   const { memoryBytes = Math.floor((card.freeBytes * 3) / 4 / MiB) * MiB } = limits;
-  const group = await bed.group(library, { ...limits, memoryBytes });
-  const line = await bed
-    .start<Line & { limited: number }>([...argv, `limit=${memoryBytes}`], group, variables)
-    .result();
+  const group = await newGroup(sandbox, library, { ...limits, memoryBytes });
+  const line = await sandbox.start<Line & { limited: number }>([...argv, `limit=${memoryBytes}`], { group }).result();
   if (library && !line.limited) throw new WorkloadError('not limiting', 'its memory limit was not in force');
   if (!library && line.limited) throw new WorkloadError('failed', 'something else limits the card');
   return line;
 }
 
 /** Runs a job of the native workload, cuda-shim/workloads/bench. */
-export function runJob<Line>(turn: Turn, job: string, options: JobOptions = {}, limits: Limits = {}): Promise<Line> {
+export function runJob<Line>(
+  turn: Turn,
+  job: string,
+  options: WorkloadArguments = {},
+  limits: Limits = {},
+): Promise<Line> {
   return runLimited(turn, [workloadPath('bench'), job, ...workloadArguments(options)], limits);
 }
 

@@ -1,8 +1,8 @@
 import { workloadPath } from '../../../core/paths';
-import { WorkloadError } from '../../../harness/bed';
+import { GiB, newGroup, WorkloadError } from '../../../harness';
 import { type RtxEvent, type RtxMode, rtxArguments } from '../../../harness/vulkan';
 import type { Measurement } from '../statistics';
-import { GiB, type Row, type Site } from './row';
+import type { Row, Site } from './row';
 
 export function vulkanRow({ simulated, card, vulkan }: Site): Row {
   return {
@@ -17,13 +17,13 @@ export function vulkanRow({ simulated, card, vulkan }: Site): Row {
     subjects: 'plain and ours',
     machine: { cards: [{ bytes: card.totalBytes, uuid: vulkan?.uuid }] },
     obstacle: (): string | undefined => (vulkan ? undefined : 'there is no Vulkan driver'),
-    measure: async ({ bed, library }): Promise<Measurement> => {
+    measure: async ({ sandbox, library }): Promise<Measurement> => {
       const limitBytes = Math.min(GiB, Math.floor((vulkan?.heapBytes ?? 0) / 2));
-      const group = await bed.group(library, { memoryBytes: limitBytes });
+      const group = await newGroup(sandbox, library, { memoryBytes: limitBytes });
       const run = async (mode: RtxMode): Promise<RtxEvent[]> => {
         const argv = [workloadPath('rtx'), ...rtxArguments(mode, { device: vulkan?.uuid, limitBytes })];
-        const workload = bed.start<RtxEvent>(argv, group, vulkan?.env);
-        const error = await workload.ended;
+        const workload = sandbox.start<RtxEvent>(argv, { group, variables: vulkan?.env });
+        const error = await workload.failure();
         const result = workload.lines.find((line) => line.event === 'result');
         if (result?.verdict === 'pass') return workload.lines;
         if (!result) throw error ?? new WorkloadError('failed', 'it ended without a result');

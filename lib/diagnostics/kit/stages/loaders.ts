@@ -2,8 +2,8 @@
 import { mkdtempSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
+import { withAgent } from '../../../harness/agent';
 import { listVulkanDevices } from '../../../harness/vulkan';
-import { withAgent } from '../../repro/stage';
 
 /** Each is in a folder of its own name, in the kit's runtime. */
 const LOADERS = ['libvulkan.so.1', 'libEGL.so.1'];

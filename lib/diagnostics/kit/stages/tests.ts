@@ -1,14 +1,13 @@
 // Runs a file of the project's own tests as `npm run test:gpu` would, and sends each test's result as it ends.
-import { spawn } from 'node:child_process';
-import { once } from 'node:events';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
-import { createInterface } from 'node:readline';
 import { packageRoot } from '../../../core/paths';
+import { GiB, Workload } from '../../../harness';
 import type { Check, Job, KitCard } from '../types';
 
-const LANE_BYTES: number = 9 * 2 ** 30;
+const LANE_BYTES: number = 9 * GiB;
 const MOST_LANES = 8;
+const REPORTER = '--reporter=./test/gpu/reporter.ts';
 
 /** How many tests may use the card at once. They can only be told apart by their processes' own figures. */
 export function lanesFor({ ownFigures, freeBytes }: KitCard, cores: number = availableParallelism()): number {
@@ -17,19 +16,15 @@ export function lanesFor({ ownFigures, freeBytes }: KitCard, cores: number = ava
 
 export async function runTests({ send }: Job, part: string, file: string, options: string[] = []): Promise<void> {
   const vitest = [join(packageRoot, 'node_modules', 'vitest', 'vitest.mjs'), 'run', file, ...options];
-  const child = spawn(process.execPath, [...vitest, '--reporter=./test/gpu/reporter.ts'], {
+  // The reporter ends with a null.
+  const child = new Workload<{ kit?: Omit<Check, 'part'> | null }>([process.execPath, ...vitest, REPORTER], {
     cwd: packageRoot,
     env: { ...process.env, VGPU_TEST_TARGET: 'gpu', NO_COLOR: '1' },
-    stdio: ['ignore', 'pipe', 'inherit'],
+    onLine: ({ kit }): unknown => kit && send({ check: { part, ...kit } }),
+    onText: (text): unknown => process.stderr.write(text),
   });
-  let finished = false;
-  createInterface(child.stdout).on('line', (line: string): void => {
-    const check: Omit<Check, 'part'> | null | undefined = line.startsWith('{"kit":') ? JSON.parse(line).kit : undefined;
-    if (check) send({ check: { part, ...check } });
-    else if (check === null) finished = true;
-    else console.error(line);
-  });
-  const [status, signal] = await once(child, 'close');
+  const { status, signal } = await child.ended;
+  const finished = child.lines.some(({ kit }) => kit === null);
   const detail = `the test runner ended early, with ${signal ?? `status ${status}`}: see log.txt`;
   send(finished ? { ended: part } : { check: { part, name: part, outcome: 'failed', detail } });
 }

@@ -1,15 +1,17 @@
 // Which of the calls that a shim makes are legal during a stream capture.
+
+import { MiB } from '../../../harness';
 import { type Argument, OUT } from '../../../harness/agent';
 import { createPool, createStream } from '../../../harness/agent/calls';
 import { CU, words } from '../../../harness/agent/structs';
-import { type Measurement, MIB } from '../types';
+import type { Measurement } from '../types';
 
 type Knob = 'streamContextInCapture' | 'streamDeviceInCapture' | 'poolQueryInCapture';
 
 export const capture: Measurement = async (processes, record): Promise<void> => {
   const { cuda } = await processes.start();
   const out = Buffer.alloc(8);
-  const block = await cuda.must('cuMemAlloc_v2', OUT, MIB);
+  const block = await cuda.must('cuMemAlloc_v2', OUT, MiB);
   const event = await cuda.must('cuEventCreate', OUT, 0);
   const pool = await createPool(cuda).catch((): undefined => undefined);
 
@@ -39,7 +41,7 @@ export const capture: Measurement = async (processes, record): Promise<void> => 
   await test('cuStreamGetDevice', 'streamDeviceInCapture', (stream): Argument[] => [stream, out]);
   await test('cuCtxGetDevice', true, (): Argument[] => [out]);
   await test('cuMemGetInfo_v2', true, (): Argument[] => [out, Buffer.alloc(8)]);
-  await test('cuMemAlloc_v2', false, (): Argument[] => [out, MIB]);
+  await test('cuMemAlloc_v2', false, (): Argument[] => [out, MiB]);
   await test('cuEventQuery', false, (): Argument[] => [event]);
   if (record.knobs.mappingSize)
     await test('cuPointerGetAttribute', true, (): Argument[] => [out, CU.CU_POINTER_ATTRIBUTE_MAPPING_SIZE, block]);

@@ -1,8 +1,9 @@
 // Which card and driver this is, and its size by CUDA and by NVML.
+
+import { MiB } from '../../../harness';
 import { OUT } from '../../../harness/agent';
-import { CU } from '../../../harness/agent/structs';
-import { textOf } from '../meters';
-import { type Measurement, MIB } from '../types';
+import { CU, textOf } from '../../../harness/agent/structs';
+import type { Measurement } from '../types';
 
 const SIMULATOR_NAME = 'Simulated GPU';
 const NVML_ERROR_NOT_SUPPORTED = 3;
@@ -10,9 +11,7 @@ const NVML_ERROR_NOT_SUPPORTED = 3;
 export const card: Measurement = async (processes, record): Promise<void> => {
   const { cuda } = processes.spawn();
   await cuda.must('cuInit', 0);
-  const text = Buffer.alloc(96);
-  await cuda.must('cuDeviceGetName', text, text.length, 0);
-  const name = textOf(text);
+  const name = await cuda.name();
   const cudaBytes = record.reading('cudaTotalBytes', await cuda.totalMemory());
   const origin = name === SIMULATOR_NAME ? 'recorded on the simulator' : 'recorded';
   record.card({ name, origin, description: `${name}, as the probe found it.`, cardBytes: cudaBytes });
@@ -23,6 +22,7 @@ export const card: Measurement = async (processes, record): Promise<void> => {
   );
 
   const { nvml, device, memory } = await processes.monitor(cuda);
+  const text = Buffer.alloc(96);
   await nvml.must('nvmlSystemGetDriverVersion', text, text.length);
   record.observe('driverVersion', textOf(text));
   const status = await nvml.call('nvmlDeviceGetMemoryInfo', device, Buffer.alloc(24));
@@ -35,5 +35,5 @@ export const card: Measurement = async (processes, record): Promise<void> => {
   record.knob('nvmlTotalBytes', showsAll ? 0 : total);
   record.knob('reservedBytes', reservedBytes);
   record.card({ cardBytes: cudaBytes + reservedBytes });
-  record.compare('cudaTotalIsNvmlLessReserved', Math.abs(reserved - reservedBytes) <= 2 * MIB, true);
+  record.compare('cudaTotalIsNvmlLessReserved', Math.abs(reserved - reservedBytes) <= 2 * MiB, true);
 };

@@ -1,11 +1,13 @@
 // Whether a process can move its own memory to the host, and bring it back.
+
+import { MiB } from '../../../harness';
 import { OUT } from '../../../harness/agent';
 import { CU, pack } from '../../../harness/agent/structs';
 import { meter, timed } from '../meters';
-import { type Measurement, MIB } from '../types';
+import type { Measurement } from '../types';
 
-const BYTES = 128 * MIB;
-const MANAGED_BYTES = MIB;
+const BYTES = 128 * MiB;
+const MANAGED_BYTES = MiB;
 const PATTERN = 0x5a;
 
 export const checkpoint: Measurement = async (processes, record): Promise<void> => {

@@ -1,14 +1,16 @@
 // What a context costs, whose figure shows it, and what its end frees.
+
+import { MiB } from '../../../harness';
 import { type Cuda, type NvmlProcess, OUT } from '../../../harness/agent';
 import { createPhysical, createPool, keepInPool } from '../../../harness/agent/calls';
 import { CU } from '../../../harness/agent/structs';
 import type { ProfileKnobs } from '../../../harness/simulator';
 import { entryOf, listedBytes, meter, mustTime } from '../meters';
 import type { Monitor, Program } from '../processes';
-import { type Measurement, MIB } from '../types';
+import type { Measurement } from '../types';
 import { byteArray } from './arrays';
 
-interface Arrival {
+interface FirstContext {
   initUs: number;
   contextUs: number;
   /** How much the list's figures grew. */
@@ -18,7 +20,7 @@ interface Arrival {
   entry: NvmlProcess | undefined;
 }
 
-async function arrive({ agent, cuda }: Program, monitor: Monitor | undefined): Promise<Arrival> {
+async function makeContext({ agent, cuda }: Program, monitor: Monitor | undefined): Promise<FirstContext> {
   const list = async (): Promise<NvmlProcess[]> => (await monitor?.list().catch((): undefined => undefined)) ?? [];
   const before = await list();
   const initUs = await mustTime(cuda, 'cuInit', 0);
@@ -26,7 +28,7 @@ async function arrive({ agent, cuda }: Program, monitor: Monitor | undefined): P
   const contextUs = await mustTime(cuda, 'cuDevicePrimaryCtxRetain', context, 0);
   await cuda.must('cuCtxSetCurrent', context.readBigUInt64LE());
   // A block makes its entry stand out, whatever a context costs.
-  const marker = await cuda.must('cuMemAlloc_v2', OUT, 64 * MIB);
+  const marker = await cuda.must('cuMemAlloc_v2', OUT, 64 * MiB);
   const entry = entryOf(agent.pid, before, await list());
   await cuda.free(marker);
   const after = await list();
@@ -35,18 +37,22 @@ async function arrive({ agent, cuda }: Program, monitor: Monitor | undefined): P
   return { initUs, contextUs, listedBytes: own(after) - own(before), ownPid: entry?.pid === agent.pid, entry };
 }
 
-function pidMode(first: Arrival, second: Arrival, hasFigures: boolean): NonNullable<ProfileKnobs['nvmlPids']> {
+function pidMode(
+  first: FirstContext,
+  second: FirstContext,
+  hasFigures: boolean,
+): NonNullable<ProfileKnobs['nvmlPids']> {
   if (!first.entry) return 'none';
   if (first.ownPid && second.ownPid) return hasFigures && first.entry.bytes === 0 ? 'zero' : 'own';
   return second.entry && second.entry.pid !== first.entry.pid ? 'host' : 'sandbox';
 }
 
 export const contexts: Measurement = async (processes, record): Promise<void> => {
-  const scout = processes.spawn();
-  await scout.cuda.must('cuInit', 0);
-  const uuid = await scout.cuda.uuid();
-  const mps = await scout.cuda.attempt('cuDeviceGetAttribute', OUT, CU.CU_DEVICE_ATTRIBUTE_MPS_ENABLED, 0);
-  await scout.agent.stop(); // cuInit alone may take memory
+  const finder = processes.spawn();
+  await finder.cuda.must('cuInit', 0);
+  const uuid = await finder.cuda.uuid();
+  const mps = await finder.cuda.attempt('cuDeviceGetAttribute', OUT, CU.CU_DEVICE_ATTRIBUTE_MPS_ENABLED, 0);
+  await finder.agent.stop(); // cuInit alone may take memory
 
   const monitor = await processes.monitorOf(uuid).catch((): undefined => undefined);
   const showsCard = record.knobs.nvmlMemory && !record.knobs.nvmlTotalBytes;
@@ -55,10 +61,10 @@ export const contexts: Measurement = async (processes, record): Promise<void> =>
   const idleBytes = record.reading('idleUsedBytes', await used());
 
   const [one, two] = [processes.spawn(), processes.spawn()];
-  const first = record.reading('first', await arrive(one, monitor));
+  const first = record.reading('first', await makeContext(one, monitor));
   const firstBytes = record.reading('firstCardBytes', (await used()) - idleBytes);
   const taken = await meter(one.cuda);
-  const second = record.reading('second', await arrive(two, monitor));
+  const second = record.reading('second', await makeContext(two, monitor));
   const secondBytes = record.reading('secondCardBytes', await taken());
 
   record.knob('contextMs', Math.floor(Math.min(first.contextUs, second.contextUs) / 1000));
@@ -85,7 +91,7 @@ export const contexts: Measurement = async (processes, record): Promise<void> =>
 };
 
 /** Each kind's size is a bit of its own in what is left, so one reading says which kinds outlived their context. */
-const UNIT_BYTES = 64 * MIB;
+const UNIT_BYTES = 64 * MiB;
 const KINDS = ['linear', 'array', 'virtual'] as const;
 
 async function fill(cuda: Cuda, pool: bigint): Promise<void> {
@@ -108,11 +114,11 @@ export const contextEnd: Measurement = async (processes, record): Promise<void> 
     await keepInPool(cuda, pool);
     const taken = await meter(cuda);
 
-    const doomed = await (end === 'destroy' ? created() : primary());
-    await cuda.must('cuCtxSetCurrent', doomed);
+    const ending = await (end === 'destroy' ? created() : primary());
+    await cuda.must('cuCtxSetCurrent', ending);
     await fill(cuda, pool);
     record.reading(`${end}.beforeBytes`, await taken());
-    await (end === 'destroy' ? cuda.must('cuCtxDestroy_v2', doomed) : cuda.must('cuDevicePrimaryCtxReset_v2', 0));
+    await (end === 'destroy' ? cuda.must('cuCtxDestroy_v2', ending) : cuda.must('cuDevicePrimaryCtxReset_v2', 0));
     await cuda.must('cuCtxSetCurrent', lasting);
     const leftBytes = record.reading(`${end}.afterBytes`, await taken());
     const inPool = await cuda.attempt('cuMemPoolGetAttribute', pool, CU.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, OUT);

@@ -1,6 +1,7 @@
 // When a kernel is loaded, and how two processes' kernels share the card's time.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { VgpuError } from '../../../core/errors';
+import { MiB } from '../../../harness';
 import { type Argument, type Cuda, OUT } from '../../../harness/agent';
 import { createStream } from '../../../harness/agent/calls';
 import { keep } from '../../../harness/agent/descriptors';
@@ -8,7 +9,7 @@ import { CU, words } from '../../../harness/agent/structs';
 import { entryOf, median, meter, mustTime, quantile } from '../meters';
 import type { Monitor } from '../processes';
 import type { Recorder } from '../recorder';
-import { type Measurement, MIB } from '../types';
+import type { Measurement } from '../types';
 
 const HEADER = '.version 6.3\n.target sm_52\n.address_size 64\n';
 
@@ -31,7 +32,7 @@ again:
 }
 `;
 
-const VARIABLE_BYTES = 64 * MIB;
+const VARIABLE_BYTES = 64 * MiB;
 
 const VARIABLE_PTX = `${HEADER}.visible .global .align 8 .b8 ballast[${VARIABLE_BYTES}];
 .visible .entry store(.param .u64 value) {

@@ -1,14 +1,15 @@
 // How plain, pitched and managed memory are laid out.
 
 import { VgpuError } from '../../../core/errors';
+import { KiB, MiB } from '../../../harness';
 import { type Cuda, OUT } from '../../../harness/agent';
 import { CU } from '../../../harness/agent/structs';
 import { cost, listedBytes, meter, roundUp } from '../meters';
 import type { Recorder } from '../recorder';
-import { KIB, type Measurement, MIB } from '../types';
+import type { Measurement } from '../types';
 
 /** A whole number of pages, whatever their size. */
-const LARGE = 64 * MIB;
+const LARGE = 64 * MiB;
 
 const allocate = (cuda: Cuda, sizes: number[]): Promise<bigint[]> =>
   Promise.all(sizes.map((bytes): Promise<bigint> => cuda.must('cuMemAlloc_v2', OUT, bytes)));
@@ -66,7 +67,7 @@ async function isReused(cuda: Cuda, bytes: number): Promise<boolean> {
 }
 
 async function checkMappings(cuda: Cuda, record: Recorder, pageBytes: number): Promise<void> {
-  const sizes = [KIB, KIB, LARGE + 1];
+  const sizes = [KiB, KiB, LARGE + 1];
   const blocks = await allocate(cuda, sizes);
   const mappings = record.reading<{ bytes: number; status: number; size: number; offset: number }[]>('mappings', []);
   for (const [i, block] of blocks.entries()) {
@@ -93,10 +94,10 @@ export const linear: Measurement = async (processes, record): Promise<void> => {
   await findPitch(cuda, record);
   const reused = await isReused(cuda, LARGE);
   record.knob('addressReuse', reused);
-  record.compare('smallAddressReuse', await isReused(cuda, KIB), reused);
+  record.compare('smallAddressReuse', await isReused(cuda, KiB), reused);
 
   const costs = record.reading<Record<number, number>>('costByBytes', {});
-  for (const bytes of [LARGE, LARGE + 1, LARGE + 3 * MIB + 5, LARGE + 13 * MIB, 3 * LARGE - 1])
+  for (const bytes of [LARGE, LARGE + 1, LARGE + 3 * MiB + 5, LARGE + 13 * MiB, 3 * LARGE - 1])
     costs[bytes] = await costOf(cuda, [bytes]);
   record.knob('pageBytes', (costs[LARGE + 1] as number) - (costs[LARGE] as number));
   const { pageBytes } = record.knobs;
@@ -119,7 +120,7 @@ export const nullArguments: Measurement = async (processes, record): Promise<voi
 
 export const managed: Measurement = async (processes, record): Promise<void> => {
   const { cuda } = await processes.start();
-  const bytes = Math.max(32 * MIB, record.knobs.pageBytes ?? 0);
+  const bytes = Math.max(32 * MiB, record.knobs.pageBytes ?? 0);
   const take = async (size: number): Promise<bigint> => {
     // Asking for more than is free can hang a card.
     if ((await cuda.memoryInfo()).free < 4 * bytes) throw new VgpuError('FAILED', 'too little memory is free');
@@ -129,7 +130,7 @@ export const managed: Measurement = async (processes, record): Promise<void> => 
     await cuda.must('cuMemsetD8_v2', address, 1, size);
     await cuda.must('cuCtxSynchronize');
   };
-  await touch(await take(KIB), KIB); // the first use sets up the driver's own tables
+  await touch(await take(KiB), KiB); // the first use sets up the driver's own tables
 
   const monitor = await processes.monitor(cuda).catch((): undefined => undefined);
   const listed = async (): Promise<number> => listedBytes((await monitor?.list()) ?? []);

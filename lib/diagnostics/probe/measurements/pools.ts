@@ -1,9 +1,11 @@
 // Stream-ordered memory: pools and graphs.
+
+import { MiB } from '../../../harness';
 import { OUT } from '../../../harness/agent';
 import { buildGraph, createPool, createStream, instantiate, keepInPool } from '../../../harness/agent/calls';
 import { CU } from '../../../harness/agent/structs';
 import { isAbout, meter, roundUp } from '../meters';
-import { type Measurement, MIB } from '../types';
+import type { Measurement } from '../types';
 
 interface Held {
   /** By the pool's or the graphs' own attribute. */
@@ -50,7 +52,7 @@ export const pools: Measurement = async (processes, record): Promise<void> => {
 export const crossFrees: Measurement = async (processes, record): Promise<void> => {
   const { cuda } = await processes.start();
   const stream = await createStream(cuda);
-  const bytes = 64 * MIB;
+  const bytes = 64 * MiB;
   const plain = await cuda.must('cuMemAlloc_v2', OUT, bytes);
   const taken = await meter(cuda);
   record.compare('freeAsyncOfPlainStatus', await cuda.call('cuMemFreeAsync', plain, stream), 0);

@@ -1,17 +1,19 @@
 // cuMemCreate memory: how long it lives, and whose it is once shared.
+
+import { MiB } from '../../../harness';
 import { type NvmlProcess, OUT } from '../../../harness/agent';
 import { createPhysical, exportHandle, importHandle, map, physicalProps } from '../../../harness/agent/calls';
 import { sendDescriptor } from '../../../harness/agent/descriptors';
 import { entryOf, isAbout, listedBytes, meter } from '../meters';
-import { type Measurement, MIB } from '../types';
+import type { Measurement } from '../types';
 import { takeReadLock } from './system';
 
-const BYTES = 64 * MIB;
+const BYTES = 64 * MiB;
 
 export const virtual: Measurement = async (processes, record): Promise<void> => {
   const { cuda } = await processes.start();
   const granularity = await cuda.must('cuMemGetAllocationGranularity', OUT, physicalProps(), 0);
-  record.compare('granularityBytes', Number(granularity), 2 * MIB);
+  record.compare('granularityBytes', Number(granularity), 2 * MiB);
   const taken = await meter(cuda);
   const holds = async (when: string): Promise<boolean> => isAbout(record.reading(when, await taken()), 2 * BYTES);
   const create = (): Promise<bigint> => cuda.must('cuMemCreate', OUT, BYTES, physicalProps(), 0);

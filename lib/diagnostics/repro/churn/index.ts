@@ -1,14 +1,14 @@
 import { listCards } from '../../../core/cards';
 import { VgpuError } from '../../../core/errors';
 import { shimPath } from '../../../core/paths';
+import { cardOf, refuseToLeaveLimit, withCard } from '../../../harness';
 import { identifyShim } from '../../../harness/peers';
 import { memoryBytes } from '../../../quota/limits';
-import { refuseToLeaveLimit } from '../enclosure';
 import type { ReproOptions, ReproResult, ReproVerdict } from '../result';
-import { cardOf, onStage } from '../stage';
 import { ELSEWHERE_FIX, seedOf, TIMEOUT_SECONDS } from '../workload';
 import { PAGE } from './rounds';
-import { type ChurnFailure, type ChurnOptions, runChurn } from './run';
+import { runChurn } from './run';
+import type { ChurnFailure, ChurnOptions } from './types';
 
 export interface ChurnReproOptions
   extends Omit<ReproOptions, 'memory'>,
@@ -32,14 +32,14 @@ export async function reproChurn(options: ChurnReproOptions = {}): Promise<Repro
   const seed = seedOf(options);
   const shim = options.shim === undefined ? shimPath : identifyShim(options.shim).path;
 
-  return onStage({ ...options, simulatedCards: spread ? SIMULATED_CARDS : 1 }, async (stage) => {
-    const card = await cardOf(stage);
+  return withCard({ ...options, simulatedCards: spread ? SIMULATED_CARDS : 1 }, async (sandbox) => {
+    const card = await cardOf(sandbox);
     const roomBytes = room === undefined ? undefined : (memoryBytes(room, card.totalBytes ?? 0) ?? 0);
     if (roomBytes !== undefined && roomBytes < PAGE)
       throw new VgpuError('USAGE', 'room must be a size of 2MiB or more, such as 512MiB');
-    const { env } = stage.target;
+    const { env } = sandbox.target;
     // Each process is given its card by UUID, which would reach past the ones that the caller has chosen.
-    if (spread && env.CUDA_VISIBLE_DEVICES !== undefined && listCards(stage.target).length > 1) {
+    if (spread && env.CUDA_VISIBLE_DEVICES !== undefined && listCards(sandbox.target).length > 1) {
       throw new VgpuError(
         'USAGE',
         'spread uses every card, but CUDA_VISIBLE_DEVICES picks some. Unset it, or use one card.',

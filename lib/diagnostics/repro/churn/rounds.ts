@@ -2,12 +2,11 @@
 import { createHash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { formatSize } from '../../../core/text';
-import type { Command } from '../../../harness/peers';
-import type { Judge } from './judge';
+import { type Judge, MiB } from '../../../harness';
 import type { Allocator, ChurnCard } from './types';
-import { Finding, Worker } from './worker';
+import { ChurnError, type Worker } from './worker';
 
-export const PAGE: number = 2 * 2 ** 20;
+export const PAGE: number = 2 * MiB;
 
 export interface CardPlan extends ChurnCard {
   index: number;
@@ -22,9 +21,11 @@ export interface Plan {
   roomBytes: number;
   disturb: boolean;
   timeoutMs: number;
+  /** The simulator's plain card gives exact figures. A real one, or a profile of one, does not. */
+  isExact: boolean;
   /** One for each process. */
   places: CardPlan[];
-  command(card: CardPlan, seed: number): Command;
+  start(card: CardPlan, seed: number): Worker;
 }
 
 interface Rank {
@@ -32,7 +33,7 @@ interface Rank {
   worker?: Worker;
 }
 
-const BLOWS_PER_ROUND = 3;
+const DISTURBANCES_PER_ROUND = 3;
 /** `HOLDINGS` in the workload. */
 const BLOCKS_PER_THREAD = 8;
 
@@ -49,7 +50,8 @@ export function mostAskedBytes(roomBytes: number, threads: number): number {
   return Math.max(roomBytes, threads * BLOCKS_PER_THREAD * largestBlock(roomBytes, threads));
 }
 
-export class Crew {
+export class Rounds {
+  played: number = 0;
   kills: number = 0;
   stops: number = 0;
   /** The dead too. */
@@ -59,7 +61,6 @@ export class Crew {
   private readonly judge: Judge;
   private readonly ranks: Rank[];
   private picks: number = 0;
-  private closed: boolean = false;
 
   constructor(plan: Plan, judge: Judge) {
     this.plan = plan;
@@ -68,8 +69,21 @@ export class Crew {
     this.cards = [...new Set(plan.places)];
   }
 
+  /** Plays the three kinds of round in turn, each at least once, and then has the processes exit. */
+  async play(seconds: number, onProgress?: (fraction: number) => void): Promise<void> {
+    await this.startMissing();
+    const start = performance.now();
+    for (let fraction = 0; fraction < 1; this.played++) {
+      const kind = this.played % 3;
+      await (kind === 1 ? this.askWithinLimit() : this.askPastLimit(kind ? 'scramble' : 'pages'));
+      fraction = Math.min(1, (this.played + 1) / 3, (performance.now() - start + 1) / (seconds * 1000));
+      onProgress?.(fraction);
+    }
+    await this.exitAll();
+  }
+
   /** The first on each card starts alone, so that a shim can learn what a context costs. */
-  async muster(): Promise<void> {
+  private async startMissing(): Promise<void> {
     const missing = (): Rank[] => this.ranks.filter((rank) => !rank.worker);
     await Promise.all(
       missing()
@@ -80,28 +94,30 @@ export class Crew {
   }
 
   /** Together they ask for far more than there is. Whole pages have an exact cost, so no instant may pass the limit. */
-  async overAsk(mode: 'pages' | 'scramble'): Promise<void> {
-    const peak = mode === 'pages' ? this.judge.watchPeak() : (): number => 0;
+  private async askPastLimit(mode: 'pages' | 'scramble'): Promise<void> {
+    // A GPU keeps no exact peak.
+    const machine = mode === 'pages' ? this.judge.machine : undefined;
+    machine?.resetPeaks();
     // What pools keep has no bound, so beside them a GPU might not have room for managed memory.
-    const word = mode === 'scramble' && !this.judge.exact ? 'mix' : mode;
+    const word = mode === 'scramble' && !this.plan.isExact ? 'mix' : mode;
     const order = (card: CardPlan): string =>
       `${word} ${largestBlock(this.plan.roomBytes, this.on(card).length * this.plan.threads)}`;
-    for (let blow = 0; blow < BLOWS_PER_ROUND; blow++) {
+    for (let turn = 0; turn < DISTURBANCES_PER_ROUND; turn++) {
       await this.tell(order);
-      await this.strike();
+      await this.disturb();
       await this.tell(() => 'rest');
       for (const card of this.cards)
-        this.checkHeld(card, Math.max(await this.judge.held(card.index), peak(card.index)));
+        this.checkHeld(card, (machine && this.judge.peak(card.index)?.bytes) ?? (await this.judge.held(card.index)));
     }
     // On a GPU, managed memory is charged before it takes any of the card.
-    if (this.judge.exact) await this.checkRoom();
+    if (this.plan.isExact) await this.checkRoom();
     await this.tell(() => 'drop');
     await this.checkRoom();
-    await this.muster();
+    await this.startMissing();
   }
 
-  /** Their shares add up to the room, and the killed are replaced at once. So every refusal is false. */
-  async shareOut(): Promise<void> {
+  /** Their parts add up to the room, and the killed are replaced at once. So every refusal is false. */
+  private async askWithinLimit(): Promise<void> {
     const orders = new Map<CardPlan, string>();
     for (const card of this.cards) {
       const heldBytes = await this.judge.held(card.index);
@@ -109,19 +125,20 @@ export class Crew {
       const room = Math.max(0, card.limitBytes - heldBytes - card.slackBytes);
       orders.set(card, `share ${wholePages(room / this.on(card).length / this.plan.threads)}`);
     }
-    for (let blow = 0; blow < BLOWS_PER_ROUND; blow++) {
+    for (let turn = 0; turn < DISTURBANCES_PER_ROUND; turn++) {
       await this.tell((card) => orders.get(card) as string);
-      await this.strike();
-      await this.muster();
+      await this.disturb();
+      await this.startMissing();
     }
     await this.tell(() => 'drop');
     const refused = this.workers.reduce((sum, worker) => sum + worker.last.refusedInShare, 0);
-    if (refused) throw new Finding('false-refusal', `${refused} allocations were refused though all fitted the limit`);
+    if (refused)
+      throw new ChurnError('false-refusal', `${refused} allocations were refused though all fitted the limit`);
     await this.checkRoom();
   }
 
   /** All exit but one on each card, which must then be able to have all the rest. */
-  async disband(): Promise<void> {
+  private async exitAll(): Promise<void> {
     const leaving = this.ranks.filter((rank) => this.on(rank.card)[0] !== rank);
     await Promise.all(leaving.map((rank) => rank.worker?.finish()));
     for (const rank of leaving) rank.worker = undefined;
@@ -129,18 +146,9 @@ export class Crew {
     await Promise.all(this.live().map((rank) => rank.worker.finish()));
   }
 
-  async close(): Promise<void> {
-    this.closed = true;
-    await Promise.all(this.workers.map((worker) => worker.kill()));
-  }
-
   private pick(bound: number): number {
-    return (
-      createHash('sha256')
-        .update(`${this.plan.seed} ${this.picks++}`)
-        .digest()
-        .readUInt32LE() % bound
-    );
+    const hash = createHash('sha256').update(`${this.plan.seed} ${this.picks++}`);
+    return hash.digest().readUInt32LE() % bound;
   }
 
   private on(card: CardPlan): Rank[] {
@@ -152,13 +160,11 @@ export class Crew {
   }
 
   private async start(rank: Rank): Promise<void> {
-    if (this.closed) throw new Finding('error', 'the run has ended');
-    rank.worker = new Worker(this.plan.command(rank.card, this.pick(2 ** 32)), this.plan.timeoutMs);
+    rank.worker = this.plan.start(rank.card, this.pick(2 ** 32));
     this.workers.push(rank.worker);
-    this.judge.follow(rank.worker.pid);
-    const { result } = await rank.worker.started();
-    if (result === 2) throw new Finding('false-refusal', 'a context was refused though it fitted the limit');
-    if (result) throw new Finding('error', `making a context failed with error ${result}`);
+    const { result } = await rank.worker.ask();
+    if (result === 2) throw new ChurnError('false-refusal', 'a context was refused though it fitted the limit');
+    if (result) throw new ChurnError('error', `making a context failed with error ${result}`);
   }
 
   private async tell(order: (card: CardPlan) => string, ranks: Required<Rank>[] = this.live()): Promise<void> {
@@ -166,33 +172,33 @@ export class Crew {
   }
 
   /** Stops some and kills some, wherever they are. Every thread of the rest must go on before the stopped do. */
-  private async strike(): Promise<void> {
+  private async disturb(): Promise<void> {
     await sleep(20 + this.pick(60));
     if (!this.plan.disturb) return;
     const going = this.live();
     const stopped: Worker[] = [];
-    const deaths: Promise<void>[] = [];
+    const deaths: Promise<unknown>[] = [];
     for (let left = Math.ceil(going.length / 8) + 1; left > 0 && going.length; left--) {
       const [victim] = going.splice(this.pick(going.length), 1) as [Required<Rank>];
       if (left % 2) {
-        victim.worker.signal('SIGSTOP');
+        victim.worker.child.process.kill('SIGSTOP');
         stopped.push(victim.worker);
         this.stops++;
       } else {
-        deaths.push(victim.worker.kill());
+        deaths.push(victim.worker.child.kill());
         (victim as Rank).worker = undefined;
         this.kills++;
       }
     }
     await Promise.all(deaths);
     await this.tell(() => 'ping', going);
-    for (const worker of stopped) worker.signal('SIGCONT');
+    for (const worker of stopped) worker.child.process.kill('SIGCONT');
   }
 
   private checkHeld(card: CardPlan, heldBytes: number): void {
     card.mostHeldBytes = Math.max(card.mostHeldBytes, heldBytes);
     if (heldBytes <= card.limitBytes + card.slackBytes) return;
-    throw new Finding(
+    throw new ChurnError(
       'overshoot',
       `the group held ${size(heldBytes)} of card ${card.index}, over its ${size(card.limitBytes)}`,
     );
@@ -205,7 +211,7 @@ export class Crew {
       if (!worker) continue;
       const bytes = wholePages(await this.settledRoom(card, worker));
       if (bytes > 0 && (await worker.ask(`probe ${bytes}`)).result)
-        throw new Finding(
+        throw new ChurnError(
           'false-refusal',
           `${size(bytes)} was refused on card ${card.index}, though that much was free`,
         );
@@ -221,7 +227,7 @@ export class Crew {
       if (Math.abs(freeBytes - room) <= card.slackBytes) return room - card.slackBytes;
       if (performance.now() < deadline) continue;
       const message = `card ${card.index} shows ${size(freeBytes)} free, but by the driver's figure ${size(room)} is`;
-      throw new Finding(freeBytes < room ? 'leak' : 'overshoot', message);
+      throw new ChurnError(freeBytes < room ? 'leak' : 'overshoot', message);
     }
   }
 }

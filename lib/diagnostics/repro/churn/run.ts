@@ -1,22 +1,15 @@
 // Many processes and threads allocate and free under one tight limit, while some are killed and stopped.
-import { mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { VgpuError } from '../../../core/errors';
-import { shimPath, workloadPath } from '../../../core/paths';
+import { shimPath, simulatorDir, workloadPath } from '../../../core/paths';
 import { formatSize } from '../../../core/text';
-import { managedRoom } from '../../../harness/bed';
-import { type Command, identifyShim, shimGroup } from '../../../harness/peers';
+import { cleanEnvironment, type Judge, managedRoom, type Sandbox, withSandbox } from '../../../harness';
+import { identifyShim, type ShimGroup, shimGroup } from '../../../harness/peers';
+import { Machine } from '../../../harness/simulator';
 import { requireBuilt } from '../../../quota/launch/library';
-import { checkWhole, timeoutMs } from '../checks';
-import { unshimmed } from '../stage';
-import { Judge } from './judge';
-import { type CardPlan, Crew, mostAskedBytes, PAGE, type Plan } from './rounds';
+import { checkWhole, timeoutMs } from '../../options';
+import { type CardPlan, mostAskedBytes, PAGE, type Plan, Rounds } from './rounds';
 import { ALLOCATORS, type Allocator, type ChurnFailure, type ChurnOptions, type ChurnResult } from './types';
-import { Finding, Worker } from './worker';
-
-export * from './types';
+import { type Answer, ChurnError, Worker } from './worker';
 
 type Settings = Required<Omit<ChurnOptions, 'roomBytes' | 'signal' | 'onProgress'>> & ChurnOptions;
 
@@ -45,48 +38,56 @@ function withDefaults(options: ChurnOptions): Settings {
   };
 }
 
-/** What one process takes from a card with no shim, once it has started. */
-async function measureContext(command: Command, judge: Judge, index: number, patienceMs: number): Promise<number> {
-  const worker = new Worker(command, patienceMs);
-  judge.follow(worker.pid);
+/** Goes by the simulator's truth wherever the environment names its libraries. */
+function judgeOf(sandbox: Sandbox): Judge {
+  const { VGPU_SIM_STATE: state, LD_LIBRARY_PATH: libraries } = sandbox.env;
+  if (!state || !libraries?.split(':').includes(simulatorDir)) return sandbox.judge();
+  const machine = new Machine(state);
+  return sandbox.judge({ machine, env: { ...cleanEnvironment(sandbox.env, 'shims'), ...machine.env } });
+}
+
+/** What a process with no shim takes from a card, once it has started. */
+async function measureContext(worker: Worker, judge: Judge, index: number): Promise<number> {
   let bytes: number;
   try {
-    const { result } = await worker.started();
+    const { result } = await worker.ask();
     if (result) throw new Error(`error ${result}`);
     await worker.ask('drop');
     bytes = await judge.held(index);
   } catch (cause) {
     throw new VgpuError('FAILED', `card ${index} gives no context, even without a shim (${(cause as Error).message})`);
-  } finally {
-    await worker.kill();
   }
-  // A real driver takes a moment to get the memory back.
-  for (let waits = 0; waits < 100 && (await judge.held(index)) > bytes / 2; waits++) await sleep(50);
+  await worker.child.kill();
+  await judge.waitUntilAtMost(bytes / 2, index);
   return bytes;
 }
 
-async function makePlan(settings: Settings, judge: Judge, folder: string): Promise<Plan> {
+async function makePlan(settings: Settings, sandbox: Sandbox, judge: Judge): Promise<Plan> {
   const { processes, threads, device, env, program } = settings;
   const library = identifyShim(settings.shim);
   const patienceMs = timeoutMs(settings.timeoutSeconds);
-  const count = await judge.count();
+  const count = await judge.nvml.count();
   if (device >= count) throw new VgpuError('NO_DEVICE', `there is no card ${device}: choose from 0 to ${count - 1}`);
   const used = settings.spread ? Math.min(count, processes) : 1;
   const each = Math.ceil(processes / used);
   const roomBytes = settings.roomBytes ?? Math.max(each * threads * 4 * PAGE, 256 * PAGE);
-  const args = (seed: number, allocators: readonly Allocator[]): string[] => [`${seed}`, `${threads}`, ...allocators];
+  const start = (uuid: string, seed: number, allocators: Allocator[], group?: ShimGroup): Worker => {
+    const child = sandbox.start<Answer>([program, `${seed}`, `${threads}`, ...allocators], {
+      group,
+      env: group ? env : cleanEnvironment(env, 'shims'),
+      variables: { CUDA_VISIBLE_DEVICES: uuid },
+    });
+    judge.follow(child.pid);
+    return new Worker(child, patienceMs);
+  };
 
   const found: { index: number; uuid: string; freeBytes: number }[] = [];
   let contextBytes = 0;
   for (let index = device; found.length < used; index = (index + 1) % count) {
-    const card = { index, ...(await judge.adopt(index)) };
-    const bare = {
-      file: program,
-      args: args(0, ['linear']),
-      env: { ...unshimmed(env), CUDA_VISIBLE_DEVICES: card.uuid },
-    };
-    contextBytes = Math.max(contextBytes, await measureContext(bare, judge, index, patienceMs));
-    found.push(card);
+    await judge.begin(index);
+    const uuid = await judge.nvml.uuid(index);
+    found.push({ index, uuid, freeBytes: (await judge.nvml.memory(index)).free });
+    contextBytes = Math.max(contextBytes, await measureContext(start(uuid, 0, ['linear']), judge, index));
   }
 
   const limitBytes = Math.ceil((each * contextBytes + roomBytes) / PAGE) * PAGE;
@@ -102,9 +103,11 @@ async function makePlan(settings: Settings, judge: Judge, folder: string): Promi
     const needed = `${formatSize(neededBytes)} of managed memory`;
     throw new VgpuError('FAILED', `${needed} could overfill the card and hang it. Use fewer threads, or less room.`);
   }
-  const slackBytes = judge.exact ? 0 : Math.ceil(limitBytes / 100) + each * 4 * PAGE;
+  const isExact = judge.machine !== undefined && !env.VGPU_SIM_PROFILE;
+  const slackBytes = isExact ? 0 : Math.ceil(limitBytes / 100) + each * 4 * PAGE;
   const cards = found.map(({ index, uuid }): CardPlan => ({ index, uuid, limitBytes, slackBytes, mostHeldBytes: 0 }));
-  const group = shimGroup(library, { folder, uuids: cards.map(({ uuid }) => uuid), memoryBytes: limitBytes });
+  const uuids = cards.map(({ uuid }) => uuid);
+  const group = shimGroup(library, { folder: sandbox.folder, uuids, memoryBytes: limitBytes });
   return {
     seed: settings.seed,
     disturb: settings.disturb,
@@ -112,68 +115,39 @@ async function makePlan(settings: Settings, judge: Judge, folder: string): Promi
     allocators,
     roomBytes,
     timeoutMs: patienceMs,
+    isExact,
     places: Array.from({ length: processes }, (_, rank) => cards[rank % used] as CardPlan),
-    command: (card: CardPlan, seed: number): Command =>
-      group.command([program, ...args(seed, allocators)], { ...env, CUDA_VISIBLE_DEVICES: card.uuid }),
-  };
-}
-
-async function play(crew: Crew, { seconds, onProgress }: Settings, played: { rounds: number }): Promise<void> {
-  await crew.muster();
-  const start = performance.now();
-  for (let fraction = 0; fraction < 1; played.rounds++) {
-    const kind = played.rounds % 3;
-    await (kind === 1 ? crew.shareOut() : crew.overAsk(kind ? 'scramble' : 'pages'));
-    fraction = Math.min(1, (played.rounds + 1) / 3, (performance.now() - start + 1) / (seconds * 1000));
-    onProgress?.(fraction);
-  }
-  await crew.disband();
-}
-
-async function judged(settings: Settings, plan: Plan, judge: Judge): Promise<ChurnResult> {
-  const { seed, processes, threads, signal } = settings;
-  const crew = new Crew(plan, judge);
-  const played = { rounds: 0 };
-  const failures: ChurnFailure[] = [];
-  const abort = (): Promise<void> => crew.close();
-  signal?.throwIfAborted();
-  signal?.addEventListener('abort', abort);
-  try {
-    await play(crew, settings, played);
-  } catch (error) {
-    signal?.throwIfAborted();
-    if (!(error instanceof Finding)) throw error;
-    failures.push(error.failure);
-  } finally {
-    signal?.removeEventListener('abort', abort);
-    await crew.close();
-  }
-  const total = (count: 'granted' | 'refused'): number => crew.workers.reduce((sum, { last }) => sum + last[count], 0);
-  return {
-    passed: !failures.length,
-    failures,
-    seed,
-    processes,
-    threads,
-    allocators: plan.allocators,
-    ...played,
-    granted: total('granted'),
-    refused: total('refused'),
-    kills: crew.kills,
-    stops: crew.stops,
-    cards: crew.cards.map(({ uuid, limitBytes, mostHeldBytes }) => ({ uuid, limitBytes, mostHeldBytes })),
+    start: (card: CardPlan, seed: number): Worker => start(card.uuid, seed, allocators, group),
   };
 }
 
 /** Judges by the driver's figures. Where those are of the whole card, nothing else may allocate on it meanwhile. */
 export async function runChurn(options: ChurnOptions = {}): Promise<ChurnResult> {
   const settings = withDefaults(options);
-  const folder = mkdtempSync(join(tmpdir(), 'vgpu-churn-'));
-  const judge = new Judge(unshimmed(settings.env));
-  try {
-    return await judged(settings, await makePlan(settings, judge, folder), judge);
-  } finally {
-    await judge.close();
-    rmSync(folder, { recursive: true, force: true });
-  }
+  const { env, signal, seed, processes, threads } = settings;
+  return withSandbox({ env, inherit: true, signal }, async (sandbox) => {
+    const judge = judgeOf(sandbox);
+    const plan = await makePlan(settings, sandbox, judge);
+    const rounds = new Rounds(plan, judge);
+    const failures: ChurnFailure[] = [];
+    await rounds.play(settings.seconds, settings.onProgress).catch((error: unknown): void => {
+      if (!(error instanceof ChurnError)) throw error;
+      failures.push(error.failure);
+    });
+    const total = (of: keyof Answer): number => rounds.workers.reduce((sum, { last }) => sum + last[of], 0);
+    return {
+      passed: !failures.length,
+      failures,
+      seed,
+      processes,
+      threads,
+      allocators: plan.allocators,
+      rounds: rounds.played,
+      granted: total('granted'),
+      refused: total('refused'),
+      kills: rounds.kills,
+      stops: rounds.stops,
+      cards: rounds.cards.map(({ uuid, limitBytes, mostHeldBytes }) => ({ uuid, limitBytes, mostHeldBytes })),
+    };
+  });
 }

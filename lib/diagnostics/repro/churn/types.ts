@@ -37,7 +37,7 @@ export interface ChurnOptions {
   shim?: string;
   /** Another build of the workload. */
   program?: string;
-  /** How long a process may take to answer, or the books to settle. Default 60. */
+  /** How long a process may take to answer, or its free figure to settle. Default 60. */
   timeoutSeconds?: number;
   /** Ends the processes, and rejects with the signal's reason. */
   signal?: AbortSignal;

@@ -1,9 +1,9 @@
-import { tryListCards } from '../../core/cards';
-import { VgpuError } from '../../core/errors';
-import { resolveTarget, type TargetOptions } from '../../core/target';
-import { currentGroup } from '../../quota/groups/locate';
-import { read } from '../../quota/groups/read';
-import type { GroupStatus } from '../../quota/groups/types';
+import { tryListCards } from '../core/cards';
+import { VgpuError } from '../core/errors';
+import { resolveTarget, type TargetOptions } from '../core/target';
+import { currentGroup } from '../quota/groups/locate';
+import { read } from '../quota/groups/read';
+import type { GroupStatus } from '../quota/groups/types';
 
 /** The group that a process started here would join, with the limits that it would find on each card. */
 export function groupHere(options: TargetOptions): GroupStatus {

@@ -1,4 +1,4 @@
-import { VgpuError } from '../../core/errors';
+import { VgpuError } from '../core/errors';
 
 export function checkWhole(name: string, value: number, least: number, most: number): number {
   if (Number.isInteger(value) && value >= least && value <= most) return value;

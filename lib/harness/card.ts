@@ -1,0 +1,133 @@
+// The card that a sandbox is on: choosing it, finding out about it with no shim, and setting a limit on it.
+import { mkdtempSync } from 'node:fs';
+import { join } from 'node:path';
+import { type Card, DRIVER_FIX, listCards, pickCard } from '../core/cards';
+import { VgpuError } from '../core/errors';
+import { workloadPath } from '../core/paths';
+import { resolveTarget, type TargetOptions } from '../core/target';
+import { type Launch, prepareLaunch } from '../quota/launch';
+import { Cuda, OUT, withAgent } from './agent';
+import { cleanEnvironment } from './environment';
+import { type Limits, type ShimGroup, type ShimLibrary, shimGroup } from './peers';
+import { type Sandbox, withSandbox } from './sandbox';
+import { GiB } from './sizes';
+import { softwareVulkan } from './vulkan';
+
+export interface DeviceOptions extends TargetOptions {
+  /** An index or a UUID. Default: CUDA's first device. */
+  device?: string | number;
+}
+
+/** CUDA's first device, by CUDA alone. */
+export interface CudaDevice {
+  name: string;
+  uuid: string;
+  totalBytes: number;
+  /** The driver's version of CUDA, such as 12080. */
+  cuda: number;
+}
+
+/** The same, by a process that has a context on it, and NVML. */
+export interface CardFacts extends Omit<CudaDevice, 'uuid'> {
+  driver: string;
+  freeBytes: number;
+  /** NVML's. */
+  index: number;
+  /** Of all the cards, in NVML's order. */
+  uuids: string[];
+}
+
+export const formatCudaVersion = (cuda: number): string => `${Math.floor(cuda / 1000)}.${(cuda % 1000) / 10}`;
+
+/**
+ * Runs `use` in a sandbox with the user's own settings, where CUDA's first device is the chosen card. A simulated card
+ * has Vulkan only if `vulkan` is set and Mesa's software driver is installed.
+ */
+export async function withCard<T>(
+  options: DeviceOptions & { vulkan?: boolean; simulatedCards?: number; signal?: AbortSignal },
+  use: (sandbox: Sandbox, mayHaveVulkan: boolean) => Promise<T>,
+): Promise<T> {
+  const { simulate, env = process.env, device, simulatedCards = 1, signal } = options;
+  const vulkan = simulate && options.vulkan ? await softwareVulkan(env) : undefined;
+  const cards = Array.from({ length: simulatedCards }, (_, index) => ({
+    bytes: 24 * GiB,
+    uuid: index === 0 ? vulkan?.uuid : undefined,
+  }));
+  return withSandbox({ env, inherit: true, simulate, machine: { cards }, signal }, (sandbox) => {
+    Object.assign(sandbox.env, vulkan?.env, resolveTarget(sandbox.target).changes);
+    if (device !== undefined) sandbox.env.CUDA_VISIBLE_DEVICES = pickCard(listCards(sandbox.target), device).uuid;
+    return use(sandbox, !simulate || vulkan !== undefined);
+  });
+}
+
+/** NVML's order does not tell which card CUDA has first. */
+export function firstDevice({ env }: Sandbox): Promise<CudaDevice> {
+  return withAgent({ env: cleanEnvironment(env, 'shims') }, async (agent) => {
+    const cuda = new Cuda(agent);
+    await cuda.must('cuInit', 0);
+    return {
+      name: await cuda.name(),
+      uuid: await cuda.uuid(),
+      totalBytes: await cuda.totalMemory(),
+      cuda: Number(await cuda.must('cuDriverGetVersion', OUT)),
+    };
+  }).catch((cause: Error) => {
+    throw new VgpuError('NO_DRIVER', `CUDA does not start, even without the shim (${cause.message})`, { cause });
+  });
+}
+
+export function driverFix({ CUDA_VISIBLE_DEVICES: visible }: NodeJS.ProcessEnv): string {
+  return visible === undefined ? DRIVER_FIX : `Check CUDA_VISIBLE_DEVICES, which is '${visible}'. ${DRIVER_FIX}`;
+}
+
+export async function cardOf(sandbox: Sandbox): Promise<Card> {
+  const { uuid } = await firstDevice(sandbox).catch((cause: VgpuError) => {
+    throw new VgpuError(cause.code, `${cause.message}. ${driverFix(sandbox.env)}`, { cause });
+  });
+  return pickCard(listCards(sandbox.target), uuid);
+}
+
+export async function readCardFacts(sandbox: Sandbox): Promise<CardFacts> {
+  const { timeoutMs = 60_000 } = sandbox.options;
+  try {
+    return await sandbox.start<CardFacts>([workloadPath('bench'), 'probe'], { timeoutMs }).result();
+  } catch (cause) {
+    const [what, fix] = sandbox.machine
+      ? ['The simulator', 'Rebuild it with: npm run build']
+      : ['An NVIDIA GPU', 'Run this where there is one, or add --simulate.'];
+    throw new VgpuError('NO_DRIVER', `${what} can't be used (${(cause as Error).message}). ${fix}`, { cause });
+  }
+}
+
+/** Without persistence mode the driver shuts a card down when its last user leaves, and takes seconds to wake it. */
+export function keepCardAwake(sandbox: Sandbox): void {
+  const { nvml } = sandbox.judge();
+  nvml.device().catch((): void => {});
+}
+
+/** A new group under `library`. There is none if that is null, which stands for no shim. */
+export async function newGroup(
+  sandbox: Sandbox,
+  library: ShimLibrary | null,
+  limits: Limits,
+): Promise<ShimGroup | undefined> {
+  if (!library) return undefined;
+  const folder = mkdtempSync(join(sandbox.folder, 'group-'));
+  if (library.kind !== 'vgpu-manager') return shimGroup(library, { folder, uuids: [], ...limits });
+  const group = shimGroup(library, { folder, uuids: (await readCardFacts(sandbox)).uuids, ...limits });
+  // In a cluster its settings file is there beforehand. Processes that race to write it can deadlock.
+  await sandbox.start([workloadPath('bench'), 'probe'], { group }).finish();
+  return group;
+}
+
+/**
+ * A launch that is to run into its limit, released with the sandbox. It gets a group of its own, so as not to starve
+ * the one that the caller's variables name. Inside a limited container it stays in that group, as any command does.
+ */
+export function launchApart(sandbox: Sandbox, memory: number): Launch {
+  const { target } = sandbox;
+  const unwanted = resolveTarget(target).preloaded ? [] : [/^(VGPU_(GROUP|LEDGER)$|CUDA_DEVICE_\w+_LIMIT)/];
+  const launch = prepareLaunch({ ...target, env: cleanEnvironment(target.env, ...unwanted), memory, measure: true });
+  sandbox.onClose(launch.release);
+  return launch;
+}
