@@ -45,27 +45,29 @@ test('both versions of the memory figures sum to the total', async (t) => {
 });
 
 test('a driver can arrive late, and a card be lost or vanish', async (t) => {
-  const { sim, judge } = simulated(t, { ...twoCards, nvml: 'notLoaded' });
-  expect(await judge.call('nvmlInit_v2')).toBe(9);
+  const m = simulated(t, { ...twoCards, nvml: 'notLoaded' });
+  const [sim, nvml] = [m.sim, m.judge.nvml];
+  expect(await nvml.call('nvmlInit_v2')).toBe(9);
   sim.set({ nvml: 'ok', card: 0, presence: 'lost' });
-  expect([await judge.count(), (await judge.attempt('nvmlDeviceGetHandleByIndex_v2', 0, OUT)).status]).toEqual([2, 15]);
+  expect([await nvml.count(), (await nvml.attempt('nvmlDeviceGetHandleByIndex_v2', 0, OUT)).status]).toEqual([2, 15]);
   sim.set({ card: 0, presence: 'vanished' });
-  expect([await judge.count(), await judge.uuid(0)]).toEqual([1, sim.truth().cards[1]!.uuid]);
+  expect([await nvml.count(), await nvml.uuid(0)]).toEqual([1, sim.truth().cards[1]!.uuid]);
 });
 
 test('an event reaches the sets that registered for it', async (t) => {
-  const { sim, judge } = simulated(t, twoCards);
-  const device = await judge.device(1);
-  const set = await judge.must('nvmlEventSetCreate', OUT);
-  await judge.must('nvmlDeviceRegisterEvents', device, XID, set);
+  const m = simulated(t, twoCards);
+  const [sim, nvml] = [m.sim, m.judge.nvml];
+  const device = await nvml.device(1);
+  const set = await nvml.must('nvmlEventSetCreate', OUT);
+  await nvml.must('nvmlDeviceRegisterEvents', device, XID, set);
   const data = Buffer.alloc(32);
-  const wait = (ms: number) => judge.call('nvmlEventSetWait_v2', set, data, ms);
+  const wait = (ms: number) => nvml.call('nvmlEventSetWait_v2', set, data, ms);
   const waiting = wait(600_000);
   sim.event({ card: 0, type: 'xid', xid: 13 });
   sim.event({ card: 1, type: 'doubleBitEcc' });
   sim.event({ card: 1, type: 'xid', xid: 79 });
   expect([await waiting, data.subarray(0, 24), await wait(0)]).toEqual([0, words(device, XID, 79), 10]);
-  expect(await judge.must('nvmlDeviceGetTotalEccErrors', device, 1, 0, OUT)).toBe(1n);
+  expect(await nvml.must('nvmlDeviceGetTotalEccErrors', device, 1, 0, OUT)).toBe(1n);
   for (const [knobs, status] of [
     [{ floodXid: 31 }, 0],
     [{ eventWait: 'fails' }, 999],
@@ -77,22 +79,23 @@ test('an event reaches the sets that registered for it', async (t) => {
 });
 
 test('a handle blocks its card’s reset until the last shutdown, and a reset leaves evidence', async (t) => {
-  const { sim, judge } = simulated(t, { ...twoCards, recoveryAction: 'reset' });
+  const m = simulated(t, { ...twoCards, recoveryAction: 'reset' });
+  const [sim, nvml] = [m.sim, m.judge.nvml];
   const read = async () => {
-    const [device, field] = [await judge.device(), words(230, 0, 0, 0, 0)];
-    await judge.must('nvmlDeviceGetFieldValues', device, 1, field);
+    const [device, field] = [await nvml.device(), words(230, 0, 0, 0, 0)];
+    await nvml.must('nvmlDeviceGetFieldValues', device, 1, field);
     return {
       action: field.readUInt32LE(32),
-      energy: await judge.must('nvmlDeviceGetTotalEnergyConsumption', device, OUT),
+      energy: await nvml.must('nvmlDeviceGetTotalEnergyConsumption', device, OUT),
     };
   };
   const before = await read();
-  await judge.must('nvmlInit_v2');
-  await judge.must('nvmlShutdown');
+  await nvml.must('nvmlInit_v2');
+  await nvml.must('nvmlShutdown');
   expect([sim.resetCard(0), sim.resetCard(1)]).toEqual([false, true]);
-  await judge.must('nvmlShutdown');
-  expect([sim.resetCard(0), await judge.call('nvmlShutdown')]).toEqual([true, 1]);
-  await judge.must('nvmlInit_v2');
+  await nvml.must('nvmlShutdown');
+  expect([sim.resetCard(0), await nvml.call('nvmlShutdown')]).toEqual([true, 1]);
+  await nvml.must('nvmlInit_v2');
   const after = await read();
   expect([before.action, after.action, after.energy < before.energy]).toEqual([1, 0, true]);
 });
