@@ -14,7 +14,7 @@ void job_hold(void) {
   const struct allocator *allocator = allocator_option();
   size_t bytes = option("bytes", 32 * MiB);
 
-  CUresult status = 0;
+  int status = 0; // a shim may give -1
   for (uint64_t left = option("blocks", 1); left && !status; left--) {
     struct block block = {.bytes = bytes};
     status = allocator->allocate(&block, stream);

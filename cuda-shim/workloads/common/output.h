@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 // Prints one line to stderr and exits with the status.
-_Noreturn void quit(int status, const char *format, ...) PRINTF(2, 3);
+__attribute__((noreturn)) void quit(int status, const char *format, ...) PRINTF(2, 3);
 void quit_with_parent(void); // by SIGKILL, so even if it is stopped
 
 // In quotes, and escaped.
