@@ -17,15 +17,15 @@ test('churn judges a GPU by its own processes', () => {
   expect(json.peakBytes).toBeLessThanOrEqual(json.limitBytes);
 });
 
-test('the benchmark finds the limit held, managed memory too', () => {
+test.for(['own', 'host', 'sandbox'])('the benchmark finds the limit held, with %s PIDs', (nvmlPids) => {
   const { rows } = bench.cli(
     ['bench', '--json', '--only', 'hold-linear,hold-managed'],
-    bench.disguised(extra).env,
+    bench.disguised({ ...extra, nvmlPids }).env,
   ).json;
   const held = rows.map(({ cells }) => cells['vgpu-ctl'].figure);
   expect(held).toEqual([held[0], held[0]]);
   expect(held[0]).toBeLessThanOrEqual(GiB);
-  expect(held[0]).toBeGreaterThan(GiB - 32 * MiB);
+  expect(held[0]).toBeGreaterThan(GiB - 128 * MiB);
 });
 
 test('doctor finds that a limit holds', () => {

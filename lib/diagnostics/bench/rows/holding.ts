@@ -27,16 +27,25 @@ interface Held {
   ownBytes?: number;
 }
 
+function figuresOn(sandbox: Sandbox, card: number): Promise<Map<number, number>> {
+  const judge = sandbox.judge();
+  return judge.figures(card).finally(() => judge.close());
+}
+
+const sum = (figures: Map<number, number>): number => [...figures.values()].reduce((a, b) => a + b, 0);
+
 async function runHolder(sandbox: Sandbox, group: ShimGroup | undefined, options: WorkloadArguments): Promise<Held> {
   const before = await readCardFacts(sandbox);
+  const listedBytes = sum(await figuresOn(sandbox, before.index));
   const argv = [workloadPath('bench'), 'hold', ...workloadArguments(options)];
   const holder = sandbox.start<{ stoppedBy: number }>(argv, { group });
   const { stoppedBy } = await holder.next();
   const after = await readCardFacts(sandbox);
-  const judge = sandbox.judge();
-  const figures = await judge.figures(after.index).finally(() => judge.close());
+  const figures = await figuresOn(sandbox, after.index);
   await holder.finish();
-  return { stoppedBy, cardBytes: before.freeBytes - after.freeBytes, ownBytes: figures.get(holder.pid) };
+  // Under another PID than its own, its figure is what the list has gained.
+  const ownBytes = figures.get(holder.pid) ?? (sum(figures) - listedBytes || undefined);
+  return { stoppedBy, cardBytes: before.freeBytes - after.freeBytes, ownBytes };
 }
 
 /** What a card loses to a process beyond NVML's figure for it. */

@@ -18,18 +18,28 @@ export function checkBenchOptions(options: KitOptions, card: KitCard): void {
   if (baseline !== undefined) checkBaseline(readBaseline(baseline), simulated, ids);
 }
 
+/** Where NVML has no figure for a process, what it holds takes in the driver's own bytes. */
+const DRIVER_BYTES: number = 16 * 2 ** 20;
+
+function isPastLimit({ section, target, cells }: RowResult, { ownFigures }: KitCard): boolean {
+  const ours = cells[OURS];
+  if (section !== 'holding' || !target || !('atMost' in target) || ours?.outcome !== 'ok') return false;
+  return ours.figure > target.atMost + (ownFigures ? 0 : DRIVER_BYTES);
+}
+
 /** A missed target is only recorded, but for memory held past the limit. */
-function judgeRow(row: RowResult, { comparison }: BenchResult, description: string): Finding {
+function judgeRow({ card, describeRow }: Job, row: RowResult, { comparison }: BenchResult): Finding {
   const regression = comparison?.regressions.find(({ id }) => id === row.id);
-  const failed = regression || row.cells[OURS]?.outcome !== 'ok' || (row.section === 'holding' && !row.verdict?.met);
-  const detail = `${description}${regression ? `; regressed: ${regression.text}` : ''}`;
+  const failed = regression || row.cells[OURS]?.outcome !== 'ok' || isPastLimit(row, card);
+  const detail = `${describeRow(row)}${regression ? `; regressed: ${regression.text}` : ''}`;
   return { outcome: failed ? 'failed' : 'passed', detail, figures: { unit: row.unit, ...row.cells } };
 }
 
-export function sendRows({ send, describeRow }: Job, part: string, result: BenchResult): void {
+export function sendRows(job: Job, part: string, result: BenchResult): void {
+  const { send } = job;
   for (const { id, why } of result.skipped) send({ check: { part, name: id, outcome: 'not run', detail: why } });
   const row = result.rows.at(-1);
-  if (row) send({ check: { part, name: row.id, ...judgeRow(row, result, describeRow(row)) } });
+  if (row) send({ check: { part, name: row.id, ...judgeRow(job, row, result) } });
 }
 
 async function run(job: Job): Promise<void> {
