@@ -4,8 +4,8 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import * as api from '../lib';
 import { note } from '../lib/cli/output';
-import { sampleOnce } from '../lib/cli/top';
 import { History } from '../lib/cli/top/history';
+import { sampleOnce } from '../lib/cli/top/sample';
 import { renderScreen } from '../lib/cli/top/view';
 import { workloadPath } from '../lib/core/paths';
 import { cliPath, timeProgram } from '../lib/diagnostics/bench/rows/commands';
@@ -191,7 +191,4 @@ function onInputs(): Promise<string[][]> {
   });
 }
 
-void runParts({
-  machines: { page: 'benchmark-results.md', measure: onMachines },
-  inputs: { page: 'benchmark-results.md', measure: onInputs },
-});
+void runParts({ machines: onMachines, inputs: onInputs });

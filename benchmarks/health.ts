@@ -162,7 +162,4 @@ async function inNewHome(measure: (home: string) => Promise<string[][]>): Promis
   return measure(home).finally(() => rmSync(home, { recursive: true, force: true }));
 }
 
-void runParts({
-  wait: { page: 'benchmark-results.md', measure: (): Promise<string[][]> => inNewHome(benchWait) },
-  scrape: { page: 'benchmark-results.md', measure: (): Promise<string[][]> => inNewHome(benchScrape) },
-});
+void runParts({ wait: () => inNewHome(benchWait), scrape: () => inNewHome(benchScrape) });

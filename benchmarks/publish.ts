@@ -14,7 +14,7 @@ try {
   });
   process.exitCode = status ?? 1;
   if (status === 0) {
-    replaceFigures('benchmark-results.md', 'bench', readFileSync(join(out, 'bench.md'), 'utf8'));
+    replaceFigures('bench', readFileSync(join(out, 'bench.md'), 'utf8'));
     copyFileSync(join(out, 'bench.svg'), join(packageRoot, 'docs', 'performance.svg'));
   }
 } finally {

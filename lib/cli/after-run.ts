@@ -34,14 +34,10 @@ function finish(after: AfterRun, how: string | undefined, number: number): void 
   if (after.reportPath !== null) {
     const signal = Object.entries(constants.signals).find(([, value]) => value === number)?.[0] ?? `SIG${number}`;
     const ending = how === 'exit' ? { exitCode: number, signal: null } : { exitCode: null, signal };
-    const json: string = JSON.stringify(
-      { simulated: after.simulate, group: after.group, ...ending, ...report },
-      null,
-      2,
-    );
+    const result = { simulated: after.simulate, group: after.group, ...ending, ...report };
     // Opening the file behind /dev/stdout afresh would overwrite what the command wrote there.
     const descriptor: number = ['/dev/stdout', '/dev/stderr'].indexOf(after.reportPath) + 1;
-    writeFileSync(descriptor || after.reportPath, `${json}\n`);
+    writeFileSync(descriptor || after.reportPath, `${JSON.stringify(result, null, 2)}\n`);
   }
   const failure: string | undefined = after.strict ? strictFailure(report) : undefined;
   if (failure) throw new VgpuError('FAILED', `--strict${after.simulate ? ' (simulated GPU)' : ''}: ${failure}`);

@@ -7,6 +7,12 @@ export interface SharedOptions extends GroupOptions {
   json?: boolean;
 }
 
+export const MEMORY_HELP = 'the memory limit on each card: 8GiB, 50%, none or deny';
+
+/** Parsers for options that may be given more than once. */
+export const repeated = (value: string, earlier: string[] = []): string[] => [...earlier, value];
+export const commaSeparated = (text: string, earlier: string[] = []): string[] => [...earlier, ...text.split(',')];
+
 export function addJsonOption(command: Command): Command {
   return command.option('--json', 'print the result as JSON');
 }
@@ -23,22 +29,19 @@ function addLocalGroupOptions(command: Command): Command {
     .addOption(new Option('--ledger <path>', 'the group with this ledger file').conflicts('pod'));
 }
 
-/** Adds `--group`, `--ledger` and `--pod`, of which at most one may be given. */
-export function addGroupOptions(command: Command): Command {
-  return addLocalGroupOptions(command).option(
+/** `--json`, `--simulate`, and at most one of `--group`, `--ledger` and `--pod`. */
+export function addSharedOptions(command: Command): Command {
+  addLocalGroupOptions(command).option(
     '--pod <pod>',
     "on a HAMi node, a pod's container: [NAMESPACE/]NAME[:CONTAINER], or the pod's UID",
   );
-}
-
-export function addSharedOptions(command: Command): Command {
-  return addSimulateOption(addJsonOption(addGroupOptions(command)));
+  return addSimulateOption(addJsonOption(command));
 }
 
 /** The options of `run` and `env`. A command can't be started in a pod from outside it, so there is no `--pod`. */
 export function addLaunchOptions(command: Command): Command {
   command
-    .option('--memory <size>', 'the memory limit on each card: 8GiB, 50%, none or deny')
+    .option('--memory <size>', MEMORY_HELP)
     .option('--compute <percent>', "the most of each card's time that it may take");
   return addSimulateOption(addLocalGroupOptions(command));
 }
@@ -47,6 +50,6 @@ export function addDeviceOption(command: Command): Command {
   return command.option(
     '--device <card>',
     'only this card, by index or UUID; may be repeated, or a list with commas',
-    (cards: string, earlier: string[] = []) => [...earlier, ...cards.split(',')],
+    commaSeparated,
   );
 }

@@ -24,17 +24,6 @@ export function printResult<Result extends object>(
   else print(options.simulate ? `${SIMULATED_NOTICE}\n${render(result)}` : render(result));
 }
 
-/** Aligns rows in columns, as kubectl does. The first row is the heading. Cells are made safe for a terminal. */
-export function formatTable(rows: readonly (readonly (string | number)[])[], indent = ''): string {
-  const cells: string[][] = rows.map((row) => row.map((cell) => safeText(String(cell))));
-  const widths: number[] = [];
-  for (const row of cells) {
-    for (const [column, cell] of row.entries()) widths[column] = Math.max(widths[column] ?? 0, cell.length);
-  }
-  const align = (row: string[]): string => row.map((cell, column) => cell.padEnd(widths[column] ?? 0)).join('  ');
-  return cells.map((row) => (indent + align(row)).trimEnd()).join('\n');
-}
-
 /** Tells the user what went wrong, and returns the exit status: 2 for wrong usage, else 1. */
 export function reportError(error: unknown): number {
   // Commander has printed its own message, or the help.

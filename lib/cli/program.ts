@@ -11,8 +11,15 @@ export interface CommandModule {
 
 type Load = (name: string) => CommandModule;
 
+/** It words its errors as vgpu-ctl's, and throws them for `reportError`. */
+export function newProgram(name: string): Command {
+  return new Command(name)
+    .configureOutput({ outputError: (text, write) => write(text.replace(/^error:/, 'vgpu-ctl:')) })
+    .exitOverride();
+}
+
 /** Commander takes whatever follows an option as its value, so `--report --strict` would write a file of that name. */
-function refuseMissingValues(command: Command): void {
+function rejectMissingValues(command: Command): void {
   for (const option of command.options) {
     const value: unknown = command.getOptionValue(option.attributeName());
     if (typeof value === 'string' && value.startsWith('--'))
@@ -21,12 +28,10 @@ function refuseMissingValues(command: Command): void {
 }
 
 async function parse(args: string[], names: string[], load: Load): Promise<void> {
-  const program: Command = new Command('vgpu-ctl')
+  const program: Command = newProgram('vgpu-ctl')
     .description('Give a container or process tree a fixed share of an NVIDIA GPU.')
     .enablePositionalOptions()
-    .configureOutput({ outputError: (text, write) => write(text.replace(/^error:/, 'vgpu-ctl:')) })
-    .hook('preAction', (_, command) => refuseMissingValues(command))
-    .exitOverride();
+    .hook('preAction', (_, command) => rejectMissingValues(command));
 
   const position: number = args.findIndex((arg) => names.includes(arg));
   if (position > 0 && /^--(json|simulate|group|ledger|pod)\b/.test(args[0] ?? '')) {
@@ -44,7 +49,7 @@ async function parse(args: string[], names: string[], load: Load): Promise<void>
 
 /** Runs this process's command line. Only the command that it names is loaded; for help, all are. */
 export function start(names: string[], load: Load): void {
-  // A reader that has seen enough, such as `head`, is no failure.
+  // It is no failure if the reader closes the pipe, as `head` does.
   process.stdout.on('error', (error: NodeJS.ErrnoException) =>
     process.exit(error.code === 'EPIPE' ? 0 : reportError(error)),
   );

@@ -1,6 +1,6 @@
 import { VgpuError } from '../core/errors';
 import { MAX_ENVS } from './layout';
-import { type CheckedPlan, planSchemas, show } from './plan-schema';
+import { type CheckedPlan, describeValue, planSchemas } from './plan-schema';
 import { type Asset, assetsByDestination, type Backend, ownEnv, type Row, runsUnderKit, type Scene } from './scene';
 
 /** Isaac Lab's `ClonePlan`, under its own names, and the settings that decide how it is carried out. */
@@ -31,7 +31,7 @@ export interface ClonePlanAsset {
   spawned?: boolean | null;
 }
 
-function refuse(place: string, problem: string): never {
+function invalid(place: string, problem: string): never {
   throw new VgpuError('USAGE', `${place}: ${problem}`);
 }
 
@@ -42,7 +42,7 @@ function columnsById(envIds: readonly number[]): Map<number, number> {
   const columns = new Map<number, number>();
   envIds.forEach((id, column) => {
     if (columns.has(id))
-      refuse(`env_ids[${column}]`, `env ${id} is also env_ids[${columns.get(id)}]; list each env once`);
+      invalid(`env_ids[${column}]`, `env ${id} is also env_ids[${columns.get(id)}]; list each env once`);
     columns.set(id, column);
   });
   return columns;
@@ -54,7 +54,7 @@ function countSelected(mask: readonly unknown[], row: number): number {
     const cell = mask[column];
     if (cell === false || cell === 0) continue;
     if (cell !== true && cell !== 1)
-      refuse(`clone_mask[${row}][${column}]`, `expected true, false, 1 or 0, found ${show(cell)}`);
+      invalid(`clone_mask[${row}][${column}]`, `expected true, false, 1 or 0, found ${describeValue(cell)}`);
     selected++;
   }
   return selected;
@@ -63,14 +63,14 @@ function countSelected(mask: readonly unknown[], row: number): number {
 function readRows(plan: CheckedPlan, envIds: readonly number[]): Row[] {
   for (const key of ['destinations', 'clone_mask'] as const) {
     if (plan[key].length !== plan.sources.length) {
-      refuse(key, `has ${plan[key].length} entries, but sources has ${plan.sources.length}; give one for each source`);
+      invalid(key, `has ${plan[key].length} entries, but sources has ${plan.sources.length}; give one for each source`);
     }
   }
   const columns = columnsById(envIds);
   return plan.clone_mask.map((mask, row): Row => {
     if (mask.length !== envIds.length) {
       const reference = plan.env_ids ? 'env_ids' : 'clone_mask[0]';
-      refuse(
+      invalid(
         `clone_mask[${row}]`,
         `has ${mask.length} entries, but ${reference} has ${envIds.length}; give one for each env`,
       );
@@ -90,11 +90,11 @@ function readRows(plan: CheckedPlan, envIds: readonly number[]): Row[] {
 
 function readAssets(plan: CheckedPlan, rows: readonly Row[], backend: Backend): Asset[] {
   const listed = (plan.assets ?? []).map((asset, index): Asset => {
-    const stray = asset.rows.findIndex((row) => row >= rows.length);
-    if (stray >= 0) {
-      refuse(
-        `assets[${index}].rows[${stray}]`,
-        `there is no row ${asset.rows[stray]}; the plan has ${rows.length}, counted from 0`,
+    const outOfRange = asset.rows.findIndex((row) => row >= rows.length);
+    if (outOfRange >= 0) {
+      invalid(
+        `assets[${index}].rows[${outOfRange}]`,
+        `there is no row ${asset.rows[outOfRange]}; the plan has ${rows.length}, counted from 0`,
       );
     }
     return {
@@ -104,28 +104,28 @@ function readAssets(plan: CheckedPlan, rows: readonly Row[], backend: Backend): 
       spawned: asset.spawned ?? undefined,
     };
   });
-  const claimed = new Set(listed.flatMap((asset) => asset.rows));
-  return [...listed, ...assetsByDestination(rows, (row) => !claimed.has(row))];
+  const listedRows = new Set(listed.flatMap((asset) => asset.rows));
+  return [...listed, ...assetsByDestination(rows, (row) => !listedRows.has(row))];
 }
 
 function unknownKeys(plan: CheckedPlan): string[] {
   const { planShape, assetShape } = planSchemas();
-  const strays = (object: object, shape: object): string[] =>
+  const unknownIn = (object: object, shape: object): string[] =>
     Object.keys(object).filter((key) => !Object.hasOwn(shape, key));
   return [
-    ...strays(plan, planShape).filter((key) => !irrelevantKeys.includes(key)),
-    ...new Set(plan.assets?.flatMap((asset) => strays(asset, assetShape).map((key) => `assets[].${key}`))),
+    ...unknownIn(plan, planShape).filter((key) => !irrelevantKeys.includes(key)),
+    ...new Set(plan.assets?.flatMap((asset) => unknownIn(asset, assetShape).map((key) => `assets[].${key}`))),
   ];
 }
 
-/** Checks a plan of unknown shape. Each complaint names its place. */
+/** Checks a plan of unknown shape. Each error names its place in the plan. */
 export function sceneOfPlan(input: unknown): { scene: Scene; unknownKeys: string[] } {
   const { schema, placeOf } = planSchemas();
   const { data: plan, error } = schema.safeParse(input);
-  if (!plan) refuse(placeOf(error.issues[0]?.path ?? []) || 'the plan', error.issues[0]?.message ?? 'is invalid');
+  if (!plan) invalid(placeOf(error.issues[0]?.path ?? []) || 'the plan', error.issues[0]?.message ?? 'is invalid');
 
   const envs = plan.env_ids?.length ?? plan.clone_mask[0]?.length ?? 0;
-  if (envs > MAX_ENVS) refuse('the plan', `has ${envs} envs; the most that can be checked is ${MAX_ENVS}`);
+  if (envs > MAX_ENVS) invalid('the plan', `has ${envs} envs; the most that can be checked is ${MAX_ENVS}`);
   const rows = readRows(plan, plan.env_ids ?? Array.from({ length: envs }, (_, id) => id));
   const backend = plan.backend ?? 'physx';
   const scene: Scene = {

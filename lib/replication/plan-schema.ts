@@ -4,14 +4,14 @@ import { lazySchema, type Zod } from '../core/lazy';
 import { MAX_ROWS } from './layout';
 import { backends } from './scene';
 
-export function show(value: unknown): string {
+export function describeValue(value: unknown): string {
   if (Array.isArray(value)) return 'a list';
   if (typeof value === 'object' && value !== null) return 'an object';
   return JSON.stringify(typeof value === 'string' ? value.slice(0, 120) : value) ?? 'nothing';
 }
 
 function expected(what: string): { error: (issue: { input?: unknown }) => string } {
-  return { error: ({ input }): string => `expected ${what}, found ${show(input)}` };
+  return { error: ({ input }): string => `expected ${what}, found ${describeValue(input)}` };
 }
 
 /** An object whose keys may come in any letter case, `cloneMask` for `clone_mask` included. Others are kept. */

@@ -15,7 +15,7 @@ interface CycledAsset extends VariantSet {
 }
 
 /** The scene's assets, if its mask is what cycling through their variants gives. Only then can it be resized. */
-function asCycle(scene: Scene, physxRows: ReadonlySet<Row>): CycledAsset[] | undefined {
+function cycledAssets(scene: Scene, physxRows: ReadonlySet<Row>): CycledAsset[] | undefined {
   const groups = assetsByDestination(scene.rows).map((asset) => asset.rows.flatMap((index) => scene.rows[index] ?? []));
   const assets = groups.map((rows) => ({
     destination: rows[0]?.destination ?? '',
@@ -33,7 +33,7 @@ function safeWhenCycled(assets: readonly CycledAsset[], envs: number): PolicyNam
 }
 
 /** Changes of the env count and of the variant count, the smallest first. */
-function resizings(assets: readonly CycledAsset[], envs: number, safeNow: number): Remedy[] {
+function sizeRemedies(assets: readonly CycledAsset[], envs: number, safeNow: number): Remedy[] {
   const most = assets.reduce((largest, asset) => Math.max(largest, asset.variants), 1);
   const fastest = assets.findLast((asset) => asset.variants > 1)?.variants ?? 1;
   const withEnvs = (count: number): Remedy & { factor: number } => ({
@@ -55,7 +55,7 @@ function resizings(assets: readonly CycledAsset[], envs: number, safeNow: number
   });
 
   // The asset whose variant changes with every env needs two envs for each. Any other asset has a variant with a single
-  // env only where the count ends one env into that variant's turn, so one env more or less mends it.
+  // env only where the count ends one env into that variant's turn, so one env more or less fixes it.
   const candidates = [
     [envs + 1, envs - 1, fastest, 2 * fastest, 2 * fastest + 1].filter((count) => count > 1).map(withEnvs),
     [envs, Math.floor(envs / 2)].filter((count) => count < most).map(withVariants),
@@ -78,20 +78,20 @@ export function findRemedies(scene: Scene, physxRows: readonly Row[], outcomes: 
   const safeNow = safePolicies(outcomes);
   if (safeNow.length === policyNames.length) return [];
 
-  const cycle = asCycle(scene, new Set(physxRows));
-  const remedies = cycle ? resizings(cycle, scene.envs, safeNow.length) : [];
+  const cycle = cycledAssets(scene, new Set(physxRows));
+  const remedies = cycle ? sizeRemedies(cycle, scene.envs, safeNow.length) : [];
   if (!cycle) {
     remedies.push({ change: 'mask', description: 'give each self-only row a second env', safeUnder: [...policyNames] });
   }
 
-  const stranded = unclonedAssets({ ...scene, replicatePhysics: false }).filter(
+  const lostAssets = unclonedAssets({ ...scene, replicatePhysics: false }).filter(
     (asset) => asset.cause === 'replicate_physics' && asset.missingCopies > 0,
   );
-  const proviso =
-    stranded.length > 0 ? `, and add UsdReplicateContext to ${stranded.map(({ asset }) => asset).join(', ')}` : '';
+  const addUsd =
+    lostAssets.length > 0 ? `, and add UsdReplicateContext to ${lostAssets.map(({ asset }) => asset).join(', ')}` : '';
   remedies.push({
     change: 'replicate_physics',
-    description: `set replicate_physics=False${proviso}`,
+    description: `set replicate_physics=False${addUsd}`,
     safeUnder: [...policyNames],
   });
 

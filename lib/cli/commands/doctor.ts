@@ -1,6 +1,7 @@
 import type { Command } from 'commander';
 import { addJsonOption, addSimulateOption, type SharedOptions } from '../options';
 import { printResult } from '../output';
+import { renderDiagnosis } from '../render/doctor';
 
 export function define(command: Command): void {
   addSimulateOption(addJsonOption(command))
@@ -8,7 +9,6 @@ export function define(command: Command): void {
     .option('--device <card>', "the card to try, by index or UUID (default: CUDA's first)")
     .action(async (options: SharedOptions & { device?: string }) => {
       const { doctor } = await import('../../diagnostics/doctor');
-      const { renderDiagnosis } = await import('../render/doctor');
       const diagnosis = await doctor(options);
       printResult(options, diagnosis, renderDiagnosis);
       if (!diagnosis.holds) process.exitCode = 1;

@@ -2,7 +2,7 @@ import { type Command, Option } from 'commander';
 import { checkHealth, clearFault, watchHealth } from '../../monitor/health';
 import { addJsonOption, addSimulateOption } from '../options';
 import { note, printResult } from '../output';
-import { renderStatus } from '../render/health';
+import { renderHealth } from '../render/health';
 import { addStateOption, changePrinter, stopOnSignal, type WatchFlags } from '../watch';
 
 interface Flags extends WatchFlags {
@@ -17,7 +17,7 @@ async function run(flags: Flags): Promise<void> {
     printResult(flags, { cleared }, () => (cleared.length ? `Cleared ${cleared.join(', ')}.` : nothing));
   } else if (flags.once) {
     const status = await checkHealth({ ...flags, onWarning: note });
-    printResult(flags, status, renderStatus);
+    printResult(flags, status, renderHealth);
     if (!status.ok) process.exitCode = 1;
   } else {
     stopOnSignal(await watchHealth({ ...flags, onChange: changePrinter(flags) }));

@@ -5,7 +5,7 @@ import { safeText, shellQuote } from '../../core/text';
 import { type Installation, install } from '../../quota/install';
 import type { LimitEntry, LimitOptions } from '../../quota/limits/types';
 import { memoryBytes } from '../../quota/limits/values';
-import { addJsonOption, type SharedOptions } from '../options';
+import { addJsonOption, MEMORY_HELP, type SharedOptions } from '../options';
 import { note, printResult } from '../output';
 
 function describe({ card, memory, compute }: LimitEntry): string {
@@ -22,11 +22,11 @@ function render({ library, limits, arch, glibc }: Installation): string {
     `It runs on ${arch} with glibc ${glibc} or later. Move the folder as a whole, and preload the library:`,
     `  export LD_PRELOAD=${shellQuote(library)}`,
   ]
-    .map((line): string => safeText(line))
+    .map(safeText)
     .join('\n');
 }
 
-/** What would keep the folder from working as meant. What was there before keeps its mode. */
+/** What would keep the folder from working. `install` leaves the mode of an existing folder or file as it is. */
 function* warnings({ library, conf, limits }: Installation): Generator<string> {
   if (/[\s:]/.test(library)) {
     yield 'the loader splits a path at spaces and colons; move the folder to a path with none before you use it';
@@ -50,7 +50,7 @@ export function define(command: Command): void {
   addJsonOption(command)
     .description('write the shim and its limits into a folder that needs no Node, for an image')
     .argument('<dir>', 'the folder; a vgpu.conf in it keeps all but the limits given here')
-    .option('--memory <size>', 'the memory limit on each card: 8GiB, 50%, none or deny')
+    .option('--memory <size>', MEMORY_HELP)
     .option('--compute <percent>', "the share of each card's time")
     .action((folder: string, options: SharedOptions & LimitOptions): void => {
       const installation: Installation = install(folder, options);

@@ -5,6 +5,7 @@ import { type PolicyName, policyNames } from '../../replication/policies';
 import { backends } from '../../replication/scene';
 import { addJsonOption } from '../options';
 import { note, printResult } from '../output';
+import { renderPlan } from '../render/plan';
 
 interface PlanOptions extends Partial<Layout> {
   strict?: true | string;
@@ -61,7 +62,7 @@ export function define(command: Command): void {
       const { file, strict } = fileAndPolicy(operand, options);
       const report = await plan(file, options, command);
       if (report.unknownKeys.length > 0) note(`ignored unknown keys: ${report.unknownKeys.slice(0, 10).join(', ')}`);
-      printResult(options, report, (await import('../render/plan')).renderPlan);
+      printResult(options, report, renderPlan);
 
       if (!strict) return;
       const exposed = strict === true ? report.exposed : report.policies[strict].exposed;

@@ -2,27 +2,13 @@ import type { Command } from 'commander';
 import type { ChurnReproOptions, CommandReproOptions, OptixReproOptions, ReproResult } from '../../diagnostics/repro';
 import { addJsonOption, addSimulateOption, type SharedOptions } from '../options';
 import { note, printResult } from '../output';
+import { describeRun, renderCommandRepro, renderRepro } from '../render/repro';
+import { interruptibly } from '../signals';
 
 type Parsed<Options> = Options & SharedOptions & { timeout?: number };
 type WorkloadOptions = OptixReproOptions & ChurnReproOptions;
 
 const MEMORY_HELP = 'the limit to run into (default: 2GiB, or 1GiB on the simulator)';
-const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
-
-/** The workload is in a session of its own, so a signal to us must end it first. Then the signal takes its course. */
-async function interruptibly(job: (signal: AbortSignal) => Promise<void>): Promise<void> {
-  const controller = new AbortController();
-  const stop = (name: NodeJS.Signals): void => controller.abort(name);
-  for (const name of STOP_SIGNALS) process.on(name, stop);
-  try {
-    await job(controller.signal);
-  } catch (error) {
-    if (!controller.signal.aborted) throw error;
-  } finally {
-    for (const name of STOP_SIGNALS) process.off(name, stop);
-  }
-  if (controller.signal.aborted) process.stdout.write('', () => process.kill(process.pid, controller.signal.reason));
-}
 
 function showProgress(text: string): void {
   if (process.stderr.isTTY) process.stderr.write(`\r\x1b[K${text}`);
@@ -49,7 +35,7 @@ function defineWorkload(
           signal,
           onProgress,
         }).finally(() => showProgress(''));
-        printResult(options, result, (await import('../render/repro')).renderRepro);
+        printResult(options, result, renderRepro);
         if (result.verdict !== 'pass') process.exitCode = 1;
       }),
     );
@@ -70,7 +56,6 @@ function defineCommand(command: Command): void {
     .action((argv: string[], options: Parsed<CommandReproOptions>) =>
       interruptibly(async (signal) => {
         const { reproCommand } = await import('../../diagnostics/repro');
-        const { describeRun, renderCommandRepro } = await import('../render/repro');
         const result = await reproCommand(argv, {
           ...options,
           timeoutSeconds: options.timeout,

@@ -20,7 +20,7 @@ interface RunOptions extends EnvironmentOptions {
   strict?: boolean;
 }
 
-/** Fails now, not after hours of work. */
+/** Checked before the command starts, so that a bad path does not cost the report of a long run. */
 function writablePath(file: string): string {
   const path: string = file === '-' ? '/dev/stdout' : resolve(file);
   if (/^\/dev\/(std|fd\/)/.test(path)) return path; // the command's descriptors, which are not this process's
@@ -61,16 +61,16 @@ function run(command: string[], options: RunOptions): void {
   }
   for (const text of notes) note(text);
 
-  const own: string[] = process.argv.slice(2, -command.length);
-  const leak: Bypass | undefined = findBypass({
-    run: own.filter((word) => word !== '--'),
+  const runWords: string[] = process.argv.slice(2, -command.length);
+  const bypass: Bypass | undefined = findBypass({
+    run: runWords.filter((word) => word !== '--'),
     command,
     env: caller.env,
     limits: () => generalLimits(record),
   });
-  if (leak) {
-    note(`this command will not be limited: ${leak.why}. Use this form instead:`);
-    process.stderr.write(`  ${safeText(leak.instead)}\n`);
+  if (bypass) {
+    note(`this command will not be limited: ${bypass.why}. Use this form instead:`);
+    process.stderr.write(`  ${safeText(bypass.instead)}\n`);
   }
 
   const after: AfterRun = {
@@ -80,12 +80,12 @@ function run(command: string[], options: RunOptions): void {
     reportPath,
     strict: !!options.strict,
   };
-  const finisher: string[] = [
+  const afterRunCommand: string[] = [
     process.execPath,
     join(packageRoot, 'dist', 'cli', 'after-run.js'),
     JSON.stringify(after),
   ];
-  process.stdout.write(execScript(caller, changes, own.length, measure ? finisher : []));
+  process.stdout.write(execScript(caller, changes, runWords.length, measure ? afterRunCommand : []));
 }
 
 export function define(command: Command): void {

@@ -1,7 +1,7 @@
 import type { Command, ParseOptionsResult } from 'commander';
 import { VgpuError } from '../../core/errors';
 import { parseMemory, type SetLimitOptions, setLimit } from '../../quota/limits';
-import { addDeviceOption, addSharedOptions, type SharedOptions } from '../options';
+import { addDeviceOption, addSharedOptions, MEMORY_HELP, type SharedOptions } from '../options';
 import { printResult } from '../output';
 import { changeText } from '../render/change';
 
@@ -13,7 +13,7 @@ function set(words: string[], options: SetLimitOptions & SharedOptions): void {
 }
 
 /** Commander would call `-1g` an unknown option. */
-function refuseNegativeSizes(command: Command): void {
+function rejectNegativeSizes(command: Command): void {
   const parseOptions = command.parseOptions.bind(command);
   command.parseOptions = (args: string[]): ParseOptionsResult => {
     const parsed = parseOptions(args);
@@ -24,11 +24,11 @@ function refuseNegativeSizes(command: Command): void {
 }
 
 export function define(command: Command): void {
-  refuseNegativeSizes(command);
+  rejectNegativeSizes(command);
   command
     .description("set a group's limits, at once for its running processes")
     .usage('[size] [options]')
-    .argument('[size...]', 'the memory limit on each card: 8GiB, 50%, none or deny')
+    .argument('[size...]', MEMORY_HELP)
     .option('--memory <size>', 'the same, spelled as for run')
     .option('--compute <percent>', "the most of each card's time that the group may take; none for no limit");
   addSharedOptions(addDeviceOption(command)).action(set);

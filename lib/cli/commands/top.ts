@@ -1,7 +1,9 @@
 import type { Command } from 'commander';
 import { addSharedOptions } from '../options';
 import { print, printResult } from '../output';
-import { renderOnce, sampleOnce, showLive } from '../top';
+import { showLive } from '../top/live';
+import { sampleOnce } from '../top/sample';
+import { renderOnce } from '../top/view';
 import { addStateOption, type WatchFlags } from '../watch';
 
 async function run(flags: WatchFlags & { once?: boolean }): Promise<void> {

@@ -1,19 +1,22 @@
 // The entry point behind the kit's `run`.
 import { constants } from 'node:os';
 import { join, resolve } from 'node:path';
-import { Argument, Command } from 'commander';
+import { Argument } from 'commander';
 import { VgpuError } from '../../core/errors';
 import { DEFAULT_MINUTES } from '../../diagnostics/kit/budget';
 import { runKit } from '../../diagnostics/kit/run';
 import { type KitOptions, STAGE_NAMES, type StageName, type Verdict } from '../../diagnostics/kit/types';
 import { checkWhole } from '../../diagnostics/options';
+import { commaSeparated, repeated } from '../options';
 import { print, reportError } from '../output';
+import { newProgram } from '../program';
 import { describeCheck, describeSetting, describeStage, summarise } from '../render/kit';
+import { STOP_SIGNALS } from '../signals';
 
 const INCOMPLETE = 3;
 const LEAST_MINUTES = 0.2;
 const MOST_MINUTES = 1440;
-const OWNERS: [StageName, (keyof KitOptions)[]][] = [
+const STAGE_OPTIONS: [StageName, (keyof KitOptions)[]][] = [
   ['scenarios', ['shards']],
   ['bench', ['rows', 'rounds', 'wide', 'peer', 'baseline']],
 ];
@@ -25,9 +28,9 @@ function checked(names: StageName[], options: KitOptions): KitOptions {
     throw new VgpuError('USAGE', `--minutes must be a number from ${LEAST_MINUTES} to ${MOST_MINUTES}`);
   if (rounds !== undefined) checkWhole('--rounds', rounds, 1, 1000);
   if (profile !== undefined && !simulate) throw new VgpuError('USAGE', "--profile is the simulator's: add --simulate");
-  for (const [stage, owned] of OWNERS) {
-    const stray = owned.find((option) => options[option] !== undefined && !names.includes(stage));
-    if (stray) throw new VgpuError('USAGE', `--${stray} is for the ${stage} stage: name that too`);
+  for (const [stage, stageOptions] of STAGE_OPTIONS) {
+    const misplaced = stageOptions.find((option) => options[option] !== undefined && !names.includes(stage));
+    if (misplaced) throw new VgpuError('USAGE', `--${misplaced} is for the ${stage} stage: name that too`);
   }
   return { ...options, profile: simulate ? (profile ?? 'h100') : undefined };
 }
@@ -46,7 +49,7 @@ async function main(given: StageName[], options: KitOptions): Promise<void> {
 
   const interrupt = new AbortController();
   const listen = (): AbortSignal => {
-    for (const name of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(name, () => interrupt.abort(name));
+    for (const name of STOP_SIGNALS) process.on(name, () => interrupt.abort(name));
     return interrupt.signal;
   };
   const verdicts = await runKit(names, checked(names, options), {
@@ -63,13 +66,10 @@ async function main(given: StageName[], options: KitOptions): Promise<void> {
   process.exit(by ? 128 + constants.signals[by] : exitStatus(names, verdicts, options.simulate === true));
 }
 
-const addNames = (text: string, names: string[] = []): string[] => [...names, ...text.split(',')];
-const addPath = (path: string, paths: string[] = []): string[] => [...paths, resolve(path)];
-
-// The results are in the files, so a reader that has gone ends nothing.
+// The results are in the files, so the run goes on if stdout is closed.
 process.stdout.on('error', (): void => {});
 
-new Command('run')
+newProgram('run')
   .description("Try vgpu-ctl on this machine's first NVIDIA GPU, and record what happens.")
   .addArgument(
     new Argument('[stage...]', 'the stages to run, always in this order; by default all').choices(STAGE_NAMES),
@@ -78,14 +78,14 @@ new Command('run')
   .option('--simulate', 'use the simulator in place of a GPU')
   .option('--profile <name>', "the simulator's profile, by name or path (default: h100)")
   .option('--minutes <n>', 'end within this time', Number, DEFAULT_MINUTES)
-  .option('--shards <names>', 'scenarios: only these shards, with commas between', addNames)
-  .option('--rows <names>', 'bench: only these rows or sections, with commas between', addNames)
+  .option('--shards <names>', 'scenarios: only these shards, with commas between', commaSeparated)
+  .option('--rows <names>', 'bench: only these rows or sections, with commas between', commaSeparated)
   .option('--rounds <n>', 'bench: measurements of each shim in each row (default: 3)', Number)
   .option('--wide', 'bench: add every other hook, and the extreme sizes')
-  .option('--peer <path>', "bench: another shim's library (repeatable)", addPath)
+  .option('--peer <path>', "bench: another shim's library (repeatable)", (path: string, earlier?: string[]) =>
+    repeated(resolve(path), earlier),
+  )
   .option('--baseline <file>', 'bench: fail on a regression from this earlier bench.json')
-  .configureOutput({ outputError: (text, write) => write(text.replace(/^error:/, 'vgpu-ctl:')) })
-  .exitOverride()
   .action(main)
   .parseAsync()
   .catch((error: unknown) => process.exit(reportError(error)));

@@ -2,7 +2,7 @@ import { plural, safeText } from '../../core/text';
 import { describeTarget, timesLess, trails } from '../../diagnostics/bench/targets';
 import { type BenchResult, OURS, PLAIN, type RowResult, type Section } from '../../diagnostics/bench/types';
 import { formatNumber, formatValue } from '../../diagnostics/bench/units';
-import { formatTable } from '../output';
+import { formatTable, paragraphs } from './layout';
 
 const HEADINGS: Record<Section, string> = {
   calls: 'Time added to a call',
@@ -37,18 +37,18 @@ export function describeRow(row: RowResult): string {
   return [...cells, targetText(row)].filter(Boolean).join('; ');
 }
 
-function leadText(row: RowResult): string {
+function timesLessText(row: RowResult): string {
   const times = timesLess(row);
   return times === undefined || row.section !== 'calls' || (times < 2 && !row.target) ? '' : `${formatNumber(times)}×`;
 }
 
-/** A table for each section, headings first, less the columns that are empty. */
+/** A table for each section, headings first, without the columns that are empty. */
 function tables({ rows, subjects }: BenchResult): [heading: string, table: string[][]][] {
   const names = subjects.map(({ name }) => name);
   return [...new Set(rows.map(({ section }) => section))].map((section) => {
     const body = rows
       .filter((row) => row.section === section)
-      .map((row) => [row.title, ...names.map((name) => cellText(row, name)), leadText(row), targetText(row)]);
+      .map((row) => [row.title, ...names.map((name) => cellText(row, name)), timesLessText(row), targetText(row)]);
     const head = [
       '',
       ...names.map((name) => (section === 'commands' && name === PLAIN ? 'against' : name)),
@@ -102,9 +102,8 @@ function remarks({ rows, skipped, comparison }: BenchResult): string[] {
 }
 
 export function benchText(result: BenchResult): string {
-  const sections = tables(result).map(([heading, table]) => `${heading}\n${formatTable(table, '  ')}`);
-  const lines = (texts: string[]): string => texts.map(safeText).join('\n');
-  return [lines(preface(result)), ...sections, lines(remarks(result))].join('\n\n').trimEnd();
+  const sections = tables(result).map(([heading, table]) => [heading, formatTable(table, '  ')]);
+  return paragraphs(preface(result).map(safeText), ...sections, remarks(result).map(safeText));
 }
 
 function markdownText(text: string): string {
@@ -118,8 +117,7 @@ export function markdownTable([head = [], ...body]: string[][]): string {
 
 /** Its headings are of the third level, to fit in a page or a CI job's summary. */
 export function benchMarkdown(result: BenchResult): string {
-  const sections = tables(result).map(([heading, table]) => `### ${heading}\n\n${markdownTable(table)}`);
-  const list = remarks(result).map((remark) => `- ${markdownText(remark)}`);
-  const notes = list.length ? [`### Notes\n\n${list.join('\n')}`] : [];
-  return `${[preface(result).map(markdownText).join('\n'), ...sections, ...notes].join('\n\n')}\n`;
+  const sections = tables(result).map(([heading, table]) => [`### ${heading}`, '', markdownTable(table)]);
+  const notes = remarks(result).map((remark) => `- ${markdownText(remark)}`);
+  return `${paragraphs(preface(result).map(markdownText), ...sections, notes.length ? ['### Notes'] : [], notes)}\n`;
 }

@@ -3,13 +3,13 @@
 import { plural, safeText, shellQuote } from '../../core/text';
 import type { GroupStatus } from '../../quota/groups/types';
 import type { LimitChange } from '../../quota/limits/types';
-import { formatTable } from '../output';
-import { capText, cardLabel, computeText, memoryText, orderedCards, withSource } from './limit';
+import { formatTable } from './layout';
+import { capText, cardLabel, limitCells, orderedCards } from './limit';
 
 const LISTED = 8;
 const LEAST_CONTEXT_BYTES: number = 256 * 2 ** 20;
 
-function some(items: readonly string[]): string {
+function shortList(items: readonly string[]): string {
   return items.slice(0, LISTED).join(', ') + (items.length > LISTED ? ` and ${items.length - LISTED} more` : '');
 }
 
@@ -17,13 +17,12 @@ function limitTable({ group, cards }: LimitChange): string {
   const rows = orderedCards(group, cards).map((card) => [
     cardLabel(card.uuid, cards),
     cards.find(({ uuid }) => uuid === card.uuid)?.name ?? '',
-    withSource(memoryText(card), card.memorySource),
-    withSource(computeText(card), card.computeSource),
+    ...limitCells(card),
   ]);
   return formatTable([['CARD', 'NAME', 'MEMORY LIMIT', 'COMPUTE LIMIT'], ...rows], '  ');
 }
 
-/** Where the limit that was set is not the one that a process will meet. */
+/** Warnings about the new limit, and about the caps that stay lower than it. */
 function caveats({ group, cards }: LimitChange): string[] {
   const lines: string[] = [];
   for (const card of orderedCards(group, cards)) {
@@ -44,7 +43,7 @@ function caveats({ group, cards }: LimitChange): string[] {
   const capped = group.processes.flatMap(({ pid, command, cap }) =>
     cap ? `${command} (${pid}) at ${capText(cap)}` : [],
   );
-  if (capped.length > 0) lines.push(`Still capped lower by their own environment: ${some(capped)}.`);
+  if (capped.length > 0) lines.push(`Still capped lower by their own environment: ${shortList(capped)}.`);
   return lines;
 }
 
@@ -54,27 +53,29 @@ function launchLine({ kind, name, ledger }: GroupStatus, simulated: boolean): st
   return `  vgpu-ctl run${simulated ? ' --simulate' : ''}${implied ? '' : picked} -- COMMAND`;
 }
 
-/** `isSet` is false for unset-limit, after which there is nothing to launch under. */
+/** `isSet` is false for unset-limit, after which there is no limit to launch a program under. */
+function reachedLines(group: GroupStatus, simulated: boolean, isSet: boolean): string[] {
+  const count: number = group.processes.length;
+  if (count > 0) return [`Reached ${plural(count, 'running process', 'running processes')}.`];
+  if (!isSet) return ['Reached no running process.'];
+  if (group.kind === 'pod' || group.kind === 'private')
+    return ["Reached no running process; the group's next ones will have it."];
+  return [
+    'Reached no running process. Only programs started under the shim are limited:',
+    launchLine(group, simulated),
+  ];
+}
+
 export function changeText(change: LimitChange, simulated: boolean, isSet: boolean): string {
   const { group, savedIn, leftAlone } = change;
   const lines: string[] = caveats(change);
   if (savedIn) lines.push(`Saved in ${savedIn}.`);
   if (leftAlone.length > 0) {
-    const names: string = some(leftAlone.map(({ name }) => name));
+    const noun: string = leftAlone.length === 1 ? 'group' : 'groups';
     lines.push(
-      `Left alone: the busy ${leftAlone.length === 1 ? 'group' : 'groups'} ${names}. Pick a group with --group.`,
+      `Left alone: the busy ${noun} ${shortList(leftAlone.map(({ name }) => name))}. Pick a group with --group.`,
     );
   }
-  if (group.processes.length > 0)
-    lines.push(`Reached ${plural(group.processes.length, 'running process', 'running processes')}.`);
-  else if (!isSet) lines.push('Reached no running process.');
-  else if (group.kind === 'pod' || group.kind === 'private')
-    lines.push("Reached no running process; the group's next ones will have it.");
-  else {
-    lines.push(
-      'Reached no running process. Only programs started under the shim are limited:',
-      launchLine(group, simulated),
-    );
-  }
+  lines.push(...reachedLines(group, simulated, isSet));
   return [`Group ${safeText(group.name)}`, limitTable(change), ...lines.map(safeText)].join('\n');
 }

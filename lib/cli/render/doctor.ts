@@ -1,6 +1,6 @@
 import { plural } from '../../core/text';
 import type { Diagnosis } from '../../diagnostics/doctor';
-import { formatTable } from '../output';
+import { formatTable } from './layout';
 
 function conclusion({ holds, checks }: Diagnosis): string {
   const failed = checks.filter((check) => check.status === 'fail');

@@ -1,6 +1,6 @@
 import { safeText } from '../../core/text';
 import type { CardName, HealthChange, HealthStatus, Verdict } from '../../monitor/health/types';
-import { formatTable } from '../output';
+import { formatTable } from './layout';
 
 export const UNWATCHED_NOTICE = 'No watcher is running, so past events are unknown.';
 
@@ -21,7 +21,7 @@ export function renderChange(change: HealthChange, { json, simulate }: { json?: 
   return safeText(`${change.time} ${simulate ? '[simulated] ' : ''}${describeCards(change.cards)}${what}`);
 }
 
-export function renderStatus({ cards, overall, watchedSince }: HealthStatus): string {
+export function renderHealth({ cards, overall, watchedSince }: HealthStatus): string {
   const rows = cards.map((card) => [
     card.index ?? '-',
     card.uuid ?? '-',

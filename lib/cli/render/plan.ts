@@ -2,7 +2,7 @@ import { plural, safeText } from '../../core/text';
 import type { ReplicationReport } from '../../replication/planner';
 import { type PolicyName, policyNames } from '../../replication/policies';
 import type { Route } from '../../replication/routes';
-import { formatTable } from '../output';
+import { formatTable, paragraphs } from './layout';
 
 const LISTED = 12;
 
@@ -19,46 +19,41 @@ const ROUTE: Record<Route, string> = {
   none: 'nothing',
 };
 
-function names(policies: readonly PolicyName[]): string {
+function policyList(policies: readonly PolicyName[]): string {
   return policies.length === policyNames.length ? 'every policy' : policies.join(' and ');
 }
 
-function firstFew(lines: readonly string[], most: number = LISTED): string[] {
-  return lines.length > most
-    ? [...lines.slice(0, most), `... and ${lines.length - most} more (see --json)`]
-    : [...lines];
+function firstFew(lines: string[], most: number = LISTED): string[] {
+  return lines.length > most ? [...lines.slice(0, most), `... and ${lines.length - most} more (see --json)`] : lines;
 }
 
 function verdict(report: ReplicationReport): string[] {
   if (!report.exposed) return ['Not exposed: no policy makes a self-only call to the PhysX replicator.'];
   const { copiedRows, unusedRows } = report.fixMissedBy;
   const skip = "Isaac Lab's fix misses this layout: it skips the replicator only if every row is self-only, and here";
-  return [
-    `EXPOSED under ${names(report.exposedUnder)}: ${plural(report.policies.always.selfOnlyCalls, 'self-only call')} ` +
+  const lines: string[] = [
+    `EXPOSED under ${policyList(report.exposedUnder)}: ${plural(report.policies.always.selfOnlyCalls, 'self-only call')} ` +
       'to the PhysX replicator can abort a multi-GPU run with "double free or corruption".',
     "That is the host's heap: a GPU quota neither causes nor prevents it.",
-    ...(copiedRows
-      ? [
-          `${skip} ${plural(copiedRows, 'row is', 'rows are')} copied to other envs (a shared asset, or a variant used again).`,
-        ]
-      : []),
-    ...(unusedRows ? [`${skip} ${plural(unusedRows, 'row has', 'rows have')} no env (fewer envs than variants).`] : []),
   ];
+  const copied = `${plural(copiedRows, 'row is', 'rows are')} copied to other envs`;
+  if (copiedRows) lines.push(`${skip} ${copied} (a shared asset, or a variant used again).`);
+  if (unusedRows)
+    lines.push(`${skip} ${plural(unusedRows, 'row has', 'rows have')} no env (fewer envs than variants).`);
+  return lines;
 }
 
 function uncloned(report: ReplicationReport): string[] {
-  return firstFew(
-    report.uncloned.map(({ asset, cause, missingCopies }) => {
-      const why =
-        cause === 'replicate_physics'
-          ? 'replicate_physics=false leaves it no cloning context'
-          : 'it has no cloning context';
-      return missingCopies === 0
-        ? `Not cloned: ${safeText(asset)}: ${why}. No env lacks it, since each source lies in its only env.`
-        : `NOT CLONED: ${safeText(asset)} will be missing from ${plural(missingCopies, 'env')}: ${why}. ` +
-            'Add UsdReplicateContext to its cloning_contexts.';
-    }),
-  );
+  return report.uncloned.map(({ asset, cause, missingCopies }) => {
+    const why =
+      cause === 'replicate_physics'
+        ? 'replicate_physics=false leaves it no cloning context'
+        : 'it has no cloning context';
+    return missingCopies === 0
+      ? `Not cloned: ${safeText(asset)}: ${why}. No env lacks it, since each source lies in its only env.`
+      : `NOT CLONED: ${safeText(asset)} will be missing from ${plural(missingCopies, 'env')}: ${why}. ` +
+          'Add UsdReplicateContext to its cloning_contexts.';
+  });
 }
 
 export function renderPlan(report: ReplicationReport): string {
@@ -74,11 +69,11 @@ export function renderPlan(report: ReplicationReport): string {
     ...report.assets.map((asset) => [asset.name, asset.rows, asset.selfOnlyRows, ROUTE[asset.route]]),
   ]);
   const scene = `${plural(report.rows.length, 'row')}, ${plural(report.envs, 'env')}, ${report.backend}, replicate_physics=${report.replicatePhysics}`;
-  const remedies = report.remedies.map((remedy) => [remedy.description, `safe under ${names(remedy.safeUnder)}`]);
-  return [
-    [...verdict(report), ...uncloned(report)].join('\n'),
-    policies,
-    [scene, ...firstFew(assets.split('\n'), LISTED + 1)].join('\n'),
-    ...(remedies.length > 0 ? [`Any one of these avoids it, the nearest first:\n${formatTable(remedies, '  ')}`] : []),
-  ].join('\n\n');
+  const remedies = report.remedies.map((remedy) => [remedy.description, `safe under ${policyList(remedy.safeUnder)}`]);
+  return paragraphs(
+    [...verdict(report), ...firstFew(uncloned(report))],
+    [policies],
+    [scene, ...firstFew(assets.split('\n'), LISTED + 1)],
+    remedies.length > 0 ? ['Any one of these avoids it, the nearest first:', formatTable(remedies, '  ')] : [],
+  );
 }

@@ -1,20 +1,16 @@
 import { formatSize, plural, safeText, shellQuote } from '../../core/text';
-import { type Outcome, outcomes } from '../../diagnostics/repro/classify';
+import { outcomes } from '../../diagnostics/repro/classify';
 import type { CommandRepro, CommandRun } from '../../diagnostics/repro/command';
 import type { Comparison, RateComparison } from '../../diagnostics/repro/comparison';
 import type { ReproResult } from '../../diagnostics/repro/result';
 import type { Rate } from '../../diagnostics/repro/statistics';
-import { formatTable } from '../output';
+import { formatTable, paragraphs } from './layout';
 
 const LOGS_LISTED = 10;
 
 /** `renderTargets` and `heap-corruption` as words. */
 function words(name: string): string {
   return name.replace(/-|(?=[A-Z])/g, ' ').toLowerCase();
-}
-
-function paragraphs(...parts: string[][]): string {
-  return parts.flatMap((lines) => (lines.length > 0 ? lines.join('\n') : [])).join('\n\n');
 }
 
 export function renderRepro(result: ReproResult): string {
@@ -37,8 +33,8 @@ export function renderRepro(result: ReproResult): string {
   );
 }
 
-function percent(share: number): string {
-  return `${Number((100 * share).toPrecision(share < 0.1 ? 2 : 3))}%`;
+function percent(fraction: number): string {
+  return `${Number((100 * fraction).toPrecision(fraction < 0.1 ? 2 : 3))}%`;
 }
 
 function describeRate({ count, runs, rate, low, high }: Rate): string {
@@ -85,11 +81,11 @@ export function renderCommandRepro(result: CommandRepro): string {
   const seen = outcomes.filter((outcome) => outcome === 'clean' || result.runs.some((run) => run.outcome === outcome));
   const rates = formatTable([
     ['END', 'WITH THE SHIM (95% INTERVAL)', 'WITHOUT'],
-    ...seen.map((outcome: Outcome) => row(words(outcome), result.outcomes[outcome])),
+    ...seen.map((outcome) => row(words(outcome), result.outcomes[outcome])),
     ...(seen.length > 2 ? [row('any failure', result.failures)] : []),
   ]);
 
-  // The first of each kind leads, so that a rare one is not cut off.
+  // The first run of each outcome is listed before any other, so that a rare outcome is not cut off.
   const failed = result.runs.filter((run) => run.log);
   const firsts = seen.flatMap((outcome) => failed.find((run) => run.outcome === outcome) ?? []);
   const listed = [...new Set([...firsts, ...failed])].slice(0, LOGS_LISTED).sort((a, b) => a.number - b.number);

@@ -1,9 +1,9 @@
 // What status says.
 import type { Card } from '../../core/cards';
 import { ago, formatSize, plural, safeText } from '../../core/text';
-import type { GroupCard, GroupStatus, Status, Usage } from '../../quota/groups/types';
-import { formatTable } from '../output';
-import { capText, cardLabel, computeText, memoryText, orderedCards, withSource } from './limit';
+import type { GroupCard, GroupStatus, Status } from '../../quota/groups/types';
+import { formatTable, paragraphs } from './layout';
+import { capText, cardLabel, heldText, kindsText, limitCells, orderedCards } from './limit';
 
 function size(bytes: number | null): string {
   return bytes === null ? '-' : formatSize(bytes);
@@ -14,24 +14,12 @@ function machineTable(cards: readonly Card[]): string {
   return formatTable([['CARD', 'NAME', 'TOTAL', 'REALLY FREE', 'UUID'], ...rows]);
 }
 
-function kindsText({ kindBytes }: Usage, estimated = false): string {
-  return Object.entries(kindBytes)
-    .filter(([, bytes]) => bytes > 0)
-    .map(([kind, bytes]) => `${kind} ${formatSize(bytes)}${estimated && kind === 'overhead' ? ' (estimated)' : ''}`)
-    .join(', ');
-}
-
 function cardTable(shown: readonly GroupCard[], cards: readonly Card[]): string {
-  const rows = shown.map((card) => [
-    cardLabel(card.uuid, cards),
-    withSource(memoryText(card), card.memorySource),
-    formatSize(card.usedBytes),
-    formatSize(card.peakBytes),
-    card.refusals,
-    card.driverOutOfMemory,
-    card.badFrees,
-    withSource(computeText(card), card.computeSource),
-  ]);
+  const rows = shown.map((card) => {
+    const [memory, compute] = limitCells(card);
+    const use = [formatSize(card.usedBytes), formatSize(card.peakBytes)];
+    return [cardLabel(card.uuid, cards), memory, ...use, card.refusals, card.driverOutOfMemory, card.badFrees, compute];
+  });
   const heading = ['CARD', 'MEMORY LIMIT', 'USED', 'PEAK', 'REFUSED', 'DRIVER OOM', 'BAD FREES', 'COMPUTE LIMIT'];
   return formatTable([heading, ...rows], '  ');
 }
@@ -39,10 +27,9 @@ function cardTable(shown: readonly GroupCard[], cards: readonly Card[]): string 
 function cardDetails(card: GroupCard, cards: readonly Card[]): string[] {
   const label: string = `  Card ${cardLabel(card.uuid, cards)}`;
   const lines: string[] = kindsText(card) ? [`${label} holds ${kindsText(card)}.`] : [];
-  const compute: string[] = [
-    ...(card.computeUsedPercent === null ? [] : [`${Math.round(card.computeUsedPercent)}% of its time in use`]),
-    ...(card.computeHeldMs > 0 ? [`launches held back for ${(card.computeHeldMs / 1000).toFixed(1)} s in all`] : []),
-  ];
+  const compute: string[] = [];
+  if (card.computeUsedPercent !== null) compute.push(`${Math.round(card.computeUsedPercent)}% of its time in use`);
+  if (card.computeHeldMs > 0) compute.push(`launches held back for ${heldText(card)} in all`);
   if (compute.length > 0) lines.push(`${label}: ${compute.join('; ')}.`);
   const [last] = card.lastRefusals;
   if (last) {
@@ -74,7 +61,7 @@ function processTable({ processes }: GroupStatus, cards: readonly Card[]): strin
   return formatTable([['PID', 'COMMAND', 'CARD', 'USED', ...(capped ? ['OWN CAP'] : []), 'BY KIND'], ...rows], '  ');
 }
 
-function groupText(group: GroupStatus, cards: readonly Card[]): string {
+function groupLines(group: GroupStatus, cards: readonly Card[]): string[] {
   const count: number = group.processes.length;
   const shown: GroupCard[] = orderedCards(group, cards);
   return [
@@ -82,17 +69,15 @@ function groupText(group: GroupStatus, cards: readonly Card[]): string {
     ...(shown.length > 0 ? [cardTable(shown, cards)] : []),
     ...shown.flatMap((card) => cardDetails(card, cards)),
     ...(count > 0 ? [processTable(group, cards)] : []),
-  ].join('\n');
+  ];
 }
 
 export function statusText({ cards, groups, unreadable }: Status): string {
-  const sections: string[] = [
-    ...(cards.length > 0 ? [machineTable(cards)] : []),
-    ...groups.map((group) => groupText(group, cards)),
-    ...unreadable.map(({ name, error }) => safeText(`Group ${name} can't be read: ${error}`)),
-  ];
-  if (groups.length + unreadable.length === 0) {
-    sections.push("No groups: nothing here is limited. Start with 'vgpu-ctl run --memory 8GiB -- COMMAND'.");
-  }
-  return sections.join('\n\n');
+  const none = "No groups: nothing here is limited. Start with 'vgpu-ctl run --memory 8GiB -- COMMAND'.";
+  return paragraphs(
+    cards.length > 0 ? [machineTable(cards)] : [],
+    ...groups.map((group) => groupLines(group, cards)),
+    ...unreadable.map(({ name, error }) => [safeText(`Group ${name} can't be read: ${error}`)]),
+    groups.length + unreadable.length === 0 ? [none] : [],
+  );
 }

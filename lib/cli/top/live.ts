@@ -1,3 +1,4 @@
+import { setInterval } from 'node:timers/promises';
 import { History } from './history';
 import { Sampler, type TopOptions } from './sample';
 import { Terminal } from './terminal';
@@ -22,7 +23,7 @@ function scrollBy(key: string | undefined, rows: number): number {
 }
 
 /** Takes over the terminal until the user quits. */
-export function showLive(options: TopOptions): Promise<void> {
+export async function showLive(options: TopOptions): Promise<void> {
   const ending = new AbortController();
   const sampler = new Sampler(options, ending.signal);
   const history = new History();
@@ -31,40 +32,33 @@ export function showLive(options: TopOptions): Promise<void> {
   const colour = process.stdout.hasColors();
   const view: Viewport = { columns: 0, rows: 0, scroll: 0, details: true, colour, simulate: options.simulate };
 
-  return new Promise((resolve, reject) => {
-    const finish = (error?: unknown): void => {
-      ending.abort();
-      clearInterval(timer);
-      terminal.close();
-      if (error) reject(error);
-      else resolve();
-    };
-    const draw = (): void => terminal.draw(renderScreen(sample, history, Object.assign(view, terminal.size)));
-    const update = (record: boolean): void => {
-      if (ending.signal.aborted) return;
-      try {
-        sample = sampler.sample();
-        if (record) history.record(sample.groups);
-        draw();
-      } catch (error) {
-        finish(error);
-      }
-    };
-    const terminal = new Terminal({
-      quit: (): void => finish(),
-      stale: draw,
-      key({ name }): void {
-        if (name === 'd') view.details = !view.details;
-        view.scroll += scrollBy(name, view.rows);
-        if (name === 'q') finish();
-        else draw();
-      },
-    });
-    const timer = setInterval(() => {
-      void sampler.refreshHealth();
-      update(true);
-    }, REFRESH_MS);
-    draw();
-    void sampler.refreshHealth().then(() => update(false));
+  const draw = (): void => terminal.draw(renderScreen(sample, history, Object.assign(view, terminal.size)));
+  const terminal = new Terminal({
+    quit: (): void => ending.abort(),
+    redraw: draw,
+    key({ name }): void {
+      if (name === 'd') view.details = !view.details;
+      view.scroll += scrollBy(name, view.rows);
+      if (name === 'q') ending.abort();
+      else draw();
+    },
   });
+  try {
+    draw();
+    void sampler.refreshHealth().then(() => {
+      sample = { ...sample, ...sampler.latest };
+      if (!ending.signal.aborted) draw();
+    });
+    for await (const _ of setInterval(REFRESH_MS, undefined, { signal: ending.signal })) {
+      void sampler.refreshHealth();
+      sample = sampler.sample();
+      history.record(sample.groups);
+      draw();
+    }
+  } catch (error) {
+    if (!ending.signal.aborted) throw error;
+  } finally {
+    ending.abort();
+    terminal.close();
+  }
 }

@@ -1,7 +1,8 @@
 // One group's part of one card, as a row of the table and the lines under it.
 
 import { ago, formatSize, safeText } from '../../core/text';
-import type { GroupCard, GroupStatus, Usage } from '../../quota/groups';
+import type { GroupCard, GroupStatus } from '../../quota/groups';
+import { computeUseText, heldText, kindsText, memoryText } from '../render/limit';
 import { bar, type Line, type Span, sparkline, toWidth, widthOf } from './widgets';
 
 export interface Row {
@@ -12,52 +13,31 @@ export interface Row {
 
 interface Column {
   title: string;
-  cell: (row: Row) => string;
-  /** Whether it is worth its room, given the rows. */
-  wanted?: (row: Row) => boolean;
+  cell: (card: GroupCard) => string;
+  /** If given, the column shows only when some card needs it. */
+  isNeeded?: (card: GroupCard) => boolean;
 }
 
 const NARROWEST_BAR = 10;
 const WIDEST_BAR = 60;
 
-/** The first two always show; the rest give way, last first, on a narrow screen. */
+const wasHeld = (card: GroupCard): boolean => card.computeHeldMs > 0;
+
+/** The first two always show. On a narrow screen the rest are dropped, last first. */
 const FIGURES: Column[] = [
-  { title: 'USED', cell: ({ card }) => formatSize(card.usedBytes) },
-  { title: 'LIMIT', cell: ({ card }) => limitText(card) },
-  {
-    title: 'COMPUTE',
-    cell: ({ card }) => computeText(card),
-    wanted: ({ card }) => card.computeLimitPercent !== null,
-  },
-  { title: 'PEAK', cell: ({ card }) => formatSize(card.peakBytes) },
-  { title: 'REFUSED', cell: ({ card }) => String(card.refusals) },
-  {
-    title: 'HELD',
-    cell: ({ card }) => (card.computeHeldMs > 0 ? `${(card.computeHeldMs / 1000).toFixed(1)} s` : '-'),
-    wanted: ({ card }) => card.computeHeldMs > 0,
-  },
+  { title: 'USED', cell: (card) => formatSize(card.usedBytes) },
+  { title: 'LIMIT', cell: (card) => memoryText(card, true) },
+  { title: 'COMPUTE', cell: computeUseText, isNeeded: (card) => card.computeLimitPercent !== null },
+  { title: 'PEAK', cell: (card) => formatSize(card.peakBytes) },
+  { title: 'REFUSED', cell: (card) => String(card.refusals) },
+  { title: 'HELD', cell: (card) => (wasHeld(card) ? heldText(card) : '-'), isNeeded: wasHeld },
 ];
 
-function limitText({ memoryLimitBytes, memoryLimit }: GroupCard): string {
-  if (memoryLimitBytes === null) return memoryLimit ?? 'none';
-  return memoryLimitBytes === 0 ? 'deny' : formatSize(memoryLimitBytes);
+function widest(texts: string[]): number {
+  return texts.reduce((width, text) => Math.max(width, widthOf(text)), 0);
 }
 
-function computeText({ computeLimitPercent: limit, computeUsedPercent: used }: GroupCard): string {
-  if (limit === null) return '-';
-  return used === null ? `${limit}%` : `${Math.round(used)} of ${limit}%`;
-}
-
-function byKind({ kindBytes }: Usage): string {
-  const held = Object.entries(kindBytes).filter(([, bytes]) => bytes > 0);
-  return held.map(([kind, bytes]) => `${kind} ${formatSize(bytes)}`).join(', ');
-}
-
-function widest(rows: Row[], title: string, cell: (row: Row) => string): number {
-  return rows.reduce((width, row) => Math.max(width, widthOf(cell(row))), title.length);
-}
-
-/** Shares out a screen's width among the columns. */
+/** Divides a screen's width among the columns. */
 export class Table {
   private readonly figures: (Column & { width: number })[];
   private readonly nameWidth: number;
@@ -70,19 +50,17 @@ export class Table {
     private readonly colour: boolean,
     live: boolean,
   ) {
-    const longestName = widest(rows, 'GROUP', ({ group }) => safeText(group.name));
+    const cards = rows.map(({ card }) => card);
+    const longestName = widest(['GROUP', ...rows.map(({ group }) => safeText(group.name))]);
     this.nameWidth = live ? Math.min(longestName, Math.max(8, Math.floor(columns / 4))) : Math.min(longestName, 200);
     const history = live && columns >= 70 ? 10 : 0;
-    this.figures = FIGURES.filter(({ wanted }) => !wanted || rows.some(wanted)).map((column) => ({
+    this.figures = FIGURES.filter(({ isNeeded }) => !isNeeded || cards.some(isNeeded)).map((column) => ({
       ...column,
-      // Sizes keep their room, so that the table doesn't shift as they change.
-      width: Math.max(widest(rows, column.title, column.cell), /USED|PEAK/.test(column.title) ? 9 : 0),
+      // Sizes have a fixed width, so that the table doesn't shift as they change.
+      width: Math.max(widest([column.title, ...cards.map(column.cell)]), /USED|PEAK/.test(column.title) ? 9 : 0),
     }));
-    const room = (): number =>
-      this.figures.reduce(
-        (left, { width }) => left - width - 2,
-        columns - this.nameWidth - 5 - (history && history + 2),
-      );
+    const roomAfterNames = columns - this.nameWidth - 5 - (history && history + 2);
+    const room = (): number => this.figures.reduce((left, { width }) => left - width - 2, roomAfterNames);
     while (live && room() < NARROWEST_BAR && this.figures.length > 2) this.figures.pop();
     this.historyWidth = history && Math.min(60, history + Math.max(0, Math.floor((room() - 20) / 2)));
     const left = room() - (this.historyWidth - history);
@@ -92,20 +70,15 @@ export class Table {
   heading(): Line {
     const memory = this.barWidth ? ` ${'MEMORY'.slice(0, this.barWidth + 2).padEnd(this.barWidth + 2)}` : '';
     const figures = this.figures.map(({ title, width }) => title.padStart(width + 2)).join('');
-    return [
-      [
-        `  ${toWidth('GROUP', this.nameWidth)}${memory}${figures}${this.historyWidth ? 'HISTORY'.padStart(this.historyWidth + 2) : ''}`,
-        'dim',
-      ],
-    ];
+    const history = this.historyWidth ? 'HISTORY'.padStart(this.historyWidth + 2) : '';
+    return [[`  ${toWidth('GROUP', this.nameWidth)}${memory}${figures}${history}`, 'dim']];
   }
 
-  row(row: Row): Line {
-    const { group, card, history } = row;
+  row({ group, card, history }: Row): Line {
     const full = Math.min(card.memoryLimitBytes ?? Infinity, card.cardBytes ?? card.memoryLimitBytes ?? 0);
     const tight = card.memoryLimitBytes !== null && card.usedBytes > 0.9 * card.memoryLimitBytes;
     const figures = this.figures.map(({ title, width, cell }): Span => {
-      const text = cell(row).padStart(width + 2);
+      const text = cell(card).padStart(width + 2);
       return (title === 'USED' && tight) || (title === 'REFUSED' && card.refusals) ? [text, 'yellow'] : text;
     });
     return [
@@ -125,7 +98,7 @@ export function details({ group, card }: Row, nowMs: number, mostProcesses: numb
   const lines = members.slice(0, mostProcesses).map(({ member, use }): Line => {
     const cap = member.cap?.memoryLimitBytes;
     const notes = [
-      byKind(use) + (use.overheadEstimated ? ' (estimated)' : ''),
+      kindsText(use) + (use.overheadEstimated ? ' (estimated)' : ''),
       cap ? `capped at ${formatSize(cap)}` : '',
     ];
     const who = `${String(member.pid).padStart(11)} ${toWidth(member.command, 15)}`;

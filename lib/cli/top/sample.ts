@@ -15,7 +15,7 @@ const SURVEY_EVERY_MS = 30_000;
 
 /** Samples the groups at once, beside the latest health, which may be slow to come. */
 export class Sampler {
-  private latest: Pick<TopSample, 'health' | 'healthError'> = { health: null };
+  latest: Pick<TopSample, 'health' | 'healthError'> = { health: null };
   private surveyedAt = -Infinity;
   private asking = false;
 

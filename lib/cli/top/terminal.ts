@@ -1,6 +1,6 @@
 import { emitKeypressEvents, type Key } from 'node:readline';
 
-// The other screen, with no cursor and no wrapping; and back.
+// The alternate screen, with no cursor and no wrapping; and back.
 const ENTER = '\x1b[?1049h\x1b[?25l\x1b[?7l';
 const LEAVE = '\x1b[0m\x1b[?7h\x1b[?25h\x1b[?1049l';
 const ENDING_SIGNALS: NodeJS.Signals[] = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT'];
@@ -8,18 +8,18 @@ const ENDING_SIGNALS: NodeJS.Signals[] = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUI
 export interface TerminalListener {
   key(key: Key): void;
   /** The screen must be drawn again: its size changed, or the process is back from being suspended. */
-  stale(): void;
+  redraw(): void;
   quit(): void;
 }
 
 /** The whole screen and the keyboard, until `close`. They are given back however the process ends, SIGKILL apart. */
 export class Terminal {
   private shown: string[] = [];
-  private held = false;
+  private active = false;
   private readonly subscriptions: (() => void)[] = [];
 
   constructor(private readonly listener: TerminalListener) {
-    this.on(process, 'exit', () => this.hold(false));
+    this.on(process, 'exit', () => this.setActive(false));
     for (const signal of ENDING_SIGNALS) this.on(process, signal, () => listener.quit());
     this.on(process, 'SIGTSTP', () => this.suspend());
     this.on(process, 'SIGCONT', () => this.refresh());
@@ -29,7 +29,7 @@ export class Terminal {
       this.on(process.stdin, 'keypress', (_, key) => this.pressed(key));
       for (const event of ['end', 'error']) this.on(process.stdin, event, () => listener.quit());
     }
-    this.hold(true);
+    this.setActive(true);
   }
 
   get size(): { columns: number; rows: number } {
@@ -44,7 +44,7 @@ export class Terminal {
   }
 
   close(): void {
-    this.hold(false);
+    this.setActive(false);
     for (const end of this.subscriptions.splice(0)) end();
     if (process.stdin.isTTY) process.stdin.pause();
   }
@@ -54,21 +54,21 @@ export class Terminal {
     this.subscriptions.push(() => source.off(event, handler));
   }
 
-  private hold(held: boolean): void {
-    if (held === this.held) return;
-    this.held = held;
-    if (process.stdin.isTTY) process.stdin.setRawMode(held);
-    process.stdout.write(held ? ENTER : LEAVE);
+  private setActive(active: boolean): void {
+    if (active === this.active) return;
+    this.active = active;
+    if (process.stdin.isTTY) process.stdin.setRawMode(active);
+    process.stdout.write(active ? ENTER : LEAVE);
   }
 
   private refresh(): void {
-    this.hold(true);
+    this.setActive(true);
     this.shown = [];
-    this.listener.stale();
+    this.listener.redraw();
   }
 
   private suspend(): void {
-    this.hold(false);
+    this.setActive(false);
     process.kill(process.pid, 'SIGSTOP');
   }
 

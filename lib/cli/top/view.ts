@@ -26,15 +26,8 @@ function cardLines(uuid: string | null, health: CardHealth | undefined, rows: Ro
   const use = rows.length ? `groups hold ${formatSize(held)}${size ? ` of ${formatSize(size)}` : ''}` : 'no groups';
   if (!health) return [[[`${uuid}`, 'bold'], `  ${use}`]];
   const style = HEALTH_STYLES[health.health];
-  const lines: Line[] = [
-    [
-      [`GPU ${health.index ?? '-'}`, 'bold'],
-      '  ',
-      [health.health, style],
-      `  ${health.name}  ${use}  `,
-      [uuid?.slice(0, 12) ?? '', 'dim'],
-    ],
-  ];
+  const state: Line = [[`GPU ${health.index ?? '-'}`, 'bold'], '  ', [health.health, style]];
+  const lines: Line[] = [[...state, `  ${health.name}  ${use}  `, [uuid?.slice(0, 12) ?? '', 'dim']]];
   if (health.reason !== 'ok') lines.push([[`  ${health.reason}: ${health.detail}`, style]]);
   const events = [
     ...health.xids.map(({ xid, count }) => `Xid ${xid} ×${count}`),
@@ -74,18 +67,14 @@ function body(sample: TopSample, view: Omit<Viewport, 'rows' | 'scroll'>, histor
     }
   }
   const table = new Table([...byCard.values()].flat(), view.columns, view.colour, history !== undefined);
-  const sections = [...byCard].map(([uuid, rows]): Line[] => [
-    ...cardLines(
-      uuid,
-      cards.find((card) => card.uuid === uuid),
-      rows,
-    ),
-    ...(rows.length ? [table.heading()] : []),
-    ...rows.flatMap((row) => [
-      table.row(row),
-      ...(view.details ? details(row, sample.timeMs, history ? 5 : Infinity) : []),
-    ]),
-  ]);
+  const rowLines = (row: Row): Line[] => [
+    table.row(row),
+    ...(view.details ? details(row, sample.timeMs, history ? 5 : Infinity) : []),
+  ];
+  const sections = [...byCard].map(([uuid, rows]): Line[] => {
+    const health = cards.find((card) => card.uuid === uuid);
+    return [...cardLines(uuid, health, rows), ...(rows.length ? [table.heading()] : []), ...rows.flatMap(rowLines)];
+  });
   const unused = sample.groups
     .filter((group) => !group.cards.length)
     .map(({ name }): Line => [[`${name}: no card used yet`, 'dim']]);
@@ -98,8 +87,8 @@ function body(sample: TopSample, view: Omit<Viewport, 'rows' | 'scroll'>, histor
 /** Exactly `view.rows` lines, none wider than `view.columns`. */
 export function renderScreen(sample: TopSample, history: History, view: Viewport): string[] {
   const lines = body(sample, view, history);
-  const footed = view.rows >= 8;
-  const room = Math.max(0, view.rows - (footed ? 3 : 1));
+  const hasFooter = view.rows >= 8;
+  const room = Math.max(0, view.rows - (hasFooter ? 3 : 1));
   view.scroll = Math.max(0, Math.min(view.scroll, lines.length - room));
   const shown = Array.from({ length: room }, (_, i) => lines[view.scroll + i] ?? []);
 
@@ -112,7 +101,7 @@ export function renderScreen(sample: TopSample, history: History, view: Viewport
   ];
   const place = lines.length > room ? `  ↑↓ scroll (${view.scroll + 1}-${view.scroll + room} of ${lines.length})` : '';
   const keys: Line = [[`q quit  d ${view.details ? 'hide' : 'show'} processes${place}`, 'dim']];
-  const screen = [title, ...shown, ...(footed ? [legend(view.colour), keys] : [])];
+  const screen = [title, ...shown, ...(hasFooter ? [legend(view.colour), keys] : [])];
   return screen.map((line) => paint(line, view.columns, view.colour));
 }
 
