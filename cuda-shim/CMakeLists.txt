@@ -14,6 +14,8 @@ if(VGPU_WERROR)
   add_compile_options(-Werror)
 endif()
 
+option(VGPU_ASSERTIONS "Check the shim's invariants, as any build with sanitizers does")
+
 set(VGPU_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 if(VGPU_SANITIZE)
   add_compile_options(-fsanitize=${VGPU_SANITIZE} -fno-sanitize-recover=all)

@@ -9,6 +9,19 @@ add_library(vgpu SHARED ${shim_sources})
 set_target_properties(vgpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${VGPU_OUT})
 target_compile_options(vgpu PRIVATE -ffunction-sections -fdata-sections)
 target_link_libraries(vgpu PRIVATE dl pthread)
+if(VGPU_ASSERTIONS OR VGPU_SANITIZE)
+  target_compile_definitions(vgpu PRIVATE VGPU_ASSERTIONS)
+endif()
+
+# The hooks see the quota only through quota.h, and the linker inlines it into their fast paths. It can't follow the
+# assembly in two files, which refers to their C by name.
+include(CheckIPOSupported)
+check_ipo_supported(RESULT can_inline_across_files)
+if(can_inline_across_files AND NOT VGPU_SANITIZE AND NOT VGPU_ASSERTIONS)
+  set_target_properties(vgpu PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
+  set_source_files_properties(interpose/dlsym.c hooks/cuda/launches.c PROPERTIES COMPILE_OPTIONS -fno-lto)
+endif()
+
 # Symbolic, so that a hook's address is ours whoever else defines its name; nodelete, as the tick outlives a dlclose.
 target_link_options(vgpu PRIVATE -static-libgcc
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map

@@ -2,14 +2,14 @@
 import { expect, test } from 'vitest';
 import { runChurn } from '../../lib/diagnostics/repro/churn/run';
 import { eventually, GiB, MiB, machine, onGpu, simulated } from '../support';
-import { seed, twoCards } from './support';
+import { checkedShim, seed, twoCards } from './support';
 
 const brief = { seed, seconds: 0, processes: 4, threads: 2 };
 
 test('64 processes of 4 threads share a tight limit', async (t) => {
   const m = onGpu ? await machine(t) : simulated(t, { contextBytes: 100 * MiB });
   const processes = onGpu ? Math.min(64, Math.floor((await m.judge.nvml.memory()).free / 2 / m.context)) : 64;
-  const result = await runChurn({ env: m.bareEnv(), seed, seconds: 5, processes, threads: 4 });
+  const result = await runChurn({ env: m.bareEnv(), shim: checkedShim(), seed, seconds: 5, processes, threads: 4 });
   expect(result.failures, `seed ${seed}`).toEqual([]);
   for (const count of [result.granted, result.refused, result.kills, result.stops]) expect(count).toBeGreaterThan(0);
   expect(result.cards[0]!.mostHeldBytes).toBeGreaterThan(0.95 * result.cards[0]!.limitBytes);
@@ -18,7 +18,14 @@ test('64 processes of 4 threads share a tight limit', async (t) => {
 
 test.for(['own', 'host'] as const)('ranks on two cards, while NVML shows %s PIDs', async (nvmlPids, t) => {
   const m = simulated(t, { ...twoCards, nvmlPids });
-  const result = await runChurn({ env: m.bareEnv(), seed, seconds: 0, processes: 6, spread: true });
+  const result = await runChurn({
+    env: m.bareEnv(),
+    shim: checkedShim(),
+    seed,
+    seconds: 0,
+    processes: 6,
+    spread: true,
+  });
   expect(result.failures, `seed ${seed}`).toEqual([]);
   expect(result.cards.map(({ uuid }) => uuid)).toEqual(m.sim.truth().cards.map(({ uuid }) => uuid));
 });
@@ -28,6 +35,7 @@ test('small arrays stay within the limit, though NVML has no figure for processe
   const allocators = ['array', 'mipmap'] as const;
   const { failures } = await runChurn({
     env,
+    shim: checkedShim(),
     seed,
     seconds: 0,
     processes: 16,

@@ -1,12 +1,30 @@
-import { execFile } from 'node:child_process';
+import { execFile, execFileSync } from 'node:child_process';
+import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'vitest';
-import { GiB, limited, type Machine, MiB, native, onGpu } from '../support';
+import { packageRoot } from '../../lib/core/paths';
+import { GiB, limited, type Machine, MiB, native, onGpu, shim } from '../support';
 
 /** To try other seeds, or to repeat a failure: VGPU_TEST_SEED=7. */
 export const seed = Number(process.env.VGPU_TEST_SEED || 1);
 
 export const twoCards = { cards: [{ bytes: 8 * GiB }, { bytes: 16 * GiB }], contextBytes: 100 * MiB };
+
+let checked: string | undefined;
+
+/** The shim with its assertions on. A GPU tries the one that ships, and may have no compiler. */
+export function checkedShim(): string {
+  if (onGpu || process.env.VGPU_TEST_NATIVE) return shim;
+  if (checked) return checked;
+  const project = join(packageRoot, 'cuda-shim');
+  const folder = join(project, 'build', 'checked');
+  const script =
+    'cmake -S "$0" -B "$1" -DVGPU_ASSERTIONS=ON -DCMAKE_C_FLAGS=-O1 && cmake --build "$1" -j 2 --target vgpu';
+  mkdirSync(folder, { recursive: true });
+  execFileSync('flock', [folder, 'sh', '-c', script, project, folder]); // another test file may be building it
+  checked = join(folder, 'out', 'libvgpu.so');
+  return checked;
+}
 
 export interface Walk {
   seed: number;
@@ -17,11 +35,15 @@ export interface Walk {
   env?: NodeJS.ProcessEnv;
 }
 
-export function runWalk(m: Machine, { seed, steps, settles, build = native, env }: Walk) {
-  const whole = m.env({ LD_PRELOAD: join(build, 'libvgpu.so'), ...limited(m.limit(700 * MiB, 2)), ...env });
+export function runWalk(m: Machine, { seed, steps, settles, build, env }: Walk) {
+  const whole = m.env({
+    LD_PRELOAD: build ? join(build, 'libvgpu.so') : checkedShim(),
+    ...limited(m.limit(700 * MiB, 2)),
+    ...env,
+  });
   return new Promise<{ failed: boolean; stdout: string; stderr: string }>((resolve) => {
     const args = [seed, steps, settles, ...(onGpu ? [0] : [])].map(String);
-    execFile(join(build, 'repros', 'walk'), args, { env: whole, timeout: 110_000 }, (error, stdout, stderr) =>
+    execFile(join(build ?? native, 'repros', 'walk'), args, { env: whole, timeout: 110_000 }, (error, stdout, stderr) =>
       resolve({ failed: error !== null, stdout, stderr: `${stderr}${error?.signal ?? ''}` }),
     );
   });

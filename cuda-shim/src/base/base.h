@@ -11,6 +11,8 @@
 #define HIDDEN __attribute__((visibility("hidden"))) // on a declaration, so that the data is reached directly
 #define FLAT __attribute__((flatten)) // for a fast path: all that it calls in its file is inlined, but for what is COLD
 #define COLD __attribute__((cold, noinline))
+#define NOT_INLINE __attribute__((noinline))
+#define INLINE inline __attribute__((always_inline))
 #define PRINTF(text, first) __attribute__((format(printf, text, first)))
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
@@ -20,8 +22,20 @@
 #define CAS(p, expected, value)                                                                                        \
   __atomic_compare_exchange_n(p, expected, value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)
 
+// States an invariant. It is checked in the builds that the stress tests and the sanitizers use, and not in a release.
+#ifdef VGPU_ASSERTIONS
+#undef NDEBUG
+#include <assert.h>
+#define ASSERT(condition) assert(condition)
+#else
+#define ASSERT(condition) ((void)sizeof(condition))
+#endif
+
 #define KiB (UINT64_C(1) << 10)
 #define MiB (UINT64_C(1) << 20)
+
+// In place of a size that the driver can't give.
+#define NO_FIGURE UINT64_MAX
 
 static inline uint64_t min64(uint64_t a, uint64_t b) { return a < b ? a : b; }
 static inline uint64_t max64(uint64_t a, uint64_t b) { return a > b ? a : b; }

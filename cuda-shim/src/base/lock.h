@@ -14,4 +14,10 @@ static inline void lock_take(struct lock *lock) {
   if (UNLIKELY(__atomic_exchange_n(&lock->held, 1, __ATOMIC_ACQUIRE))) lock_wait(lock);
 }
 
-static inline void lock_drop(struct lock *lock) { STORE(&lock->held, 0); }
+// By any thread.
+static inline bool lock_is_held(const struct lock *lock) { return LOAD(&lock->held); }
+
+static inline void lock_drop(struct lock *lock) {
+  ASSERT(lock_is_held(lock));
+  STORE(&lock->held, 0);
+}

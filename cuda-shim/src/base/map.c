@@ -22,7 +22,7 @@ void map_clear(struct map *map) {
   *map = (struct map){0};
 }
 
-bool map_grow(struct map *map) {
+COLD bool map_grow(struct map *map) {
   int saved = errno;
   struct map grown = {.capacity = map->capacity ? map->capacity + map->capacity / 3 : 64};
   grown.most = grown.capacity / 8 * (grown.capacity < 4096 ? 2 : 5); // a small one can afford short probes

@@ -26,7 +26,7 @@ static inline uint32_t map_home(const struct map *map, uint64_t key) {
 static inline uint32_t map_next(const struct map *map, uint32_t at) { return at + 1 == map->capacity ? 0 : at + 1; }
 
 // The key's entry, or the free one where it would go.
-static inline struct map_entry *map_probe(const struct map *map, uint64_t key) {
+static INLINE struct map_entry *map_probe(const struct map *map, uint64_t key) {
   uint32_t at = map_home(map, key);
   while (map->entries[at].key && map->entries[at].key != key) at = map_next(map, at);
   return &map->entries[at];

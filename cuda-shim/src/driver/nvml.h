@@ -10,7 +10,6 @@
 nvmlDevice_t nvml_find(const struct uuid *uuid, bool *held, bool hold);
 
 // The whole card's use. There is none where NVML sees only a small part of the card, as with unified memory.
-#define NO_FIGURE UINT64_MAX
 uint64_t nvml_used_bytes(nvmlDevice_t device, uint64_t card_bytes);
 
 // A call that lists processes. The entries of each form begin like those of the one before.
@@ -41,6 +40,6 @@ struct process_list {
 struct process_list *process_list_read(nvmlDevice_t device);
 struct process_list *process_list_copy(const struct process_list *list);
 
-// `census` may be NULL in these.
+// `list` may be NULL in these.
 uint64_t process_list_total(const struct process_list *list);
 const struct listed_process *process_list_find(const struct process_list *list, uint32_t pid);

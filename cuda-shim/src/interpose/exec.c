@@ -57,7 +57,7 @@ static COLD int launch_with_mapping(const struct launch *launch, const struct re
   if (last_mapping.address && last_mapping.maker != self) munmap(last_mapping.address, last_mapping.bytes);
   last_mapping.address = NULL;
   void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  // Better no child than one without its limit.
+  // Fail the exec, since the child would otherwise run without its limit.
   if (memory == MAP_FAILED)
     return launch->function == NEXT_POSIX_SPAWN || launch->function == NEXT_POSIX_SPAWNP ? errno : -1;
   last_mapping = (struct mapping){memory, bytes, self};

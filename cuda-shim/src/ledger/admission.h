@@ -38,12 +38,18 @@ static inline struct pair ledger_prepare(struct ledger_file *file, unsigned devi
 // `most` gives -1 instead.
 static inline int64_t ledger_change(struct ledger_file *file, unsigned device, unsigned slot, units charge,
                                     int64_t change, units most) {
+  ASSERT(device < LEDGER_DEVICES && slot < LEDGER_SLOTS && LOAD(&file->slots[slot].ticket));
   for (;;) {
     struct pair head = ledger_prepare(file, device, slot);
     int64_t total = head_total(head) + change;
     if (change > 0 && total > most) return -1;
-    if (LIKELY(pair_swap(&file->header.devices[device].head, &head, head_after(head, slot, charge + change, total))))
-      return total;
+    struct pair replaced = head;
+    if (UNLIKELY(!pair_swap(&file->header.devices[device].head, &head, head_after(head, slot, charge + change, total))))
+      continue;
+    // The ledger agrees with the process about its charge, and its total holds that charge.
+    ASSERT(head_slot(replaced) != slot || head_charge(replaced) == charge);
+    ASSERT(head_total(replaced) >= charge);
+    return total;
   }
 }
 

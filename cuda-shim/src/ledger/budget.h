@@ -1,4 +1,4 @@
-// A budget of compute time, in one word: the instant by which all that has been drawn will have been earned. At a
+// A token bucket of compute time, in one word: the instant by which all that has been drawn will have been earned. At a
 // share of 50%, drawing 1 ms moves it on by 2 ms. Nobody holds anything, so a killed or stopped process blocks no one.
 #pragma once
 
@@ -10,8 +10,8 @@
 // How much unused time can be saved up: 2 points of a 3 s window.
 #define BUCKET_CAPACITY_NS (60 * MILLISECOND)
 
-// A purse that has run out rests until it has earned this much, so that work goes in bursts and not in a trickle. The
-// word's lowest bit says that it is resting.
+// An empty bucket refills by this much before it is drawn on again, so that work goes in bursts and not in a trickle.
+// The word's lowest bit says that it is refilling.
 #define BUCKET_REST_NS (10 * MILLISECOND)
 
 static inline int64_t time_to_earn(int64_t work_ns, unsigned percent) { return work_ns * 100 / percent; }
@@ -21,7 +21,7 @@ static inline token_bucket bucket_after(token_bucket was, unsigned percent, int6
   return to < 0 ? 0 : to & ~1;
 }
 
-// How long after `start` the purse could be drawn on.
+// How long after `start` the bucket could be drawn on.
 static inline uint64_t bucket_wait(token_bucket seen, unsigned percent, uint64_t start) {
   return minus(seen + (seen & 1 ? time_to_earn(BUCKET_REST_NS, percent) : 0), start);
 }

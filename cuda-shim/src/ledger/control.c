@@ -23,7 +23,7 @@ static bool add_cards(struct ledger_file *file, const struct limits *limits) {
   return true;
 }
 
-// Those limits of `t` that `other` also sets; and those that it does not.
+// The limits of `t` that `other` also sets; and those that it does not.
 static card_limits where_set(card_limits t, card_limits other) {
   return limits_of(limits_memory(other) ? limits_memory(t) : 0, limits_compute(other) ? limits_compute(t) : 0);
 }
@@ -62,7 +62,7 @@ bool ledger_apply_limits(const struct ledger *ledger, const struct limits *limit
 
 bool ledger_apply_saved(const struct ledger *ledger, const char *path, struct limits *saved, struct problem *problem) {
   uint64_t digest = limits_digest(saved);
-  // No file is no evidence: this process may have another home than the one that set-limit saved in.
+  // A missing file proves nothing: this process may have another home than the one that set-limit saved in.
   if (!digest || digest == LOAD(&ledger->file->header.saved_digest)) return true;
   // set-limit may come between our read and our write, so the last to write reads the file again.
   for (uint64_t applied = 0; digest != applied; digest = limits_digest(saved)) {

@@ -50,7 +50,7 @@ int ledger_open_checked(const char *path, int access, struct problem *problem) {
   return -1;
 }
 
-// Whoever may replace the file in its folder may as well write to it.
+// Anyone who may replace the file in its folder is also allowed to write to it.
 static void share_as_folder_is(int fd, char *path) {
   char *slash = strrchr(path, '/');
   struct stat folder;
@@ -87,7 +87,7 @@ static bool create(const char *path, struct problem *problem) {
   int cause = errno;
   if (fd >= 0) unlink(draft), close(fd);
   errno = cause;
-  // Rivals' drafts may have filled a small disk, and one of them become the ledger.
+  // Other processes' drafts may have filled a small disk, and one of those may have become the ledger.
   if (made || (cause == ENOSPC && !access(path, F_OK))) return true;
   errno = cause;
   return fail(problem, "cannot make the ledger %s: %m; it needs 1 MiB in a writable folder, so %s, or set VGPU_LEDGER",

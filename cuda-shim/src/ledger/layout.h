@@ -63,7 +63,7 @@ struct ledger_budget {
   struct utilisation_check {
     uint64_t at_ns, timed_ns, used_ns; // the last check, and the sums then
     uint64_t nvml_time_us;             // of the newest sample
-    uint64_t stranger_ns;              // when another user was last seen at work
+    uint64_t neighbour_ns;             // when another user was last seen at work
     int64_t owed_ns;                   // NVML's figure less the charges, not yet made good
     uint64_t recent[2][2];             // fading sums of NVML's and the events' times, alone and crowded
   } check;
@@ -76,7 +76,7 @@ struct __attribute__((aligned(64))) ledger_device {
   uint64_t counters[COUNTERS];
 
   // Read by every admission.
-  _Alignas(64) struct pair environment; // low: terms; high: epoch << 32 | joins
+  _Alignas(64) struct pair environment; // low: limits; high: epoch << 32 | joins
   card_limits live;                     // from set-limit, for this card alone
   card_limits installed;                // from vgpu.conf
   card_limits replaced;                 // the environment's, where set-limit overrode them in a busy group
@@ -93,7 +93,7 @@ struct __attribute__((aligned(64))) ledger_device {
 struct ledger_account {
   uint64_t pending; // calls so far << 32 | the units that calls in flight may yet give back
   uint32_t overdue; // the `calls so far` at which someone has already waited out those calls
-  uint32_t epoch;   // of the environment's terms; zero if the process has not used this card
+  uint32_t epoch;   // of the environment's limits; zero if the process has not used this card
   units kinds[KINDS];
 };
 

@@ -53,14 +53,18 @@ static void reap(struct ledger_file *file, unsigned slot, uint64_t ticket) {
       if (LOAD(&file->slots[slot].ticket) != ticket) return;
       struct pair *shared = &file->header.devices[device].head;
       if (!charge && LOAD(&shared->high) == head.high) break;
-      if (charge && pair_swap(shared, &head, head_after(head, slot, 0, head_total(head) - charge))) break;
+      units total = head_total(head);
+      if (!charge || !pair_swap(shared, &head, head_after(head, slot, 0, total - charge))) continue;
+      ASSERT(total >= charge);
+      break;
     }
   }
   ADD(&file->header.export_changes, 1);
   CAS(&file->slots[slot].ticket, &ticket, 0);
 }
 
-// A process that has changed its user or run out of descriptors can't probe locks, and has only pulses to go by.
+// A process that has changed its user or run out of descriptors can't probe locks, and has only the robust futexes to
+// go by.
 static bool is_dead(int fd, const struct ledger_slot *slot, uint64_t ticket, bool trusting) {
   if (fd < 0) return LOAD(&slot->ready) == ticket && (LOAD(&slot->alive_futex) & FUTEX_OWNER_DIED);
   return !(trusting && futex_says_alive(slot)) && !byte_is_locked(fd, ticket);

@@ -1,4 +1,5 @@
-// Who is alive: each member keeps the byte of the ledger at its ticket locked, for as long as its address space lasts.
+// Which processes are alive. Each member keeps the byte of the ledger at its ticket locked, for as long as its address
+// space lasts.
 #pragma once
 
 #include "ledger/file.h"
@@ -18,7 +19,7 @@
 // Locks or unlocks one byte through this open file, without waiting. `type` is F_RDLCK, F_WRLCK or F_UNLCK.
 bool byte_lock(int fd, uint64_t offset, short type);
 
-// Whether another open file has the byte locked. In doubt, yes.
+// Whether another open file has the byte locked. True if that can't be told.
 bool byte_is_locked(int fd, uint64_t offset);
 
 static inline unsigned ledger_slots_used(const struct ledger_header *header) {
@@ -45,7 +46,7 @@ bool ledger_is_busy(int fd, const struct ledger_file *file, unsigned device, uin
 void slot_own_alive_futex(struct ledger_slot *slot);
 
 // Empties the slots of dead processes: all of them, or from the shared cursor until `patience` live ones have been
-// seen. Only the first trusts pulses, which a power cut leaves beating in a ledger on disk. False if the ledger's path
-// no longer leads to it.
+// seen. Only the first trusts the robust futexes, which still say "alive" in a ledger on disk after a power cut. False
+// if the ledger's path no longer leads to it.
 enum { SWEEP_ALL = LEDGER_SLOTS, SWEEP_SOME = 32 };
 bool ledger_sweep(const struct ledger *ledger, unsigned patience);

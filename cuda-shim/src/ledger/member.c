@@ -42,6 +42,7 @@ static bool claim_slot(struct member *member, uint64_t ticket) {
     for (uint32_t used = LOAD(&file->header.slots_used); used <= i && !CAS(&file->header.slots_used, &used, i + 1);)
       continue;
     if (!CAS(&file->slots[i].ticket, &owner, ticket)) continue;
+    ASSERT(ticket && ticket < EXPORT_LOCKS && LOAD(&file->header.slots_used) > i);
     member->index = i;
     member->slot = &file->slots[i];
     return true;
@@ -95,7 +96,7 @@ void member_leave(struct member *member) {
   (void)mmap(file, sizeof *file, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
 }
 
-bool member_enter(struct member *member, unsigned device, card_limits brought, bool inherits) {
+bool member_enter(struct member *member, unsigned device, card_limits from_environment, bool inherits) {
   struct ledger_file *file = member->ledger.file;
   struct pair *shared = &file->header.devices[device].environment;
   int fd = ledger_reopen(&member->ledger);
@@ -107,7 +108,8 @@ bool member_enter(struct member *member, unsigned device, card_limits brought, b
     // A joiner that stays in the epoch counts itself, which fails the swap of one that has just found the group idle.
     uint32_t epoch = busy ? ledger_epoch(seen) : ledger_epoch(seen) % UINT32_MAX + 1;
     next.high = (uint64_t)epoch << 32 | (busy ? (uint32_t)(seen.high + 1) : 1);
-    next.low = busy ? limits_merge(seen.low, brought) : limits_merge(brought, inherits ? seen.low : 0);
+    next.low =
+        busy ? limits_merge(seen.low, from_environment) : limits_merge(from_environment, inherits ? seen.low : 0);
     STORE(&member->slot->accounts[device].epoch, epoch); // seen by whoever sees the swap
   } while (!pair_swap(shared, &seen, next));
   if (fd >= 0) close(fd);

@@ -15,9 +15,9 @@ bool member_join(struct member *member, const char *path, struct problem *proble
 // Ends the membership. The addresses stay valid, as private memory, for any thread that still reads them.
 void member_leave(struct member *member);
 
-// Brings the process's environment to a card, and returns whether that found the group idle there. In a busy group
-// the terms already there come first; in an idle one they are dropped, unless the process `inherits` them.
-bool member_enter(struct member *member, unsigned device, card_limits brought, bool inherits);
+// Enters a card with the limits from this process's environment, and returns whether the group was idle there. A busy
+// group keeps the limits that it has; an idle one drops them, unless the process `inherits` them.
+bool member_enter(struct member *member, unsigned device, card_limits from_environment, bool inherits);
 
 // Keeps `fork` from copying a descriptor whose locks must end with this process.
 void hold_off_fork(void);

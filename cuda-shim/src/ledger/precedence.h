@@ -42,5 +42,5 @@ static inline memory_limit ledger_memory_limit(const struct ledger_header *heade
   return limits_memory(LOAD(&device->environment.low));
 }
 
-// The epoch of the environment's terms. A group is busy while a live process has it in its account.
+// The epoch of the environment's limits. A group is busy while a live process has it in its account.
 static inline uint32_t ledger_epoch(struct pair environment) { return environment.high >> 32; }

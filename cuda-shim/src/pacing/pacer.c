@@ -1,5 +1,6 @@
 // Deciding when a launch may go.
 #include "pacing/pacer.h"
+#include "pacing/compute_limits.h"
 #include "quota/charges.h"
 
 #define FIRST_GUESS_NS (40 * MILLISECOND) // high, so that processes that start together don't all launch blind
@@ -33,15 +34,16 @@ static struct backlog backlog_of(struct pacer *pacer) {
   return backlog;
 }
 
-// How long to wait for the queue. Work that does not move may be waiting for this very launch, so it is given up on.
+// How long to wait for the queue. Queued work that does not advance may be waiting for this launch, so the wait is
+// bounded.
 static uint64_t queue_wait(struct launch *launch, struct backlog backlog, uint64_t now) {
   struct pacer *pacer = launch->pacer;
-  if (pacer->jammed || backlog.count < 2 || (backlog.worst_ns <= QUEUE_NS && backlog.count < PACER_TIMINGS - 8))
+  if (pacer->stalled || backlog.count < 2 || (backlog.worst_ns <= QUEUE_NS && backlog.count < PACER_TIMINGS - 8))
     return launch->blocked_ns = 0;
   if (!launch->blocked_ns) launch->blocked_ns = now;
   uint64_t waited_ns = now - launch->blocked_ns;
   if (waited_ns < backlog.expected_ns + QUEUE_WAIT_NS) return QUEUE_WAIT_NS;
-  pacer->jammed = true;
+  pacer->stalled = true;
   return 0;
 }
 
@@ -51,8 +53,8 @@ static bool lane_is_empty(const struct launch *launch) {
   return true;
 }
 
-// A kernel that runs too long may be waiting for one that we hold, on another stream or in another rank. Holding on
-// would keep the card busy, run up the debt, and lengthen the next wait. So a stream with nothing queued goes on.
+// A kernel that runs too long may be waiting for one that we hold, on another stream or in another rank. Holding that
+// one would keep the card busy, run up the debt, and lengthen the next wait. So a stream with nothing queued goes on.
 static bool is_awaited(const struct launch *launch, const struct compute_limits *limits) {
   return LOAD(&limits->header->overdue_ns) > launch->arrived_ns && lane_is_empty(launch);
 }
@@ -64,7 +66,7 @@ static uint64_t budget_wait(struct launch *launch, const struct compute_limits *
   uint64_t ahead_ns = min64(queued_ns, (100 - compute_lowest_percent(limits)) * SECOND / 400);
   uint64_t wait = compute_draw(limits, work_ns, now, now + ahead_ns);
   if (wait) STORE(&limits->budget->emptied_ns, now);
-  if (!wait || !(launch->overdrew = is_awaited(launch, limits))) return wait;
+  if (!wait || !(launch->over_budget = is_awaited(launch, limits))) return wait;
   compute_correct(limits, work_ns, now);
   return 0;
 }
@@ -87,9 +89,9 @@ static bool is_suspect(const struct cost *cost, const struct ledger_budget *budg
   return cost->samples < 8 || (cost->samples < 32 && budget_longest(budget, now) > 9 * MILLISECOND);
 }
 
-static uint64_t margin(const struct cost *cost, bool suspect) {
+static uint64_t margin(const struct cost *cost, bool likely_invalid) {
   uint64_t spread_ns = min64(4 * cost->spread_ns, minus(cost->longest_ns, cost->mean_ns));
-  return min64(max64(spread_ns, suspect ? minus(FIRST_GUESS_NS, cost->mean_ns) : 0), FIRST_GUESS_NS);
+  return min64(max64(spread_ns, likely_invalid ? minus(FIRST_GUESS_NS, cost->mean_ns) : 0), FIRST_GUESS_NS);
 }
 
 // What a timed launch, with the untimed ones about it, counts for in the queue. The fewer launches have been timed,
@@ -112,19 +114,19 @@ static uint64_t admit(struct launch *launch, uint64_t now) {
   pacer->dense = now - pacer->switched_ns < SECOND && compute_is_low(&limits, now);
 
   struct cost *cost = pacer_cost(pacer, launch->key);
-  bool known = cost->key == launch->key, suspect = !known || is_suspect(cost, limits.budget, now);
-  uint64_t expected_ns = known ? cost->mean_ns : pacer->newcomer_ns ? pacer->newcomer_ns : FIRST_GUESS_NS;
+  bool known = cost->key == launch->key, likely_invalid = !known || is_suspect(cost, limits.budget, now);
+  uint64_t expected_ns = known ? cost->mean_ns : pacer->new_kernel_ns ? pacer->new_kernel_ns : FIRST_GUESS_NS;
   // Work that can't start can't be timed either, and a guess for each of a thousand launches would take minutes to
   // earn.
   struct backlog backlog = backlog_of(pacer);
-  if (!known && pacer->jammed && !backlog.running) expected_ns = min64(expected_ns, 100 * MICROSECOND);
+  if (!known && pacer->stalled && !backlog.running) expected_ns = min64(expected_ns, 100 * MICROSECOND);
   bool timed = !known || !cost->untimed || pacer->dense;
   uint64_t credit_ns =
       !pacer->dense && expected_ns < CREDIT_NS / 2 && pacer->credit_ns < (int64_t)CREDIT_NS / 2 ? CREDIT_NS : 0;
   // A kernel that is new, or while the budget is tight one whose length varies, pays for a long run and is refunded.
   bool tight = now - LOAD(&limits.budget->emptied_ns) < SECOND / 2;
-  // Doubt about new kernels ends, or a job with thousands of them would have one in flight at a time.
-  bool unverified = suspect && pacer->samples < 1024;
+  // New kernels are treated cautiously only at first, or a job with thousands would have one in flight at a time.
+  bool unverified = likely_invalid && pacer->samples < 1024;
   uint64_t margin_ns = known && timed && (tight || cost->samples < 8) ? margin(cost, unverified) / (tight ? 1 : 2) : 0;
   uint64_t drawn_ns = budget_scaled(limits.budget, expected_ns + margin_ns);
   uint64_t wait = queue_wait(launch, backlog, now); // also while the limit rests, or it could not come back in time
@@ -145,12 +147,12 @@ static uint64_t admit(struct launch *launch, uint64_t now) {
       .start = launch->timing->start,
       .end = launch->timing->end,
       .state = TIMING_OPEN,
-      .overdrew = launch->overdrew,
+      .over_budget = launch->over_budget,
       .key = launch->key,
       .lane = launch->lane,
       .expected_ns = expected_ns,
       .due_ns = 2 * max64(known ? cost->longest_ns : expected_ns, budget_longest(limits.budget, now)) +
-                (suspect ? 150 : 1) * MILLISECOND,
+                (likely_invalid ? 150 : 1) * MILLISECOND,
       .drawn_ns = drawn_ns,
       .queued_ns = expected_ns + pacer->untimed_ns,
       .worst_ns = feared(pacer, cost, known, expected_ns + pacer->untimed_ns),

@@ -4,7 +4,11 @@
 // own stream, and settled when those complete. The process's lock guards a pacer, and is never held in the driver.
 #pragma once
 
-#include "pacing/compute_limits.h"
+#include "abi/cuda.h"
+#include "base/base.h"
+
+struct card;
+struct compute_limits;
 
 // What is known of one kernel at one order of grid size, or of one graph.
 struct cost {
@@ -19,8 +23,8 @@ enum timing_state { TIMING_FREE, TIMING_OPEN, TIMING_QUEUED };
 struct timing {
   CUevent start, end;
   enum timing_state state;
-  bool overdrew; // it went ahead of the budget
-  bool late;     // it has run for longer than it should
+  bool over_budget; // it went ahead of the budget
+  bool late;        // it has run for longer than it should
   uint64_t key, lane;
   uint64_t expected_ns, due_ns; // how long it should take, and how long would be too long
   uint64_t drawn_ns;            // from the budget
@@ -44,15 +48,15 @@ struct pacer {
   bool dense;            // every launch is timed, since streams may overlap and the budget is low
   uint64_t switched_ns;  // when the launches last went from one stream to another
   bool switched;
-  bool jammed;          // the queue has been waited on in vain, and has not moved since
-  uint64_t newcomer_ns; // what a kernel that has not been seen is expected to take
-  uint64_t samples;     // of all its kernels
+  bool stalled;           // the queue has been waited on in vain, and has not moved since
+  uint64_t new_kernel_ns; // what a kernel that has not been seen is expected to take
+  uint64_t samples;       // of all its kernels
   uint64_t released_lane, released_ns;
 
   uint8_t queue[PACER_TIMINGS]; // the timings that are queued, oldest first
 
-  // The harvester's own. Events are placed on one axis, in nanoseconds from an arbitrary start, so that work that
-  // overlaps is charged once.
+  // For the thread that collects timings. Events are placed on one axis, in nanoseconds from an arbitrary start, so
+  // that work that overlaps is charged once.
   CUevent anchor;
   int64_t anchor_ns, host_offset_ns;
   struct span {
@@ -72,7 +76,7 @@ struct launch {
   struct pacer *pacer;
   struct timing *timing; // if it is being timed
   uint64_t arrived_ns, blocked_ns;
-  bool overdrew;
+  bool over_budget;
 };
 
 // The key's entry; or else a free one near its place, or the one there that it would replace.

@@ -13,7 +13,8 @@ enum { LINGER_TICKS = SECOND / QUIET_PERIOD_NS };
 
 bool pacing_on = true;
 
-void pacing_review(struct process *process) {
+void pacing_review(void) {
+  struct process *process = this_process();
   bool limited = false;
   lock_take(&process->lock);
   for (unsigned i = 0; i < LOAD(&process->card_count); i++) limited |= compute_limits_of(&process->cards[i], 0).limited;
@@ -28,7 +29,7 @@ static bool has_queued(const struct process *process) {
 }
 
 // Gives the tick a moment to settle the last launches, or a row of short processes would pay only guesses.
-static void linger_at_exit(void) {
+static void settle_at_exit(void) {
   for (int waits = 0; waits < 50 && has_queued(this_process()); waits++) sleep_ns(MILLISECOND);
 }
 
@@ -48,7 +49,7 @@ bool pacing_attach(struct pacer **pacer, struct card *card, CUcontext context) {
     (*pacer)->card = card, (*pacer)->context = context;
   card_unlock(card);
   free(fresh);
-  if (first) atexit(linger_at_exit);
+  if (first) atexit(settle_at_exit);
   errno = saved;
   return LOAD(pacer);
 }
@@ -67,12 +68,13 @@ static void collect_all_timings(struct process *process) {
   }
 }
 
-void pacing_pause(struct process *process) {
+void pacing_pause(void) {
+  struct process *process = this_process();
   while (!begin_collecting(process)) sleep_ns(20 * MICROSECOND);
   collect_all_timings(process);
 }
 
-void pacing_resume(struct process *process) { STORE(&process->collecting, false); }
+void pacing_resume(void) { STORE(&this_process()->collecting, false); }
 
 static void futex(uint32_t *word, int operation, uint32_t value, uint64_t timeout_ns) {
   int saved = errno;
@@ -90,7 +92,7 @@ void pacing_await(struct launch *launch) {
     uint64_t now = now_ns();
     if (begin_collecting(process)) {
       pacer_collect_timings(launch->pacer, now);
-      pacing_resume(process);
+      pacing_resume();
     }
     if ((wait = pacer_admit(launch, now))) sleep_ns(wait);
   }
@@ -105,12 +107,12 @@ void pacing_sleep(struct process *process, uint64_t longest_ns) {
     futex(&process->launched, FUTEX_WAIT, 0, longest_ns);
 }
 
-void pacing_tend(struct process *process) {
+void pacing_tick(struct process *process) {
   uint32_t left = LOAD(&process->launched);
   uint64_t now = now_ns();
   if (LOAD(&process->pacers) && begin_collecting(process)) {
     collect_all_timings(process);
-    pacing_resume(process);
+    pacing_resume();
   }
   for (unsigned i = 0; LOAD(&pacing_on) && i < LOAD(&process->card_count); i++)
     if (LOAD(&process->cards[i].in_use)) check_utilisation_if_due(&process->cards[i], now);

@@ -3,11 +3,13 @@
 
 #include "pacing/pacer.h"
 
+struct process;
+
 // While this is false a launch is a check and a jump. It starts true, so that the first launch looks for itself.
 extern bool pacing_on HIDDEN;
 
 // Sets pacing_on by whether any of this process's cards has a compute limit.
-void pacing_review(struct process *process);
+void pacing_review(void);
 
 // Makes `*pacer` if it is NULL, and gives it to this card and context. False if the host is out of memory.
 bool pacing_attach(struct pacer **pacer, struct card *card, CUcontext context);
@@ -17,8 +19,8 @@ void pacing_await(struct launch *launch);
 
 // For the tick: sleeps, but while launches are being paced only briefly; and reads their timings.
 void pacing_sleep(struct process *process, uint64_t longest_ns);
-void pacing_tend(struct process *process);
+void pacing_tick(struct process *process);
 
 // Settles what is complete. Then no event of ours is touched until the resumption, so that a context can be destroyed.
-void pacing_pause(struct process *process);
-void pacing_resume(struct process *process);
+void pacing_pause(void);
+void pacing_resume(void);

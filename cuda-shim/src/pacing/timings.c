@@ -1,5 +1,6 @@
 // Reading how long launches took, and settling for it.
 #include "ledger/timeline.h"
+#include "pacing/compute_limits.h"
 #include "pacing/pacer.h"
 #include "quota/charges.h"
 
@@ -68,7 +69,7 @@ static void learn(struct pacer *pacer, uint64_t key, uint64_t cost_ns, uint64_t 
   struct cost *cost = pacer_cost(pacer, key);
   if (cost->key != key) {
     *cost = (struct cost){.key = key};
-    pacer->newcomer_ns = max64(pacer->newcomer_ns ? (pacer->newcomer_ns + length_ns) / 2 : length_ns, 1);
+    pacer->new_kernel_ns = max64(pacer->new_kernel_ns ? (pacer->new_kernel_ns + length_ns) / 2 : length_ns, 1);
   }
   cost->samples += cost->samples < UINT32_MAX;
   pacer->samples++;
@@ -92,7 +93,7 @@ static void settle(struct pacer *pacer, struct timing *timing, const struct span
           timing->late ? own_ns : (uint64_t)(span->end_ns - span->start_ns));
   }
   timing->state = TIMING_FREE;
-  pacer->jammed = false;
+  pacer->stalled = false;
 }
 
 static void note_releases(struct pacer *pacer, const struct ledger_header *header) {
@@ -109,7 +110,7 @@ static void watch(struct timing *timing, struct ledger_header *header, uint64_t 
   if (!timing->seen_running_ns && driver.cuEventQuery(timing->start) == CUDA_SUCCESS)
     STORE(&timing->seen_running_ns, now);
   // What went ahead of the budget can't send others after it, or slow kernels would keep each other going for ever.
-  if (!timing->seen_running_ns || timing->overdrew ||
+  if (!timing->seen_running_ns || timing->over_budget ||
       now < max64(timing->seen_running_ns, timing->released_ns) + timing->due_ns)
     return;
   timing->late = true;

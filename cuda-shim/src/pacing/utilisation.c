@@ -13,7 +13,7 @@ struct usage {
   unsigned percent;   // the group's
   unsigned processes; // of the group, at work
   unsigned named;     // processes at work, the group's or not
-  bool stranger;
+  bool neighbour;
 };
 
 // Such a process's work would be taken for a neighbour's, and refunded.
@@ -50,7 +50,7 @@ static void add_up(struct usage *usage, const struct ledger_file *file, nvmlProc
     if (ledger_has_nvml_pid(file, samples[first].pid, NULL))
       usage->percent += percent, usage->processes += percent > 0;
     else
-      usage->stranger |= percent > 1;
+      usage->neighbour |= percent > 1;
   }
 }
 
@@ -71,7 +71,7 @@ static struct usage ask(nvmlDevice_t device, const struct ledger_file *file, str
     // With no sample yet for a busy card, there is nothing to go by.
     usage.known = count || (result == NVML_ERROR_NOT_FOUND && !whole.gpu);
     // A neighbour in another PID namespace may have no sample of its own.
-    usage.stranger |= usage.known && whole.gpu > usage.percent + usage.processes + 5;
+    usage.neighbour |= usage.known && whole.gpu > usage.percent + usage.processes + 5;
     usage.percent = min64(usage.percent, 100);
   }
   free(samples);
@@ -152,16 +152,17 @@ void check_utilisation_if_due(struct card *card, uint64_t now) {
   // An idle group asks nothing: a query takes milliseconds.
   if (timed_ns || LOAD(&card->process->launched)) {
     struct usage usage = ask(LOAD(&card->nvml), file, check);
-    if (usage.stranger) check->stranger_ns = now;
-    if (usage.stranger || usage.known)
+    if (usage.neighbour) check->neighbour_ns = now;
+    if (usage.neighbour || usage.known)
       STORE(&budget->alone_until_ns,
-            check->stranger_ns && now - check->stranger_ns < 2 * SECOND ? 0 : now + 1500 * MILLISECOND);
+            check->neighbour_ns && now - check->neighbour_ns < 2 * SECOND ? 0 : now + 1500 * MILLISECOND);
     // NVML may show the group's processes under PIDs that we don't know, so it is believed only once it has shown one.
     bool shown = usage.percent || check->recent[0][0] || check->recent[1][0];
     if (has_unknown_pid(file, device))
       STORE(&budget->scale, 0);
     else if (usage.known && shown && span_ns < SECOND)
-      correct(&limits, usage, span_ns, timed_ns, used_ns, check->stranger_ns && now - check->stranger_ns < SECOND, now);
+      correct(&limits, usage, span_ns, timed_ns, used_ns, check->neighbour_ns && now - check->neighbour_ns < SECOND,
+              now);
   }
   if (last) publish_share(budget, check->used_ns - used_before, span_ns);
 }

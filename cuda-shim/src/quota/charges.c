@@ -10,13 +10,13 @@ uint64_t resident_bytes_of(const struct card *card) {
   return minus(held(card), card->held_bytes[KIND_MANAGED] + card->held_bytes[KIND_OVERHEAD] + card->unlisted_bytes);
 }
 
-void widen_sample_bounds(struct card *card) {
+NOT_INLINE void widen_sample_bounds(struct card *card) {
   uint64_t resident = resident_bytes_of(card);
   card->low_bytes = min64(card->low_bytes, minus(resident, card->exposed_bytes));
   card->high_bytes = max64(card->high_bytes, resident + card->exposed_bytes + card->making_bytes);
 }
 
-void update_tallies(struct card *card) {
+NOT_INLINE void update_tallies(struct card *card) {
   uint64_t bytes = held(card);
   // More than the charge less reservations is held only by a call that is about to be undone.
   bool lasting = bytes + card->reserved_bytes <= card->charged_bytes;
@@ -28,47 +28,26 @@ void update_tallies(struct card *card) {
   }
 }
 
+bool charges_add_up(const struct card *card) {
+  return lock_is_held(&card->process->lock) && card->charged_bytes == held(card) + card->reserved_bytes &&
+         card->charged_bytes == card->entry.charge * UNIT_BYTES && card->making_bytes <= card->reserved_bytes;
+}
+
+uint64_t charge_of_kind(const struct card *card, enum kind kind) { return card->held_bytes[kind]; }
+
+bool charge_is_past_limit(const struct card *card) { return shortfall_of(card, 0); }
+
+void charge_correct(struct card *card, enum kind kind, int64_t bytes) {
+  charge_force(card, bytes);
+  charge_assign(card, kind, bytes);
+}
+
 void charge_as_unverified(struct card *card, enum kind kind, uint64_t bytes) {
   if (!bytes) return;
   charge_assign(card, kind, -bytes);
   charge_assign(card, KIND_OVERHEAD, bytes);
   card->unverified_bytes += bytes;
   card->stale_before = card->samples;
-}
-
-bool quota_try_reserve(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes) {
-  card_lock(card);
-  bool fits = claim_take(claim, card, kind, whole_units(bytes), whole_units(bytes));
-  card_unlock(card);
-  return fits;
-}
-
-void quota_commit(struct claim *claim) {
-  card_lock(claim->card);
-  if (!claim_settle(claim, claim->reserved_bytes)) claim_close(claim);
-  card_unlock(claim->card);
-}
-
-void quota_cancel(struct claim *claim) {
-  card_lock(claim->card);
-  claim_cancel(claim);
-  card_unlock(claim->card);
-}
-
-void quota_begin_free(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes) {
-  card_lock(card);
-  claim_open(claim, card, kind, whole_units(bytes), whole_units(bytes));
-  card_unlock(card);
-}
-
-void quota_end_free(struct claim *claim, bool may_stay) {
-  card_lock(claim->card);
-  if (may_stay)
-    charge_as_unverified(claim->card, claim->kind, claim->pending_bytes);
-  else
-    charge_correct(claim->card, claim->kind, -claim->pending_bytes);
-  claim_close(claim);
-  card_unlock(claim->card);
 }
 
 void quota_count(struct card *card, enum counter counter) {

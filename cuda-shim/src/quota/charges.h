@@ -1,4 +1,4 @@
-// The steps of every change to a card's books. The process's lock must be held for each.
+// The steps of every change to a process's charges on a card. The process's lock must be held for each.
 #pragma once
 
 #include "ledger/admission.h"
@@ -7,8 +7,6 @@
 
 // With no limit the total stays under this, which leaves room for what is charged without admission.
 #define ADMISSIBLE_BYTES (MEMORY_MAX_BYTES + MEMORY_MAX_BYTES / 2)
-
-static inline uint64_t whole_units(uint64_t bytes) { return round_up(bytes, UNIT_BYTES); }
 
 static inline card_limits group_limits(const struct card *card) {
   return ledger_card_limits(&card->entry.member->ledger.file->header, card->entry.device);
@@ -46,14 +44,15 @@ static inline uint64_t group_ceiling(const struct card *card) {
   return minus(min64(group_limit(card), ADMISSIBLE_BYTES), card->unreported_bytes);
 }
 
-// How much too little room there is for `bytes` more.
+// By how much `bytes` more would pass the limit; zero if they fit.
 static inline uint64_t shortfall_of(const struct card *card, uint64_t bytes) {
   return max64(minus(plus(group_used(card), bytes), group_ceiling(card)),
                minus(plus(card->charged_bytes, bytes), own_limit(card)));
 }
 
-static inline bool entry_change(struct ledger_entry *entry, int64_t bytes, units most) {
+static INLINE bool entry_change(struct ledger_entry *entry, int64_t bytes, units most) {
   int64_t change = bytes / (int64_t)UNIT_BYTES;
+  ASSERT(bytes % (int64_t)UNIT_BYTES == 0 && entry->charge + change >= 0);
   int64_t total =
       ledger_change(entry->member->ledger.file, entry->index, entry->member->index, entry->charge, change, most);
   if (UNLIKELY(total < 0)) return false;
@@ -62,14 +61,14 @@ static inline bool entry_change(struct ledger_entry *entry, int64_t bytes, units
   return true;
 }
 
-// A refund, or a charge for what is already so.
-static inline void charge_force(struct card *card, int64_t bytes) {
+// Changes the charge with no check of the limit: for a refund, or for memory that the driver has taken already.
+static INLINE void charge_force(struct card *card, int64_t bytes) {
   if (bytes) entry_change(&card->entry, bytes, UNITS_MAX);
   card->charged_bytes += bytes;
 }
 
-// Charges if there is room. Even nothing does not fit in a group that is past its limit.
-static inline bool charge_if_room(struct card *card, uint64_t bytes) {
+// Charges if there is room. In a group that is past its limit, a charge of zero bytes fails too.
+static INLINE bool charge_if_room(struct card *card, uint64_t bytes) {
   if (UNLIKELY(!bytes || bytes > MEMORY_MAX_BYTES)) return !bytes && !shortfall_of(card, 0);
   if (UNLIKELY(card->charged_bytes + bytes > card->own_limit_bytes) && card->charged_bytes + bytes > own_limit(card))
     return false;
@@ -78,94 +77,27 @@ static inline bool charge_if_room(struct card *card, uint64_t bytes) {
   return true;
 }
 
-// What NVML's figure for this process should hold of the hooks' charges.
+// The part of the hooks' charges that NVML's figure for this process should include.
 uint64_t resident_bytes_of(const struct card *card);
 
 void widen_sample_bounds(struct card *card);
 void update_tallies(struct card *card);
 
-// Moves what is held of a kind. The charge is the caller's to change.
-static inline void charge_assign(struct card *card, enum kind kind, int64_t bytes) {
+// Changes the bytes held of one kind. The caller changes the total charge.
+static INLINE void charge_assign(struct card *card, enum kind kind, int64_t bytes) {
   if (!bytes) return;
+  ASSERT(lock_is_held(&card->process->lock) && (int64_t)card->held_bytes[kind] + bytes >= 0);
   card->entry.account->kinds[kind] = (card->held_bytes[kind] += bytes) / UNIT_BYTES;
   if (bytes > 0) ledger_raise_peak(card->entry.device, minus(card->entry.total, card->reserved_bytes / UNIT_BYTES));
   if (UNLIKELY(card->samplers)) widen_sample_bounds(card);
   if (UNLIKELY(card->tally_count)) update_tallies(card);
 }
 
-// For what the driver took or gave back by itself.
-static inline void charge_correct(struct card *card, enum kind kind, int64_t bytes) {
-  charge_force(card, bytes);
-  charge_assign(card, kind, bytes);
-}
+// As claim_try, but also while a sample is being taken between calls.
+bool claim_take(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes, uint64_t worst_bytes);
 
-// Turns a holding into overhead: the driver may or may not keep it, and the next sample will tell.
-void charge_as_unverified(struct card *card, enum kind kind, uint64_t bytes);
-
-static inline void claim_expect(struct claim *claim, uint64_t pending_bytes) {
-  struct card *card = claim->card;
-  card->pending_bytes += pending_bytes - claim->pending_bytes;
-  claim->pending_bytes = pending_bytes;
-  STORE(&card->entry.account->pending,
-        (uint64_t)card->calls << 32 | min64(card->pending_bytes / UNIT_BYTES, UNITS_MAX));
-}
-
-// Opens a claim that reserves nothing: as for a free, which may give back `pending_bytes`.
-static inline void claim_open(struct claim *claim, struct card *card, enum kind kind, uint64_t pending_bytes,
-                              uint64_t exposed_bytes) {
-  *claim = (struct claim){.card = card, .kind = kind, .exposed_bytes = min64(exposed_bytes, MEMORY_MAX_BYTES)};
-  card->calls++;
-  card->exposed_bytes += claim->exposed_bytes;
-  claim_expect(claim, min64(pending_bytes, MEMORY_MAX_BYTES));
-  if (UNLIKELY(card->samplers)) widen_sample_bounds(card);
-}
-
-static inline void claim_close(struct claim *claim) {
-  claim->card->exposed_bytes -= claim->exposed_bytes;
-  claim_expect(claim, 0);
-}
-
-// Opens a claim on `bytes`, if they fit, for a call that can take up to `worst_bytes`. The claim is published before
-// the charge and withdrawn after any refund, so whoever finds no room also finds what is in flight.
-static inline bool claim_take(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes,
-                              uint64_t worst_bytes) {
-  claim_open(claim, card, kind, bytes, worst_bytes);
-  if (UNLIKELY(!charge_if_room(card, bytes))) return claim_close(claim), false;
-  card->reserved_bytes += claim->reserved_bytes = bytes;
-  return true;
-}
-
-// The same, for a first try: it also fails while a sample is being taken between calls, which room_claim waits for.
-static inline bool claim_try(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes,
-                             uint64_t worst_bytes) {
-  return LIKELY(!LOAD(&card->paused_until_ns)) && claim_take(claim, card, kind, bytes, worst_bytes);
-}
-
-// Turns the reservation into a holding of what the call really cost, and closes the claim. If that does not fit, it is
-// charged all the same, since the card has given it up, and the claim stays open: undo the call, then close it.
-static inline bool claim_settle(struct claim *claim, uint64_t cost_bytes) {
-  struct card *card = claim->card;
-  int64_t extra = cost_bytes - claim->reserved_bytes;
-  bool fits = extra <= 0 || charge_if_room(card, extra);
-  if (UNLIKELY(!fits)) claim_expect(claim, cost_bytes);
-  if (extra < 0 || UNLIKELY(!fits)) charge_force(card, extra);
-  // Another thread may have charged what a call made on trial took, so such a call stands only within the limit.
-  if (UNLIKELY(claim->reserved_bytes < claim->exposed_bytes) && fits) fits = !shortfall_of(card, 0);
-  card->reserved_bytes -= claim->reserved_bytes;
-  // What is about to be undone is no peak: a reservation keeps it out of one.
-  if (UNLIKELY(!fits)) card->reserved_bytes += cost_bytes;
-  charge_assign(card, claim->kind, cost_bytes);
-  if (UNLIKELY(!fits)) return card->reserved_bytes -= cost_bytes, false;
-  claim_close(claim);
-  return true;
-}
-
-// Gives the reservation back, and closes the claim.
-static inline void claim_cancel(struct claim *claim) {
-  charge_force(claim->card, -claim->reserved_bytes);
-  claim->card->reserved_bytes -= claim->reserved_bytes;
-  claim_close(claim);
-}
+// The invariant of a card's charges, which holds between any two of the steps in quota.h.
+bool charges_add_up(const struct card *card);
 
 static inline void card_lock(const struct card *card) { lock_take(&card->process->lock); }
 static inline void card_unlock(const struct card *card) { lock_drop(&card->process->lock); }

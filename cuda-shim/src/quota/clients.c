@@ -1,4 +1,3 @@
-#include "quota/clients.h"
 #include "quota/charges.h"
 #include "quota/first_context.h"
 #include "quota/overhead.h"
@@ -9,8 +8,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
-// What a client may cost, by API. Until a cost has been seen, it is admitted at the `first` guess, which is low so that
-// nothing that fits is turned away, and charged where nothing can be measured at the `blind` one, which is high.
+// What a context or a Vulkan device may cost. Until a cost has been measured, one is admitted at `first`, which is low
+// so that nothing that fits is refused. Where nothing can be measured it is charged up to `blind`, which is high.
 static const struct {
   uint64_t least, first, blind, most;
 } costs[] = {[API_CUDA] = {64 * MiB, 256 * MiB, 640 * MiB, 1024 * MiB}, [API_VULKAN] = {0, 0, 0, 128 * MiB}};
@@ -30,8 +29,8 @@ static bool admit(struct claim *claim, struct card *card, enum api api) {
   uint64_t learned = learned_cost(card, api), bytes = learned ? learned : costs[api].first;
   bool fits = claim_take(claim, card, KIND_OVERHEAD, bytes, 0);
   card_unlock(card);
-  if (fits || room_claim(claim, card, KIND_OVERHEAD, learned ? learned : costs[api].least, 0)) return true;
-  room_refuse(card, KIND_OVERHEAD, bytes, 0);
+  if (fits || quota_make_room(claim, card, KIND_OVERHEAD, learned ? learned : costs[api].least, 0)) return true;
+  quota_refuse(card, KIND_OVERHEAD, bytes, 0);
   return false;
 }
 
@@ -42,7 +41,7 @@ bool quota_client_begin(struct client *client, struct card *card, enum api api) 
   client->first = !card->clients[api]++;
   card->making_bytes += client->claim.reserved_bytes;
   if (card->samplers) widen_sample_bounds(card);
-  client->quiet_mark = room_quiet_mark(&client->claim);
+  client->quiet_mark = claim_quiet_mark(&client->claim);
   client->resident_before_bytes = resident_bytes_of(card);
   client->overhead_before_bytes = card->held_bytes[KIND_OVERHEAD];
   card_unlock(card);
@@ -66,8 +65,8 @@ static uint64_t estimate(struct card *card, const struct client *client, uint64_
   uint64_t explained = minus(group_used(card), in_flight);
   card_unlock(card);
   if (learned || seen_bytes) return seen_bytes ? seen_bytes : learned;
-  // It can't cost more than the card's use that the group's charges leave unexplained. Contexts that are being made
-  // together share that; if some have not taken their memory yet, they will find more left for them.
+  // It can't cost more than the card's use less the group's charges. Contexts that are being made together divide that
+  // between them; those that have not taken their memory yet will find more of it later.
   uint64_t unexplained = max64(minus(used_bytes, explained), costs[client->api].least),
            first = costs[client->api].first;
   uint64_t share = unexplained / max64(first ? in_flight / first : 0, 1);
@@ -78,7 +77,7 @@ static uint64_t estimate(struct card *card, const struct client *client, uint64_
 static void charge(struct card *card, struct client *client, uint64_t used_bytes) {
   uint64_t listed = overhead_card_used(card), seen = rise(client, client->used_before_bytes, listed);
   card_lock(card);
-  bool quiet = client->quiet_mark && client->quiet_mark == room_quiet_mark(&client->claim);
+  bool quiet = client->quiet_mark && client->quiet_mark == claim_quiet_mark(&client->claim);
   if (!quiet) seen = 0;
   card_unlock(card);
   client->estimate_bytes = estimate(card, client, seen, listed == NO_FIGURE ? used_bytes : listed);
@@ -108,8 +107,8 @@ static void charge(struct card *card, struct client *client, uint64_t used_bytes
 // For what is charged already, and turned out dearer than it was admitted at. False is a refusal.
 static bool stays_within_limit(struct card *card, enum kind kind, uint64_t bytes) {
   struct claim nothing;
-  if (room_claim(&nothing, card, kind, 0, 0)) return quota_cancel(&nothing), true;
-  room_refuse(card, kind, bytes, bytes);
+  if (quota_make_room(&nothing, card, kind, 0, 0)) return quota_cancel(&nothing), true;
+  quota_refuse(card, kind, bytes, bytes);
   return false;
 }
 
@@ -132,6 +131,7 @@ bool quota_client_end(struct client *client, bool made) {
 
 void quota_client_gone(struct card *card, enum api api, uint64_t estimate_bytes) {
   card_lock(card);
+  ASSERT(card->clients[api] && card->estimates_bytes >= estimate_bytes);
   card->clients[api]--;
   card->estimates_bytes -= estimate_bytes;
   overhead_adjust(card, -estimate_bytes);
@@ -139,7 +139,7 @@ void quota_client_gone(struct card *card, enum api api, uint64_t estimate_bytes)
   overhead_reconcile(card);
 }
 
-uint64_t client_adopt(struct card *card) {
+uint64_t quota_client_adopt(struct card *card) {
   struct client client = {.api = API_CUDA, .trial = NO_TRIAL, .used_before_bytes = NO_FIGURE};
   card_lock(card);
   client.first = !card->clients[API_CUDA]++;

@@ -11,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-// A tag's start: a marker, 24 bits of the ledger's identity, the device's place in it, and 32 of the share's number.
+// A tag's start: a marker, 24 bits of the ledger's identity, the device's place in it, and 32 of the export's number.
 #define TAG_MARKER (UINT64_C(1) << 62)
 
 struct exported_memory {
@@ -54,7 +54,7 @@ static void close_in_child(void) {
   inherited_fd = -1;
 }
 
-// The descriptor through which this process holds its shares' locks.
+// The descriptor through which this process holds its exports' locks.
 static int locks(struct process *process) {
   if (process->exports_fd) return process->exports_fd - 1;
   static bool watching;
@@ -93,7 +93,7 @@ static void count_orphans(struct process *process, struct card *card) {
   card_unlock(card);
 }
 
-// Brings one share up to date. False if it has been removed.
+// Brings one export up to date. False if it has been removed.
 static bool review(struct process *process, struct exported_memory **link) {
   struct exported_memory *export = *link;
   int fd = locks(process);
@@ -132,7 +132,8 @@ static bool put_tag(const struct exported_memory *export, int fd) {
                 &(struct flock){.l_type = F_RDLCK, .l_start = export->tag, .l_len = export->bytes / UNIT_BYTES});
 }
 
-void export_add(struct process *process, struct exported_memory **export, struct card *card, uint64_t bytes, int fd) {
+void quota_export(struct exported_memory **export, struct card *card, uint64_t bytes, int fd) {
+  struct process *process = card->process;
   struct section section = process_enter(process);
   if (!*export) {
     struct member *member = card->entry.member;
@@ -153,7 +154,8 @@ static struct card *card_at(struct process *process, unsigned index) {
   return NULL;
 }
 
-struct exported_memory *export_import(struct process *process, int fd) {
+struct exported_memory *quota_import(int fd) {
+  struct process *process = this_process();
   struct section section = process_enter(process);
   struct exported_memory fresh = {.exported_fd = -1}, *export = NULL;
   fresh.tag = read_tag(fd, &fresh.bytes);
@@ -170,7 +172,7 @@ struct exported_memory *export_import(struct process *process, int fd) {
   return export;
 }
 
-void export_drop(struct exported_memory *export, bool exporter) {
+void quota_drop_export(struct exported_memory *export, bool exporter) {
   struct card *card = export->card;
   struct process *process = card->process;
   struct section section = process_enter(process);

@@ -36,18 +36,18 @@ bool quota_next_holder(struct card *card, unsigned *cursor, struct holder *holde
 
 uint64_t holders_changes(const struct card *card) { return head_sequence(pair_load(&card->entry.device->head)); }
 
-// Sums are compared, since shared memory can be charged to one process and listed under another. Each listing counts
+// Sums are compared, since exported memory can be charged to one process and listed under another. Each PID counts
 // once, though processes in two containers may claim the same PID.
 uint64_t holders_unreported(const struct card *card, const struct process_list *list) {
   bool *counted = list ? calloc(list->count + 1, sizeof *counted) : NULL;
   uint64_t listed = 0, managed = 0;
   struct holder holder;
   for (unsigned cursor = 0; counted && next_holder(&card->entry, &cursor, &holder);) {
-    const struct listed_process *listing = process_list_find(list, holder.nvml_pid);
+    const struct listed_process *found = process_list_find(list, holder.nvml_pid);
     managed += holder.managed_bytes; // which NVML leaves out
-    if (!listing || counted[listing - list->processes]) continue;
-    listed += listing->bytes;
-    counted[listing - list->processes] = true;
+    if (!found || counted[found - list->processes]) continue;
+    listed += found->bytes;
+    counted[found - list->processes] = true;
   }
   free(counted);
   return minus(listed + managed, group_used(card)); // that has the reservations of calls in flight too

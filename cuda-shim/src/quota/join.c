@@ -92,7 +92,7 @@ static bool has_limits(const struct process *process) {
          !limits_empty(&process->saved);
 }
 
-static enum join_status decide(struct process *process) {
+static enum join_status join_group(struct process *process) {
   struct problem problem;
   bool read = read_settings(process, &problem);
   if (*process->group.installed_conf && installed_disables(process)) return JOIN_UNCOUNTED;
@@ -114,10 +114,10 @@ enum join_status quota_join(void) {
   if (loaded()->disabled) return JOIN_UNCOUNTED;
   struct process *process = this_process();
   if (!process) return JOIN_FAILED;
-  if (!LOAD(&process->decided)) {
+  if (!LOAD(&process->joined)) {
     struct section section = process_enter(process);
-    if (!process->decided) process->status = decide(process);
-    STORE(&process->decided, true);
+    if (!process->joined) process->status = join_group(process);
+    STORE(&process->joined, true);
     process_leave(process, section);
   }
   return process->status;
@@ -143,11 +143,11 @@ static bool find_entry(struct ledger_entry *entry, struct member *member, const 
   return index >= 0;
 }
 
-// Brings this process's settings to the card's entry in the group's ledger.
+// Applies this process's settings to the card's entry in the group's ledger.
 static void apply_settings(const struct process *process, const struct card *card, const struct ledger_entry *entry,
-                           card_limits brought) {
+                           card_limits from_environment) {
   struct ledger_device *device = entry->device;
-  bool first = member_enter(entry->member, entry->index, brought, process->group.kind == GROUP_BESIDE);
+  bool first = member_enter(entry->member, entry->index, from_environment, process->group.kind == GROUP_BESIDE);
   if (first) STORE(&device->peak, 0), STORE(&device->context_cost, 0);
   if (first) budget_restart(&entry->member->ledger.file->header, &device->budget, now_ns());
   if (first || *process->group.installed_conf)
@@ -219,6 +219,14 @@ void quota_card_holds(struct card *card, uint64_t bytes) {
   card_unlock(card);
 }
 
+void quota_set_mps(struct card *card) { STORE(&card->via_mps, true); }
+
+void quota_set_page(struct card *card, uint64_t bytes) {
+  card_lock(card);
+  card->page_bytes = bytes;
+  card_unlock(card);
+}
+
 bool quota_knows(const struct uuid *uuid) {
   int saved = errno;
   struct process *process = this_process();
@@ -234,7 +242,7 @@ static void move_card(struct card *card, struct ledger_entry *entry) {
   ledger_raise_peak(entry->device, LOAD(&card->entry.device->peak));
   STORE(&entry->account->pending, LOAD(&card->entry.account->pending));
   memcpy(entry->account->kinds, card->entry.account->kinds, sizeof entry->account->kinds);
-  if (overhead_is_estimated(card)) entry->member->slot->estimated |= 1u << entry->index;
+  if (charge_overhead_is_estimated(card)) entry->member->slot->estimated |= 1u << entry->index;
   card->entry = *entry;
 }
 

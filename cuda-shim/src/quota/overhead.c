@@ -21,8 +21,14 @@ void overhead_adjust(struct card *card, int64_t bytes) {
   card->stale_before = card->samples;
 }
 
-void overhead_withdraw(struct card *card, uint64_t bytes) {
-  overhead_adjust(card, -(overhead_is_estimated(card) ? min64(bytes, card->unverified_bytes) : bytes));
+bool charge_overhead_is_estimated(const struct card *card) {
+  return card->entry.member->slot->estimated >> card->entry.index & 1;
+}
+
+void charge_keep_unverified(struct card *card, uint64_t bytes) { card->lasting_unverified_bytes = bytes; }
+
+void charge_withdraw_overhead(struct card *card, uint64_t bytes) {
+  overhead_adjust(card, -(charge_overhead_is_estimated(card) ? min64(bytes, card->unverified_bytes) : bytes));
   card->unverified_bytes = minus(card->unverified_bytes, bytes);
 }
 
@@ -119,6 +125,7 @@ static enum sample take_sample(struct card *card, struct client *client, uint64_
   find_own_pid(card, client, list);
   enum sample sample = SAMPLE_DISTURBED;
   if (serial >= card->stale_before) {
+    ASSERT(card->samplers && card->low_bytes <= card->high_bytes);
     // This client has been made, and is the very thing to be measured.
     uint64_t high_bytes = card->high_bytes - (client ? client->claim.reserved_bytes : 0);
     uint64_t was = card->held_bytes[KIND_OVERHEAD];
@@ -139,6 +146,7 @@ static enum sample take_sample(struct card *card, struct client *client, uint64_
   }
   if (client) card->stale_before = card->samples;
   card->samplers--;
+  ASSERT(charges_add_up(card));
   card_unlock(card);
   free(list);
   errno = saved;
@@ -150,6 +158,13 @@ bool overhead_reconcile_with(struct card *card, struct client *client) {
 }
 
 enum sample overhead_reconcile(struct card *card) { return take_sample(card, NULL, NO_FIGURE); }
+
+void quota_verify(struct card *card, uint64_t least_bytes) {
+  card_lock(card);
+  bool due = !least_bytes || (card->unverified_bytes >= least_bytes && !charge_overhead_is_estimated(card));
+  card_unlock(card);
+  if (due) overhead_reconcile(card);
+}
 
 // A process that allocates without a break overlaps every sample, which then proves nothing. So its new claims are held
 // back, and the calls in flight are given a moment to end.

@@ -1,10 +1,10 @@
-// Reconciling: charging what the driver holds for this process beyond what the hooks saw.
+// Overhead: charging what the driver holds for this process beyond what the hooks saw.
 // Each of these takes the process's lock itself.
 #pragma once
 
 #include "quota/process.h"
 
-// Brings pools and shared memory up to date; `trim` first gives back what the driver keeps unused.
+// Brings pools and exported memory up to date; `trim` first gives back what the driver keeps unused.
 void overhead_refresh(struct card *card, enum trim trim);
 
 // The whole card's use, or NO_FIGURE.
@@ -35,10 +35,3 @@ bool overhead_reconcile_with(struct card *card, struct client *client);
 
 // Adds to the overhead, or takes from it, by estimate. The process's lock must be held.
 void overhead_adjust(struct card *card, int64_t bytes);
-
-// For memory that is now known to have gone, or to be another kind's. With the lock held.
-void overhead_withdraw(struct card *card, uint64_t bytes);
-
-static inline bool overhead_is_estimated(const struct card *card) {
-  return card->entry.member->slot->estimated >> card->entry.index & 1;
-}

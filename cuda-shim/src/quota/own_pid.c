@@ -7,7 +7,7 @@
 
 #define LEAST_CONTEXT_BYTES (64 * MiB)
 
-static void be_certain(struct card *card, uint32_t pid) {
+static void set_own_pid(struct card *card, uint32_t pid) {
   STORE(&card->entry.member->slot->nvml_pid, card->process->nvml_pid = pid);
 }
 
@@ -31,8 +31,8 @@ static bool could_be_ours(const struct card *card, uint32_t pid) {
 }
 
 static bool is_listed(const struct process_list *list, uint32_t pid, uint32_t which) {
-  const struct listed_process *listing = process_list_find(list, pid);
-  return listing && (listing->lists & which);
+  const struct listed_process *listed = process_list_find(list, pid);
+  return listed && (listed->lists & which);
 }
 
 static bool clear_candidates(struct candidates *candidates, unsigned room) {
@@ -56,26 +56,26 @@ void own_pid_begin(struct card *card, const struct process_list *before, const s
                    uint32_t which) {
   struct candidates *candidates = &card->candidates;
   if (card->process->nvml_pid || candidates->count || !after || in_gvisor()) return;
-  // Our own PID may be a stranger's on the host, but hardly one that came at this very moment.
+  // On the host our PID may be another process's, but hardly one that was listed at this very moment.
   uint32_t own = card->entry.member->slot->pid;
   bool own_listed = is_listed(after, own, which);
-  if (before && own_listed && !is_listed(before, own, which)) return be_certain(card, own);
+  if (before && own_listed && !is_listed(before, own, which)) return set_own_pid(card, own);
 
   if (!clear_candidates(candidates, after->count)) return;
   candidates->resident_bytes = NO_FIGURE;
   for (unsigned i = 0; i < after->count && (before || !own_listed); i++) {
-    const struct listed_process *listing = &after->processes[i];
-    if ((listing->lists & which) && !is_listed(before, listing->pid, which) && could_be_ours(card, listing->pid))
-      candidates->processes[candidates->count++] = *listing;
+    const struct listed_process *listed = &after->processes[i];
+    if ((listed->lists & which) && !is_listed(before, listed->pid, which) && could_be_ours(card, listed->pid))
+      candidates->processes[candidates->count++] = *listed;
   }
-  // With nothing else to go by, our own PID is the one suspect.
+  // With nothing else to go by, our own PID is the one candidate.
   if (!candidates->count && own_listed) candidates->processes[candidates->count++] = *process_list_find(after, own);
   if (!candidates->count && before && which == LIST_COMPUTE) name_shared_pid(card, before, after);
 }
 
-static bool may_be_this_renderer(const struct card *card, const struct listed_process *listing) {
-  return (listing->lists & LIST_GRAPHICS) && listing->bytes && could_be_ours(card, listing->pid) &&
-         !is_claimed(card, listing->pid);
+static bool may_be_this_renderer(const struct card *card, const struct listed_process *listed) {
+  return (listed->lists & LIST_GRAPHICS) && listed->bytes && could_be_ours(card, listed->pid) &&
+         !is_claimed(card, listed->pid);
 }
 
 // Whether a process moved just as we did, or appeared when we allocated.
@@ -85,7 +85,7 @@ static bool moved_with_us(const struct listed_process *was, const struct listed_
 }
 
 // A Vulkan device need bring no new PID: OpenGL may have had the process listed before, or the driver may list it only
-// later. Then anyone in the graphics list could be us, so it takes a close match to make a suspect.
+// later. Then anyone in the graphics list could be us, so it takes a close match to make a candidate.
 static void search(struct card *card, const struct process_list *list, uint64_t resident_bytes) {
   struct candidates *candidates = &card->candidates;
   if (!clear_candidates(candidates, list->count)) return;
@@ -112,9 +112,10 @@ bool own_pid_may_be_listed(const struct card *card) {
 // match proves nothing: a neighbour may be running the same program.
 static bool follows(int64_t ours, int64_t theirs) { return ours <= 0 || theirs >= ours - ours / 16; }
 
-// A suspect whose context was still being made when ours was done seems to follow any first allocation. One that moved
-// by exactly that shows what a finished context looked like; this gives the least that ours can then have been.
-static uint64_t least_baseline(const struct candidates *candidates, const struct process_list *list, int64_t ours) {
+// A candidate whose context was still being made when ours was done seems to follow any first allocation. One that
+// moved by exactly that shows what a finished context looked like; this gives the least that ours can then have been.
+static uint64_t smallest_finished_context(const struct candidates *candidates, const struct process_list *list,
+                                          int64_t ours) {
   uint64_t least = UINT64_MAX;
   for (const struct listed_process *was = candidates->processes; was < candidates->processes + candidates->count;
        was++) {
@@ -128,9 +129,9 @@ static void narrow(struct card *card, const struct process_list *list, uint64_t 
   struct candidates *candidates = &card->candidates;
   bool clean = resident_bytes != NO_FIGURE;
   int64_t ours = clean && candidates->resident_bytes != NO_FIGURE ? resident_bytes - candidates->resident_bytes : 0;
-  // A lone suspect is given up only on strong evidence: not every charge shows in the figure at once.
+  // A lone candidate is given up only on strong evidence: not every charge shows in the figure at once.
   bool lone = candidates->count == 1, followed = false;
-  uint64_t finished_bytes = least_baseline(candidates, list, ours);
+  uint64_t finished_bytes = smallest_finished_context(candidates, list, ours);
   unsigned kept = 0;
   for (const struct listed_process *was = candidates->processes; was < candidates->processes + candidates->count;
        was++) {
@@ -143,7 +144,7 @@ static void narrow(struct card *card, const struct process_list *list, uint64_t 
   }
   candidates->count = kept;
   if (clean) candidates->resident_bytes = resident_bytes;
-  if (kept == 1 && (!lone || (ours > 0 && followed))) be_certain(card, candidates->processes[0].pid);
+  if (kept == 1 && (!lone || (ours > 0 && followed))) set_own_pid(card, candidates->processes[0].pid);
 }
 
 // Zero unless there is just one.
@@ -154,8 +155,8 @@ static uint32_t only_pid(const struct card *card) {
 }
 
 uint64_t own_pid_bytes_in(const struct card *card, const struct process_list *list) {
-  const struct listed_process *listing = process_list_find(list, only_pid(card));
-  return listing ? listing->bytes : 0;
+  const struct listed_process *listed = process_list_find(list, only_pid(card));
+  return listed ? listed->bytes : 0;
 }
 
 struct figure own_pid_figure(struct card *card, const struct process_list *list, uint64_t resident_bytes) {
@@ -175,9 +176,9 @@ struct figure own_pid_figure(struct card *card, const struct process_list *list,
   const struct listed_process *possible = only.pid ? &only : candidates->processes;
   unsigned count = only.pid ? 1 : candidates->count;
   for (unsigned i = 0; i < count; i++) {
-    const struct listed_process *listing = process_list_find(list, possible[i].pid);
-    figure.least_bytes = min64(figure.least_bytes, listing ? listing->bytes : 0);
-    figure.most_bytes = max64(figure.most_bytes, listing ? listing->bytes : 0);
+    const struct listed_process *listed = process_list_find(list, possible[i].pid);
+    figure.least_bytes = min64(figure.least_bytes, listed ? listed->bytes : 0);
+    figure.most_bytes = max64(figure.most_bytes, listed ? listed->bytes : 0);
   }
   figure.known = count && figure.least_bytes; // some drivers list every process at zero
   figure.single = figure.known && count == 1;

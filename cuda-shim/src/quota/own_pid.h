@@ -12,17 +12,17 @@ struct figure {
   uint64_t least_bytes, most_bytes;
 };
 
-// Suspects whoever joined the list `which` while this process made its first client. `before` may be NULL if it was not
-// seen made.
+// Takes as candidates the PIDs that joined the list `which` while this process made its first client. `before` may be
+// NULL if it was not seen made.
 void own_pid_begin(struct card *card, const struct process_list *before, const struct process_list *after,
                    uint32_t which);
 
-// Drops the suspects that have not followed this process's allocations. `resident_bytes` is NO_FIGURE if allocations
-// overlapped the census.
+// Drops the candidates that have not followed this process's allocations. `resident_bytes` is NO_FIGURE if allocations
+// overlapped the process list.
 struct figure own_pid_figure(struct card *card, const struct process_list *list, uint64_t resident_bytes);
 
-// This process's figure in an earlier census; zero if it has none there.
+// This process's figure in an earlier process list; zero if it has none there.
 uint64_t own_pid_bytes_in(const struct card *card, const struct process_list *list);
 
-// For a Vulkan process with no suspect: whether the last sample listed anyone that it could be.
+// For a Vulkan process with no candidate: whether the last sample listed anyone that it could be.
 bool own_pid_may_be_listed(const struct card *card);

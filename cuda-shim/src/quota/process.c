@@ -10,6 +10,12 @@ struct process *this_process(void) {
   return wiped_region((void **)&region, sizeof *region);
 }
 
+struct lock *quota_lock(void) {
+  return &this_process()->lock;
+}
+
+void quota_on_refresh(refresh_function *refresh) { STORE(&this_process()->refresh, refresh); }
+
 struct section process_enter(struct process *process) {
   struct section section = {.saved_errno = errno};
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &section.cancel_state);

@@ -24,7 +24,7 @@ struct candidates {
   struct listed_process *processes; // with their figures at the last clean sample
   unsigned count;
   uint64_t resident_bytes;       // ours at that sample; NO_FIGURE if there has been none
-  struct process_list *everyone; // at that sample, while a Vulkan process has no suspect
+  struct process_list *everyone; // at that sample, while a Vulkan process has no candidate
   bool searching;                // the process is such a one, so its allocations are worth samples of their own
 };
 
@@ -53,7 +53,7 @@ struct card {
 
   token_bucket own_bucket; // for a compute limit on this process alone
 
-  // Reconciling.
+  // Measuring overhead.
   nvmlDevice_t nvml;
   uint64_t look_again_ns;            // for it, while NVML fails
   uint64_t unlisted_bytes;           // held, but in no figure of NVML's for this process: see exports.h
@@ -76,14 +76,6 @@ struct card {
   uint64_t orphaned_bytes, least_orphan_bytes; // imported from the group, and let go by its exporter: see exports.h
 };
 
-// What an API's hooks do when the figures must be fresh: ask the driver what it keeps, and perhaps trim that.
-enum trim {
-  TRIM_NOTHING,
-  TRIM_POOLS, // not graphs' memory, which their next launch would need again
-  TRIM_ALL,
-};
-typedef void refresh_function(struct card *card, enum trim trim);
-
 struct process {
   struct lock lock; // guards the cards, and the hooks' own tables
   _Alignas(64) unsigned card_count;
@@ -99,7 +91,7 @@ struct process {
   struct card cards[LEDGER_DEVICES];
 
   struct lock joining; // guards what follows; held across file operations, never across a driver call
-  bool decided, rejoin_failed;
+  bool joined, rejoin_failed;
   enum join_status status;
   unsigned tally_count;
   struct member *tallies[TALLIES];

@@ -1,6 +1,11 @@
-// One process's part in its group's quota: what the hooks of every API call.
+// One process's part in its group's quota: all that the hooks, of any API, may use of it.
+//
+// A hook describes the request, claims room for it, calls the driver, and settles the claim. Functions named quota_…
+// take the process's lock themselves. Those named claim_… and charge_… need it held, so that a hook can change its own
+// tables in the same step.
 #pragma once
 
+#include "base/lock.h"
 #include "ledger/layout.h"
 
 // The unit in which a driver takes memory from the card, until it has been measured. Vulkan's never is.
@@ -10,6 +15,8 @@ enum api { API_CUDA, API_VULKAN, API_NVML, APIS };
 
 // A card as this process uses it. Valid for the life of the process, but not in a forked child.
 struct card;
+
+// Joining
 
 enum join_status {
   JOIN_OK,
@@ -33,7 +40,30 @@ enum join_status quota_card(const struct uuid *uuid, uint64_t card_bytes, int in
 // For an API that can use this much of the card, which may be more than NVML sees.
 void quota_card_holds(struct card *card, uint64_t bytes);
 
-// A reservation, from before a driver call until it is settled.
+// For a card whose CUDA contexts an MPS server makes, and one whose page has been measured.
+void quota_set_mps(struct card *card);
+void quota_set_page(struct card *card, uint64_t bytes);
+
+// Notes that the process uses this card, and starts the tick if it is not running.
+void quota_use_card(struct card *card);
+
+// The process's lock. It is there once the process has joined, and is held for a few instructions at a time.
+struct lock *quota_lock(void);
+
+// What an API's hooks do when the figures must be fresh: ask the driver what it keeps, and perhaps trim that.
+enum trim {
+  TRIM_NOTHING,
+  TRIM_POOLS, // not graphs' memory, which their next launch would need again
+  TRIM_ALL,
+};
+typedef void refresh_function(struct card *card, enum trim trim);
+void quota_on_refresh(refresh_function *refresh);
+
+// Claims
+
+static inline uint64_t whole_units(uint64_t bytes) { return round_up(bytes, UNIT_BYTES); }
+
+// A call that may take or free memory, from before it reaches the driver until it is settled.
 struct claim {
   struct card *card;
   enum kind kind;
@@ -48,7 +78,7 @@ bool quota_reserve(struct claim *claim, struct card *card, enum kind kind, uint6
 // The same for memory of our own, which is not worth making room for. False is no refusal.
 bool quota_try_reserve(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes);
 
-// After it: the reservation becomes a holding, or is given back.
+// After it: the reservation becomes a charge of its kind, or is given back.
 void quota_commit(struct claim *claim);
 void quota_cancel(struct claim *claim);
 
@@ -57,7 +87,75 @@ void quota_cancel(struct claim *claim);
 void quota_begin_free(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes);
 void quota_end_free(struct claim *claim, bool may_stay);
 
+// Before a call that may free all that the process holds on the card. End it with quota_cancel.
+void quota_begin_free_all(struct claim *claim, struct card *card);
+
+// For a call whose cost is known only afterwards: opens a claim that reserves `bytes`, if they fit at once, for a call
+// that can take up to `worst_bytes`.
+bool claim_try(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes, uint64_t worst_bytes);
+
+// The same, after doing all that could make room. False is not yet a refusal.
+bool quota_make_room(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes, uint64_t worst_bytes);
+
+// Opens a claim that reserves nothing, as for a free, which may give back `pending_bytes`.
+void claim_open(struct claim *claim, struct card *card, enum kind kind, uint64_t pending_bytes, uint64_t exposed_bytes);
+void claim_close(struct claim *claim);
+
+// Charges what the call really cost in place of the reservation, and closes the claim. A cost that does not fit is
+// charged all the same, since the card has given it up, and the claim stays open: undo the call, then close it.
+bool claim_settle(struct claim *claim, uint64_t cost_bytes);
+
+// Gives the reservation back, and closes the claim.
+void claim_cancel(struct claim *claim);
+
+// Whether no other call of this process's that may move memory is in flight on the card.
+bool claim_is_alone(const struct claim *claim);
+
+// For a reading of the whole card's memory around the claim's call. If this gives the same before and after, and not
+// zero, no other call of the group's has disturbed the reading.
+uint64_t claim_quiet_mark(const struct claim *claim);
+
+// Counts, records and logs a refusal. `charged_bytes` of it are still charged, and about to be undone.
+void quota_refuse(struct card *card, enum kind kind, uint64_t bytes, uint64_t charged_bytes);
+
 void quota_count(struct card *card, enum counter counter);
+
+// Charges that change without a claim
+
+uint64_t charge_of_kind(const struct card *card, enum kind kind);
+bool charge_is_past_limit(const struct card *card);
+
+// For what the driver took or gave back by itself.
+void charge_correct(struct card *card, enum kind kind, int64_t bytes);
+
+// Turns a charge into overhead, for memory that the driver may or may not keep. NVML's next sample will tell.
+void charge_as_unverified(struct card *card, enum kind kind, uint64_t bytes);
+
+// Says how much of that stays charged where NVML has no figure: pages that small arrays may be using.
+void charge_keep_unverified(struct card *card, uint64_t bytes);
+
+// Takes from the overhead what is now known to have gone, or to be another kind's.
+void charge_withdraw_overhead(struct card *card, uint64_t bytes);
+bool charge_overhead_is_estimated(const struct card *card);
+
+// Takes NVML's sample now, if at least this much is unverified and a sample can settle it. Zero takes one regardless.
+void quota_verify(struct card *card, uint64_t least_bytes);
+
+// Memory that is exported to other processes: see exports.h
+
+struct exported_memory;
+
+// Takes over the charge for memory that was just exported to `fd`. `*export` is NULL the first time, and stays so if
+// the memory can't be followed: the charge is then still the caller's.
+void quota_export(struct exported_memory **export, struct card *card, uint64_t bytes, int fd);
+
+// NULL if the memory is not this group's.
+struct exported_memory *quota_import(int fd);
+
+// When the handle that was exported or imported has gone.
+void quota_drop_export(struct exported_memory *export, bool exporter);
+
+// Queries
 
 // The one view.
 struct view {
@@ -67,8 +165,8 @@ struct view {
   uint64_t unusable_bytes; // unused, but less than a page
 };
 
-// Give the driver's own figures. With NO_FREE_FIGURE the view is cheap, but takes in unseen memory only at each tick.
-#define NO_FREE_FIGURE UINT64_MAX
+// Give the driver's own figures. With NO_FIGURE for the free one the view is cheap, but takes in unseen memory only at
+// each tick.
 struct view quota_view(struct card *card, enum api api, uint64_t total_bytes, uint64_t free_bytes);
 
 // One of the group's processes on a card.
@@ -82,15 +180,7 @@ struct holder {
 // Finds the next, starting from `*cursor`, which begins at zero. False at the end.
 bool quota_next_holder(struct card *card, unsigned *cursor, struct holder *holder);
 
-// Whether NVML has yet to show which PID is this Vulkan process, which its allocations can give away: and it has grown
-// by SEARCH_STEP_BYTES since the last look, or it may be one of those that are listed already.
-#define SEARCH_STEP_BYTES (16 * MiB)
-bool quota_search_is_due(struct card *card);
-bool quota_may_be_listed(struct card *card);
-
-// Searches, just after an allocation. False is a refusal: the process was found to hold so much unseen memory that the
-// allocation of `bytes` took the group past its limit, so free it. Give zero for one that is freed anyway.
-bool quota_search(struct card *card, uint64_t bytes);
+// Contexts and Vulkan devices
 
 // A CUDA context or a Vulkan device: something that costs overhead, by which NVML comes to list this process.
 struct client {
@@ -101,7 +191,7 @@ struct client {
   int trial;                      // see first_context.h
   struct process_list *before;    // NVML's view before it was made
   uint64_t used_before_bytes;     // and the whole card's use, or NO_FIGURE
-  uint64_t quiet_mark;            // see room.h
+  uint64_t quiet_mark;            // see claim_quiet_mark
   uint64_t resident_before_bytes; // the process's
   uint64_t overhead_before_bytes;
   uint64_t card_used_bytes;    // the whole card's use afterwards, if the caller can tell: for where NVML can't
@@ -118,3 +208,16 @@ bool quota_client_end(struct client *client, bool made);
 
 // After destroying one that was made.
 void quota_client_gone(struct card *card, enum api api, uint64_t estimate_bytes);
+
+// For a context that was made by a call that we did not see. Gives its estimate.
+uint64_t quota_client_adopt(struct card *card);
+
+// Whether NVML has yet to show which PID is this Vulkan process, which its allocations can give away: and it has grown
+// by SEARCH_STEP_BYTES since the last look, or it may be one of those that are listed already.
+#define SEARCH_STEP_BYTES (16 * MiB)
+bool quota_search_is_due(struct card *card);
+bool quota_may_be_listed(struct card *card);
+
+// Searches, just after an allocation. False is a refusal: the process was found to hold so much unseen memory that the
+// allocation of `bytes` took the group past its limit, so free it. Give zero for one that is freed anyway.
+bool quota_search(struct card *card, uint64_t bytes);

@@ -20,11 +20,11 @@ struct pending_claim {
   // As of the last try:
   struct ledger_entry entry;
   uint64_t shortfall_bytes, overhead_bytes;
-  bool hopeless; // it would not fit in an empty group
-  bool own_cap;  // only this process's own refunds could help
+  bool never_fits; // it would not fit in an empty group
+  bool own_cap;    // only this process's own refunds could help
 };
 
-static bool granted(struct pending_claim *pending) {
+static bool try_claim(struct pending_claim *pending) {
   struct card *card = pending->card;
   card_lock(card);
   // A try that fails would still show as a call in flight, and keep others waiting.
@@ -35,7 +35,7 @@ static bool granted(struct pending_claim *pending) {
   pending->entry = card->entry;
   pending->shortfall_bytes = shortfall_of(card, pending->bytes);
   pending->overhead_bytes = card->held_bytes[KIND_OVERHEAD] + card->unreported_bytes;
-  pending->hopeless = pending->bytes > min64(min64(group_limit(card), own_limit(card)), MEMORY_MAX_BYTES);
+  pending->never_fits = pending->bytes > min64(min64(group_limit(card), own_limit(card)), MEMORY_MAX_BYTES);
   pending->own_cap = plus(card->charged_bytes, pending->bytes) > plus(own_limit(card), card->pending_bytes);
   card_unlock(card);
   return fits;
@@ -56,11 +56,11 @@ uint64_t room_in_flight(const struct ledger_entry *entry) {
   return bytes;
 }
 
-uint64_t room_quiet_mark(const struct claim *claim) {
+uint64_t claim_quiet_mark(const struct claim *claim) {
   const struct card *card = claim->card;
-  if (card->exposed_bytes != claim->exposed_bytes) return 0;
+  if (!claim_is_alone(claim)) return 0;
   // Other processes matter only where no sample will put a wrong reading right.
-  if (claim->kind != KIND_OVERHEAD && !overhead_is_estimated(card)) return card->calls + UINT64_C(1);
+  if (claim->kind != KIND_OVERHEAD && !charge_overhead_is_estimated(card)) return card->calls + UINT64_C(1);
   uint64_t sequence = head_sequence(pair_load(&card->entry.device->head));
   return room_in_flight(&card->entry) > claim->pending_bytes ? 0 : card->calls + sequence + 1;
 }
@@ -83,8 +83,8 @@ static bool await_calls(struct pending_claim *pending) {
   uint32_t *calls = NULL;
   uint64_t start = now_ns(), waited = 0;
   bool fits = false;
-  // A call can end between a try and the look at what is in flight, so it takes two idle looks to give up.
-  for (int idle = 0; idle < 2 && waited < LONGEST_WAIT && !fits; fits = granted(pending)) {
+  // A call can end between a try and the check of what is in flight, so give up only after two checks find nothing.
+  for (int idle = 0; idle < 2 && waited < LONGEST_WAIT && !fits; fits = try_claim(pending)) {
     idle = worth_waiting(pending) ? 0 : idle + 1;
     if (idle) continue;
     if (!calls) watch_calls(&pending->entry, calls = calloc(LEDGER_SLOTS, sizeof *calls), false);
@@ -94,29 +94,30 @@ static bool await_calls(struct pending_claim *pending) {
   if (!fits && waited >= LONGEST_WAIT) {
     watch_calls(&pending->entry, calls, true);
     process_sweep(pending->card->process, SWEEP_ALL); // one of them may have been killed meanwhile
-    fits = granted(pending);
+    fits = try_claim(pending);
   }
   free(calls);
   return fits;
 }
 
-// Cheapest first; trimming last but one, since it slows the application's next allocations.
+// Tries the cheapest steps first. Trimming comes late, since it slows the application's next allocations.
 static bool make_room(struct pending_claim *pending) {
   struct card *card = pending->card;
   while (LOAD(&card->paused_until_ns) && now_ns() < LOAD(&card->paused_until_ns)) sleep_ns(50 * MICROSECOND);
-  if (granted(pending)) return true;
-  if (pending->hopeless) return false;
+  if (try_claim(pending)) return true;
+  if (pending->never_fits) return false;
   process_sweep(card->process, SWEEP_ALL);
   overhead_refresh(card, TRIM_NOTHING);
-  if (granted(pending)) return true;
+  if (try_claim(pending)) return true;
   overhead_refresh(card, TRIM_ALL);
-  if (granted(pending)) return true;
+  if (try_claim(pending)) return true;
   if (pending->overhead_bytes + room_in_flight(&pending->entry) >= pending->shortfall_bytes)
     overhead_reconcile_if_moved(card, RECENT);
-  return granted(pending) || await_calls(pending);
+  return try_claim(pending) || await_calls(pending);
 }
 
-bool room_claim(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes, uint64_t worst_bytes) {
+COLD bool quota_make_room(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes,
+                          uint64_t worst_bytes) {
   int saved = errno;
   bool made = make_room(
       &(struct pending_claim){.claim = claim, .card = card, .kind = kind, .bytes = bytes, .worst_bytes = worst_bytes});
@@ -128,7 +129,7 @@ static void record(struct ledger_device *device, const struct ledger_refusal *re
   device->refusals[ADD(&device->counters[COUNT_REFUSALS], 1) % LEDGER_REFUSALS] = *refusal;
 }
 
-void room_refuse(struct card *card, enum kind kind, uint64_t bytes, uint64_t charged_bytes) {
+COLD void quota_refuse(struct card *card, enum kind kind, uint64_t bytes, uint64_t charged_bytes) {
   struct process *process = card->process;
   uint64_t now = coarse_now_ns(), date = date_ms();
   card_lock(card);
@@ -150,14 +151,4 @@ void room_refuse(struct card *card, enum kind kind, uint64_t bytes, uint64_t cha
            (unsigned long long)(round_up(bytes, MiB) / MiB), kind == KIND_OVERHEAD ? "a context" : kind_names[kind],
            name, own ? "this process" : "the group", (unsigned long long)(used / MiB),
            (unsigned long long)(limit / MiB));
-}
-
-bool quota_reserve(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes) {
-  uint64_t cost = whole_units(bytes);
-  card_lock(card);
-  bool fits = claim_try(claim, card, kind, cost, cost);
-  card_unlock(card);
-  if (LIKELY(fits) || room_claim(claim, card, kind, cost, cost)) return true;
-  room_refuse(card, kind, bytes, 0);
-  return false;
 }

@@ -16,7 +16,7 @@
 #define RUNNING_CPU (PERIOD / 100)
 #define OLDEST_WHILE_RUNNING (5 * SECOND)
 
-static void tend(struct card *card) {
+static void tick_card(struct card *card) {
   card_lock(card);
   bool over = shortfall_of(card, 0);
   card_unlock(card);
@@ -31,12 +31,12 @@ static void tend(struct card *card) {
 
 static bool move(struct process *process, uint32_t from, uint32_t to) { return CAS(&process->tick, &from, to); }
 
-static void tend_all(struct process *process) {
+static void tick_all(struct process *process) {
   process_sweep(process, SWEEP_SOME);
   exports_review(process, true);
   for (unsigned i = 0; i < LOAD(&process->card_count); i++)
-    if (LOAD(&process->cards[i].in_use)) tend(&process->cards[i]);
-  pacing_review(process);
+    if (LOAD(&process->cards[i].in_use)) tick_card(&process->cards[i]);
+  pacing_review();
 }
 
 static void *run(void *argument) {
@@ -47,12 +47,12 @@ static void *run(void *argument) {
     slot_own_alive_futex(LOAD(&process->member)->slot);
     pacing_sleep(process, minus(due, now_ns()));
     if (!move(process, TICK_ASLEEP, TICK_WORKING)) break;
-    pacing_tend(process);
+    pacing_tick(process);
     if (now_ns() < due) continue;
-    tend_all(process);
+    tick_all(process);
     due = now_ns() + PERIOD;
   } while (move(process, TICK_WORKING, TICK_ASLEEP));
-  for (;;) sleep_ns(3600 * SECOND); // its pulse must not stop before the process does
+  for (;;) sleep_ns(3600 * SECOND); // if this thread ended, its robust futex would mark the process dead
   return NULL;
 }
 
@@ -86,7 +86,7 @@ void quota_use_card(struct card *card) {
   if (LOAD(&card->in_use) || __atomic_exchange_n(&card->in_use, true, __ATOMIC_SEQ_CST)) return;
   int saved = errno;
   quota_count(card, COUNT_USERS);
-  pacing_review(card->process);
+  pacing_review();
   if (move(card->process, TICK_NONE, TICK_ASLEEP)) start(card->process);
   errno = saved;
 }

@@ -5,6 +5,3 @@
 #include "quota/process.h"
 
 enum tick_state { TICK_NONE, TICK_ASLEEP, TICK_WORKING, TICK_STOPPED };
-
-// Notes that the process uses this card, and starts the tick if it is not running.
-void quota_use_card(struct card *card);

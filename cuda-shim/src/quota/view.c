@@ -33,13 +33,14 @@ struct view quota_view(struct card *card, enum api api, uint64_t total_bytes, ui
   if (UNLIKELY(LOAD(&card->process->tick) == TICK_NONE)) sweep_now_and_then(card->process);
   card_lock(card);
   uint64_t limit = group_limit(card), own = own_limit(card), tightest = min64(limit, own);
-  bool judges = free_bytes != NO_FREE_FIGURE && tightest != UNLIMITED && card->in_use;
-  if (judges && UNLIKELY(balance(card, free_bytes) != card->balances[api])) catch_up(card, api, free_bytes);
+  bool checks_balance = free_bytes != NO_FIGURE && tightest != UNLIMITED && card->in_use;
+  if (checks_balance && UNLIKELY(balance(card, free_bytes) != card->balances[api])) catch_up(card, api, free_bytes);
   uint64_t room = min64(minus(limit, group_used(card) + card->unreported_bytes), minus(own, card->charged_bytes));
   uint64_t page = max64(card->page_bytes, USUAL_PAGE_BYTES);
   card_unlock(card);
 
   room = min64(room, min64(free_bytes, total_bytes));
+  ASSERT(room <= tightest);
   // Programs divide by the total, and Vulkan has no empty heap: so a denied card shows one page, in use.
   return (struct view){.limited = tightest != UNLIMITED,
                        .total_bytes = min64(tightest ? tightest : USUAL_PAGE_BYTES, total_bytes),

@@ -94,18 +94,18 @@ static bool set_given_name(struct group *group, const char *value, char *const *
 
 // HAMi names a new cache file whenever it allocates cards to the container, so of several the newest is in use.
 static bool find_beside(const char *folder, struct group *group) {
-  DIR *listing = opendir(folder);
-  if (!listing) return false;
+  DIR *listed = opendir(folder);
+  if (!listed) return false;
   time_t newest = -1;
-  for (struct dirent *entry; (entry = readdir(listing));) {
+  for (struct dirent *entry; (entry = readdir(listed));) {
     const char *dot = strrchr(entry->d_name, '.');
     struct stat file;
-    if (!dot || strcmp(dot, ".ledger") || fstatat(dirfd(listing), entry->d_name, &file, AT_SYMLINK_NOFOLLOW)) continue;
+    if (!dot || strcmp(dot, ".ledger") || fstatat(dirfd(listed), entry->d_name, &file, AT_SYMLINK_NOFOLLOW)) continue;
     if (!S_ISREG(file.st_mode) || file.st_mtime <= newest) continue;
     if (snprintf(group->ledger, GROUP_PATH_MAX, "%s/%s", folder, entry->d_name) < GROUP_PATH_MAX)
       newest = file.st_mtime;
   }
-  closedir(listing);
+  closedir(listed);
   group->kind = GROUP_BESIDE;
   return newest >= 0;
 }
@@ -170,7 +170,7 @@ static void make_shared_folder(const char *folder) {
   char draft[GROUP_PATH_MAX + sizeof ".XXXXXX"];
   snprintf(draft, sizeof draft, "%s.XXXXXX", folder);
   if (!mkdtemp(draft)) return;
-  // Renaming would replace a rival's folder while that is still empty, under its maker's feet; so neither is empty.
+  // A rename replaces an empty folder, even one that another process has just made; so ours is never empty.
   char keep[sizeof draft + sizeof "/.keep"];
   snprintf(keep, sizeof keep, "%s/.keep", draft);
   if (!mkdir(keep, 0755) && !chmod(draft, 0777) && !rename(draft, folder)) return;

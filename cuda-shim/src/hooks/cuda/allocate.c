@@ -1,5 +1,4 @@
 #include "hooks/cuda/allocate.h"
-#include "quota/room.h"
 
 COLD void allocation_failed(struct request *request, CUresult result) {
   quota_cancel(&request->claim);
@@ -21,7 +20,7 @@ static uint64_t least(const struct allocator *allocator, struct request *request
 }
 
 static bool claim_room(struct request *request, uint64_t bytes) {
-  return room_claim(&request->claim, request->gpu->card, request->kind, bytes, max64(bytes, request->worst_bytes));
+  return quota_make_room(&request->claim, request->gpu->card, request->kind, bytes, max64(bytes, request->worst_bytes));
 }
 
 // Claims the least that it could cost. Making room trims pools, which may raise that.
@@ -34,9 +33,9 @@ static bool claim_least(const struct allocator *allocator, struct request *reque
   }
 }
 
-// The worst case does not fit. The call is made on trial if the least does, and undone if it took more than there is
-// room for. Room is then made for what it took. Failing that, a neighbouring thread may have been the one that grew the
-// page or pool, which is charged by now: so a last trial.
+// The slow path, when the worst case does not fit. If the best case does, the call is made on trial, and undone if it
+// took too much; room is then made for what it took, and it is made again. If there is no such room, one more trial
+// follows: another thread may have been the one that grew the page or pool, and has paid for that by now.
 COLD CUresult allocate_when_tight(const struct allocator *allocator, struct request *request, bool undone) {
   CUresult result;
   struct card *card = request->gpu->card;
@@ -45,6 +44,6 @@ COLD CUresult allocate_when_tight(const struct allocator *allocator, struct requ
     bool claimed = claim_room(request, request->cost_bytes ? request->cost_bytes : request->worst_bytes);
     if ((claimed || claim_least(allocator, request)) && attempt(allocator, request, &result)) return result;
   }
-  room_refuse(card, request->kind, request->bytes, 0);
+  quota_refuse(card, request->kind, request->bytes, 0);
   return CUDA_ERROR_OUT_OF_MEMORY;
 }

@@ -45,8 +45,7 @@ void allocation_undo(const struct allocator *allocator, struct request *request)
 CUresult allocate_when_tight(const struct allocator *allocator, struct request *request, bool undone);
 
 // Makes the call under an open claim. False if it did not fit, and has been undone.
-static inline __attribute__((always_inline)) bool attempt(const struct allocator *allocator, struct request *request,
-                                                          CUresult *result) {
+static INLINE bool attempt(const struct allocator *allocator, struct request *request, CUresult *result) {
   if (UNLIKELY((*result = allocator->call(request)) != CUDA_SUCCESS)) return allocation_failed(request, *result), true;
   cuda_lock(request->cuda);
   request->cost_bytes = 0;
@@ -58,8 +57,7 @@ static inline __attribute__((always_inline)) bool attempt(const struct allocator
 }
 
 // Inlined, so that each allocator's fast path calls its own steps directly.
-static inline __attribute__((always_inline)) CUresult allocate(const struct allocator *allocator,
-                                                               struct request *request) {
+static INLINE CUresult allocate(const struct allocator *allocator, struct request *request) {
   CUresult result;
   cuda_lock(request->cuda);
   bool fits = claim_try(&request->claim, request->gpu->card, request->kind, request->worst_bytes, request->worst_bytes);

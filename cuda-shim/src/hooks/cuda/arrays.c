@@ -4,8 +4,6 @@
 // memory shows that the driver did otherwise, the difference is overhead until the next sample.
 #include "hooks/cuda/blocks.h"
 #include "hooks/cuda/virtual.h"
-#include "quota/overhead.h"
-#include "quota/room.h"
 
 #define MAPPED_LATER (CUDA_ARRAY3D_SPARSE | CUDA_ARRAY3D_DEFERRED_MAPPING)
 
@@ -15,7 +13,7 @@ struct array {
   void **handle;
   const CUDA_ARRAY_DESCRIPTOR *flat; // if made by cuArrayCreate
   const CUDA_ARRAY3D_DESCRIPTOR *shape;
-  bool mipmap, suspect; // the latter if the driver will probably reject it
+  bool mipmap, likely_invalid; // the latter if the driver will probably reject it
   unsigned levels;
   bool card_moved;
   uint64_t unverified_bytes;
@@ -56,7 +54,7 @@ static uint64_t size_of(struct array *array) {
   CUstreamCaptureMode mode = capture_relax();
   uint64_t bytes = measure(array, *array->shape);
   if (!bytes) bytes = measure(array, *array->shape); // the driver may have failed for a passing reason
-  if (!bytes) array->suspect = measure(array, (CUDA_ARRAY3D_DESCRIPTOR){64, 64, 0, CU_AD_FORMAT_FLOAT, 1, 0});
+  if (!bytes) array->likely_invalid = measure(array, (CUDA_ARRAY3D_DESCRIPTOR){64, 64, 0, CU_AD_FORMAT_FLOAT, 1, 0});
   capture_restore(mode);
   return bytes ? bytes : estimate(array);
 }
@@ -68,7 +66,7 @@ static uint64_t count_in(struct gpu *gpu, uint64_t bytes, bool adding) {
   uint64_t *small = &gpu->asked_bytes[KIND_ARRAY], others = adding ? *small : *small - bytes;
   *small = adding ? others + bytes : others;
   gpu->small_arrays += adding ? 1 : -1;
-  gpu->card->lasting_unverified_bytes = gpu->small_arrays * page - round_up(*small, page);
+  charge_keep_unverified(gpu->card, gpu->small_arrays * page - round_up(*small, page));
   return round_up(others + bytes, page) - round_up(others, page);
 }
 
@@ -79,9 +77,9 @@ struct reading {
 };
 
 static uint64_t quiet_mark(const struct claim *claim) {
-  card_lock(claim->card);
-  uint64_t mark = room_quiet_mark(claim);
-  card_unlock(claim->card);
+  cuda_lock(cuda_region);
+  uint64_t mark = claim_quiet_mark(claim);
+  cuda_unlock(cuda_region);
   return mark;
 }
 
@@ -100,7 +98,7 @@ static bool card_gained(const struct claim *claim, struct reading before, uint64
 // Pages that the driver keeps for small arrays may be anywhere in the overhead.
 static uint64_t least(struct request *request) {
   bool might_share = is_small(request->gpu, request->bytes) && request->gpu->asked_bytes[KIND_ARRAY];
-  return might_share || ((struct array *)request)->suspect ? 0 : request->worst_bytes;
+  return might_share || ((struct array *)request)->likely_invalid ? 0 : request->worst_bytes;
 }
 
 static CUresult call(struct request *request) {
@@ -120,7 +118,8 @@ static void release(struct cuda *cuda, uintptr_t handle, block b, enum departure
   uint64_t bytes = count_in(gpu, block_bytes(b), false);
   departure == PAGE_MAY_STAY ? charge_as_unverified(gpu->card, KIND_ARRAY, bytes)
                              : charge_correct(gpu->card, KIND_ARRAY, -bytes);
-  if (departure == PAGE_WENT && !bytes && overhead_is_estimated(gpu->card)) overhead_withdraw(gpu->card, page_of(gpu));
+  if (departure == PAGE_WENT && !bytes && charge_overhead_is_estimated(gpu->card))
+    charge_withdraw_overhead(gpu->card, page_of(gpu));
   tiles_detach(cuda, handle);
 }
 
@@ -140,7 +139,7 @@ static bool record(struct request *request) {
   if (array->card_moved && !request->cost_bytes) {
     request->cost_bytes = array->unverified_bytes = page_of(request->gpu);
   } else if (!array->card_moved && is_small(request->gpu, request->bytes) && request->cost_bytes) {
-    overhead_withdraw(card, request->cost_bytes); // the page was there already, and so was charged as overhead
+    charge_withdraw_overhead(card, request->cost_bytes); // the page was there already, and so was charged as overhead
   }
   return true;
 }
@@ -148,12 +147,11 @@ static bool record(struct request *request) {
 static void settle_unverified(struct array *array) {
   struct card *card = array->request.gpu->card;
   if (!array->unverified_bytes) return;
-  card_lock(card);
+  cuda_lock(array->request.cuda);
   charge_as_unverified(card, KIND_ARRAY, array->unverified_bytes);
-  bool heavy = card->unverified_bytes >= 16 * card->page_bytes && !overhead_is_estimated(card);
-  card_unlock(card);
+  cuda_unlock(array->request.cuda);
   array->unverified_bytes = 0;
-  if (heavy) overhead_reconcile(card);
+  quota_verify(card, 16 * page_of(array->request.gpu));
 }
 
 static void undo(struct request *request) {
@@ -162,7 +160,7 @@ static void undo(struct request *request) {
   settle_unverified(array);
   UNDO(array->mipmap ? cuMipmappedArrayDestroy(*array->handle) : cuArrayDestroy(*array->handle));
   *array->handle = NULL;
-  if (unverified) overhead_reconcile(request->gpu->card);
+  if (unverified) quota_verify(request->gpu->card, 0);
 }
 
 static CUresult create(struct array array) {
@@ -208,7 +206,7 @@ static CUresult destroy(void *handle, bool mipmap) {
   CUresult result = mipmap ? driver.cuMipmappedArrayDestroy(handle) : driver.cuArrayDestroy(handle);
   if (!b) return cuda && handle ? note_unknown_free(cuda, result) : result;
 
-  bool page_went = card_gained(&claim, before, claim.card->page_bytes);
+  bool page_went = card_gained(&claim, before, page_of(block_gpu(cuda, b)));
   cuda_lock(cuda);
   if (result == CUDA_SUCCESS || !keep(cuda, (uintptr_t)handle, b))
     release(cuda, (uintptr_t)handle, b, !small ? WENT : page_went ? PAGE_WENT : PAGE_MAY_STAY);

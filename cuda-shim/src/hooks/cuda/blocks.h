@@ -25,7 +25,7 @@ _Static_assert(KINDS <= 8 && LEDGER_DEVICES <= 16 && CONTEXTS_MAX <= 4096 && POO
 static inline bool is_page_key(uint64_t key) { return key & 1; }
 
 // Changes the page's count by one. Says whether this takes or frees the page.
-static inline bool page_refer(struct map *blocks, uint64_t page, block b, bool adding) {
+static INLINE bool page_refer(struct map *blocks, uint64_t page, block b, bool adding) {
   struct map_entry *entry = map_entry(blocks, page | (b & 0xff) << 1 | 1);
   if (adding) return !entry->value++;
   if (--entry->value) return false;
@@ -34,7 +34,7 @@ static inline bool page_refer(struct map *blocks, uint64_t page, block b, bool a
 }
 
 // The same for all of a block's pages; gives the bytes. To add, there must be room for two entries.
-static inline uint64_t pages_refer(struct cuda *cuda, CUdeviceptr address, block b, bool adding) {
+static INLINE uint64_t pages_refer(struct cuda *cuda, CUdeviceptr address, block b, bool adding) {
   struct gpu *gpu = block_gpu(cuda, b);
   uint64_t page = page_of(gpu), end = address + block_bytes(b), first = address & -page, last = end & -page,
            bytes = last - first;
@@ -44,7 +44,7 @@ static inline uint64_t pages_refer(struct cuda *cuda, CUdeviceptr address, block
   return bytes;
 }
 
-// Settles the books for a block whose memory has gone, and whose record has been taken out. Gives the bytes refunded.
+// Refunds a block whose memory has gone, and whose record has been taken out. Gives the bytes refunded.
 static inline uint64_t block_release(struct cuda *cuda, CUdeviceptr address, block b) {
   if (block_is_pooled(b)) return cuda->pools[block_owner(b)].live_bytes -= block_bytes(b), 0;
   uint64_t bytes = pages_refer(cuda, address, b, false);

@@ -3,7 +3,6 @@
 #include "hooks/cuda/geometry.h"
 #include "hooks/cuda/virtual.h"
 #include "pacing/pacing.h"
-#include "quota/clients.h"
 
 // While a context is being destroyed its entry is neither free nor findable: its handle may be given out again.
 #define CLOSING ((CUcontext)1)
@@ -23,7 +22,7 @@ static struct context *add(struct cuda *cuda, struct context fresh) {
   return context;
 }
 
-// Whoever takes the handle out owns the entry.
+// Marks the entry as closing. Of several threads, only one succeeds, and that one frees it.
 static bool take(struct context *context, CUcontext handle) {
   return context && handle && handle != CLOSING && CAS(&context->handle, &handle, CLOSING);
 }
@@ -63,7 +62,7 @@ COLD struct context *context_adopt(struct cuda *cuda, CUcontext handle) {
       fresh.green = true, fresh.owner = other->owner;
   struct context *context = known ? known : add(cuda, fresh);
   cuda_unlock(cuda);
-  if (context && !known && !fresh.green) STORE(&context->estimate_bytes, client_adopt(gpu->card));
+  if (context && !known && !fresh.green) STORE(&context->estimate_bytes, quota_client_adopt(gpu->card));
   return context;
 }
 
@@ -173,15 +172,13 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice ordinal) {
 // Before a call that may end a context: any of what this process holds may be about to come back, and the events that
 // time its launches may be about to go.
 static void begin_ending(struct claim *claim, struct card *card) {
-  pacing_pause(card->process);
-  card_lock(card);
-  claim_open(claim, card, KIND_OVERHEAD, card->charged_bytes, resident_bytes_of(card));
-  card_unlock(card);
+  pacing_pause();
+  quota_begin_free_all(claim, card);
 }
 
 static CUresult end_ending(struct claim *claim, CUresult result) {
   quota_cancel(claim);
-  pacing_resume(claim->card->process);
+  pacing_resume();
   return result;
 }
 
@@ -230,10 +227,10 @@ CUresult cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc resources, CUdevi
 static CUresult destroy_green(CUgreenCtx green, struct cuda *cuda, struct context *context) {
   CUcontext handle = LOAD(&context->handle);
   if (!take(context, handle)) return driver.cuGreenCtxDestroy(green);
-  pacing_pause(cuda->process);
+  pacing_pause();
   CUresult result = driver.cuGreenCtxDestroy(green);
   result == CUDA_SUCCESS ? forget(cuda, context) : STORE(&context->handle, handle);
-  pacing_resume(cuda->process);
+  pacing_resume();
   return result;
 }
 

@@ -36,9 +36,7 @@ static void measure(struct gpu *gpu, CUcontext context) {
   for (int tries = 0; tries < TRIES && !confirmed; tries++) confirmed = try_block(gpu, &page);
   capture_restore(mode);
   (void)ANSWERED(cuCtxPopCurrent_v2(&context));
-  card_lock(gpu->card);
-  if (confirmed) gpu->page_bytes = gpu->card->page_bytes = page;
-  card_unlock(gpu->card);
+  if (confirmed) quota_set_page(gpu->card, gpu->page_bytes = page);
 }
 
 void geometry_measure(struct gpu *gpu, CUcontext context) {

@@ -120,9 +120,9 @@ static void undo(struct request *request) {
 
 // A graph that still holds its memory takes none, so it runs on even in a group that is past its limit.
 static bool replays_past_limit(const struct gpu *gpu, const struct need *need) {
-  card_lock(gpu->card);
-  bool replays = need->held_at == gpu->graphs.falls + UINT64_C(1) && shortfall_of(gpu->card, 0);
-  card_unlock(gpu->card);
+  cuda_lock(cuda_region);
+  bool replays = need->held_at == gpu->graphs.falls + UINT64_C(1) && charge_is_past_limit(gpu->card);
+  cuda_unlock(cuda_region);
   return replays;
 }
 

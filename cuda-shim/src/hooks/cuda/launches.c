@@ -1,4 +1,5 @@
 // Launches. With no compute limit each is a check and a jump.
+#include "base/clock.h"
 #include "hooks/cuda/graphs.h"
 #include "pacing/pacing.h"
 
@@ -9,7 +10,7 @@ static inline uint64_t kernel_key(CUfunction function, uint64_t blocks) {
   return (uintptr_t)function << 7 | (64 - __builtin_clzll(blocks | 1));
 }
 
-static __attribute__((noinline)) void pace_slowly(struct launch *launch, struct cuda *cuda, struct context *context) {
+static NOT_INLINE void pace_slowly(struct launch *launch, struct cuda *cuda, struct context *context) {
   if (!cuda) {
     // Before cuInit there is nothing to go by; afterwards no card will ever be counted.
     int count;
@@ -18,7 +19,7 @@ static __attribute__((noinline)) void pace_slowly(struct launch *launch, struct 
   }
   // A captured launch only adds a node, which is paced with its graph.
   if (!context || !stream_runs(launch->stream)) return;
-  if (!LOAD(&context->pacer)) pacing_review(cuda->process);
+  if (!LOAD(&context->pacer)) pacing_review();
   if (!LOAD(&pacing_on) || !pacing_attach(&context->pacer, context->gpu->card, LOAD(&context->handle))) return;
   *launch =
       (struct launch){.key = launch->key, .stream = launch->stream, .lane = launch->lane, .pacer = context->pacer};
@@ -26,7 +27,7 @@ static __attribute__((noinline)) void pace_slowly(struct launch *launch, struct 
 }
 
 // Before the driver's call. `stream` is in the form that every call understands.
-static inline __attribute__((always_inline)) void pace(struct launch *launch, uint64_t key, CUstream stream) {
+static INLINE void pace(struct launch *launch, uint64_t key, CUstream stream) {
   struct cuda *cuda = cuda_state();
   struct context *context = cuda ? context_of_stream(cuda, stream) : NULL;
   uint64_t lane = stream == CU_STREAM_PER_THREAD ? pthread_self() : stream == CU_STREAM_LEGACY ? 0 : (uintptr_t)stream;

@@ -11,7 +11,7 @@ struct linear {
 };
 
 static uint64_t least(struct request *request) {
-  uint64_t spare = minus(request->gpu->card->held_bytes[request->kind], request->gpu->asked_bytes[request->kind]);
+  uint64_t spare = minus(charge_of_kind(request->gpu->card, request->kind), request->gpu->asked_bytes[request->kind]);
   return is_small(request->gpu, request->bytes) && request->bytes <= spare ? 0 : request->worst_bytes;
 }
 

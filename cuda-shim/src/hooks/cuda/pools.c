@@ -1,7 +1,6 @@
 #include "hooks/cuda/pools.h"
 #include "base/clock.h"
 #include "hooks/cuda/blocks.h"
-#include "quota/tick.h"
 
 static inline struct pool *pool_known(struct cuda *cuda, CUmemoryPool handle) {
   for (unsigned i = 0, count = LOAD(&cuda->pool_count); handle && i < count; i++)
@@ -26,9 +25,8 @@ static COLD struct pool *pool_add(struct cuda *cuda, CUmemoryPool handle, struct
   return pool;
 }
 
-// One that we did not see made is a device's default. If not, it is the host's, or imported, and costs no card
-// anything.
-// A managed pool can move its memory to a card wherever it prefers it, so that counts against the one in use.
+// A pool that we did not see made is a default one, or else the host's or imported, which costs no card anything. A
+// managed pool's memory can move to a card whatever its preferred place, so it is charged to the card in use.
 static COLD struct pool *pool_find_default(struct cuda *cuda, CUmemoryPool handle, struct gpu *likeliest) {
   static const CUmemLocationType elsewhere[] = {CU_MEM_LOCATION_TYPE_NONE, CU_MEM_LOCATION_TYPE_HOST};
   for (int i = 0; handle && i < cuda->gpu_count; i++) {
@@ -182,8 +180,8 @@ static inline struct pool *pool_for(struct cuda *cuda, CUmemoryPool handle, CUst
   return LIKELY(pool = pool_known(cuda, handle)) ? pool : pool_find_default(cuda, handle, context->gpu);
 }
 
-static inline __attribute__((always_inline)) CUresult allocate_async(CUdeviceptr *address, size_t bytes, bool from_pool,
-                                                                     CUmemoryPool named, CUstream stream, bool ptsz) {
+static INLINE CUresult allocate_async(CUdeviceptr *address, size_t bytes, bool from_pool, CUmemoryPool named,
+                                      CUstream stream, bool ptsz) {
   static const struct allocator allocator = {least, call, record, undo};
   struct cuda *cuda = cuda_state();
   struct pooled pooled;

@@ -40,8 +40,7 @@ static inline void pool_note_growth(struct pool *pool, struct request *request, 
   pool->reserved_bytes += request->cost_bytes;
   pool->version++;
   // Other threads' calls may be in the figure too.
-  if (UNLIKELY(request->cost_bytes) && !pool->unanswered &&
-      request->claim.card->exposed_bytes == request->claim.exposed_bytes)
+  if (UNLIKELY(request->cost_bytes) && !pool->unanswered && claim_is_alone(&request->claim))
     pool_learn_step(pool, request->bytes, request->cost_bytes);
 }
 

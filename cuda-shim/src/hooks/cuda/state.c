@@ -40,16 +40,15 @@ static enum join_status find_card(CUdevice ordinal, struct card **card) {
   if (status != JOIN_OK) return status;
   quota_card_holds(*card, bytes);
   int mps = 0; // drivers before CUDA 12.3 don't say
-  if (ANSWERED(cuDeviceGetAttribute(&mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, ordinal)) && mps)
-    STORE(&(*card)->via_mps, true);
+  if (ANSWERED(cuDeviceGetAttribute(&mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, ordinal)) && mps) quota_set_mps(*card);
   return JOIN_OK;
 }
 
 static void publish(struct cuda *cuda, struct card **cards, int count) {
-  struct process *process = this_process();
-  lock_take(&process->lock);
+  struct lock *lock = quota_lock();
+  lock_take(lock);
   if (!cuda->ready) {
-    cuda->process = process;
+    cuda->lock = lock;
     cuda->gpu_count = count;
     for (int i = 0; i < count; i++)
       cuda->gpus[i] = (struct gpu){.card = cards[i],
@@ -57,10 +56,10 @@ static void publish(struct cuda *cuda, struct card **cards, int count) {
                                    .page_bytes = USUAL_PAGE_BYTES,
                                    .pitch_bytes = USUAL_PITCH_BYTES,
                                    .graphs = {.gpu = &cuda->gpus[i], .kind = KIND_GRAPH}};
-    STORE(&process->refresh, pools_refresh);
+    quota_on_refresh(pools_refresh);
     STORE(&cuda->ready, true);
   }
-  lock_drop(&process->lock);
+  lock_drop(lock);
 }
 
 // Every card is entered, used or not, so that a process without the settings finds this one's limits on all of them.

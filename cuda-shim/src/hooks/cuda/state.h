@@ -4,7 +4,7 @@
 
 #include "base/map.h"
 #include "hooks/hooks.h"
-#include "quota/charges.h"
+#include "quota/quota.h"
 
 // What is made past these counts is not tracked, and is charged as overhead.
 enum { CONTEXTS_MAX = 4096, POOLS_MAX = 4096 };
@@ -59,8 +59,8 @@ struct context {
 
 struct cuda {
   bool ready, refused, uncounted;
-  bool has_green; // a green context has been made: its streams may be the first that we see of it
-  struct process *process;
+  bool has_green;                     // a green context has been made: its streams may be the first that we see of it
+  struct lock *lock;                  // the quota's
   unsigned context_count, pool_count; // entries ever used
   unsigned graph_count;               // of `graphs`, for a look without the lock
   int gpu_count;
@@ -89,8 +89,8 @@ static inline struct cuda *cuda_state(void) {
 // After cuda_state gave NULL: whether that is because a limit would be lost, so that no memory may be had.
 bool cuda_is_refused(void);
 
-static inline void cuda_lock(const struct cuda *cuda) { lock_take(&cuda->process->lock); }
-static inline void cuda_unlock(const struct cuda *cuda) { lock_drop(&cuda->process->lock); }
+static inline void cuda_lock(const struct cuda *cuda) { lock_take(cuda->lock); }
+static inline void cuda_unlock(const struct cuda *cuda) { lock_drop(cuda->lock); }
 
 static inline struct gpu *gpu_at(struct cuda *cuda, CUdevice ordinal) {
   return ordinal >= 0 && ordinal < cuda->gpu_count ? &cuda->gpus[ordinal] : NULL;
@@ -114,7 +114,7 @@ static inline struct context *context_of(struct cuda *cuda, CUcontext handle) {
   return LIKELY(context) || !handle ? context : context_adopt(cuda, handle);
 }
 
-static inline struct context *context_current(struct cuda *cuda) {
+static INLINE struct context *context_current(struct cuda *cuda) {
   CUcontext handle;
   return ANSWERED(cuCtxGetCurrent(&handle)) ? context_of(cuda, handle) : NULL;
 }

@@ -1,7 +1,5 @@
 #include "hooks/cuda/virtual.h"
 #include "hooks/cuda/allocate.h"
-#include "quota/exports.h"
-#include "quota/tick.h"
 
 #include <stdlib.h>
 
@@ -40,7 +38,7 @@ void physical_drop(struct cuda *cuda, struct physical *physical) {
   if (last && physical_of(cuda, physical->handle) == physical) map_take(&cuda->handles, physical->handle);
   if (last && !physical->export) charge_correct(physical->card, KIND_VIRTUAL, -physical->bytes);
   cuda_unlock(cuda);
-  if (last && physical->export) export_drop(physical->export, physical->card);
+  if (last && physical->export) quota_drop_export(physical->export, physical->card);
   if (last) free(physical);
 }
 
@@ -214,7 +212,7 @@ CUresult cuMemExportToShareableHandle(void *shareable, CUmemGenericAllocationHan
   cuda_lock(cuda);
   struct physical *physical = physical_refer(cuda, handle);
   cuda_unlock(cuda);
-  if (physical) export_add(cuda->process, &physical->export, physical->card, physical->bytes, *(int *)shareable);
+  if (physical) quota_export(&physical->export, physical->card, physical->bytes, *(int *)shareable);
   physical_drop(cuda, physical);
   return result;
 }
@@ -225,7 +223,7 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
   CUresult result = driver.cuMemImportFromShareableHandle(handle, shareable, type);
   if (!cuda || result != CUDA_SUCCESS) return result;
   struct exported_memory *export =
-      type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ? export_import(cuda->process, (intptr_t)shareable) : NULL;
+      type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ? quota_import((intptr_t)shareable) : NULL;
   cuda_lock(cuda);
   const struct physical *known = physical_of(cuda, *handle);
   bool again = known && known->export == export && (export || known->handles);
@@ -233,6 +231,6 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
   if (!again) map_take(&cuda->handles, *handle); // of memory whose release is still in flight
   bool added = !again && export && add_physical(cuda, (struct physical){.handle = *handle, .export = export});
   cuda_unlock(cuda);
-  if (export && !added) export_drop(export, false);
+  if (export && !added) quota_drop_export(export, false);
   return result;
 }

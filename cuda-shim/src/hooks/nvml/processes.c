@@ -56,7 +56,7 @@ static bool answer(const struct list_call *call, nvmlReturn_t *result) {
   if (driver.nvmlDeviceGetMemoryInfo(call->query.device, &memory) != NVML_SUCCESS) memory.total = 0;
   if ((*result = card_behind(call->query.device, memory.total, &card)) != NVML_SUCCESS) return true;
   struct view view =
-      card ? quota_view(card, API_NVML, memory.total ? memory.total : UINT64_MAX, NO_FREE_FIGURE) : (struct view){0};
+      card ? quota_view(card, API_NVML, memory.total ? memory.total : UINT64_MAX, NO_FIGURE) : (struct view){0};
   if (!view.limited) return false;
 
   int saved = errno;

@@ -15,7 +15,7 @@ uint32_t main_heap(const VkPhysicalDeviceMemoryProperties *memory) {
 
 // A driver without the extension leaves the structure as it was, and no legal budget is zero.
 static uint64_t driver_free_bytes(const VkPhysicalDeviceMemoryBudgetPropertiesEXT *budget, uint32_t heap) {
-  return budget && budget->heapBudget[heap] ? minus(budget->heapBudget[heap], budget->heapUsage[heap]) : NO_FREE_FIGURE;
+  return budget && budget->heapBudget[heap] ? minus(budget->heapBudget[heap], budget->heapUsage[heap]) : NO_FIGURE;
 }
 
 // The budget is the heap's size and stays put; whatever can't be had, whoever holds it, shows as usage. So usage never
@@ -34,7 +34,7 @@ static void show_view(struct instance *instance, VkPhysicalDevice physical, VkPh
     if (!local_bytes(heap)) continue;
     heap->size = min64(heap->size, view.total_bytes);
     uint64_t free_bytes = driver_free_bytes(budget, i);
-    if (free_bytes == NO_FREE_FIGURE) continue;
+    if (free_bytes == NO_FIGURE) continue;
     budget->heapBudget[i] = heap->size;
     budget->heapUsage[i] = minus(heap->size, min64(free_bytes, view.free_bytes));
   }

@@ -60,8 +60,8 @@ static PFN_vkVoidFunction get_device_address(VkDevice handle, const char *name) 
 // The manifest gives this name for vkNegotiateLoaderLayerInterfaceVersion. A preloaded library must export no vk… name,
 // which would take the place of the loader's or a driver's own.
 EXPORT VkResult vgpu_negotiate_layer(VkNegotiateLayerInterface *interface) {
-  // The loader may have taken the manifest of a parent's copy of the library. One process must keep one set of books,
-  // so the copy that is preloaded, which has the CUDA hooks, is the layer.
+  // The loader may have taken the manifest of a parent's copy of the library. One process must be charged through one
+  // copy, so the copy that is preloaded, which has the CUDA hooks, is the layer.
   __typeof__(&vgpu_negotiate_layer) preloaded = libc_dlsym()(RTLD_DEFAULT, __func__);
   if (preloaded && preloaded != vgpu_negotiate_layer) return preloaded(interface);
 
