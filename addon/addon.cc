@@ -2,21 +2,11 @@
 
 #include <map>
 #include <string_view>
-#include <system_error>
-#include <thread>
 
 Napi::Error coded_error(Napi::Env env, const char *code, const std::string &message) {
   Napi::Error error = Napi::Error::New(env, message);
   error.Set("code", code);
   return error;
-}
-
-void start_thread(Napi::Env env, const std::function<void()> &work) {
-  try {
-    std::thread(work).detach();
-  } catch (const std::system_error &error) {
-    throw coded_error(env, "FAILED", std::string("cannot start a thread: ") + error.what());
-  }
 }
 
 std::string c_string(Napi::Value value) {
@@ -50,7 +40,7 @@ Napi::Value Fields::object() const {
 
 static Napi::Object initialise(Napi::Env env, Napi::Object exports) {
   env.SetInstanceData(new Literals);
-  for (auto add : {export_settings, export_ledger, export_cards, export_events}) add(env, exports);
+  for (auto add : {export_settings, export_ledger, export_nvml}) add(env, exports);
   return exports;
 }
 

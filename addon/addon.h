@@ -4,7 +4,6 @@
 #include <napi.h>
 
 #include <array>
-#include <functional>
 #include <optional>
 #include <vector>
 
@@ -12,14 +11,10 @@ using Call = const Napi::CallbackInfo &;
 
 void export_settings(Napi::Env env, Napi::Object exports);
 void export_ledger(Napi::Env env, Napi::Object exports);
-void export_cards(Napi::Env env, Napi::Object exports);
-void export_events(Napi::Env env, Napi::Object exports);
+void export_nvml(Napi::Env env, Napi::Object exports);
 
 // An error with a `code` from lib/core/errors.ts. lib/core/addon turns it into a VgpuError.
 Napi::Error coded_error(Napi::Env env, const char *code, const std::string &message);
-
-// Runs on a detached thread. A libuv worker won't do for NVML: Node can't exit while one is stuck.
-void start_thread(Napi::Env env, const std::function<void()> &work);
 
 // A string argument for C, which would cut it short at a NUL.
 std::string c_string(Napi::Value value);
@@ -39,9 +34,6 @@ template <typename Item> Napi::Value to_js(Napi::Env env, const std::vector<Item
   for (uint32_t i = 0; i < items.size(); i++) array.Set(i, to_js(env, items[i]));
   return array;
 }
-
-struct NvmlFailure;
-Napi::Value to_js(Napi::Env env, const NvmlFailure &failure);
 
 // Null for zero or an empty string, which is how the shim's structs say "none".
 template <typename Plain> Napi::Value or_null(Napi::Env env, const Plain &value) {

@@ -50,35 +50,28 @@ memory_limit memory_from_js(Napi::Value limit) {
   return memory_of(form, field(limit, "amount").ToNumber().Int64Value());
 }
 
-static compute_limit compute_from_js(Napi::Value percent, Napi::Value strict) {
-  return percent.ToNumber().Uint32Value() | (strict.ToBoolean() ? COMPUTE_STRICT : 0);
+// CardLimits and LimitEntry differ only in how they give the memory limit.
+static Napi::Value add_limits(Fields fields, Napi::Value memory, compute_limit compute) {
+  return fields.add("memory", memory)
+      .add("compute", or_null(memory.Env(), compute_percent(compute)))
+      .add("strict", bool(compute & COMPUTE_STRICT))
+      .object();
 }
 
-static Napi::Value compute_to_js(Napi::Env env, compute_limit limit) {
-  if (!limit) return env.Null();
-  return Fields(env).add("percent", compute_percent(limit)).add("strict", bool(limit & COMPUTE_STRICT)).object();
+static compute_limit compute_from_js(Napi::Value both) {
+  return field(both, "compute").ToNumber().Uint32Value() | (field(both, "strict").ToBoolean() ? COMPUTE_STRICT : 0);
 }
 
 Napi::Value card_limits_to_js(Napi::Env env, card_limits both) {
-  return Fields(env)
-      .add("memory", memory_to_js(env, limits_memory(both)))
-      .add("compute", compute_to_js(env, limits_compute(both)))
-      .object();
+  return add_limits(Fields(env), memory_to_js(env, limits_memory(both)), limits_compute(both));
 }
 
 card_limits card_limits_from_js(Napi::Value both) {
-  Napi::Value compute = field(both, "compute");
-  return limits_of(memory_from_js(field(both, "memory")),
-                   compute.IsNull() ? 0 : compute_from_js(field(compute, "percent"), field(compute, "strict")));
+  return limits_of(memory_from_js(field(both, "memory")), compute_from_js(both));
 }
 
 static Napi::Value entry_to_js(Napi::Env env, Napi::Value card, card_limits both) {
-  return Fields(env)
-      .add("card", card)
-      .add("memory", memory_text(env, limits_memory(both)))
-      .add("compute", or_null(env, compute_percent(limits_compute(both))))
-      .add("strict", bool(limits_compute(both) & COMPUTE_STRICT))
-      .object();
+  return add_limits(Fields(env).add("card", card), memory_text(env, limits_memory(both)), limits_compute(both));
 }
 
 Napi::Value to_js(Napi::Env env, const limits &all) {
@@ -105,8 +98,7 @@ limits limits_from_js(Napi::Value entries) {
     Napi::Value text = field(entry, "memory");
     memory_limit memory = 0;
     if (!text.IsNull()) check(entry.Env(), "USAGE", memory_parse, c_string(text).c_str(), DIALECT_COMMAND, &memory);
-    compute_limit compute = compute_from_js(field(entry, "compute"), field(entry, "strict"));
-    place_for(all, field(entry, "card")) = limits_of(memory, compute);
+    place_for(all, field(entry, "card")) = limits_of(memory, compute_from_js(entry));
   }
   return all;
 }

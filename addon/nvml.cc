@@ -1,6 +1,10 @@
 #include "addon/nvml.h"
 
+#include <algorithm>
 #include <dlfcn.h>
+#include <utility>
+
+using namespace nvml_abi;
 
 #if defined(__x86_64__)
 #define FIRST_GLIBC "GLIBC_2.2.5"
@@ -8,25 +12,147 @@
 #define FIRST_GLIBC "GLIBC_2.17"
 #endif
 
-// A preloaded shim replaces dlsym, and would answer with hooks that show the quota in place of the card.
-static decltype(&dlsym) glibc_dlsym() {
-  void *libdl = dlopen("libdl.so.2", RTLD_LAZY);
-  void *found = libdl ? dlvsym(libdl, "dlsym", FIRST_GLIBC) : nullptr;
-  return found ? reinterpret_cast<decltype(&dlsym)>(found) : dlsym;
+// Not plain dlsym: a preloaded shim replaces that, and would answer with hooks that show the limit in place of the
+// card.
+template <typename Function> static Function *find(void *library, const char *name) {
+  static void *const libdl = dlopen("libdl.so.2", RTLD_LAZY);
+  static const auto glibc_dlsym =
+      libdl ? reinterpret_cast<decltype(&dlsym)>(dlvsym(libdl, "dlsym", FIRST_GLIBC)) : nullptr;
+  return library ? reinterpret_cast<Function *>((glibc_dlsym ? glibc_dlsym : dlsym)(library, name)) : nullptr;
 }
 
-Nvml::Nvml(const std::string &library) : handle(dlopen(library.c_str(), RTLD_LAZY | RTLD_NODELETE)) {
-  if (!handle) load_failure = {"dlopen", nvml_abi::LIBRARY_NOT_FOUND, dlerror()};
+template <typename... Arguments> int Nvml::call(const char *name, Arguments... arguments) {
+  current_call = name;
+  auto function = find<int(Arguments...)>(handle, name);
+  return function ? function(arguments...) : FUNCTION_NOT_FOUND;
 }
 
-void *Nvml::symbol(const char *name) const {
-  static const auto look_up = glibc_dlsym();
-  return handle ? look_up(handle, name) : nullptr;
-}
-
-std::optional<NvmlFailure> Nvml::failure(const char *call, int result) const {
-  if (result == nvml_abi::SUCCESS) return std::nullopt;
-  auto words = reinterpret_cast<const char *(*)(int)>(symbol("nvmlErrorString"));
+std::optional<NvmlFailure> Nvml::failure_of(int result) const {
+  if (result == SUCCESS) return std::nullopt;
+  auto words = find<const char *(int)>(handle, "nvmlErrorString");
   const char *text = words ? words(result) : nullptr;
-  return NvmlFailure{call, result, text ? text : "NVML error " + std::to_string(result)};
+  return NvmlFailure{current_call, result, text ? text : "NVML error " + std::to_string(result)};
+}
+
+int Nvml::create_set() {
+  void *made = nullptr;
+  int result = call("nvmlEventSetCreate", &made);
+  if (result == SUCCESS) event_set = made;
+  return result;
+}
+
+Answer Nvml::open(const std::string &library, bool attach, uint64_t event_types) {
+  handle = dlopen(library.c_str(), RTLD_LAZY | RTLD_NODELETE);
+  if (!handle) return {{}, {}, NvmlFailure{"dlopen", LIBRARY_NOT_FOUND, dlerror()}};
+  int result = attach ? FUNCTION_NOT_FOUND : call("nvmlInitWithFlags", unsigned{INIT_FLAG_NO_ATTACH});
+  if (result != SUCCESS) result = call("nvmlInit_v2");
+  initialised = result == SUCCESS;
+  wanted_events = event_types;
+  if (initialised && wanted_events && (result = create_set()) == NOT_SUPPORTED) result = SUCCESS;
+  return {{}, {}, failure_of(result)};
+}
+
+int Nvml::subscribe(void *device, Reading &reading) {
+  for (const Registered &card : registered) {
+    if (card.device != device) continue;
+    reading.events = card.events;
+    return SUCCESS;
+  }
+  unsigned long long events = 0;
+  int result = event_set ? call("nvmlDeviceGetSupportedEventTypes", device, &events) : NOT_SUPPORTED;
+  events &= wanted_events;
+  if (result == SUCCESS && events) {
+    result = call("nvmlDeviceRegisterEvents", device, events, event_set);
+    set_broken |= result == UNKNOWN;
+  }
+  if (result != SUCCESS && result != NOT_SUPPORTED) return result;
+  reading.events = result == SUCCESS ? events : 0;
+  registered.push_back({device, *reading.uuid, *reading.events});
+  return SUCCESS;
+}
+
+// Moves the registered cards to a new event set.
+int Nvml::renew_set() {
+  set_broken = false;
+  call("nvmlEventSetFree", std::exchange(event_set, nullptr));
+  int result = create_set();
+  for (const Registered &card : registered)
+    if (result == SUCCESS && card.events)
+      result = call("nvmlDeviceRegisterEvents", card.device, card.events, event_set);
+  return result;
+}
+
+// Any query may be unsupported, but each can tell that the card is gone.
+static bool is_down(int result) { return result == GPU_IS_LOST || result == RESET_REQUIRED; }
+
+int Nvml::read(Reading &reading) {
+  void *device = nullptr;
+  char text[TEXT_BYTES + 1] = "";
+  int result = call("nvmlDeviceGetHandleByIndex_v2", reading.index, &device);
+  if (result == SUCCESS) result = call("nvmlDeviceGetUUID", device, +text, unsigned{TEXT_BYTES});
+  if (result != SUCCESS) return result;
+  reading.uuid = text;
+  if (call("nvmlDeviceGetName", device, +text, unsigned{TEXT_BYTES}) == SUCCESS) reading.name = text;
+  if (!wanted_events) {
+    Memory memory;
+    if (call("nvmlDeviceGetMemoryInfo", device, &memory) == SUCCESS) reading.memory = memory;
+    return SUCCESS;
+  }
+
+  // Registering comes first: a fault then shows either as an event or in the recovery action.
+  reading.failure = failure_of(subscribe(device, reading));
+
+  FieldValue action{};
+  action.field = FIELD_RECOVERY_ACTION;
+  result = call("nvmlDeviceGetFieldValues", device, 1, &action);
+  if (result == SUCCESS) result = action.result;
+  if (is_down(result)) return result;
+  if (result == SUCCESS) reading.recovery_action = static_cast<uint32_t>(action.value);
+
+  int persistent = 0;
+  if (is_down(result = call("nvmlDeviceGetPersistenceMode", device, &persistent))) return result;
+  reading.persistent = persistent;
+
+  unsigned long long energy = 0;
+  if (is_down(result = call("nvmlDeviceGetTotalEnergyConsumption", device, &energy))) return result;
+  if (result == SUCCESS) reading.energy_millijoules = energy;
+  return SUCCESS;
+}
+
+Answer Nvml::inspect(const std::vector<unsigned> &skip) {
+  unsigned count = 0;
+  Answer answer{{}, {}, failure_of(call("nvmlDeviceGetCount_v2", &count))};
+  for (unsigned index = 0; !answer.failure && index < count; index++) {
+    Reading &reading = answer.readings.emplace_back();
+    reading.index = index;
+    if (std::count(skip.begin(), skip.end(), index)) continue;
+    if (int result = read(reading)) reading.failure = failure_of(result);
+    if (set_broken) answer.failure = failure_of(renew_set());
+  }
+  return answer;
+}
+
+std::optional<std::string> Nvml::uuid_of(void *device) {
+  for (const Registered &card : registered)
+    if (card.device == device) return card.uuid;
+  char text[TEXT_BYTES + 1] = "";
+  if (call("nvmlDeviceGetUUID", device, +text, unsigned{TEXT_BYTES}) != SUCCESS) return std::nullopt;
+  return text;
+}
+
+Answer Nvml::wait(unsigned timeout_ms, unsigned most) {
+  Answer answer;
+  while (answer.events.size() < most) {
+    EventData event{};
+    int result = call("nvmlEventSetWait_v2", event_set, &event, answer.events.empty() ? timeout_ms : 0u);
+    if (result == TIMEOUT || (answer.failure = failure_of(result))) break;
+    answer.events.push_back({uuid_of(event.device), event.type, event.data});
+  }
+  return answer;
+}
+
+Answer Nvml::close() {
+  if (event_set) call("nvmlEventSetFree", event_set);
+  if (initialised) call("nvmlShutdown");
+  return {};
 }

@@ -1,10 +1,13 @@
-// NVML's own entry points, even where the shim is preloaded into this process. Safe on any thread.
+// One initialisation of NVML with one event set. Every method may block for ever, so none runs on Node's threads.
 #pragma once
 
 #include "addon/nvml_abi.h"
 
+#include <atomic>
+#include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 struct NvmlFailure {
   const char *call;
@@ -12,25 +15,58 @@ struct NvmlFailure {
   std::string message;
 };
 
+struct Reading {
+  unsigned index;
+  std::optional<std::string> uuid, name;
+  std::optional<uint64_t> events, recovery_action, energy_millijoules;
+  std::optional<nvml_abi::Memory> memory;
+  bool persistent = false;
+  std::optional<NvmlFailure> failure;
+};
+
+struct NvmlEvent {
+  std::optional<std::string> uuid;
+  uint64_t type = 0, data = 0;
+};
+
+struct Answer {
+  std::vector<Reading> readings;
+  std::vector<NvmlEvent> events;
+  std::optional<NvmlFailure> failure;
+};
+
 class Nvml {
 public:
-  // `library` is a soname or a path. It is never unloaded, and nvmlInit is the caller's to call. Construct another to
-  // try again after a failure.
-  explicit Nvml(const std::string &library);
+  // `library` is a soname or a path, and is never unloaded. With no `event_types` it makes no event set,
+  // and reads each card's memory in place of its health.
+  Answer open(const std::string &library, bool attach, uint64_t event_types);
+  Answer inspect(const std::vector<unsigned> &skip);
+  Answer wait(unsigned timeout_ms, unsigned most);
+  Answer close();
 
-  // NVML's result, or NVML_ERROR_FUNCTION_NOT_FOUND. The arguments' types must be exactly the parameters'.
-  template <typename... Arguments> int call(const char *name, Arguments... arguments) const {
-    auto function = reinterpret_cast<int (*)(Arguments...)>(symbol(name));
-    return function ? function(arguments...) : nvml_abi::FUNCTION_NOT_FOUND;
-  }
-
-  // A call's result in NVML's own words; nothing for a success.
-  std::optional<NvmlFailure> failure(const char *call, int result) const;
-
-  std::optional<NvmlFailure> load_failure;
+  // The only member that another thread may read.
+  std::atomic<const char *> current_call{"dlopen"};
 
 private:
-  void *symbol(const char *name) const;
+  struct Registered {
+    void *device;
+    std::string uuid;
+    uint64_t events;
+  };
 
-  void *handle;
+  // NVML's result, or NVML_ERROR_FUNCTION_NOT_FOUND. The arguments' types must be exactly the parameters'.
+  template <typename... Arguments> int call(const char *name, Arguments... arguments);
+  std::optional<NvmlFailure> failure_of(int result) const;
+  int create_set();
+  int renew_set();
+  int read(Reading &reading);
+  int subscribe(void *device, Reading &reading);
+  std::optional<std::string> uuid_of(void *device);
+
+  void *handle = nullptr;
+  bool initialised = false;
+  void *event_set = nullptr;
+  bool set_broken = false; // by a registration that failed with UNKNOWN, after which nvml.h says to free it
+  uint64_t wanted_events = 0;
+  std::vector<Registered> registered;
 };

@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import { addon, type Card, type NvmlFailure } from './addon';
+import { addon, type Card, type NvmlFailure, type Reading } from './addon';
 import { VgpuError } from './errors';
 import { simulatorDir } from './paths';
 import { resolveTarget, type TargetOptions } from './target';
@@ -7,7 +7,7 @@ import { resolveTarget, type TargetOptions } from './target';
 export type { Card, TargetOptions };
 
 const NVML = 'libnvidia-ml.so.1';
-export const NVML_DRIVER_NOT_LOADED = 9;
+const NVML_DRIVER_NOT_LOADED = 9;
 
 /** Without persistence mode, a healthy NVML takes seconds to start each card. */
 const TIMEOUT_SECONDS = 30;
@@ -43,6 +43,14 @@ function driverError({ call, code, message }: NvmlFailure): VgpuError {
     : new VgpuError('NVML', `NVIDIA's driver fails (${message}). Check it with nvidia-smi.`);
 }
 
+/** A card that is lost, or that this container may not open, gives no UUID and is left out. */
+function toCard({ index, uuid, name = '', ...reading }: Reading): Card[] {
+  const { totalBytes = null, usedBytes = null, freeBytes = null } = reading;
+  return uuid === undefined
+    ? []
+    : [{ index, uuid: addon().parseUuid(uuid) ?? uuid, name, totalBytes, usedBytes, freeBytes }];
+}
+
 /** The whole cards, even from inside a limited process. NVML is shut down again before this returns. */
 export function listCards(options: TargetOptions = {}): Card[] {
   const state: string | undefined = process.env.VGPU_SIM_STATE;
@@ -50,8 +58,9 @@ export function listCards(options: TargetOptions = {}): Card[] {
     const answer = addon().listCards(nvmlLibrary(options), 1000 * TIMEOUT_SECONDS);
     if (answer === null) throw new DriverHang();
     if (answer.failure) throw driverError(answer.failure);
-    if (answer.cards.length === 0) throw new VgpuError('NO_DEVICE', `NVIDIA's driver shows no card. ${DRIVER_FIX}`);
-    return answer.cards.map((card) => ({ ...card, uuid: addon().parseUuid(card.uuid) ?? card.uuid }));
+    const cards: Card[] = answer.readings.flatMap(toCard);
+    if (cards.length === 0) throw new VgpuError('NO_DEVICE', `NVIDIA's driver shows no card. ${DRIVER_FIX}`);
+    return cards;
   } finally {
     if (state === undefined) delete process.env.VGPU_SIM_STATE;
     else process.env.VGPU_SIM_STATE = state;

@@ -1,10 +1,10 @@
 // A scripted NVML on vitest's fake clock, with the real watcher over it.
 import { onTestFinished, vi } from 'vitest';
 import type { Answer, NvmlEvent, Reading } from '../../lib/core/addon';
-import type { SavedCard } from '../../lib/monitor/health/card';
+import { KnownCards } from '../../lib/monitor/health/known-cards';
 import { EVENT_XID, WATCHED_EVENTS } from '../../lib/monitor/health/nvml';
 import { Reporter } from '../../lib/monitor/health/reporter';
-import { Roster } from '../../lib/monitor/health/roster';
+import type { SavedCard } from '../../lib/monitor/health/tracked-card';
 import type { HealthChange } from '../../lib/monitor/health/types';
 import { Watcher } from '../../lib/monitor/health/watcher';
 import { XidRules } from '../../lib/monitor/health/xids';
@@ -27,7 +27,7 @@ export class FakeNvml {
   needsAttach = false;
   opens: number[] = [];
   waits = 0;
-  surveys = 0;
+  singleReads = 0;
   readonly sessions = new Set<Set<string | undefined>>();
 
   constructor(count = 2) {
@@ -99,19 +99,19 @@ export function startWatcher(
 ) {
   const lines: HealthChange[] = [];
   const stopping = new AbortController();
-  const roster = new Roster(structuredClone(saved), new XidRules(env));
+  const known = new KnownCards(structuredClone(saved), new XidRules(env));
   const reporter = new Reporter((change) => lines.push(change));
-  const status = () => roster.status('now');
-  const survey = async () => {
-    nvml.surveys++;
+  const status = () => known.status('now');
+  const readOnce = async () => {
+    nvml.singleReads++;
     return nvml.read();
   };
-  const parts = { roster, reporter, survey, connect: () => nvml.connect(), publish: () => reporter.report(status()) };
+  const parts = { known, reporter, readOnce, connect: () => nvml.connect(), publish: () => reporter.report(status()) };
   void new Watcher(parts, stopping.signal).run();
   onTestFinished(() => stopping.abort());
   return {
     lines,
-    roster,
+    known,
     status,
     stop: () => stopping.abort(),
     reasons: () => status().cards.map((card) => card.reason),

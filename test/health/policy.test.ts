@@ -4,6 +4,23 @@ import { EVENT_ECC_CORRECTED, EVENT_ECC_UNCORRECTED, EVENT_XID } from '../../lib
 import { XidRules } from '../../lib/monitor/health/xids';
 import { FakeNvml, LOST, MINUTE, pass, SECOND, startWatcher, UNKNOWN } from './fake-nvml';
 
+// vitest's clock fakes only the global timers.
+vi.mock('node:timers/promises', () => ({
+  setTimeout: (ms: number, value: unknown, { signal }: { signal: AbortSignal }) =>
+    new Promise((resolve, reject) => {
+      signal.throwIfAborted();
+      const abort = () => {
+        clearTimeout(timer);
+        reject(signal.reason);
+      };
+      const timer = setTimeout(() => {
+        signal.removeEventListener('abort', abort);
+        resolve(value);
+      }, ms);
+      signal.addEventListener('abort', abort);
+    }),
+}));
+
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());
 
@@ -166,7 +183,7 @@ describe('Xids', () => {
     expect(reasons()).toEqual(['ok', 'fault']);
     expect(lines).toHaveLength(2);
     expect(nvml.opens).toHaveLength(2);
-    expect(nvml.surveys).toBeLessThan(80);
+    expect(nvml.singleReads).toBeLessThan(80);
   });
 
   test.each([
@@ -243,7 +260,7 @@ describe('evidence of a reset', () => {
     const nvml = new FakeNvml();
     nvml.cards.reverse();
     nvml.onOpen = () => (nvml.opens.length < 3 ? { failure: UNKNOWN } : undefined);
-    const { status } = startWatcher(nvml, { saved: first.roster.saved });
+    const { status } = startWatcher(nvml, { saved: first.known.saved });
     await pass(MINUTE);
     expect(status().cards).toMatchObject([
       { index: 0, uuid: 'GPU-1', reason: 'ok' },
@@ -274,15 +291,15 @@ describe('true states', () => {
   });
 
   test('a vanished card is missing until it is cleared, though another takes its index', async () => {
-    const { nvml, status, roster } = await healthy();
+    const { nvml, status, known } = await healthy();
     nvml.cards.shift();
     await pass(12 * SECOND);
     expect(status().cards).toMatchObject([
       { uuid: 'GPU-1', index: 0, reason: 'ok' },
       { uuid: 'GPU-0', index: null, reason: 'missing' },
     ]);
-    expect(roster.clear('0')).toEqual([]);
-    expect(roster.clear(' gpu-0 ')).toEqual(['GPU-0']);
+    expect(known.clear('0')).toEqual([]);
+    expect(known.clear(' gpu-0 ')).toEqual(['GPU-0']);
     expect(status().ok).toBe(true);
   });
 

@@ -23,25 +23,20 @@ export interface Addon {
 
   // addon/ledger.cc
   /** A missing file reads as empty. Each of `cards` that it lacks gets a blank entry, while there is room. */
-  readLedger(path: string, cards: readonly Pick<Card, 'uuid'>[]): Ledger;
+  readLedger(path: string, cards: readonly { uuid: string }[]): Ledger;
   /** What each source says now of each of `cards`. */
-  readSources(group: GroupFiles, env: NodeJS.ProcessEnv, cards: readonly Pick<Card, 'index' | 'uuid'>[]): Sources[];
+  readSources(group: GroupFiles, env: NodeJS.ProcessEnv, cards: readonly { index: number; uuid: string }[]): Sources[];
   resolveLimits(sources: Sources): ResolvedLimits;
   /** These two read and replace the limits that `set-limit` gave. */
   getLimits(group: GroupFiles): LimitEntry[];
   setLimits(group: GroupFiles, limits: readonly LimitEntry[]): void;
   makePrivateLedger(path: string, limits: readonly LimitEntry[]): void;
 
-  // addon/cards.cc
+  // addon/nvml_thread.cc
   /** Null if NVML has not answered in time, or is still stuck in an earlier call. */
-  listCards(library: string, timeoutMs: number): { cards: Card[]; failure?: NvmlFailure } | null;
+  listCards(library: string, timeoutMs: number): Answer | null;
   canLoad(library: string): boolean;
-
-  // addon/events.cc
-  NvmlSession: new (
-    library: string,
-    eventTypes: number,
-  ) => NvmlSession;
+  NvmlSession: new (library: string, eventTypes: number) => NvmlSession;
 }
 
 // Settings
@@ -54,27 +49,20 @@ export interface MemoryLimit {
   text: string;
 }
 
-export interface ComputeLimit {
-  /** 100 is no limit. */
-  percent: number;
+/** What one source says about one card. */
+export interface CardLimits {
+  memory: MemoryLimit | null;
+  /** A percentage, where 100 is no limit; null if unset. */
+  compute: number | null;
   strict: boolean;
 }
 
-/** What one source says about one card; null where it says nothing. */
-export interface CardLimits {
-  memory: MemoryLimit | null;
-  compute: ComputeLimit | null;
-}
-
 /** What an environment or a .conf file says about one card, or about all. */
-export interface LimitEntry {
+export interface LimitEntry extends Omit<CardLimits, 'memory'> {
   /** An index or a UUID; null for the general limits. */
   card: number | string | null;
   /** As `parseMemory` gives it; null if unset. */
   memory: string | null;
-  /** A percentage, where 100 is no limit; null if unset. */
-  compute: number | null;
-  strict: boolean;
 }
 
 export interface GroupFiles {
@@ -203,6 +191,10 @@ export interface Reading {
   index: number;
   uuid?: string;
   name?: string;
+  /** Only `listCards` reads these three, and not the card's health. */
+  totalBytes?: number;
+  usedBytes?: number;
+  freeBytes?: number;
   /** The event types that the card is registered for. */
   events?: number;
   /** An `nvmlDeviceGpuRecoveryAction_t`; 0 is none. */

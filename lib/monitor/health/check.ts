@@ -1,10 +1,9 @@
 import { nvmlLibrary } from '../../core/cards';
 import { VgpuError } from '../../core/errors';
 import { askWatcher, REPLY_DEADLINE_MS, watcherNames } from './control';
-import { type HealthOptions, stateFolder } from './options';
-import { failedVerdict, hungVerdict, Roster } from './roster';
-import { Store } from './store';
-import { SURVEY_DEADLINE_MS, survey } from './survey';
+import { failedVerdict, hungVerdict, KnownCards } from './known-cards';
+import { READ_DEADLINE_MS, readOnce } from './read-once';
+import { type HealthOptions, Store, stateFolder } from './store';
 import type { HealthStatus } from './types';
 import { XidRules } from './xids';
 
@@ -18,11 +17,6 @@ export interface CheckOptions extends HealthOptions {
 function silentWatcher(folder: string): VgpuError {
   const problem = `the watcher in ${folder} did not answer within ${REPLY_DEADLINE_MS / 1000} s`;
   return new VgpuError('FAILED', `${problem}. If its process is stopped, continue or end it.`);
-}
-
-function openRoster(options: CheckOptions): { store: Store; roster: Roster } {
-  const store = new Store(stateFolder(options), (message) => options.onWarning?.(message));
-  return { store, roster: new Roster(store.load(), new XidRules(options.env ?? process.env)) };
 }
 
 /** What a running watcher knows, or undefined if none runs. */
@@ -41,24 +35,26 @@ export async function checkHealth(options: CheckOptions = {}): Promise<HealthSta
   const watched = await watchedHealth(options);
   if (watched) return watched;
 
-  const disabled = new XidRules(options.env ?? process.env).nothingChecked;
+  const rules = new XidRules(options.env);
+  const disabled = rules.nothingChecked;
   const { readings, failure, hungCall } = disabled
     ? { readings: [] }
-    : await survey(nvmlLibrary(options), options.signal);
-  const { store, roster } = openRoster(options);
-  for (const warning of roster.rules.warnings) options.onWarning?.(warning);
-  if (failure) roster.trouble = failedVerdict(failure);
-  else if (hungCall) roster.trouble = hungVerdict(hungCall, SURVEY_DEADLINE_MS);
+    : await readOnce(nvmlLibrary(options), options.signal);
+  const store = new Store(stateFolder(options), (message) => options.onWarning?.(message));
+  const known = new KnownCards(store.load(), rules);
+  for (const warning of rules.warnings) options.onWarning?.(warning);
+  if (failure) known.trouble = failedVerdict(failure);
+  else if (hungCall) known.trouble = hungVerdict(hungCall, READ_DEADLINE_MS);
   else if (!disabled) {
-    roster.trouble = null;
-    roster.read(readings);
-    if (options.remember ?? true) store.save(roster.saved);
+    known.trouble = null;
+    known.read(readings);
+    if (options.remember ?? true) store.save(known.saved);
   }
-  return roster.status(null);
+  return known.status(null);
 }
 
 /**
- * Takes an operator's word that a card was reset, or taken out. `card` is an index, a UUID or `all`. Returns the UUIDs
+ * Records that a card was reset, or taken out. `card` is an index, a UUID or `all`. Returns the UUIDs
  * of the cards that had something to clear.
  */
 export async function clearFault(card: string, options: HealthOptions = {}): Promise<string[]> {
@@ -70,13 +66,11 @@ export async function clearFault(card: string, options: HealthOptions = {}): Pro
   if (replies.includes('silent')) throw silentWatcher(folder);
   const cleared = replies.flatMap((reply) => (typeof reply === 'string' ? [] : reply.cleared));
 
-  const { store, roster } = openRoster({
-    ...options,
-    onWarning: (message: string): never => {
-      throw new VgpuError('FAILED', message);
-    },
+  const store = new Store(folder, (message) => {
+    throw new VgpuError('FAILED', message);
   });
-  cleared.push(...roster.clear(card));
-  store.save(roster.saved);
+  const known = new KnownCards(store.load(), new XidRules(options.env));
+  cleared.push(...known.clear(card));
+  store.save(known.saved);
   return [...new Set(cleared)];
 }

@@ -3,7 +3,7 @@ import type { XidClass } from './xids';
 /** `unknown` means that nothing is known to be wrong, but that faults would not be seen. */
 export type Health = 'healthy' | 'unhealthy' | 'unknown';
 
-/** Why NVML as a whole can't vouch for any card. */
+/** Why NVML as a whole can't tell any card's health. */
 export type TroubleReason = 'starting' | 'no-driver' | 'no-cards' | 'nvml-error' | 'nvml-hung';
 
 export type HealthReason =

@@ -1,15 +1,14 @@
-import type { NvmlSession, Reading } from '../../core/addon';
-import { addon } from '../../core/addon';
+import { EventEmitter, once } from 'node:events';
+import { addon, type NvmlSession, type Reading } from '../../core/addon';
 import { nvmlLibrary } from '../../core/cards';
 import { listen, type Reply } from './control';
+import { KnownCards } from './known-cards';
 import { connect } from './nvml';
-import { type HealthOptions, stateFolder } from './options';
+import { readOnce } from './read-once';
 import { Reporter } from './reporter';
-import { Roster } from './roster';
-import { Store } from './store';
-import { survey } from './survey';
+import { type HealthOptions, Store, stateFolder } from './store';
 import type { HealthChange, HealthStatus } from './types';
-import { Watcher } from './watcher';
+import { Watcher, type WatcherParts } from './watcher';
 import { XidRules } from './xids';
 
 export interface WatchOptions extends HealthOptions {
@@ -31,47 +30,41 @@ export async function watchHealth(options: WatchOptions = {}): Promise<HealthWat
   const { signal } = stopping;
   const reporter = new Reporter((change) => options.onChange?.(change));
   const store = new Store(folder, (message) => reporter.warn(message));
-  const roster = new Roster(store.load(), new XidRules(options.env ?? process.env));
-  for (const warning of roster.rules.warnings) reporter.warn(warning);
+  const known = new KnownCards(store.load(), new XidRules(options.env));
+  for (const warning of known.rules.warnings) reporter.warn(warning);
 
   const since = new Date().toISOString();
-  const status = (): HealthStatus => roster.status(since);
-  let settle: () => void;
-  const settled = new Promise<void>((resolve) => {
-    settle = resolve;
-  });
+  const status = (): HealthStatus => known.status(since);
+  const started = new EventEmitter();
+  const ready = once(started, 'ready');
   const publish = (): void => {
     if (signal.aborted) return;
     const now = status();
-    store.save(roster.saved);
+    store.save(known.saved);
     reporter.report(now);
-    if (now.overall?.reason !== 'starting') settle();
+    if (now.overall?.reason !== 'starting') started.emit('ready');
   };
 
   const stopListening = await listen(folder, async ({ clear }): Promise<Reply> => {
-    await settled;
-    const cleared = clear === undefined ? [] : roster.clear(clear);
+    await ready;
+    const cleared = clear === undefined ? [] : known.clear(clear);
     if (cleared.length) publish();
     return { status: status(), cleared };
   }).catch((error: NodeJS.ErrnoException) => {
     reporter.warn(`cannot listen in ${folder} (${error.code}), so "health --once" and "top" won't find this watcher`);
   });
 
-  // With checks disabled, this is the only line. Otherwise what was saved may be out of date, so NVML speaks first.
-  if (roster.rules.nothingChecked) publish();
-  const watcher = new Watcher(
-    {
-      roster,
-      reporter,
-      publish,
-      connect: (): NvmlSession => connect(library),
-      survey: async (): Promise<Reading[] | undefined> =>
-        (await survey(library, signal).catch(() => undefined))?.readings,
-    },
-    signal,
-  );
-  void watcher.run();
-  const alive = setInterval(() => undefined, 2 ** 30);
+  // With checks disabled, this is the only line. Otherwise what was saved may be out of date, so the first line waits for NVML.
+  if (known.rules.nothingChecked) publish();
+  const parts: WatcherParts = {
+    known,
+    reporter,
+    publish,
+    connect: (): NvmlSession => connect(library),
+    readOnce: async (): Promise<Reading[]> => (await readOnce(library, signal)).readings,
+  };
+  void new Watcher(parts, signal).run();
+  const alive = setInterval(() => undefined, 2 ** 30); // NVML's thread does not keep the process alive
 
   return {
     status,

@@ -1,9 +1,9 @@
 // The watcher's policy: when to ask NVML what, and what to do when it fails. It does no input or output of its own.
 import type { Answer, NvmlEvent, NvmlSession, Reading } from '../../core/addon';
+import { failedVerdict, hungVerdict, type KnownCards } from './known-cards';
 import { EVENT_ECC_CORRECTED, EVENT_ECC_UNCORRECTED, EVENT_RECOVERY_ACTION, EVENT_XID } from './nvml';
-import { Backoff, pause, within } from './pacing';
 import type { Reporter } from './reporter';
-import { failedVerdict, hungVerdict, type Roster } from './roster';
+import { Backoff, pause, within } from './timers';
 import type { Verdict } from './types';
 import { isHarmless, XID_DOUBLE_BIT_ECC } from './xids';
 
@@ -22,16 +22,16 @@ const STEADY_MS = 120_000;
 const XID_UNKNOWN = 999;
 
 export interface WatcherParts {
-  roster: Roster;
+  known: KnownCards;
   reporter: Reporter;
   connect: () => NvmlSession;
-  /** Reads every card and keeps no handle. Undefined if NVML can't be asked. */
-  survey: () => Promise<Reading[] | undefined>;
-  /** Called whenever the roster may have changed. */
+  /** Reads every card and keeps no handle. */
+  readOnce: () => Promise<Reading[]>;
+  /** Called whenever the cards may have changed. */
   publish: () => void;
 }
 
-/** Ends a session. The roster's trouble says why. */
+/** Ends a session. `known.trouble` says why. */
 class SessionFailed extends Error {}
 
 function layoutOf(readings: Reading[]): string {
@@ -41,12 +41,12 @@ function layoutOf(readings: Reading[]): string {
 export class Watcher {
   private readonly retries = new Backoff(250, 30_000);
   private readonly probations = new Backoff(5_000, 60_000);
-  /** How long NVML must work before it is believed. It grows with each relapse, so that flapping stays quiet. */
+  /** How long NVML must work before it counts as recovered. It grows with each new failure, so that flapping stays quiet. */
   private probationMs = 0;
   private recovered = false;
   /** Sessions in a row that found the cards elsewhere than expected. */
-  private surprises = 0;
-  private mustSeeAll = false;
+  private layoutChanges = 0;
+  private mustReadAll = false;
   /** Sessions whose thread is stuck in NVML. */
   private readonly abandoned = new Set<NvmlSession>();
 
@@ -57,7 +57,7 @@ export class Watcher {
 
   /** Runs until the signal. */
   async run(): Promise<void> {
-    if (this.parts.roster.rules.nothingChecked) return;
+    if (this.parts.known.rules.nothingChecked) return;
     await Promise.all([this.watch(), this.awaitResets()]);
   }
 
@@ -67,58 +67,58 @@ export class Watcher {
       const startedAt = performance.now();
       let failed = false;
       try {
-        await this.attend(nvml);
+        await this.runSession(nvml);
       } catch (error) {
         if (!(error instanceof SessionFailed)) throw error;
         failed = true;
       }
       await this.close(nvml);
       // Events are lost between sessions, so one that ended by choice is followed at once, unless it was very short.
-      const soonest = startedAt + (this.surprises > 2 ? POLL_MS : BATCH_MS);
+      const soonest = startedAt + (this.layoutChanges > 2 ? POLL_MS : BATCH_MS);
       await pause(failed ? this.retries.next() : soonest - performance.now(), this.signal);
     }
   }
 
-  /** One session. It returns when another is needed, to let go of a card or to take one up. */
-  private async attend(nvml: NvmlSession): Promise<void> {
-    const { roster, publish } = this.parts;
-    const skip = this.mustSeeAll ? [] : roster.released;
-    // A driver that shows no cards unless it may attach them all would otherwise surprise us for ever.
-    await this.must(nvml, nvml.open(skip.length === 0 || this.surprises >= 2));
-    const { readings } = await this.must(nvml, nvml.inspect(skip));
-    this.mustSeeAll = skip.length > 0 && !roster.sameLayout(readings, skip);
-    if (this.mustSeeAll) {
-      this.surprises++;
+  /** One session. It returns when another is needed, to release a card or to watch one again. */
+  private async runSession(nvml: NvmlSession): Promise<void> {
+    const { known, publish } = this.parts;
+    const skip = this.mustReadAll ? [] : known.released;
+    // A driver that shows no cards unless it may attach them all would otherwise seem to change its layout for ever.
+    await this.askOrFail(nvml, nvml.open(skip.length === 0 || this.layoutChanges >= 2));
+    const { readings } = await this.askOrFail(nvml, nvml.inspect(skip));
+    this.mustReadAll = skip.length > 0 && !known.sameLayout(readings, skip);
+    if (this.mustReadAll) {
+      this.layoutChanges++;
       return;
     }
-    if (skip.length > 0) this.surprises = 0;
-    roster.read(readings, skip);
+    if (skip.length > 0) this.layoutChanges = 0;
+    known.read(readings, skip);
     publish();
 
     const hasEvents = readings.some((reading) => reading.events);
     const openedAt = performance.now();
     let pollAt = openedAt + POLL_MS;
-    while (!this.signal.aborted && String(roster.released) === String(skip)) {
+    while (!this.signal.aborted && String(known.released) === String(skip)) {
       const startedAt = performance.now();
-      const waitMs = roster.trouble?.reason === 'starting' ? 0 : WAIT_MS;
+      const waitMs = known.trouble?.reason === 'starting' ? 0 : WAIT_MS;
       const answer = hasEvents ? await this.ask(nvml, nvml.wait(waitMs, BATCH_EVENTS)) : { readings: [], events: [] };
       const urgent = this.takeEvents(answer.events);
-      this.check(answer);
+      this.throwIfFailed(answer);
       if (urgent) publish();
       if (urgent || startedAt >= pollAt) {
         pollAt = startedAt + POLL_MS;
-        const { readings: fresh } = await this.must(nvml, nvml.inspect(skip));
-        if (fresh.length === readings.length) roster.read(fresh, skip);
+        const { readings: fresh } = await this.askOrFail(nvml, nvml.inspect(skip));
+        if (fresh.length === readings.length) known.read(fresh, skip);
         if (layoutOf(fresh) !== layoutOf(readings)) break;
       }
-      this.worked(performance.now() - openedAt);
+      this.noteSuccess(performance.now() - openedAt);
       this.noteHarmless(answer.events);
       publish();
-      if (String(roster.released) !== String(skip)) break;
+      if (String(known.released) !== String(skip)) break;
       // A wait may return early for any reason; the loop keeps its own pace.
       await pause(startedAt + (answer.events.length ? BATCH_MS : waitMs) - performance.now(), this.signal);
     }
-    this.condemnDoubtful();
+    this.faultUndecided();
     if (hasEvents) await this.takeLastEvents(nvml, openedAt + BATCH_MS);
   }
 
@@ -134,19 +134,19 @@ export class Watcher {
 
   /** Returns whether the driver's verdict is needed now. */
   private takeEvents(events: NvmlEvent[]): boolean {
-    const { roster } = this.parts;
+    const { known } = this.parts;
     let urgent = false;
     for (const { uuid, type, data } of events) {
-      const card = roster.withUuid(uuid);
+      const card = known.withUuid(uuid);
       if (type === EVENT_XID) {
         const xid = Math.min(data, XID_UNKNOWN);
-        const xidClass = roster.rules.classOf(xid);
+        const xidClass = known.rules.classOf(xid);
         card?.countXid(xid, xidClass);
-        card?.suffer(xid, `Xid ${xid}`);
+        card?.applyXid(xid, `Xid ${xid}`);
         urgent ||= !isHarmless(xidClass) && xidClass !== 'disabled';
       } else if (type === EVENT_ECC_UNCORRECTED && card) {
         card.eccErrors.uncorrected++;
-        card.suffer(XID_DOUBLE_BIT_ECC, 'an uncorrected ECC error');
+        card.applyXid(XID_DOUBLE_BIT_ECC, 'an uncorrected ECC error');
         urgent = true;
       } else if (type === EVENT_ECC_CORRECTED && card) {
         card.eccErrors.corrected++;
@@ -158,26 +158,26 @@ export class Watcher {
   }
 
   private noteHarmless(events: NvmlEvent[]): void {
-    const { roster, reporter } = this.parts;
+    const { known, reporter } = this.parts;
     for (const { uuid, type, data } of events) {
-      const card = roster.withUuid(uuid);
+      const card = known.withUuid(uuid);
       const xid = Math.min(data, XID_UNKNOWN);
-      const xidClass = roster.rules.classOf(xid);
+      const xidClass = known.rules.classOf(xid);
       if (type === EVENT_XID && xidClass !== 'disabled' && !card?.saved.fault)
         reporter.note(card?.label, xid, xidClass);
     }
   }
 
-  private condemnDoubtful(): void {
-    for (const card of this.parts.roster.cards) card.condemnIfDoubtful();
+  private faultUndecided(): void {
+    for (const card of this.parts.known.cards) card.faultIfUndecided();
     this.parts.publish();
   }
 
-  private worked(forMs: number): void {
-    const { roster } = this.parts;
-    if (roster.trouble && forMs >= this.probationMs) {
-      this.recovered = roster.trouble.reason !== 'starting';
-      roster.trouble = null;
+  private noteSuccess(forMs: number): void {
+    const { known } = this.parts;
+    if (known.trouble && forMs >= this.probationMs) {
+      this.recovered = known.trouble.reason !== 'starting';
+      known.trouble = null;
     }
     if (forMs >= STEADY_MS) {
       this.retries.reset();
@@ -187,33 +187,33 @@ export class Watcher {
     }
   }
 
-  private troubled(verdict: Verdict): void {
+  private noteTrouble(verdict: Verdict): void {
     if (this.recovered) this.probationMs = this.probations.next();
     this.recovered = false;
-    this.parts.roster.trouble = verdict;
-    this.condemnDoubtful();
+    this.parts.known.trouble = verdict;
+    this.faultUndecided();
   }
 
-  private check(answer: Answer): Answer {
+  private throwIfFailed(answer: Answer): Answer {
     if (!answer.failure) return answer;
-    this.troubled(failedVerdict(answer.failure));
+    this.noteTrouble(failedVerdict(answer.failure));
     throw new SessionFailed();
   }
 
-  private async must(nvml: NvmlSession, request: Promise<Answer>): Promise<Answer> {
-    return this.check(await this.ask(nvml, request));
+  private async askOrFail(nvml: NvmlSession, request: Promise<Answer>): Promise<Answer> {
+    return this.throwIfFailed(await this.ask(nvml, request));
   }
 
   /** A call that is merely slow is waited for. One that stays stuck keeps its thread, and the watcher takes another. */
   private async ask(nvml: NvmlSession, request: Promise<Answer>): Promise<Answer> {
     let answer = await within(request, HUNG_MS);
-    if (!answer) this.troubled(hungVerdict(nvml.currentCall(), HUNG_MS));
+    if (!answer) this.noteTrouble(hungVerdict(nvml.currentCall(), HUNG_MS));
     while (!answer) {
       answer = await within(request, ABANDON_MS);
       if (!answer && this.abandoned.size < MOST_ABANDONED) {
         this.abandoned.add(nvml);
         // What the call brings in the end may be a fatal event.
-        void request.then(({ events }) => this.takeEvents(events) && this.condemnDoubtful());
+        void request.then(({ events }) => this.takeEvents(events) && this.faultUndecided());
         throw new SessionFailed();
       }
     }
@@ -226,24 +226,24 @@ export class Watcher {
     if (!this.abandoned.has(nvml)) await this.ask(nvml, closing).catch(() => undefined);
   }
 
-  /** Glances at the released cards, ever more rarely, for evidence of a reset. */
+  /** Reads the released cards, ever more rarely, for evidence of a reset. */
   private async awaitResets(): Promise<void> {
-    const { roster, survey, publish } = this.parts;
-    const glances = new Backoff(2_000, 60_000);
+    const { known, readOnce, publish } = this.parts;
+    const delays = new Backoff(2_000, 60_000);
     let watched = '';
-    let glanceAt = 0;
+    let readAt = 0;
     while (!this.signal.aborted) {
-      const released = String(roster.released);
+      const released = String(known.released);
       if (released !== watched) {
         watched = released;
-        glances.reset();
-        glanceAt = performance.now() + glances.next();
-      } else if (released && !roster.trouble && performance.now() >= glanceAt) {
-        roster.readFaulted((await survey()) ?? []);
+        delays.reset();
+        readAt = performance.now() + delays.next();
+      } else if (released && !known.trouble && performance.now() >= readAt) {
+        known.readFaulted(await readOnce().catch(() => []));
         publish();
-        glanceAt = performance.now() + glances.next();
+        readAt = performance.now() + delays.next();
       }
-      await pause(roster.trouble ? POLL_MS : WAIT_MS, this.signal);
+      await pause(known.trouble ? POLL_MS : WAIT_MS, this.signal);
     }
   }
 }

@@ -43,7 +43,7 @@ export class XidRules {
   private readonly disabled: XidList;
   private readonly enabled: XidList;
 
-  constructor(env: NodeJS.ProcessEnv) {
+  constructor(env: NodeJS.ProcessEnv = process.env) {
     this.disabled = this.parse(env, 'DP_DISABLE_HEALTHCHECKS');
     this.enabled = this.parse(env, 'DP_ENABLE_HEALTHCHECKS');
   }

@@ -1,2 +1,2 @@
-export { renderMetrics } from './series';
+export { renderMetrics } from './render';
 export { DEFAULT_ADDRESS, type MetricsServer, type ServeOptions, serveMetrics } from './server';

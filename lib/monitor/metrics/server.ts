@@ -4,7 +4,7 @@ import type { AddressInfo } from 'node:net';
 import { VgpuError } from '../../core/errors';
 import { type GroupOptions, listGroups } from '../../quota/groups';
 import { type HealthWatcher, type WatchOptions, watchHealth } from '../health';
-import { CONTENT_TYPE, renderMetrics } from './series';
+import { CONTENT_TYPE, renderMetrics } from './render';
 
 export const DEFAULT_ADDRESS = '127.0.0.1:9395';
 

@@ -1,15 +1,6 @@
 // From a ledger's figures to a group's status: which limits hold on each card, and which cap a process.
-import {
-  addon,
-  type Card,
-  type CardLimits,
-  type ComputeLimit,
-  type GroupFiles,
-  type Ledger,
-  type LedgerCard,
-  type MemoryLimit,
-  type Sources,
-} from '../../core/addon';
+import { addon } from '../../core/addon';
+import type { Card, CardLimits, GroupFiles, Ledger, LedgerCard, MemoryLimit, Sources } from '../../core/addon/types';
 import { NO_COMPUTE_LIMIT } from '../limits/values';
 import type { GroupCard, GroupProcess, GroupStatus, Limits } from './types';
 
@@ -21,22 +12,23 @@ export interface Brought {
 
 type MachineCard = Pick<Card, 'index' | 'uuid' | 'totalBytes'>;
 
-const NO_LIMITS: CardLimits = { memory: null, compute: null };
+const NO_LIMITS: CardLimits = { memory: null, compute: null, strict: false };
 
-function percentOf(limit: ComputeLimit | null): number {
-  return limit?.percent || NO_COMPUTE_LIMIT;
+/** The memory limit of the first, with the compute limit of the second. */
+function combine({ memory }: CardLimits, { compute, strict }: CardLimits): CardLimits {
+  return { memory, compute, strict };
 }
 
 function bytesOn({ cardBytes }: LedgerCard, limit: MemoryLimit | null): number | null {
   return limit && addon().memoryBytes(limit, cardBytes ?? 0);
 }
 
-function describeLimits({ memory, compute }: CardLimits, card: LedgerCard): Limits {
+function describeLimits({ memory, compute, strict }: CardLimits, card: LedgerCard): Limits {
   return {
     memoryLimitBytes: bytesOn(card, memory),
     memoryLimit: memory?.text ?? null,
-    computeLimitPercent: percentOf(compute) < NO_COMPUTE_LIMIT ? percentOf(compute) : null,
-    computeStrict: compute?.strict ?? false,
+    computeLimitPercent: compute !== null && compute < NO_COMPUTE_LIMIT ? compute : null,
+    computeStrict: strict,
   };
 }
 
@@ -49,29 +41,24 @@ function capsMemory(own: MemoryLimit | null, card: LedgerCard): boolean {
   return bytes(own) < bytes(memory);
 }
 
-function capsCompute(own: ComputeLimit | null, { replaced, inForce }: LedgerCard): boolean {
-  const isReplaced: boolean = own?.percent === replaced.compute?.percent && own?.strict === replaced.compute?.strict;
-  return !isReplaced && percentOf(own) < percentOf(inForce.limits.compute);
+function capsCompute(own: CardLimits, { replaced, inForce }: LedgerCard): boolean {
+  if (own.compute === null || (own.compute === replaced.compute && own.strict === replaced.strict)) return false;
+  return own.compute < (inForce.limits.compute ?? NO_COMPUTE_LIMIT);
 }
 
 /** Those of a process's own limits that hold it below its group's; null if none does. */
 function describeCap(own: CardLimits, card: LedgerCard): Limits | null {
-  const memory: MemoryLimit | null = capsMemory(own.memory, card) ? own.memory : null;
-  const compute: ComputeLimit | null = capsCompute(own.compute, card) ? own.compute : null;
-  return memory || compute ? describeLimits({ memory, compute }, card) : null;
+  const [memory, compute] = [capsMemory(own.memory, card), capsCompute(own, card)];
+  return memory || compute ? describeLimits(combine(memory ? own : NO_LIMITS, compute ? own : NO_LIMITS), card) : null;
 }
 
 /** The order of the fields is that of `status --json`. */
 function describeCard(card: LedgerCard): GroupCard {
-  const limits: Limits = describeLimits(card.inForce.limits, card);
   return {
     uuid: card.uuid,
     usedBytes: card.usedBytes,
     kindBytes: card.kindBytes,
-    memoryLimitBytes: limits.memoryLimitBytes,
-    memoryLimit: limits.memoryLimit,
-    computeLimitPercent: limits.computeLimitPercent,
-    computeStrict: limits.computeStrict,
+    ...describeLimits(card.inForce.limits, card),
     environmentCap: describeCap(card.environment, card),
     computeUsedPercent: card.computeUsedPercent,
     computeHeldMs: card.computeHeldMs,
@@ -89,10 +76,7 @@ function describeCard(card: LedgerCard): GroupCard {
 
 /** Seen from outside its container, a group's vgpu.conf is known only through its ledger. */
 function installedAsRecorded({ inForce: { limits, memorySource, computeSource } }: LedgerCard): CardLimits {
-  return {
-    memory: memorySource === 'vgpu.conf' ? limits.memory : null,
-    compute: computeSource === 'vgpu.conf' ? limits.compute : null,
-  };
+  return combine(memorySource === 'vgpu.conf' ? limits : NO_LIMITS, computeSource === 'vgpu.conf' ? limits : NO_LIMITS);
 }
 
 /**
@@ -106,10 +90,10 @@ function applyNextLimits(ledger: Ledger, files: GroupFiles, cards: readonly Mach
     if (!card) continue; // the ledger is full
     const { live, installed, environment } = sources[position] as Sources;
     card.cardBytes ??= totalBytes || null;
-    card.environment = {
-      memory: environment.memory ?? card.environment.memory,
-      compute: environment.compute ?? card.environment.compute,
-    };
+    card.environment = combine(
+      environment.memory ? environment : card.environment,
+      environment.compute ? environment : card.environment,
+    );
     if (ledger.processes.some((member) => member.cards.some((each) => each.uuid === uuid))) continue;
     card.inForce = addon().resolveLimits({
       live,

@@ -1,6 +1,6 @@
 import type { NvmlFailure, Reading } from '../../core/addon';
-import { Card, type SavedCard } from './card';
 import { describeFailure, NVML_DRIVER_NOT_LOADED, NVML_LIBRARY_NOT_FOUND } from './nvml';
+import { type SavedCard, TrackedCard } from './tracked-card';
 import type { HealthStatus, Verdict } from './types';
 import type { XidRules } from './xids';
 
@@ -18,16 +18,16 @@ export function hungVerdict(call: string, afterMs: number): Verdict {
 }
 
 /** Every card that this machine is known to have, or to have had. */
-export class Roster {
-  cards: Card[];
-  /** What keeps NVML from vouching for any card. */
+export class KnownCards {
+  cards: TrackedCard[];
+  /** What keeps NVML from telling any card's health. */
   trouble: Verdict | null = STARTING;
 
   constructor(
     saved: SavedCard[],
     readonly rules: XidRules,
   ) {
-    this.cards = saved.map((card) => new Card(card, rules));
+    this.cards = saved.map((card) => new TrackedCard(card, rules));
   }
 
   get saved(): SavedCard[] {
@@ -39,7 +39,7 @@ export class Roster {
     return this.cards.flatMap(({ saved }) => (saved.fault && saved.index !== null ? [saved.index] : []));
   }
 
-  withUuid(uuid: string | undefined): Card | undefined {
+  withUuid(uuid: string | undefined): TrackedCard | undefined {
     return this.cards.find((card) => card.saved.uuid === uuid);
   }
 
@@ -75,7 +75,7 @@ export class Roster {
     }
   }
 
-  /** An operator's word that a card was reset or taken out. Returns the UUIDs of the cards that this changed. */
+  /** An operator says that a card was reset or taken out. Returns the UUIDs of the cards that this changed. */
   clear(which: string): string[] {
     const wanted = which.trim().toLowerCase();
     const chosen = this.cards.filter(({ saved: { fault, index, uuid } }) => {
@@ -95,15 +95,15 @@ export class Roster {
     return { ok, watchedSince, overall, cards };
   }
 
-  private at(index: number): Card | undefined {
+  private at(index: number): TrackedCard | undefined {
     return this.cards.find((card) => card.saved.index === index);
   }
 
   /** A lost or skipped card gives no UUID: it is the one that was at its index, unless that one is elsewhere now. */
-  private identify({ index, uuid }: Reading, all: Reading[]): Card {
+  private identify({ index, uuid }: Reading, all: Reading[]): TrackedCard {
     const former = this.at(index);
     const moved = all.some((other) => other.uuid === former?.saved.uuid);
     const known = uuid ? this.withUuid(uuid) : moved ? undefined : former;
-    return known ?? new Card({ index, uuid: uuid ?? null, name: '' }, this.rules);
+    return known ?? new TrackedCard({ index, uuid: uuid ?? null, name: '' }, this.rules);
   }
 }

@@ -1,10 +1,10 @@
-// The process behind survey(): `node survey-main.js LIBRARY DEADLINE_MS` prints one Survey.
+// The process behind readOnce(): `node read-once-main.js LIBRARY DEADLINE_MS` prints one ReadResult.
 import { writeSync } from 'node:fs';
 import { connect } from './nvml';
-import type { Survey } from './survey';
+import type { ReadResult } from './read-once';
 
-function finish(survey: Survey): void {
-  writeSync(1, `${JSON.stringify(survey)}\n`);
+function finish(readOnce: ReadResult): void {
+  writeSync(1, `${JSON.stringify(readOnce)}\n`);
   process.exit();
 }
 

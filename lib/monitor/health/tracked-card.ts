@@ -16,15 +16,15 @@ export interface SavedCard extends CardName {
 const ACTION_FOLLOWS_MS = 15_000;
 
 /** One card's history, and the health that follows from it. */
-export class Card {
+export class TrackedCard {
   readonly eccErrors = { corrected: 0, uncorrected: 0 };
   failure?: NvmlFailure;
   private readonly xids = new Map<number, XidCount>();
   private raisesXids = true;
   private recovery?: string;
   /** An Xid that awaits the driver's verdict. */
-  private doubtfulXid?: number;
-  private excuseUntil = -Infinity;
+  private undecidedXid?: number;
+  private excuseActionsUntil = -Infinity;
 
   constructor(
     readonly saved: SavedCard,
@@ -42,16 +42,16 @@ export class Card {
   }
 
   /** Takes in an Xid, or an event that stands for one. */
-  suffer(xid: number, cause: string): void {
+  applyXid(xid: number, cause: string): void {
     const xidClass = this.rules.classOf(xid);
     if (xidClass === 'reset' || xidClass === 'reboot') {
       const { fault } = this.saved;
       if (!fault || fault.remedy === 'drain') this.saved.fault = newFault(cause, xidClass);
       else if (xidClass === 'reboot') fault.remedy = xidClass;
     } else if (xidClass === 'ask-driver') {
-      this.doubtfulXid ??= xid;
+      this.undecidedXid ??= xid;
     } else if (xidClass === 'disabled' && !isHarmless(catalogueClass(xid))) {
-      this.excuseUntil = performance.now() + ACTION_FOLLOWS_MS;
+      this.excuseActionsUntil = performance.now() + ACTION_FOLLOWS_MS;
     }
   }
 
@@ -64,16 +64,16 @@ export class Card {
 
     const evidence = saved.fault && resetEvidence(saved.fault, reading);
     if (evidence) this.clear(evidence);
-    this.heedDriver(reading);
-    if (reading.recoveryAction !== undefined) this.doubtfulXid = undefined;
-    this.condemnIfDoubtful();
+    this.applyRecoveryAction(reading);
+    if (reading.recoveryAction !== undefined) this.undecidedXid = undefined;
+    this.faultIfUndecided();
     if (saved.fault) noteReading(saved.fault, reading);
   }
 
-  /** With no verdict from the driver, a doubtful Xid is fatal. */
-  condemnIfDoubtful(): void {
-    if (this.doubtfulXid !== undefined) this.saved.fault ??= newFault(`Xid ${this.doubtfulXid}`, 'reset');
-    this.doubtfulXid = undefined;
+  /** With no verdict from the driver, an undecided Xid is fatal. */
+  faultIfUndecided(): void {
+    if (this.undecidedXid !== undefined) this.saved.fault ??= newFault(`Xid ${this.undecidedXid}`, 'reset');
+    this.undecidedXid = undefined;
   }
 
   clear(evidence: string): void {
@@ -86,18 +86,18 @@ export class Card {
     return { ...this.label, name: this.saved.name, ...this.verdict(overall), xids, eccErrors: { ...this.eccErrors } };
   }
 
-  private heedDriver({ recoveryAction, failure }: Reading): void {
+  private applyRecoveryAction({ recoveryAction, failure }: Reading): void {
     const { saved } = this;
     if (this.rules.onlyListedXids) return;
     if (failure?.code === NVML_RESET_REQUIRED) saved.fault ??= newFault(describeFailure(failure), 'reset');
     if (recoveryAction === 0) saved.excusedAction = undefined;
     if (!recoveryAction || recoveryAction === saved.excusedAction) return;
-    if (performance.now() < this.excuseUntil) {
+    if (performance.now() < this.excuseActionsUntil) {
       saved.excusedAction = recoveryAction;
       return;
     }
     const verdict = `the driver's recovery action ${recoveryAction}`;
-    const cause = this.doubtfulXid === undefined ? verdict : `Xid ${this.doubtfulXid} and ${verdict}`;
+    const cause = this.undecidedXid === undefined ? verdict : `Xid ${this.undecidedXid} and ${verdict}`;
     saved.fault ??= newFault(cause, remedyFor(recoveryAction));
   }
 

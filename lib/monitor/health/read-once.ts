@@ -1,20 +1,19 @@
 import { spawn } from 'node:child_process';
 import { join } from 'node:path';
-import type { NvmlFailure, Reading } from '../../core/addon';
-import { addon } from '../../core/addon';
+import { addon, type NvmlFailure, type Reading } from '../../core/addon';
 import { VgpuError } from '../../core/errors';
 import { packageRoot } from '../../core/paths';
 
-export const SURVEY_DEADLINE_MS = 20_000;
+export const READ_DEADLINE_MS = 20_000;
 
-export interface Survey {
+export interface ReadResult {
   readings: Reading[];
   failure?: NvmlFailure;
   /** The NVML function that had not returned by the deadline. */
   hungCall?: string;
 }
 
-/** Surveys that have not exited. One that is stuck in the kernel can't be killed, so they must not pile up. */
+/** Readers that have not exited. One that is stuck in the kernel can't be killed, so they must not pile up. */
 let running = 0;
 const MOST_RUNNING = 4;
 
@@ -22,11 +21,11 @@ const MOST_RUNNING = 4;
  * Reads every card once. NVML gives up a card's handle only when it shuts down, which would interrupt the watch on the
  * other cards, so this is done by a process of its own.
  */
-export async function survey(library: string, signal?: AbortSignal): Promise<Survey> {
+export async function readOnce(library: string, signal?: AbortSignal): Promise<ReadResult> {
   addon(); // fails here if it is not built
   if (running >= MOST_RUNNING) return { readings: [], hungCall: 'an earlier call' };
-  const main = join(packageRoot, 'dist', 'monitor', 'health', 'survey-main.js');
-  const child = spawn(process.execPath, [main, library, String(SURVEY_DEADLINE_MS)], {
+  const main = join(packageRoot, 'dist', 'monitor', 'health', 'read-once-main.js');
+  const child = spawn(process.execPath, [main, library, String(READ_DEADLINE_MS)], {
     stdio: ['ignore', 'pipe', 'ignore'],
     killSignal: 'SIGKILL',
     signal,

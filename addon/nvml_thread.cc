@@ -1,21 +1,28 @@
-// NvmlSession: an EventSession on a thread of its own, with a promise for each request.
+// NVML for JavaScript. Its calls run on detached threads, not libuv's: Node can't exit while one of those is stuck.
 #include "addon/addon.h"
-#include "addon/events_session.h"
+#include "addon/nvml.h"
 
 #include <condition_variable>
 #include <deque>
-#include <memory>
+#include <dlfcn.h>
+#include <functional>
+#include <future>
 #include <mutex>
+#include <thread>
 
-Napi::Value to_js(Napi::Env env, const NvmlFailure &failure) {
+static Napi::Value to_js(Napi::Env env, const NvmlFailure &failure) {
   return Fields(env).add("call", failure.call).add("code", failure.code).add("message", failure.message).object();
 }
 
 static Napi::Value to_js(Napi::Env env, const Reading &reading) {
+  auto bytes = [&](auto field) { return reading.memory ? to_js(env, (*reading.memory).*field) : env.Undefined(); };
   return Fields(env)
       .add("index", reading.index)
       .add("uuid", reading.uuid)
       .add("name", reading.name)
+      .add("totalBytes", bytes(&nvml_abi::Memory::total))
+      .add("usedBytes", bytes(&nvml_abi::Memory::used))
+      .add("freeBytes", bytes(&nvml_abi::Memory::free))
       .add("events", reading.events)
       .add("recoveryAction", reading.recovery_action)
       .add("energyMillijoules", reading.energy_millijoules)
@@ -36,17 +43,49 @@ static Napi::Value to_js(Napi::Env env, const Answer &answer) {
       .object();
 }
 
+static void start_thread(Napi::Env env, const std::function<void()> &work) {
+  try {
+    std::thread(work).detach();
+  } catch (const std::system_error &error) {
+    throw coded_error(env, "FAILED", std::string("cannot start a thread: ") + error.what());
+  }
+}
+
+// A call that hangs can't be interrupted, so its thread is left behind. Until that ends, no other is started.
+static Napi::Value list_cards(Call call) {
+  thread_local std::future<Answer> pending;
+  auto ends_within = [](unsigned ms) {
+    return pending.wait_for(std::chrono::milliseconds(ms)) == std::future_status::ready;
+  };
+  if (pending.valid() && !ends_within(0)) return call.Env().Null();
+
+  auto answered = std::make_shared<std::promise<Answer>>();
+  pending = answered->get_future();
+  start_thread(call.Env(), [answered, library = c_string(call[0])] {
+    Nvml nvml;
+    Answer answer = nvml.open(library, true, 0);
+    if (!answer.failure) answer = nvml.inspect({});
+    nvml.close(); // an open handle would block a reset of the card
+    answered->set_value(answer);
+  });
+  return ends_within(call[1].ToNumber()) ? to_js(call.Env(), pending.get()) : call.Env().Null();
+}
+
+static Napi::Value can_load(Call call) {
+  return to_js(call.Env(), dlopen(c_string(call[0]).c_str(), RTLD_LAZY | RTLD_NODELETE) != nullptr);
+}
+
 namespace {
 
 struct Request {
-  std::function<Answer(EventSession &)> work;
+  std::function<Answer(Nvml &)> work;
   Napi::Promise::Deferred promise;
   bool last;
 };
 
 // Shared by the thread and its JavaScript object, either of which may outlive the other.
 struct Channel {
-  EventSession session;
+  Nvml nvml;
   std::mutex mutex;
   std::condition_variable changed;
   std::deque<Request> requests;
@@ -67,7 +106,7 @@ struct Channel {
       Request request = std::move(requests.front());
       requests.pop_front();
       lock.unlock();
-      Answer answer = request.work(session);
+      Answer answer = request.work(nvml);
       lock.lock();
       auto resolve = [answer, promise = request.promise](Napi::Env env, Napi::Function) {
         promise.Resolve(to_js(env, answer));
@@ -101,7 +140,7 @@ public:
   }
 
 private:
-  Napi::Value post(const std::function<Answer(EventSession &)> &work, bool last = false) {
+  Napi::Value post(const std::function<Answer(Nvml &)> &work, bool last = false) {
     Napi::Promise::Deferred promise(Env());
     channel->change([&] { channel->requests.push_back({work, promise, last}); });
     return promise.Promise();
@@ -109,25 +148,24 @@ private:
 
   Napi::Value open(Call call) {
     bool attach = call[0].ToBoolean();
-    return post([attach, library = library, types = event_types](EventSession &session) {
-      return session.open(library, attach, types);
-    });
+    return post(
+        [attach, library = library, types = event_types](Nvml &nvml) { return nvml.open(library, attach, types); });
   }
 
   Napi::Value inspect(Call call) {
     std::vector<unsigned> skip;
     for (Napi::Value index : items(call[0])) skip.push_back(index.ToNumber());
-    return post([skip](EventSession &session) { return session.inspect(skip); });
+    return post([skip](Nvml &nvml) { return nvml.inspect(skip); });
   }
 
   Napi::Value wait(Call call) {
     unsigned timeout_ms = call[0].ToNumber(), most = call[1].ToNumber();
-    return post([=](EventSession &session) { return session.wait(timeout_ms, most); });
+    return post([=](Nvml &nvml) { return nvml.wait(timeout_ms, most); });
   }
 
-  Napi::Value close(Call) { return post(&EventSession::close, true); }
+  Napi::Value close(Call) { return post(&Nvml::close, true); }
 
-  Napi::Value current_call(Call call) { return to_js(call.Env(), channel->session.current_call.load()); }
+  Napi::Value current_call(Call call) { return to_js(call.Env(), channel->nvml.current_call.load()); }
 
   std::string library;
   unsigned event_types;
@@ -136,4 +174,8 @@ private:
 
 } // namespace
 
-void export_events(Napi::Env env, Napi::Object exports) { exports["NvmlSession"] = NvmlSession::define(env); }
+void export_nvml(Napi::Env env, Napi::Object exports) {
+  exports["listCards"] = Napi::Function::New<list_cards>(env);
+  exports["canLoad"] = Napi::Function::New<can_load>(env);
+  exports["NvmlSession"] = NvmlSession::define(env);
+}
