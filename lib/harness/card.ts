@@ -6,7 +6,7 @@ import { VgpuError } from '../core/errors';
 import { workloadPath } from '../core/paths';
 import { resolveTarget, type TargetOptions } from '../core/target';
 import { type Launch, prepareLaunch } from '../quota/launch';
-import { Cuda, OUT, withAgent } from './agent';
+import { OUT, withAgent } from './agent';
 import { cleanEnvironment } from './environment';
 import { type Limits, type ShimGroup, type ShimLibrary, shimGroup } from './peers';
 import { type Sandbox, withSandbox } from './sandbox';
@@ -62,8 +62,7 @@ export async function withCard<T>(
 
 /** NVML's order does not tell which card CUDA has first. */
 export function firstDevice({ env }: Sandbox): Promise<CudaDevice> {
-  return withAgent({ env: cleanEnvironment(env, 'shims') }, async (agent) => {
-    const cuda = new Cuda(agent);
+  return withAgent({ env: cleanEnvironment(env, 'shims') }, async ({ cuda }) => {
     await cuda.must('cuInit', 0);
     return {
       name: await cuda.name(),

@@ -1,7 +1,7 @@
 // What a set of processes holds on a card, by the driver's figures: the simulator's truth, or NVML's in a process with
 // no shim. That is a process of its own, so that a driver that hangs does not hang us.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Agent, type AgentOptions, Nvml } from './agent';
+import { Agent, type AgentOptions, type Nvml } from './agent';
 import { STUCK_WAIT_MS } from './child';
 import { hasMark } from './process-tree';
 import type { Machine } from './simulator';
@@ -39,7 +39,6 @@ export class Judge {
   readonly #followed: Set<number> = new Set();
   readonly #idle: Map<number, Reading> = new Map();
   readonly #most: Map<number, Record<Peak['of'], number>> = new Map();
-  #nvml: Nvml | undefined;
   #agent: Agent | undefined;
 
   constructor(options: JudgeOptions) {
@@ -49,8 +48,7 @@ export class Judge {
 
   get nvml(): Nvml {
     this.#agent ??= new Agent(this.#options);
-    this.#nvml ??= new Nvml(this.#agent);
-    return this.#nvml;
+    return this.#agent.nvml;
   }
 
   follow(pid: number): void {
@@ -59,6 +57,7 @@ export class Judge {
 
   /** Notes what others hold on a card, which from now on does not count. */
   async begin(card: number = 0): Promise<void> {
+    this.#idle.delete(card);
     this.#idle.set(card, await this.read(card));
     this.#most.delete(card);
   }

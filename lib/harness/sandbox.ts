@@ -28,7 +28,7 @@ export interface SandboxOptions {
   signal?: AbortSignal;
 }
 
-export interface StartOptions<Line> extends WorkloadOptions<Line> {
+interface StartOptions<Line> extends WorkloadOptions<Line> {
   group?: ShimGroup;
   /** Added last. */
   variables?: NodeJS.ProcessEnv;

@@ -4,7 +4,7 @@ import { expect, test } from 'vitest';
 import { benchMarkdown, benchText } from '../../lib/cli/render/bench';
 import { benchChart } from '../../lib/cli/render/bench-chart';
 import { median, spread, summarise } from '../../lib/diagnostics/bench/statistics';
-import { judge, timesLess } from '../../lib/diagnostics/bench/targets';
+import { timesLess, verdictOf } from '../../lib/diagnostics/bench/targets';
 import { formatValue } from '../../lib/diagnostics/bench/units';
 import { ok, result, row } from './results';
 
@@ -35,10 +35,10 @@ test('the lead is over the best peer that worked', () => {
   const crashed = { outcome: 'crashed', detail: 'SIGSEGV' };
   const cells = { 'no shim': ok(5), 'vgpu-ctl': ok(50), slow: ok(9000), fast: ok(450), crashed };
   expect(timesLess(row(cells))).toBe(9);
-  expect(judge(row(cells, { target: { timesLess: 10 } }), [])).toMatchObject({ met: false });
-  expect(judge(row(cells, { target: { timesLess: 9 } }), [])).toMatchObject({ met: true });
-  expect(judge(row({ 'vgpu-ctl': ok(50), crashed }, { target: { timesLess: 9 } }), [])).toBeUndefined();
-  expect(judge(row({ 'vgpu-ctl': crashed }, { target: { atMost: 9 } }), [])).toMatchObject({ met: false });
+  expect(verdictOf(row(cells, { target: { timesLess: 10 } }), [])).toMatchObject({ met: false });
+  expect(verdictOf(row(cells, { target: { timesLess: 9 } }), [])).toMatchObject({ met: true });
+  expect(verdictOf(row({ 'vgpu-ctl': ok(50), crashed }, { target: { timesLess: 9 } }), [])).toBeUndefined();
+  expect(verdictOf(row({ 'vgpu-ctl': crashed }, { target: { atMost: 9 } }), [])).toMatchObject({ met: false });
 });
 
 test('a cost lost in the noise gives no boundless lead', () => {
@@ -60,10 +60,10 @@ test('the chart makes room for a long title, and shows no cost as negative', () 
 
 test('targets against no shim and against another row', () => {
   const command = (added) => row({ 'no shim': ok(20), 'vgpu-ctl': ok(added) }, { target: { timesPlain: 2 } });
-  expect([20, 21].map((added) => judge(command(added), []).met)).toEqual([true, false]);
+  expect([20, 21].map((added) => verdictOf(command(added), []).met)).toEqual([true, false]);
   const one = row({ 'vgpu-ctl': ok(40) }, { id: 'one' });
   const many = (added) => row({ 'vgpu-ctl': ok(added) }, { target: { flatWith: 'one', factor: 1.5 } });
-  expect([60, 61].map((added) => judge(many(added), [one]).met)).toEqual([true, false]);
+  expect([60, 61].map((added) => verdictOf(many(added), [one]).met)).toEqual([true, false]);
 });
 
 test.each([

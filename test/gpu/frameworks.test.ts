@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { type TestContext, test } from 'vitest';
 import { formatSize } from '../../lib/core/text';
 import { cardOf, withCard } from '../../lib/harness';
-import { Cuda, withAgent } from '../../lib/harness/agent';
+import { withAgent } from '../../lib/harness/agent';
 import { readGroup } from '../../lib/quota/groups';
 import { prepareLaunch } from '../../lib/quota/launch';
 import { workbench } from '../repro/workbench';
@@ -74,8 +74,7 @@ function reference(t: TestContext, argv: string[], env: NodeJS.ProcessEnv): Prom
 
 async function spareFraction(env: NodeJS.ProcessEnv, memory: number): Promise<number> {
   const launch = prepareLaunch({ env, memory });
-  const { free, total } = await withAgent({ env: launch.env }, async (agent) => {
-    const cuda = new Cuda(agent);
+  const { free, total } = await withAgent({ env: launch.env }, async ({ cuda }) => {
     await cuda.start();
     return cuda.memoryInfo();
   }).finally(launch.release);

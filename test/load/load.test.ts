@@ -1,7 +1,7 @@
 // The workload that judges compute shares, with no shim: it must put on the card what it was asked to.
 import { expect, test } from 'vitest';
-import { runLoad } from '../../lib/diagnostics/bench/load';
 import { rate, totalAt, windowStarts } from '../../lib/diagnostics/bench/load/windows';
+import { runLoad } from './support';
 
 const samples = [
   [0, 0],

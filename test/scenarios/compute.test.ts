@@ -2,9 +2,9 @@
 // benchmark; here the bounds are wide enough for a loaded machine, and show that each path is paced at all.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
-import { type LoadGroup, type LoadOptions, runLoad } from '../../lib/diagnostics/bench/load';
 import { type Cuda, OUT } from '../../lib/harness/agent';
 import { setLimit } from '../../lib/quota/limits';
+import { type LoadGroup, type LoadOptions, runLoad } from '../load/support';
 import { CU, createStream, eventually, type Machine, onGpu, simulated, words } from '../support';
 
 const load = (groups: LoadGroup[], options: Partial<LoadOptions> = {}) =>
@@ -42,7 +42,7 @@ describe('in real time', { concurrent: !onGpu }, () => {
     const [group] = await load([{ kernelsUs: [5000], burst: 20 }], {
       seconds: 17,
       async during({ at, groups, sandbox }) {
-        const where = { ledger: groups[0]!.variables.VGPU_LEDGER, simulate: !onGpu, env: sandbox.env };
+        const where = { ledger: groups[0]!.variables!.VGPU_LEDGER, simulate: !onGpu, env: sandbox.env };
         for (const [second, compute] of [
           [3, 20],
           [8, 50],
@@ -64,7 +64,7 @@ describe('in real time', { concurrent: !onGpu }, () => {
       seconds: 6,
       async during({ at, groups }) {
         await at(1.5);
-        process.kill(groups[0]!.pids[0]!, signal);
+        process.kill(groups[0]!.workloads[0]!.pid, signal);
       },
     });
     expectNear(group!.shareBetween(3, 6), 30);

@@ -1,8 +1,9 @@
-import { execFile, execFileSync } from 'node:child_process';
+import { execFileSync } from 'node:child_process';
 import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'vitest';
 import { packageRoot } from '../../lib/core/paths';
+import { Workload } from '../../lib/harness';
 import { GiB, limited, type Machine, MiB, native, onGpu, shim } from '../support';
 
 /** To try other seeds, or to repeat a failure: VGPU_TEST_SEED=7. */

@@ -7,7 +7,7 @@ import { type Baseline, checkBaseline, compare } from './baseline';
 import { chooseRows, type Row, type Site } from './rows';
 import { type Measurement, summarise } from './statistics';
 import { type Subject, subjectsFor } from './subjects';
-import { judge } from './targets';
+import { verdictOf } from './targets';
 import { type BenchResult, type Cell, type Failure, type Hardware, OURS, PLAIN, type RowResult } from './types';
 
 export interface BenchOptions {
@@ -138,7 +138,7 @@ export async function runBench(options: BenchOptions = {}): Promise<BenchResult>
       simulated: site.simulated,
       hardware: hardwareOf(site),
       subjects: subjects.map(({ name, sha256 }) => ({ name, sha256 })),
-      rows: rows.map((row) => ({ ...row, verdict: judge(row, rows) })),
+      rows: rows.map((row) => ({ ...row, verdict: verdictOf(row, rows) })),
       skipped: chosen.flatMap(({ row, why }) => (why ? [{ id: row.id, why }] : [])),
     };
     return options.baseline ? { ...result, comparison: compare(result, options.baseline) } : result;

@@ -2,7 +2,7 @@ import { noiseBetween, uncertainty } from './statistics';
 import { type Figures, OURS, PLAIN, type RowResult, type Target, type Unit, type Verdict } from './types';
 import { formatNumber, formatValue } from './units';
 
-export function figuresOf(row: RowResult | undefined, subject: string): Figures | undefined {
+function figuresOf(row: RowResult | undefined, subject: string): Figures | undefined {
   const cell = row?.cells[subject];
   return cell?.outcome === 'ok' ? cell : undefined;
 }
@@ -40,7 +40,7 @@ export function describeTarget(target: Target, unit: Unit): string {
   return `at most ${target.factor}× ${target.flatWith}`;
 }
 
-export function judge(row: RowResult, rows: readonly RowResult[]): Verdict | undefined {
+export function verdictOf(row: RowResult, rows: readonly RowResult[]): Verdict | undefined {
   const { target } = row;
   if (!target) return undefined;
   const ours = figuresOf(row, OURS);

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { listCards, pickCard } from '../../core/cards';
 import { formatSize } from '../../core/text';
 import { type CudaDevice, cleanEnvironment, launchApart, MiB, type Sandbox } from '../../harness';
-import { type Agent, CUDA_ERROR_OUT_OF_MEMORY, CUDA_SUCCESS, Cuda, Nvml, withAgent } from '../../harness/agent';
+import { type Agent, CUDA_ERROR_OUT_OF_MEMORY, CUDA_SUCCESS, Cuda, withAgent } from '../../harness/agent';
 import { listVulkanDevices, type RtxDevice, runRtx } from '../../harness/vulkan';
 import { readGroup } from '../../quota/groups';
 import type { Launch } from '../../quota/launch';
@@ -36,7 +36,7 @@ function refusedByDriver(limit: number): Finding {
 }
 
 async function tryCuda(agent: Agent, launch: Launch, limit: number): Promise<Finding> {
-  const direct = new Cuda(agent);
+  const direct = agent.cuda;
   try {
     await direct.start();
   } catch (error) {
@@ -77,21 +77,20 @@ async function isRecognised(agent: Agent, sandbox: Sandbox, launch: Launch, uuid
     const { processes } = readGroup({ ...sandbox.target, ledger: launch.group.ledger });
     const card = processes.find(({ pid }) => pid === agent.pid)?.cards.find((each) => each.uuid === uuid);
     if (card && !card.overheadEstimated) return true;
-    await new Cuda(agent).alloc(SMALL_BYTES / 2);
+    await agent.cuda.alloc(SMALL_BYTES / 2);
   }
   return false;
 }
 
 async function tryNvml(agent: Agent, sandbox: Sandbox, launch: Launch, device: CudaDevice): Promise<Finding> {
   const estimated = 'so each context is charged an estimate, and memory that no hook sees is not counted';
-  const nvml = new Nvml(agent);
   let total: number;
   try {
-    total = (await nvml.memory(pickCard(listCards(sandbox.target), device.uuid).index, 1)).total;
+    total = (await agent.nvml.memory(pickCard(listCards(sandbox.target), device.uuid).index, 1)).total;
   } catch (error) {
     return warn(`NVML has no figures for this card (${(error as Error).message}), ${estimated}`, NVML_FIX);
   }
-  const cudaTotal = (await new Cuda(agent).memoryInfo()).total;
+  const cudaTotal = (await agent.cuda.memoryInfo()).total;
   if (total !== cudaTotal)
     return fail(`NVML shows ${formatSize(total)} where CUDA shows ${formatSize(cudaTotal)}`, BYPASS_FIX);
   if (await isRecognised(agent, sandbox, launch, device.uuid))

@@ -1,18 +1,18 @@
 // The card that a run is on, found before any stage starts.
 import { VgpuError } from '../../core/errors';
 import { readCardFacts, refuseToLeaveLimit, type Sandbox } from '../../harness';
-import { type Agent, Cuda, withAgent } from '../../harness/agent';
+import { type Agent, withAgent } from '../../harness/agent';
 import type { KitCard } from './types';
 
 /** With two processes, since a container may show one PID for all of its own. */
 async function hasOwnFigures(sandbox: Sandbox, agents: Agent[]): Promise<boolean> {
-  await Promise.all(agents.map((agent) => new Cuda(agent).start()));
+  await Promise.all(agents.map((agent) => agent.cuda.start()));
   const figures = await sandbox.judge().figures();
   return agents.every(({ pid }) => figures.has(pid));
 }
 
 async function isSimulator(agent: Agent): Promise<boolean> {
-  return (await new Cuda(agent).address('vgpuSimCardBytes')) !== 0n;
+  return (await agent.cuda.address('vgpuSimCardBytes')) !== 0n;
 }
 
 export async function findCard(sandbox: Sandbox): Promise<KitCard> {

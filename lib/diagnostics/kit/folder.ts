@@ -43,8 +43,8 @@ export class ResultsFolder {
   private constructor(path: string) {
     this.path = path;
     const names = fs.readdirSync(path).filter((name) => name !== DRAFT);
-    const stranger = names.find((name) => !FILES.includes(name) || !names.includes('results.json'));
-    if (stranger) throw this.#refusal(`already holds ${stranger}, which is not from a run of the kit`);
+    const foreign = names.find((name) => !FILES.includes(name) || !names.includes('results.json'));
+    if (foreign) throw this.#refusal(`already holds ${foreign}, which is not from a run of the kit`);
     this.earlier = names.length ? this.#readResults() : undefined;
     this.#log = names.includes('log.txt') ? fs.readFileSync(join(path, 'log.txt'), 'utf8') : '';
     if (homedir().length > 1) this.hide(`${homedir()}/`, '~/');

@@ -101,7 +101,7 @@ export interface Frontend {
 }
 
 export interface Stage {
-  /** Its share of a whole run. */
+  /** Its part of a whole run's time. */
   minutes: number;
   /** The most that it may take of time that others leave. */
   mostMinutes: number;

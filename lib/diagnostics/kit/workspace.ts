@@ -17,7 +17,7 @@ export class Workspace extends Sandbox {
   constructor() {
     super({ env: cleanEnvironment(process.env, OUR_VARIABLES) });
     this.janitor = new Workload([process.execPath, join(__dirname, 'janitor.js'), this.folder], { tree: true });
-    this.onClose(() => this.janitor.finish());
+    this.onClose(() => this.janitor.finish().catch((): void => {}));
   }
 
   /** Where the copy has a file of the package. */

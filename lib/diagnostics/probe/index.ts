@@ -15,9 +15,8 @@ import { nvmlQueries, nvmlStart } from './measurements/nvml';
 import { crossFrees, graphs, pools } from './measurements/pools';
 import { system } from './measurements/system';
 import { sharing, virtual } from './measurements/virtual';
-import { Processes } from './processes';
+import { type Measurement, Processes } from './processes';
 import { Recorder } from './recorder';
-import type { Measurement } from './types';
 
 /** In order. Later ones use the knobs that earlier ones found. A checkpoint may hang the driver, so it comes last. */
 export const MEASUREMENTS: Record<string, Measurement> = {

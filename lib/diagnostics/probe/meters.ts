@@ -59,7 +59,7 @@ export function entryOf(pid: number, before: NvmlProcess[], after: NvmlProcess[]
   return moved.find((entry): boolean => entry.pid === pid) ?? moved[0];
 }
 
-export interface Timed {
+interface Timed {
   status: number;
   us: number;
 }

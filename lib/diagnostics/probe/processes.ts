@@ -2,14 +2,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { VgpuError } from '../../core/errors';
 import type { Sandbox } from '../../harness';
-import { type Agent, Cuda, Nvml, type NvmlMemory, type NvmlProcess } from '../../harness/agent';
+import type { Agent, Cuda, Nvml, NvmlMemory, NvmlProcess } from '../../harness/agent';
 import { agreed } from './meters';
+import type { Recorder } from './recorder';
 
-export interface Program {
-  agent: Agent;
-  cuda: Cuda;
-  nvml: Nvml;
-}
+export type Measurement = (processes: Processes, record: Recorder) => Promise<void>;
 
 /** NVML's view of the card, from a process that uses no CUDA. */
 export interface Monitor {
@@ -26,20 +23,19 @@ export class Processes {
     this.#sandbox = sandbox;
   }
 
-  /** A program that has made no call yet. What it prints might name the machine, and is dropped. */
-  spawn(options: { forks?: number } = {}): Program {
-    const agent = this.#sandbox.agent({ ...options, log: '/dev/null' });
-    return { agent, cuda: new Cuda(agent), nvml: new Nvml(agent) };
+  /** An agent that has made no call yet. What it prints might name the machine, and is dropped. */
+  spawn(options: { forks?: number } = {}): Agent {
+    return this.#sandbox.agent({ ...options, log: '/dev/null' });
   }
 
-  /** A program with a context, once the card's free memory has stopped moving. */
-  async start(): Promise<Program> {
-    const program = this.spawn();
-    await program.cuda.start();
+  /** An agent with a context, once the card's free memory has stopped moving. */
+  async start(): Promise<Agent> {
+    const agent = this.spawn();
+    await agent.cuda.start();
     await agreed(
-      async (): Promise<number> => sleep(10).then(async (): Promise<number> => (await program.cuda.memoryInfo()).free),
+      async (): Promise<number> => sleep(10).then(async (): Promise<number> => (await agent.cuda.memoryInfo()).free),
     );
-    return program;
+    return agent;
   }
 
   /** Of the card that `cuda`, which must be initialised, has as its first. */

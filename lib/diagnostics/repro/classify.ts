@@ -17,7 +17,7 @@ export const outcomes = [
 export type Outcome = (typeof outcomes)[number];
 
 /** What the shim counted during a run. */
-export interface Counts {
+interface Counts {
   refusals: number;
   driverOutOfMemory: number;
 }
@@ -37,7 +37,7 @@ const SIGNS = {
 } as const;
 
 /** For each sign in a log, the first line that shows it. */
-export type Signs = Partial<Record<keyof typeof SIGNS, string>>;
+type Signs = Partial<Record<keyof typeof SIGNS, string>>;
 
 const LINE_CHARACTERS = 300;
 

@@ -52,16 +52,16 @@ export interface ComparedRun {
 
 export function compareRuns(runs: readonly ComparedRun[]): Comparison {
   const compare = (matches: (outcome: Outcome) => boolean, alpha: number): RateComparison => {
-    const tally = (shim: boolean, by: 'outcome' | 'apparentOutcome'): Pick<Rate, 'count' | 'runs'> => {
+    const countOf = (shim: boolean, by: 'outcome' | 'apparentOutcome'): Pick<Rate, 'count' | 'runs'> => {
       const side = runs.filter((run) => run.shim === shim);
       return { count: side.filter((run) => matches(run[by])).length, runs: side.length };
     };
     const rate = ({ count, runs }: Pick<Rate, 'count' | 'runs'>): Rate => rateOf(count, runs);
     // Knowing more about one side's failures does not make them different failures.
-    const p = pValue(tally(true, 'apparentOutcome'), tally(false, 'apparentOutcome'));
+    const p = pValue(countOf(true, 'apparentOutcome'), countOf(false, 'apparentOutcome'));
     return {
-      withShim: rate(tally(true, 'outcome')),
-      withoutShim: rate(tally(false, 'outcome')),
+      withShim: rate(countOf(true, 'outcome')),
+      withoutShim: rate(countOf(false, 'outcome')),
       pValue: p,
       differs: p < alpha,
     };

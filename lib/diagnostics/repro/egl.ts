@@ -5,7 +5,7 @@ import type { Card } from '../../core/cards';
 import { VgpuError } from '../../core/errors';
 import { formatSize } from '../../core/text';
 import { cardOf, cleanEnvironment, type DeviceOptions, launchApart, MiB, type Sandbox, withCard } from '../../harness';
-import { type Agent, type Argument, Cuda, formatUuid, type Reply, withAgent } from '../../harness/agent';
+import { type Agent, type Argument, formatUuid, type Reply, withAgent } from '../../harness/agent';
 import { limitOn } from './workload';
 
 interface EglOptions extends DeviceOptions {
@@ -13,7 +13,7 @@ interface EglOptions extends DeviceOptions {
   cuda: boolean;
 }
 
-export interface EglResult {
+interface EglResult {
   renderer: string;
   /** Mesa drew in host memory, and the simulator was told to take as much of its card. */
   simulated: boolean;
@@ -38,7 +38,7 @@ const TEXTURES = 4;
 const TEXTURE_SIDE = 4096;
 const TEXTURE_BYTES: number = TEXTURES * TEXTURE_SIDE ** 2 * 4;
 const SLACK_BYTES: number = 16 * MiB;
-const PATIENCE_MS = 3000;
+const CHARGE_WAIT_MS = 3000;
 
 type Call = (name: string, ...args: Argument[]) => Promise<Reply>;
 
@@ -117,13 +117,13 @@ async function measure(sandbox: Sandbox, card: Card, cuda: boolean): Promise<Egl
   return withAgent({ env: launch.env }, async (agent) => {
     await judge.begin(card.index);
     judge.follow(agent.pid);
-    if (cuda) await new Cuda(agent).start();
+    if (cuda) await agent.cuda.start();
     const call = await startGl(agent, simulated ? undefined : card.uuid);
     await fillTextures(call);
-    if (simulated) await new Cuda(agent).must('vgpuSimHiddenMemory', card.index, TEXTURE_BYTES, 1);
+    if (simulated) await agent.cuda.must('vgpuSimHiddenMemory', card.index, TEXTURE_BYTES, 1);
     const renderer = await agent.text((await call('glGetString', GL.RENDERER)).value);
 
-    for (const deadline = performance.now() + PATIENCE_MS; ; await sleep(100)) {
+    for (const deadline = performance.now() + CHARGE_WAIT_MS; ; await sleep(100)) {
       const reading = await judge.read(card.index);
       const [processBytes, cardBytes] = [reading.process || null, reading.card];
       const chargedBytes = launch.report().cards.find(({ uuid }) => uuid === card.uuid)?.peakBytes ?? 0;

@@ -77,16 +77,16 @@ function underShim(sandbox: Sandbox, shim: string | undefined, card: Card, limit
 
 function verdictOf(
   ending: Ending,
-  said: RtxResult | undefined,
+  result: RtxResult | undefined,
   peak: Peak | null,
   mostBytes: number,
 ): Pick<ReproResult, 'verdict' | 'reason'> {
   const ended = `the workload ${describeEnding(ending)}`;
   if (ending.hung) return { verdict: 'hang', reason: ended };
   if (ending.signal) return { verdict: 'crash', reason: ended };
-  if (!said) return { verdict: 'crash', reason: `${ended} before it had finished` };
-  if (said.verdict === 'unavailable') throw new VgpuError('FAILED', `this repro can't run here: ${said.reason}`);
-  if (said.verdict === 'fail') return { verdict: 'fail', reason: said.reason };
+  if (!result) return { verdict: 'crash', reason: `${ended} before it had finished` };
+  if (result.verdict === 'unavailable') throw new VgpuError('FAILED', `this repro can't run here: ${result.reason}`);
+  if (result.verdict === 'fail') return { verdict: 'fail', reason: result.reason };
   if (ending.status !== 0) return { verdict: 'crash', reason: ended };
   if (peak?.of === 'process' && peak.bytes > mostBytes) {
     return {
@@ -123,7 +123,7 @@ export async function runWorkload(
   const ending = await child.ended;
   child.checkStarted();
   const peak = judge.peak(card.index);
-  const said = child.lines.find((line) => line.event === 'result');
+  const result = child.lines.find((line) => line.event === 'result');
 
   const output = child.stderr.slice(-OUTPUT_CHARACTERS).split('\n').filter(Boolean).slice(-OUTPUT_LINES);
   // The dynamic loader only warns, and the workload would be judged with no shim at all.
@@ -133,7 +133,7 @@ export async function runWorkload(
     notes.push("NVML does not show the workload's process, so the peak is the whole card's growth, and is not judged.");
 
   const allowedBytes = workload.threads * PAGE_BYTES + (sandbox.machine ? 0 : UNSEEN_BYTES);
-  const judged = verdictOf(ending, said, peak, limitBytes + allowedBytes);
+  const judged = verdictOf(ending, result, peak, limitBytes + allowedBytes);
   if (judged.verdict === 'pass' && peak?.of === 'process' && peak.bytes > limitBytes) {
     notes.push(
       `The peak was ${formatSize(peak.bytes - limitBytes)} over the limit, of the ${formatSize(allowedBytes)} allowed.`,
@@ -148,9 +148,9 @@ export async function runWorkload(
     cards: [card.uuid],
     limitBytes,
     // Samples may miss the moment of the peak, and the workload knows what it held then.
-    peakBytes: peak ? Math.max(peak.bytes, said?.peakBytes ?? 0) : null,
-    refusals: said?.refusals ?? null,
-    counts: (said && workload.counts(said)) ?? {},
+    peakBytes: peak ? Math.max(peak.bytes, result?.peakBytes ?? 0) : null,
+    refusals: result?.refusals ?? null,
+    counts: (result && workload.counts(result)) ?? {},
     notes,
     output: judged.verdict === 'pass' ? [] : output,
     seconds: ending.seconds,

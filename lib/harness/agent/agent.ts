@@ -3,6 +3,8 @@ import { VgpuError } from '../../core/errors';
 import { workloadPath } from '../../core/paths';
 import { Child, describeEnding, STUCK_WAIT_MS, settlesWithin } from '../child';
 import { type Argument, Channel, type Reply } from './channel';
+import { Cuda } from './cuda';
+import { Nvml } from './nvml';
 import { textOf } from './structs';
 
 export const RTLD_NOW = 2;
@@ -22,7 +24,7 @@ export interface AgentOptions {
   forks?: number;
 }
 
-export interface Exit {
+interface Exit {
   code: number | null;
   signal: NodeJS.Signals | null;
   stderr: string;
@@ -84,6 +86,9 @@ export class Caller {
 export class Agent extends Caller {
   readonly child: Child;
   readonly exited: Promise<Exit>;
+  /** Each is loaded by its first call. */
+  readonly cuda: Cuda = new Cuda(this);
+  readonly nvml: Nvml = new Nvml(this);
   private forked: number = 0;
 
   constructor({ program = workloadPath('agent'), prefix = [], env, log, forks }: AgentOptions = {}) {

@@ -18,7 +18,7 @@ export const createPool = (cuda: Cuda, device: number = 0): Promise<bigint> =>
 export const keepInPool = (cuda: Cuda, pool: bigint, bytes: Size = 2n ** 64n - 1n): Promise<bigint> =>
   cuda.must('cuMemPoolSetAttribute', pool, CU.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, words(bytes));
 
-export interface PhysicalOptions {
+interface PhysicalOptions {
   device?: number;
   onHost?: boolean;
   exportable?: boolean;

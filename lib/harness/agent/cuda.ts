@@ -17,7 +17,7 @@ const VERSIONS: Record<string, number> = {
   cuGraphAddNode_v2: 12030,
 };
 
-export interface MemoryInfo {
+interface MemoryInfo {
   free: number;
   total: number;
 }

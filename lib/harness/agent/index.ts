@@ -1,5 +1,8 @@
-export { Agent, type AgentOptions, Caller, type Exit, RTLD_DEFAULT, RTLD_NOW, withAgent } from './agent';
+export { Agent, type AgentOptions, type Caller, RTLD_DEFAULT, RTLD_NOW, withAgent } from './agent';
+export * from './calls';
 export type { Argument, Reply } from './channel';
-export { CUDA_ERROR_OUT_OF_MEMORY, CUDA_SUCCESS, Cuda, type MemoryInfo } from './cuda';
-export { type Attempt, formatUuid, Library, OUT, ROUTES, type Route } from './library';
-export { Nvml, type NvmlMemory, type NvmlProcess } from './nvml';
+export * from './cuda';
+export * from './descriptors';
+export * from './library';
+export * from './nvml';
+export * from './structs';

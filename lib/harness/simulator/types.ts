@@ -1,8 +1,8 @@
 import type { Profile, ProfileKnobs } from '../../core/simulator/profile';
 import type { CardOptions } from '../../core/simulator/state';
 
-/** What a profile may hold, and the troubles that it may not. docs/simulator.md explains each. */
-export interface KnobValues extends ProfileKnobs {
+/** What a profile may hold, and the failures that it may not. docs/simulator.md explains each. */
+interface KnobValues extends ProfileKnobs {
   nvml?: 'ok' | 'failing' | 'notLoaded' | 'hung';
   eventWait?: 'ok' | 'fails' | 'timesOut';
   neighbourBytes?: number;
@@ -46,7 +46,7 @@ export interface CardEvent {
 export type MemoryKind =
   'context' | 'module' | 'hidden' | 'linear' | 'managed' | 'pool' | 'virtual' | 'array' | 'graph';
 
-export interface ProcessTruth {
+interface ProcessTruth {
   /** In the process's own PID namespace. */
   pid: number;
   /** What NVML shows when it shows the host's PIDs. */
@@ -59,7 +59,7 @@ export interface ProcessTruth {
   kinds: Record<MemoryKind, number>;
 }
 
-export interface CardTruth {
+interface CardTruth {
   index: number;
   uuid: string;
   totalBytes: number;

@@ -19,14 +19,6 @@ export interface RtxDevice {
   usageBytes: number | null;
 }
 
-interface RtxCost {
-  event: 'cost';
-  allocateAndFreeNs: number;
-  /** The libraries that the device's `vkAllocateMemory`, which we hook, and `vkQueueSubmit`, which we don't, lie in. */
-  allocateIn: string;
-  submitIn: string;
-}
-
 export interface RtxResult {
   event: 'result';
   verdict: 'pass' | 'fail' | 'unavailable';
@@ -43,8 +35,8 @@ export interface RtxResult {
 
 export type RtxEvent =
   | RtxDevice
-  | RtxCost
   | RtxResult
+  | { event: 'cost'; allocateAndFreeNs: number }
   | { event: 'progress'; done: number; total: number }
   | { event: 'note'; text: string };
 
@@ -60,8 +52,6 @@ interface RtxOptions {
   rounds?: number;
   /** Runs OptiX's denoiser, or a replay of its driver calls, in the same process as the scene. */
   denoiser?: 'replay' | 'optix';
-  /** How many allocate-and-free pairs `cost` times in each batch. */
-  pairs?: number;
   /** The whole environment. Default: this process's. */
   env?: NodeJS.ProcessEnv;
   timeoutMs?: number;
@@ -70,7 +60,6 @@ interface RtxOptions {
 interface RtxReport {
   devices: RtxDevice[];
   notes: string[];
-  cost?: RtxCost;
   /** A crash or a hang is a failure whose reason says so. */
   result: RtxResult;
   stderr: string;
@@ -78,8 +67,8 @@ interface RtxReport {
 
 /** The arguments for `workloadPath('rtx')`. */
 export function rtxArguments(mode: RtxMode, options: RtxOptions = {}): string[] {
-  const { device, limitBytes: limit, seed, rounds, denoiser, pairs } = options;
-  return [mode, ...workloadArguments({ device, limit, seed, rounds, denoiser, pairs }, '--')];
+  const { device, limitBytes: limit, seed, rounds, denoiser } = options;
+  return [mode, ...workloadArguments({ device, limit, seed, rounds, denoiser }, '--')];
 }
 
 /** Runs the Vulkan workload to its end. */
@@ -100,7 +89,6 @@ export async function runRtx(mode: RtxMode, options: RtxOptions = {}): Promise<R
   return {
     devices: lines.filter((line) => line.event === 'device'),
     notes: lines.flatMap((line) => (line.event === 'note' ? line.text : [])),
-    cost: lines.find((line) => line.event === 'cost'),
     result: result ?? { event: 'result', verdict: 'fail', reason, ...counts },
     stderr,
   };

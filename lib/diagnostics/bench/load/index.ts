@@ -1,16 +1,9 @@
+// Runs groups of kernels on one card, and gives what each got. The figures are never a shim's: they are the simulator's
+// truth or, on a GPU, the time that the kernels counted on the card's own clock.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { VgpuError } from '../../../core/errors';
 import { shimPath, workloadPath } from '../../../core/paths';
-import {
-  newGroup,
-  type Sandbox,
-  type SandboxOptions,
-  type Workload,
-  WorkloadError,
-  withSandbox,
-  workloadArguments,
-} from '../../../harness';
-import type { ShimGroup, ShimLibrary } from '../../../harness/peers';
+import { newGroup, type Sandbox, type Workload, WorkloadError, workloadArguments } from '../../../harness';
+import type { ShimLibrary } from '../../../harness/peers';
 import { rate, type Sample, windowStarts } from './windows';
 
 export interface LoadGroup {
@@ -28,30 +21,17 @@ export interface LoadGroup {
   call?: 'plain' | 'extended' | 'cooperative' | 'graph';
   /** Use the call's `_ptsz` form. */
   perThread?: boolean;
-  /** In each graph. Default: 8. */
-  graphKernels?: number;
   /** Wait for the card after this many launches. Default: never, or after each under `dutyPercent`. */
   burst?: number;
   /** Rest after each burst, so that each process needs only this share of the card. */
   dutyPercent?: number;
-  /** Start this long after the others. */
-  afterSeconds?: number;
 }
 
-interface RunningLoad {
-  sandbox: Sandbox;
-  /** For each group: the variables that load its shim, `VGPU_LEDGER` among ours, and the PIDs started so far. */
-  groups: { variables: NodeJS.ProcessEnv; pids: number[] }[];
-  /** Resolves this long after the load began. */
-  at(seconds: number): Promise<void>;
-}
-
-export interface LoadOptions extends SandboxOptions {
-  groups: readonly LoadGroup[];
-  /** Default: 5. */
-  seconds?: number;
-  /** Runs beside the load, to change a limit or signal a process. With it, a process that SIGKILL ends is no error. */
-  during?(load: RunningLoad): void | Promise<void>;
+interface RunningGroup {
+  /** Those that load its shim, `VGPU_LEDGER` among ours. */
+  variables: NodeJS.ProcessEnv | undefined;
+  workloads: Workload<Progress>[];
+  startSeconds: number;
 }
 
 /** What a group got. A share is the percentage of wall time for which its work occupied the card. */
@@ -77,104 +57,66 @@ const SAMPLE_MS = 100;
 
 const clockSeconds = (): number => Number(process.hrtime.bigint()) / 1e9;
 
-function startProcesses(sandbox: Sandbox, shim: ShimGroup | undefined, group: LoadGroup): Workload<Progress>[] {
-  const { kernelsUs, streams, call, perThread, graphKernels, burst, dutyPercent: duty } = group;
-  const kernelsNs = kernelsUs?.map((us) => Math.round(us * 1000)).join(',');
-  const words = workloadArguments({
-    kernelsNs,
-    streams,
-    call,
-    perThread: perThread ? 1 : 0,
-    graphKernels,
-    burst,
-    duty,
-  });
-  return Array.from({ length: group.processes ?? 1 }, () =>
-    sandbox.start<Progress>([workloadPath('load'), ...words], { group: shim, variables: group.variables }),
-  );
-}
+export class Load {
+  readonly groups: RunningGroup[] = [];
+  readonly #sandbox: Sandbox;
+  #origin: number | undefined;
 
-function summarise(busy: Sample[][], launches: Sample[][], from: number, to: number): LoadResult {
-  const shareBetween = (start: number, end: number): number => rate(busy, start, end) / 1e7;
-  return {
-    windows: windowStarts(from, to, WINDOW_SECONDS).map((start) => shareBetween(start, start + WINDOW_SECONDS)),
-    share: shareBetween(from, to),
-    launchesPerSecond: rate(launches, from, to),
-    shareBetween,
-  };
-}
-
-/**
- * Runs groups of kernels on one card of a sandbox, and gives what each got. The figures are never a shim's: they are the
- * simulator's truth or, on a GPU, the time that the kernels counted on the card's own clock.
- */
-export async function runLoadOn(
-  sandbox: Sandbox,
-  options: Omit<LoadOptions, keyof SandboxOptions>,
-): Promise<LoadResult[]> {
-  const { seconds = 5, during } = options;
-  if (options.groups.some(({ afterSeconds = 0 }) => !(seconds > afterSeconds + SETTLE_SECONDS))) {
-    throw new VgpuError('USAGE', `Each group must run for more than ${SETTLE_SECONDS} s. Raise seconds.`);
+  private constructor(sandbox: Sandbox) {
+    this.#sandbox = sandbox;
   }
-  const groups = await Promise.all(
-    options.groups.map(async (group) => {
-      const { library = { path: shimPath, kind: 'vgpu-ctl' }, computePercent, afterSeconds = 0 } = group;
-      const shim = await newGroup(sandbox, library, { computePercent });
-      return { group, shim, afterSeconds, workloads: [] as Workload<Progress>[], pids: [] as number[] };
-    }),
-  );
 
-  let failure: unknown;
-  const startDue = (now: number): void => {
-    for (const { group, shim, afterSeconds, workloads, pids } of groups) {
-      if (workloads.length || afterSeconds > now) continue;
-      workloads.push(...startProcesses(sandbox, shim, group));
-      for (const workload of workloads) {
-        pids.push(workload.pid);
-        void workload.failure().then((error) => {
-          if (!during || error?.message !== 'SIGKILL')
-            failure ??= error ?? new WorkloadError('failed', 'it ended early');
-        });
+  /** The load begins once all these groups' processes have. */
+  static async start(sandbox: Sandbox, groups: readonly LoadGroup[]): Promise<Load> {
+    const load = new Load(sandbox);
+    for (const group of groups) await load.add(group);
+    await Promise.all(load.groups.flatMap(({ workloads }) => workloads.map((workload) => workload.next())));
+    load.#origin = clockSeconds();
+    return load;
+  }
+
+  /** Since it began. */
+  get seconds(): number {
+    return this.#origin === undefined ? 0 : clockSeconds() - this.#origin;
+  }
+
+  async add(settings: LoadGroup): Promise<void> {
+    const { library = { path: shimPath, kind: 'vgpu-ctl' }, computePercent, variables, processes = 1 } = settings;
+    const { kernelsUs, streams, call, perThread, burst, dutyPercent: duty } = settings;
+    const group = await newGroup(this.#sandbox, library, { computePercent });
+    const kernelsNs = kernelsUs?.map((us) => Math.round(us * 1000)).join(',');
+    const words = workloadArguments({ kernelsNs, streams, call, perThread: perThread ? 1 : 0, burst, duty });
+    const start = (): Workload<Progress> => this.#sandbox.start([workloadPath('load'), ...words], { group, variables });
+    const workloads = Array.from({ length: processes }, start);
+    this.groups.push({ variables: group?.variables, workloads, startSeconds: this.seconds });
+  }
+
+  /** Throws if a process ends meanwhile, unless `mayBeKilled` is set and SIGKILL ended it. */
+  async runUntil(end: number, mayBeKilled: boolean = false): Promise<LoadResult[]> {
+    const sample = (nowNs: number, total: number): Sample => [nowNs / 1e9 - (this.#origin ?? 0), total];
+    const truths = new Map<number, Sample[]>();
+    for (let now = 0; now < end + SAMPLE_MS / 1000; await sleep(SAMPLE_MS)) {
+      now = this.seconds;
+      for (const workload of this.groups.flatMap(({ workloads }) => workloads)) {
+        if (workload.isRunning || (mayBeKilled && (await workload.ended).signal === 'SIGKILL')) continue;
+        throw (await workload.failure()) ?? new WorkloadError('failed', 'it ended early');
       }
+      const truth = this.#sandbox.machine?.truth();
+      for (const { pid, busyNs } of truth?.cards[0]?.processes ?? [])
+        truths.set(pid, [...(truths.get(pid) ?? []), sample(truth?.nowNs ?? 0, busyNs)]);
     }
-  };
-  startDue(0);
-  await Promise.all(groups.flatMap(({ workloads }) => workloads.map((workload) => workload.next())));
 
-  const origin = clockSeconds();
-  const at = (time: number): Promise<void> => sleep(Math.max(0, origin + time - clockSeconds()) * 1000);
-  const running = { sandbox, groups: groups.map(({ shim, pids }) => ({ variables: shim?.variables ?? {}, pids })), at };
-  const beside = (async (): Promise<void> => during?.(running))().catch((error: unknown) => {
-    failure ??= error;
-  });
-
-  const truths = new Map<number, Sample[]>();
-  for (let now = 0; now < seconds + SAMPLE_MS / 1000; await sleep(SAMPLE_MS)) {
-    now = clockSeconds() - origin;
-    if (failure) throw failure;
-    startDue(now);
-    const truth = sandbox.machine?.truth();
-    for (const { pid, busyNs } of truth?.cards[0]?.processes ?? []) {
-      truths.set(pid, [...(truths.get(pid) ?? []), [(truth?.nowNs ?? 0) / 1e9 - origin, busyNs]]);
-    }
+    return this.groups.map(({ workloads, startSeconds }) => {
+      const from = startSeconds + SETTLE_SECONDS;
+      const busy = workloads.map(({ pid, lines }) => truths.get(pid) ?? lines.map((at) => sample(at.nowNs, at.busyNs)));
+      const launches = workloads.map(({ lines }) => lines.map((at) => sample(at.nowNs, at.launches)));
+      const shareBetween = (start: number, stop: number): number => rate(busy, start, stop) / 1e7;
+      return {
+        windows: windowStarts(from, end, WINDOW_SECONDS).map((start) => shareBetween(start, start + WINDOW_SECONDS)),
+        share: shareBetween(from, end),
+        launchesPerSecond: rate(launches, from, end),
+        shareBetween,
+      };
+    });
   }
-  await beside;
-  if (failure) throw failure;
-
-  const reported = (workload: Workload<Progress>, key: keyof Progress): Sample[] =>
-    workload.lines.map((line) => [line.nowNs / 1e9 - origin, line[key]]);
-  return groups.map(({ workloads, afterSeconds }) =>
-    summarise(
-      workloads.map((workload) => truths.get(workload.pid) ?? reported(workload, 'busyNs')),
-      workloads.map((workload) => reported(workload, 'launches')),
-      afterSeconds + SETTLE_SECONDS,
-      seconds,
-    ),
-  );
-}
-
-/** `runLoadOn` a sandbox of its own. */
-export function runLoad(options: LoadOptions): Promise<LoadResult[]> {
-  const timeoutMs = 60_000 + (options.seconds ?? 0) * 1000;
-  return withSandbox({ timeoutMs, ...options }, (sandbox) => runLoadOn(sandbox, options));
 }

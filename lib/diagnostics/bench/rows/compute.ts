@@ -1,4 +1,4 @@
-import { type LoadGroup, runLoadOn } from '../load';
+import { Load, type LoadGroup } from '../load';
 import type { Measurement } from '../statistics';
 import type { Row } from './row';
 
@@ -22,10 +22,8 @@ function accuracy(id: string, what: string, groups: Capped[], wide = true): Row 
     target: { atMost: 3 },
     wide,
     measure: async ({ sandbox, library }): Promise<Measurement> => {
-      const results = await runLoadOn(sandbox, {
-        seconds: SECONDS,
-        groups: groups.map((group) => ({ ...group, library })),
-      });
+      const shimmed = groups.map((group) => ({ ...group, library }));
+      const results = await (await Load.start(sandbox, shimmed)).runUntil(SECONDS);
       const misses = results.flatMap(({ windows }, index) =>
         windows.map((share) => Math.abs(share - (groups[index]?.computePercent ?? 0))),
       );
@@ -61,7 +59,7 @@ export const computeRows: Row[] = [
     target: { timesPlain: 1.02 },
     measure: async ({ sandbox, library }): Promise<Measurement> => {
       const groups = [{ library, computePercent: 50, dutyPercent: 30, burst: 5 }];
-      const [result] = await runLoadOn(sandbox, { seconds: SECONDS, groups });
+      const [result] = await (await Load.start(sandbox, groups)).runUntil(SECONDS);
       return { value: 1e9 / Math.max(result?.launchesPerSecond ?? 0, 1 / SECONDS) };
     },
   },

@@ -28,7 +28,7 @@ function isPastLimit({ section, target, cells }: RowResult, { ownFigures }: KitC
 }
 
 /** A missed target is only recorded, but for memory held past the limit. */
-function judgeRow({ card, describeRow }: Job, row: RowResult, { comparison }: BenchResult): Finding {
+function findingOf({ card, describeRow }: Job, row: RowResult, { comparison }: BenchResult): Finding {
   const regression = comparison?.regressions.find(({ id }) => id === row.id);
   const failed = regression || row.cells[OURS]?.outcome !== 'ok' || isPastLimit(row, card);
   const detail = `${describeRow(row)}${regression ? `; regressed: ${regression.text}` : ''}`;
@@ -39,7 +39,7 @@ export function sendRows(job: Job, part: string, result: BenchResult): void {
   const { send } = job;
   for (const { id, why } of result.skipped) send({ check: { part, name: id, outcome: 'not run', detail: why } });
   const row = result.rows.at(-1);
-  if (row) send({ check: { part, name: row.id, ...judgeRow(job, row, result) } });
+  if (row) send({ check: { part, name: row.id, ...findingOf(job, row, result) } });
 }
 
 async function run(job: Job): Promise<void> {

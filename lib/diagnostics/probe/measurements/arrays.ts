@@ -1,8 +1,7 @@
 // How arrays are padded. Only an array with deferred mapping tells its size, and it takes no memory.
-import { type Cuda, OUT } from '../../../harness/agent';
-import { CU, field, pack } from '../../../harness/agent/structs';
+import { CU, type Cuda, field, OUT, pack } from '../../../harness/agent';
 import { cost, roundUp } from '../meters';
-import type { Measurement } from '../types';
+import type { Measurement } from '../processes';
 
 /** A multiple of any padding, and long enough that the padding of the whole size hides no row or column. */
 const SIDE = 16384;

@@ -1,10 +1,8 @@
 // Which of the calls that a shim makes are legal during a stream capture.
 
 import { MiB } from '../../../harness';
-import { type Argument, OUT } from '../../../harness/agent';
-import { createPool, createStream } from '../../../harness/agent/calls';
-import { CU, words } from '../../../harness/agent/structs';
-import type { Measurement } from '../types';
+import { type Argument, CU, createPool, createStream, OUT, words } from '../../../harness/agent';
+import type { Measurement } from '../processes';
 
 type Knob = 'streamContextInCapture' | 'streamDeviceInCapture' | 'poolQueryInCapture';
 

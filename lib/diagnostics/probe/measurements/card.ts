@@ -1,9 +1,8 @@
 // Which card and driver this is, and its size by CUDA and by NVML.
 
 import { MiB } from '../../../harness';
-import { OUT } from '../../../harness/agent';
-import { CU, textOf } from '../../../harness/agent/structs';
-import type { Measurement } from '../types';
+import { CU, OUT, textOf } from '../../../harness/agent';
+import type { Measurement } from '../processes';
 
 const SIMULATOR_NAME = 'Simulated GPU';
 const NVML_ERROR_NOT_SUPPORTED = 3;

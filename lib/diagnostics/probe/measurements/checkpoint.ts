@@ -1,17 +1,16 @@
 // Whether a process can move its own memory to the host, and bring it back.
 
 import { MiB } from '../../../harness';
-import { OUT } from '../../../harness/agent';
-import { CU, pack } from '../../../harness/agent/structs';
+import { CU, OUT, pack } from '../../../harness/agent';
 import { meter, timed } from '../meters';
-import type { Measurement } from '../types';
+import type { Measurement } from '../processes';
 
 const BYTES = 128 * MiB;
 const MANAGED_BYTES = MiB;
 const PATTERN = 0x5a;
 
 export const checkpoint: Measurement = async (processes, record): Promise<void> => {
-  const [{ agent, cuda }, witness] = await Promise.all([processes.start(), processes.start()]);
+  const [{ pid, cuda }, witness] = await Promise.all([processes.start(), processes.start()]);
   const fill = async (block: bigint, bytes: number): Promise<void> => {
     await cuda.must('cuMemsetD8_v2', block, PATTERN, bytes);
     await cuda.must('cuCtxSynchronize');
@@ -23,7 +22,7 @@ export const checkpoint: Measurement = async (processes, record): Promise<void> 
       record.observe(name, `stopped at ${step}`);
       // The four steps' arguments have one size, and zeros are the defaults.
       const args = pack('CUcheckpointLockArgs', step === 'Lock' ? { timeoutMs: 5000 } : {});
-      const result = await timed(cuda, `cuCheckpointProcess${step}`, agent.pid, args);
+      const result = await timed(cuda, `cuCheckpointProcess${step}`, pid, args);
       const { changeBytes } = record.reading(`${name}.${step}`, { ...result, changeBytes: await taken() });
       if (result.status !== 0) return false;
       if (step === 'Checkpoint') record.compare(`${name}.freesTheCard`, -changeBytes >= BYTES, true);

@@ -1,13 +1,19 @@
 // What a context costs, whose figure shows it, and what its end frees.
 
 import { MiB } from '../../../harness';
-import { type Cuda, type NvmlProcess, OUT } from '../../../harness/agent';
-import { createPhysical, createPool, keepInPool } from '../../../harness/agent/calls';
-import { CU } from '../../../harness/agent/structs';
+import {
+  type Agent,
+  CU,
+  type Cuda,
+  createPhysical,
+  createPool,
+  keepInPool,
+  type NvmlProcess,
+  OUT,
+} from '../../../harness/agent';
 import type { ProfileKnobs } from '../../../harness/simulator';
 import { entryOf, listedBytes, meter, mustTime } from '../meters';
-import type { Monitor, Program } from '../processes';
-import type { Measurement } from '../types';
+import type { Measurement, Monitor } from '../processes';
 import { byteArray } from './arrays';
 
 interface FirstContext {
@@ -20,7 +26,7 @@ interface FirstContext {
   entry: NvmlProcess | undefined;
 }
 
-async function makeContext({ agent, cuda }: Program, monitor: Monitor | undefined): Promise<FirstContext> {
+async function makeContext({ pid, cuda }: Agent, monitor: Monitor | undefined): Promise<FirstContext> {
   const list = async (): Promise<NvmlProcess[]> => (await monitor?.list().catch((): undefined => undefined)) ?? [];
   const before = await list();
   const initUs = await mustTime(cuda, 'cuInit', 0);
@@ -29,12 +35,12 @@ async function makeContext({ agent, cuda }: Program, monitor: Monitor | undefine
   await cuda.must('cuCtxSetCurrent', context.readBigUInt64LE());
   // A block makes its entry stand out, whatever a context costs.
   const marker = await cuda.must('cuMemAlloc_v2', OUT, 64 * MiB);
-  const entry = entryOf(agent.pid, before, await list());
+  const entry = entryOf(pid, before, await list());
   await cuda.free(marker);
   const after = await list();
   const own = (entries: NvmlProcess[]): number =>
-    listedBytes(entries.filter(({ pid }): boolean => pid === entry?.pid).slice(0, 1));
-  return { initUs, contextUs, listedBytes: own(after) - own(before), ownPid: entry?.pid === agent.pid, entry };
+    listedBytes(entries.filter((other): boolean => other.pid === entry?.pid).slice(0, 1));
+  return { initUs, contextUs, listedBytes: own(after) - own(before), ownPid: entry?.pid === pid, entry };
 }
 
 function pidMode(
@@ -52,7 +58,7 @@ export const contexts: Measurement = async (processes, record): Promise<void> =>
   await finder.cuda.must('cuInit', 0);
   const uuid = await finder.cuda.uuid();
   const mps = await finder.cuda.attempt('cuDeviceGetAttribute', OUT, CU.CU_DEVICE_ATTRIBUTE_MPS_ENABLED, 0);
-  await finder.agent.stop(); // cuInit alone may take memory
+  await finder.stop(); // cuInit alone may take memory
 
   const monitor = await processes.monitorOf(uuid).catch((): undefined => undefined);
   const showsCard = record.knobs.nvmlMemory && !record.knobs.nvmlTotalBytes;
@@ -104,7 +110,8 @@ async function fill(cuda: Cuda, pool: bigint): Promise<void> {
 
 export const contextEnd: Measurement = async (processes, record): Promise<void> => {
   for (const end of ['destroy', 'reset'] as const) {
-    const { agent, cuda } = processes.spawn();
+    const agent = processes.spawn();
+    const { cuda } = agent;
     await cuda.must('cuInit', 0);
     const primary = (): Promise<bigint> => cuda.must('cuDevicePrimaryCtxRetain', OUT, 0);
     const created = (): Promise<bigint> => cuda.must('cuCtxCreate_v2', OUT, 0, 0);

@@ -2,14 +2,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { VgpuError } from '../../../core/errors';
 import { MiB } from '../../../harness';
-import { type Argument, type Cuda, OUT } from '../../../harness/agent';
-import { createStream } from '../../../harness/agent/calls';
-import { keep } from '../../../harness/agent/descriptors';
-import { CU, words } from '../../../harness/agent/structs';
+import { type Argument, CU, type Cuda, createStream, keep, OUT, words } from '../../../harness/agent';
 import { entryOf, median, meter, mustTime, quantile } from '../meters';
-import type { Monitor } from '../processes';
+import type { Measurement, Monitor } from '../processes';
 import type { Recorder } from '../recorder';
-import type { Measurement } from '../types';
 
 const HEADER = '.version 6.3\n.target sm_52\n.address_size 64\n';
 
@@ -164,7 +160,7 @@ export const slicing: Measurement = async (processes, record): Promise<void> => 
   const monitor = await processes.monitor(cuda).catch((): undefined => undefined);
   const before = (await monitor?.list()) ?? [];
   const neighbour = await processes.start();
-  const listed = entryOf(neighbour.agent.pid, before, (await monitor?.list()) ?? []);
+  const listed = entryOf(neighbour.pid, before, (await monitor?.list()) ?? []);
   const stream = await createStream(neighbour.cuda);
   const long = await (await spinner(neighbour.cuda, stream))(LONG_KERNEL_US);
   await enqueue(neighbour.cuda, Array(NEIGHBOUR_KERNELS).fill(['cuLaunchKernel', ...long]));
@@ -179,5 +175,5 @@ export const slicing: Measurement = async (processes, record): Promise<void> => 
   record.observe('sharePercent', Math.round((100 * KERNELS * usualUs) / intervals.reduce((a, b): number => a + b)));
   record.compare('processesTakeTurns', waits.length >= 2, true);
   if (waits.length >= 2) record.knob('sliceUs', median(waits));
-  if (monitor) await sample(monitor, record, neighbour.agent.pid, listed?.pid);
+  if (monitor) await sample(monitor, record, neighbour.pid, listed?.pid);
 };

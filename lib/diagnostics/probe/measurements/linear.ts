@@ -2,11 +2,10 @@
 
 import { VgpuError } from '../../../core/errors';
 import { KiB, MiB } from '../../../harness';
-import { type Cuda, OUT } from '../../../harness/agent';
-import { CU } from '../../../harness/agent/structs';
+import { CU, type Cuda, OUT } from '../../../harness/agent';
 import { cost, listedBytes, meter, roundUp } from '../meters';
+import type { Measurement } from '../processes';
 import type { Recorder } from '../recorder';
-import type { Measurement } from '../types';
 
 /** A whole number of pages, whatever their size. */
 const LARGE = 64 * MiB;

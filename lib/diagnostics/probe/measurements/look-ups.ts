@@ -1,6 +1,6 @@
 // The habits of cuGetProcAddress. All of this comes before cuInit, as it may in the CUDA runtime.
-import { CU, words } from '../../../harness/agent/structs';
-import type { Measurement } from '../types';
+import { CU, words } from '../../../harness/agent';
+import type { Measurement } from '../processes';
 
 const UNTOUCHED = 1n;
 const PER_THREAD_STREAM = 2;

@@ -1,11 +1,8 @@
 // What NVML supports on this card, and what its queries cost.
-import { type Argument, type Library, OUT, RTLD_NOW } from '../../../harness/agent';
-import { keep } from '../../../harness/agent/descriptors';
-import { words } from '../../../harness/agent/structs';
+import { type Argument, keep, type Library, OUT, RTLD_NOW, words } from '../../../harness/agent';
 import { median, timed } from '../meters';
-import type { Monitor } from '../processes';
+import type { Measurement, Monitor } from '../processes';
 import type { Recorder } from '../recorder';
-import type { Measurement } from '../types';
 
 const RECOVERY_ACTIONS = ['none', 'reset', 'reboot', 'drainP2p', 'drainAndReset'] as const;
 const FIELD_RECOVERY_ACTION = 230;
@@ -86,7 +83,7 @@ export const nvmlStart: Measurement = async (processes, record): Promise<void> =
   const plain = processes.spawn();
   record.reading('plain', await timed(plain.nvml, 'nvmlInit_v2'));
   record.observe('cards', Number(await plain.nvml.must('nvmlDeviceGetCount_v2', OUT)));
-  record.observe('loadsCuda', (await plain.agent.call('dlopen', 'libcuda.so.1', RTLD_NOW | RTLD_NOLOAD)).value !== 0n);
+  record.observe('loadsCuda', (await plain.call('dlopen', 'libcuda.so.1', RTLD_NOW | RTLD_NOLOAD)).value !== 0n);
 
   const { nvml } = processes.spawn();
   record.reading('noAttach', await timed(nvml, 'nvmlInitWithFlags', INIT_FLAG_NO_ATTACH));

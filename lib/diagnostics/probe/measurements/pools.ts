@@ -1,11 +1,9 @@
 // Stream-ordered memory: pools and graphs.
 
 import { MiB } from '../../../harness';
-import { OUT } from '../../../harness/agent';
-import { buildGraph, createPool, createStream, instantiate, keepInPool } from '../../../harness/agent/calls';
-import { CU } from '../../../harness/agent/structs';
+import { buildGraph, CU, createPool, createStream, instantiate, keepInPool, OUT } from '../../../harness/agent';
 import { isAbout, meter, roundUp } from '../meters';
-import type { Measurement } from '../types';
+import type { Measurement } from '../processes';
 
 interface Held {
   /** By the pool's or the graphs' own attribute. */

@@ -1,8 +1,6 @@
 // What the shim needs of the kernel, which a sandbox may lack. The simulator can't replay these.
-import type { Caller } from '../../../harness/agent';
-import { systemCall } from '../../../harness/agent/descriptors';
-import { words } from '../../../harness/agent/structs';
-import type { Measurement } from '../types';
+import { type Caller, systemCall, words } from '../../../harness/agent';
+import type { Measurement } from '../processes';
 
 const [F_OFD_GETLK, F_OFD_SETLK] = [36, 37];
 const [F_RDLCK, F_WRLCK, F_UNLCK] = [0, 1, 2];
@@ -20,7 +18,7 @@ export async function takeReadLock(caller: Caller, descriptor: number | bigint):
 }
 
 export const system: Measurement = async (processes, record): Promise<void> => {
-  const { agent } = processes.spawn({ forks: 1 });
+  const agent = processes.spawn({ forks: 1 });
   const robust = await agent.call('syscall', SYS_GET_ROBUST_LIST, 0, Buffer.alloc(8), Buffer.alloc(8));
   record.observe('robustFutexes', robust.status === 0);
 

@@ -1,11 +1,18 @@
-// cuMemCreate memory: how long it lives, and whose it is once shared.
+// cuMemCreate memory: how long it lives, and whose it is once exported.
 
 import { MiB } from '../../../harness';
-import { type NvmlProcess, OUT } from '../../../harness/agent';
-import { createPhysical, exportHandle, importHandle, map, physicalProps } from '../../../harness/agent/calls';
-import { sendDescriptor } from '../../../harness/agent/descriptors';
+import {
+  createPhysical,
+  exportHandle,
+  importHandle,
+  map,
+  type NvmlProcess,
+  OUT,
+  physicalProps,
+  sendDescriptor,
+} from '../../../harness/agent';
 import { entryOf, isAbout, listedBytes, meter } from '../meters';
-import type { Measurement } from '../types';
+import type { Measurement } from '../processes';
 import { takeReadLock } from './system';
 
 const BYTES = 64 * MiB;
@@ -35,19 +42,19 @@ export const virtual: Measurement = async (processes, record): Promise<void> => 
 
 export const sharing: Measurement = async (processes, record): Promise<void> => {
   const [maker, importer] = await Promise.all([processes.start(), processes.start()]);
-  const share = async (): Promise<{ handle: bigint; descriptor: bigint }> => {
+  const exportBlock = async (): Promise<{ handle: bigint; descriptor: bigint }> => {
     const handle = await maker.cuda.must('cuMemCreate', OUT, BYTES, physicalProps({ exportable: true }), 0);
     return { handle, descriptor: await exportHandle(maker.cuda, handle) };
   };
   const take = async (descriptor: bigint): Promise<void> => {
-    const received = await sendDescriptor(maker.agent, descriptor, importer.agent);
+    const received = await sendDescriptor(maker, descriptor, importer);
     await map(importer.cuda, BYTES, await importHandle(importer.cuda, received));
-    await importer.agent.call('close', received);
-    await maker.agent.call('close', descriptor);
+    await importer.call('close', received);
+    await maker.call('close', descriptor);
   };
 
-  const { handle, descriptor } = await share();
-  const errno = record.reading('lockErrno', await takeReadLock(maker.agent, descriptor));
+  const { handle, descriptor } = await exportBlock();
+  const errno = record.reading('lockErrno', await takeReadLock(maker, descriptor));
   record.knob('descriptorLocks', errno === 0);
   const taken = await meter(importer.cuda);
   const monitor = await processes.monitor(maker.cuda);
@@ -69,11 +76,11 @@ export const sharing: Measurement = async (processes, record): Promise<void> => 
   // Each process has an entry of its own. The importer's is the one that its own block makes grow.
   await importer.cuda.must('cuMemAlloc_v2', OUT, BYTES);
   const marked = await monitor.list();
-  const importerPid = record.reading('importerPid', entryOf(importer.agent.pid, released, marked)?.pid);
+  const importerPid = record.reading('importerPid', entryOf(importer.pid, released, marked)?.pid);
   const own = (entries: NvmlProcess[]): number =>
     listedBytes(entries.filter(({ pid }): boolean => pid === importerPid));
   record.compare('importerInheritsAtRelease', own(released) - own(exported) >= BYTES / 2, stillListed);
-  await take((await share()).descriptor);
-  await maker.agent.kill();
+  await take((await exportBlock()).descriptor);
+  await maker.kill();
   record.compare('importerInheritsAtDeath', own(await list('makerKilled')) - own(marked) >= BYTES / 2, stillListed);
 };

@@ -179,14 +179,14 @@ export class Rounds {
     const stopped: Worker[] = [];
     const deaths: Promise<unknown>[] = [];
     for (let left = Math.ceil(going.length / 8) + 1; left > 0 && going.length; left--) {
-      const [victim] = going.splice(this.pick(going.length), 1) as [Required<Rank>];
+      const [chosen] = going.splice(this.pick(going.length), 1) as [Required<Rank>];
       if (left % 2) {
-        victim.worker.child.process.kill('SIGSTOP');
-        stopped.push(victim.worker);
+        chosen.worker.child.process.kill('SIGSTOP');
+        stopped.push(chosen.worker);
         this.stops++;
       } else {
-        deaths.push(victim.worker.child.kill());
-        (victim as Rank).worker = undefined;
+        deaths.push(chosen.worker.child.kill());
+        (chosen as Rank).worker = undefined;
         this.kills++;
       }
     }

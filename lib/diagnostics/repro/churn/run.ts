@@ -65,7 +65,7 @@ async function measureContext(worker: Worker, judge: Judge, index: number): Prom
 async function makePlan(settings: Settings, sandbox: Sandbox, judge: Judge): Promise<Plan> {
   const { processes, threads, device, env, program } = settings;
   const library = identifyShim(settings.shim);
-  const patienceMs = timeoutMs(settings.timeoutSeconds);
+  const waitMs = timeoutMs(settings.timeoutSeconds);
   const count = await judge.nvml.count();
   if (device >= count) throw new VgpuError('NO_DEVICE', `there is no card ${device}: choose from 0 to ${count - 1}`);
   const used = settings.spread ? Math.min(count, processes) : 1;
@@ -78,7 +78,7 @@ async function makePlan(settings: Settings, sandbox: Sandbox, judge: Judge): Pro
       variables: { CUDA_VISIBLE_DEVICES: uuid },
     });
     judge.follow(child.pid);
-    return new Worker(child, patienceMs);
+    return new Worker(child, waitMs);
   };
 
   const found: { index: number; uuid: string; freeBytes: number }[] = [];
@@ -114,7 +114,7 @@ async function makePlan(settings: Settings, sandbox: Sandbox, judge: Judge): Pro
     threads,
     allocators,
     roomBytes,
-    timeoutMs: patienceMs,
+    timeoutMs: waitMs,
     isExact,
     places: Array.from({ length: processes }, (_, rank) => cards[rank % used] as CardPlan),
     start: (card: CardPlan, seed: number): Worker => start(card.uuid, seed, allocators, group),

@@ -16,7 +16,7 @@ export type Allocator = (typeof ALLOCATORS)[number];
 export interface ChurnOptions {
   /** The processes' environment, before the shim and the limit are added. A machine's `env` puts them on it. */
   env?: NodeJS.ProcessEnv;
-  /** Fixes each thread's requests and the choice of victims, but not how they interleave. Default 1. */
+  /** Fixes each thread's requests and the choice of processes to kill or stop, but not how they interleave. Default 1. */
   seed?: number;
   /** Rounds begin for this long. There is always one of each of the three kinds. Default 10. */
   seconds?: number;

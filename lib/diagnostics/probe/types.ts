@@ -1,4 +1,0 @@
-import type { Processes } from './processes';
-import type { Recorder } from './recorder';
-
-export type Measurement = (processes: Processes, record: Recorder) => Promise<void>;
