@@ -7,7 +7,7 @@ import {
   CU,
   eventually,
   expectRoom,
-  expectTrueBooks,
+  expectTrueUse,
   fill,
   GiB,
   granted,
@@ -33,7 +33,7 @@ test.for(ALLOCATORS)('$name fills the limit, stops there, and gives it all back'
   expect(await m.used()).toBeLessThanOrEqual(m.limit(GiB, 2) + slack);
   expect((await sibling.cuda.alloc(192 * MiB)).status).toBe(OOM);
   for (const block of blocks.reverse()) await block.release();
-  await expectTrueBooks(m, sibling.cuda);
+  await expectTrueUse(m, sibling.cuda);
   await expectRoom(sibling.cuda, GiB);
 });
 
@@ -133,7 +133,7 @@ test.for(KINDS)('two processes ask for 600 MiB at once by $name: exactly one win
     const blocks = await Promise.all(programs.map(({ cuda }) => allocator.take(cuda, 600 * MiB)));
     expect(blocks.map(({ status }) => status).sort(), `round ${round}`).toEqual([0, OOM]);
     await blocks.find(({ status }) => status === 0)!.release();
-    if (rounds < 100) await expectTrueBooks(m, programs[0].cuda);
+    if (rounds < 100) await expectTrueUse(m, programs[0].cuda);
   }
   expect(await m.peak()).toBeLessThanOrEqual(m.limit(GiB, 2));
 });

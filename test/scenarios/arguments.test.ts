@@ -8,7 +8,7 @@ import {
   createPhysical,
   expectAbout,
   expectRoom,
-  expectTrueBooks,
+  expectTrueUse,
   GiB,
   granted,
   KINDS,
@@ -251,7 +251,7 @@ describe('the driver fails the Nth call, for every N', () => {
       expect(await shown(m, cuda), `call ${n}`).toBeGreaterThanOrEqual(await m.used());
       // Pools and graphs may hold what the program has freed, so the exact figure is not known here.
       await cuda.alloc(2 * GiB);
-      await expectTrueBooks(m, cuda);
+      await expectTrueUse(m, cuda);
       await agent.stop();
     }
   });

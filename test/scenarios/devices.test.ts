@@ -10,7 +10,7 @@ import {
   createStream,
   expectAbout,
   expectRoom,
-  expectTrueBooks,
+  expectTrueUse,
   fill,
   GiB,
   granted,
@@ -169,7 +169,7 @@ describe('the limit holds, from CUDA’s figures', () => {
     const m = simulated(t, { nvmlPids: 'own' });
     const program = await m.start();
     await loadBallast(program, 256 * MiB);
-    await expectTrueBooks(m, program.cuda);
+    await expectTrueUse(m, program.cuda);
     m.sim.set({ nvml: 'failing' });
     await expectRoom(program.cuda, 768 * MiB);
     await expectHeld(m, program);

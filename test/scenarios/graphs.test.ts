@@ -10,7 +10,7 @@ import {
   defaultPool,
   expectAbout,
   expectRoom,
-  expectTrueBooks,
+  expectTrueUse,
   GiB,
   granted,
   inGraphs,
@@ -54,7 +54,7 @@ test.for(['cuGraphUpload', 'cuGraphUpload_ptsz', 'cuGraphLaunch'])(
     expectAbout(await m.used(), m.limit(512 * MiB));
     await cuda.must('cuMemFree_v2', obstacle);
     await cuda.must(call, graph, null);
-    await expectTrueBooks(m, cuda);
+    await expectTrueUse(m, cuda);
   },
 );
 
@@ -74,7 +74,7 @@ test('graphs that take turns share their memory', async (t) => {
   const { cuda } = await m.start();
   const graphs = [await scratchGraph(cuda, 768 * MiB), await scratchGraph(cuda, 640 * MiB)];
   for (const graph of [...graphs, ...graphs]) await run(cuda, graph);
-  await expectTrueBooks(m, cuda);
+  await expectTrueUse(m, cuda);
   expect(await m.used()).toBeLessThanOrEqual(m.limit() + slack);
 });
 
@@ -87,7 +87,7 @@ test('a graph that reuses one block’s room is granted at its peak, not its sum
     await cuda.must('cuMemFreeAsync', await cuda.must('cuMemAllocAsync', OUT, 512 * MiB, stream), stream);
   }
   await run(cuda, await instantiate(cuda, await cuda.must('cuStreamEndCapture', stream, OUT)));
-  await expectTrueBooks(m, cuda);
+  await expectTrueUse(m, cuda);
 });
 
 test('idle graph memory is trimmed before a refusal, and charged again at the next launch', async (t) => {
@@ -163,7 +163,7 @@ describe.for(['GLOBAL', 'THREAD_LOCAL', 'RELAXED'] as const)('a capture in %s mo
     await meanwhile(program, other);
     await cuda.must('cuMemFreeAsync', pointer, stream);
     await run(cuda, await instantiate(cuda, await cuda.must('cuStreamEndCapture', stream, OUT)));
-    await expectTrueBooks(m, cuda);
+    await expectTrueUse(m, cuda);
   }
 
   const exchangeMode = async (cuda: Cuda, next: number) => {

@@ -8,7 +8,7 @@ import {
   expectRefusalToStart,
   expectRoom,
   expectShown,
-  expectTrueBooks,
+  expectTrueUse,
   GiB,
   granted,
   limited,
@@ -68,7 +68,7 @@ test('overhead is measured once NVML answers again', async (t) => {
   const p = await m.start(4 * GiB);
   m.sim.set({ nvml: 'ok' });
   await loadBallast(p, 600 * MiB);
-  await expectTrueBooks(m, p.cuda);
+  await expectTrueUse(m, p.cuda);
 });
 
 test('the application’s shutdown is the last', async (t) => {
@@ -162,7 +162,7 @@ test('a sibling whose context was half made when ours was done is not left a sus
   await granted(late.cuda.alloc(128 * MiB));
   await Promise.all([m.tick(early), m.tick(late)]);
   await early.cuda.must('vgpuSimHiddenMemory', 0, 200 * MiB, 0);
-  await expectTrueBooks(m, early.cuda);
+  await expectTrueUse(m, early.cuda);
 });
 
 test('a process that has dropped root can still have a dead sibling’s memory', async (t) => {

@@ -19,7 +19,7 @@ import {
   eventually,
   expectRefusalToStart,
   expectRoom,
-  expectTrueBooks,
+  expectTrueUse,
   GiB,
   granted,
   limited,
@@ -107,7 +107,7 @@ describe('a ledger that is deleted in use', () => {
     rmSync(how === 'itself' ? path : dirname(path), { recursive: true });
     await eventually(() => existsSync(path)).toBe(true);
     const { cuda } = await m.start({});
-    await expectTrueBooks(m, cuda);
+    await expectTrueUse(m, cuda);
     await expectRoom(cuda, 256 * MiB);
     await holders[0]!.cuda.must('cuMemFree_v2', blocks[0]!);
     await expectRoom(cuda, 640 * MiB);

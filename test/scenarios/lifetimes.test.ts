@@ -5,7 +5,7 @@ import {
   CU,
   eventually,
   expectRoom,
-  expectTrueBooks,
+  expectTrueUse,
   GiB,
   granted,
   KINDS,
@@ -42,7 +42,7 @@ describe('a context ends with live blocks of every kind', () => {
     for (const allocator of KINDS) expect((await allocator.take(cuda, 128 * MiB)).status).toBe(0);
     await granted(cuda.alloc(4 * KiB));
     await end();
-    await expectTrueBooks(m, sibling.cuda);
+    await expectTrueUse(m, sibling.cuda);
 
     // The driver may hand out the same addresses again.
     await cuda.start();
@@ -95,7 +95,7 @@ test('a green context brings the primary one with it, and takes it away', async 
   await cuda.must('cuCtxSetCurrent', await cuda.must('cuCtxFromGreenCtx', OUT, green));
   expect((await cuda.alloc(2 * GiB)).status).toBe(OOM);
   await granted(cuda.alloc(768 * MiB));
-  await expectTrueBooks(m, sibling.cuda);
+  await expectTrueUse(m, sibling.cuda);
   await cuda.must('cuGreenCtxDestroy', green);
   await expectRoom(sibling.cuda, GiB + m.context);
 });
@@ -130,7 +130,7 @@ describe('a holder', () => {
     const [holder, { cuda }] = await m.pair();
     await granted(holder.cuda.alloc(768 * MiB));
     await holder.agent.kill();
-    await expectTrueBooks(m, cuda);
+    await expectTrueUse(m, cuda);
   });
 
   test('execs another program: its memory can be had', async (t) => {
@@ -140,7 +140,7 @@ describe('a holder', () => {
     await granted(holder.cuda.alloc(768 * MiB));
     holder.agent.call('execlp', 'sleep', 'sleep', '600', null).catch(() => {});
     await eventually(() => processStatus(holder.agent.pid, 'Name')).toBe('sleep');
-    await expectTrueBooks(m, cuda);
+    await expectTrueUse(m, cuda);
     await expectRoom(cuda, GiB + m.context);
   });
 
@@ -221,7 +221,7 @@ test.for(['nothing', 'NVML'])(
     }
     for (const worker of workers) await worker.cuda.start();
     for (const worker of workers) await loadBallast(worker, 128 * MiB);
-    await expectTrueBooks(m, workers[0]!.cuda);
+    await expectTrueUse(m, workers[0]!.cuda);
     process.kill(workers[1]!.pid, 'SIGKILL');
     await parent.agent.call('waitpid', workers[1]!.pid, null, 0);
     await expectRoom(workers[0]!.cuda, GiB + m.context - 256 * MiB);

@@ -5,7 +5,7 @@ import {
   eventually,
   expectRoom,
   expectShown,
-  expectTrueBooks,
+  expectTrueUse,
   fill,
   GiB,
   granted,
@@ -32,7 +32,7 @@ describe('contexts', () => {
     const contexts = await fill(() => cuda.attempt(call, OUT, ...args), 64);
     expect(contexts.length).toBeGreaterThanOrEqual(Math.floor((GiB - slack) / m.context));
     expect(await m.used()).toBeLessThanOrEqual(m.limit() + slack);
-    await expectTrueBooks(m, cuda);
+    await expectTrueUse(m, cuda);
     for (const { value } of contexts) await cuda.must('cuCtxDestroy_v2', value);
     await cuda.start();
     await expectRoom(cuda, GiB);
@@ -67,16 +67,16 @@ test('a module is charged by the tick, and refunded when it is unloaded', async 
   const [program, sibling] = await m.pair();
   const module = await loadBallast(program, 256 * MiB);
   expect(await m.used()).toBeGreaterThanOrEqual(m.limit(256 * MiB, 2) - slack);
-  await expectTrueBooks(m, sibling.cuda);
+  await expectTrueUse(m, sibling.cuda);
   await program.cuda.must('cuModuleUnload', module);
-  await expectTrueBooks(m, sibling.cuda);
+  await expectTrueUse(m, sibling.cuda);
 });
 
 test('overhead that has just gone causes no refusal', async (t) => {
   const m = await machine(t, { processFigures: true });
   const program = await m.start();
   const module = await loadBallast(program, 768 * MiB);
-  await expectTrueBooks(m, program.cuda);
+  await expectTrueUse(m, program.cuda);
   await program.cuda.must('cuModuleUnload', module);
   await granted(program.cuda.alloc(768 * MiB));
 });
@@ -115,9 +115,9 @@ describe.for(['own', 'host'] as const)('where NVML shows %s PIDs', (nvmlPids) =>
     for (const [i, { cuda }] of programs.entries()) await granted(cuda.alloc((i + 1) * 64 * MiB));
     await Promise.all(programs.map((program) => m.tick(program)));
     for (const [i, { cuda }] of programs.entries()) await cuda.must('vgpuSimHiddenMemory', 0, 10 * MiB * 2 ** i, 0);
-    await expectTrueBooks(m, programs[0]!.cuda);
+    await expectTrueUse(m, programs[0]!.cuda);
     await programs[3]!.agent.kill();
-    await expectTrueBooks(m, programs[0]!.cuda);
+    await expectTrueUse(m, programs[0]!.cuda);
   });
 
   test('OpenGL’s memory counts once, though the process is in both of NVML’s lists', async (t) => {
@@ -125,7 +125,7 @@ describe.for(['own', 'host'] as const)('where NVML shows %s PIDs', (nvmlPids) =>
     const { cuda } = await m.start();
     await granted(cuda.alloc(100 * MiB));
     await cuda.must('vgpuSimHiddenMemory', 0, 200 * MiB, 1);
-    await expectTrueBooks(m, cuda);
+    await expectTrueUse(m, cuda);
     await expectRoom(cuda, GiB - 300 * MiB);
   });
 });
@@ -157,7 +157,7 @@ test('managed memory, which NVML may leave out, does not hide overhead', async (
   const program = await m.start();
   expect((await MANAGED.take(program.cuda, 512 * MiB)).status).toBe(0);
   await loadBallast(program, 128 * MiB);
-  await expectTrueBooks(m, program.cuda);
+  await expectTrueUse(m, program.cuda);
   await expectRoom(program.cuda, 384 * MiB);
 });
 

@@ -8,7 +8,7 @@ import {
   defaultPool,
   expectAbout,
   expectRoom,
-  expectTrueBooks,
+  expectTrueUse,
   GiB,
   granted,
   KINDS,
@@ -57,7 +57,7 @@ test.for([0, 256])(
     await keepInPool(cuda, pool, mib * MiB);
     await cycle(cuda, pool, 768 * MiB);
     expect(await m.used()).toBeLessThanOrEqual(m.limit(mib * MiB, 2) + slack);
-    await expectTrueBooks(m, sibling.cuda);
+    await expectTrueUse(m, sibling.cuda);
   },
 );
 
@@ -149,7 +149,7 @@ test('10,000 cycles leave no drift', async (t) => {
     await Promise.all(pointers.map((pointer) => cuda.must('cuMemFreeAsync', pointer, stream)));
     if (round % 3 === 0) await cuda.must('cuStreamSynchronize', stream);
   }
-  await expectTrueBooks(m, cuda);
+  await expectTrueUse(m, cuda);
   await expectRoom(cuda, GiB);
 });
 

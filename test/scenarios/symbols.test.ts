@@ -10,7 +10,7 @@ import {
   defaultPool,
   driverEnv,
   expectRoom,
-  expectTrueBooks,
+  expectTrueUse,
   exportsOf,
   GiB,
   hookedCalls,
@@ -174,6 +174,6 @@ test('a library that escapes interposition with RTLD_DEEPBIND is caught by recon
   const { value: alloc } = await agent.call(await agent.dlsym(library, 'agent_linked'), 'cuMemAlloc_v2');
   expect((await locate(agent, alloc)).file).not.toBe(shim);
   expect((await agent.call(alloc, words(0), 768 * MiB)).status).toBe(0);
-  await expectTrueBooks(m, cuda);
+  await expectTrueUse(m, cuda);
   await expectRoom(cuda, 256 * MiB);
 });

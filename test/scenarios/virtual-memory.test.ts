@@ -6,7 +6,7 @@ import {
   CU,
   createPhysical,
   expectRoom,
-  expectTrueBooks,
+  expectTrueUse,
   exportHandle,
   GiB,
   granted,
@@ -109,7 +109,7 @@ describe('shared between two processes of a group', () => {
     await drop();
     await expectRoom(importer.cuda, REST);
     await exporter.cuda.must('cuMemRelease', original);
-    await expectTrueBooks(m, importer.cuda);
+    await expectTrueUse(m, importer.cuda);
     await expectRoom(importer.cuda, GiB);
   });
 
@@ -120,7 +120,7 @@ describe('shared between two processes of a group', () => {
     await m.tick(exporter);
     await expectRoom(importer.cuda, REST);
     await drop();
-    await expectTrueBooks(m, importer.cuda);
+    await expectTrueUse(m, importer.cuda);
     await expectRoom(exporter.cuda, GiB);
   });
 
@@ -137,7 +137,7 @@ describe('shared between two processes of a group', () => {
       await expectRoom(exporter.cuda, REST - 64 * MiB);
       await importer.cuda.must('cuModuleUnload', module);
       await drop();
-      await expectTrueBooks(m, importer.cuda);
+      await expectTrueUse(m, importer.cuda);
       await expectRoom(exporter.cuda, GiB);
     },
   );
@@ -146,7 +146,7 @@ describe('shared between two processes of a group', () => {
     needsPlainProcess(t); // under qemu-user the simulator cannot see a kill
     const { m, exporter, importer, drop } = await share(t);
     await exporter.agent.kill();
-    await expectTrueBooks(m, importer.cuda);
+    await expectTrueUse(m, importer.cuda);
     await expectRoom(importer.cuda, REST + m.context);
     await drop();
     await expectRoom(importer.cuda, GiB + m.context);
@@ -157,7 +157,7 @@ describe('shared between two processes of a group', () => {
     const { m, exporter, importer, original } = await share(t);
     await exporter.cuda.must('cuMemRelease', original);
     await importer.agent.kill();
-    await expectTrueBooks(m, exporter.cuda);
+    await expectTrueUse(m, exporter.cuda);
     await expectRoom(exporter.cuda, GiB + m.context);
   });
 });

@@ -5,7 +5,7 @@ import {
   eventually,
   expectAbout,
   expectRoom,
-  expectTrueBooks,
+  expectTrueUse,
   expectView,
   exportHandle,
   GiB,
@@ -59,7 +59,7 @@ test('exported and released, it is charged while the descriptor alone keeps it',
   expectAbout((await m.judge.nvml.memory()).used - before, 768 * MiB); // it is in no process's figure now
   await expectRoom(importer.cuda, 256 * MiB);
   await exporter.agent.call('close', sent);
-  await expectTrueBooks(m, importer.cuda);
+  await expectTrueUse(m, importer.cuda);
   await expectRoom(importer.cuda, GiB);
 });
 
@@ -79,6 +79,6 @@ test('many processes start together: each makes one context, and none is refused
   const count = onGpu ? Math.min(32, Math.floor((await m.judge.nvml.memory()).free / 2 / m.context)) : 300;
   const programs = await Promise.all(Array.from({ length: count }, () => m.start(m.limit(GiB, count))));
   if (!onGpu) expect(m.sim.truth().cards[0]!.contextsMade).toBe(count);
-  await expectTrueBooks(m, programs[0]!.cuda);
+  await expectTrueUse(m, programs[0]!.cuda);
   await expectRoom(programs[0]!.cuda, m.limit(GiB, count) - (await m.used()));
 });

@@ -43,7 +43,7 @@ test('small arrays stay within the limit, though NVML has no figure for processe
     disturb: false,
     timeoutSeconds: 10,
   });
-  // With nothing to measure by, the books may stay high.
+  // With nothing to measure by, the charge may stay high.
   expect(failures.filter(({ kind }) => kind !== 'leak')).toEqual([]);
 });
 
@@ -81,7 +81,7 @@ test('churn reports a leak', async (t) => {
   const { cuda } = m.bare();
   await cuda.start();
   const { value } = await cuda.alloc(2 * MiB);
-  const onProgress = () => cuda.free(value); // so the group seems to hold less than its books say
+  const onProgress = () => cuda.free(value); // so the group seems to hold less than it is charged
   const { failures } = await runChurn({ ...brief, env: m.bareEnv(), timeoutSeconds: 8, onProgress });
   expect(failures).toMatchObject([{ kind: 'leak' }]);
 });

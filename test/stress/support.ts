@@ -3,7 +3,7 @@ import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'vitest';
 import { packageRoot } from '../../lib/core/paths';
-import { Workload } from '../../lib/harness';
+import { describeEnding, Workload } from '../../lib/harness';
 import { GiB, limited, type Machine, MiB, native, onGpu, shim } from '../support';
 
 /** To try other seeds, or to repeat a failure: VGPU_TEST_SEED=7. */
@@ -36,25 +36,22 @@ export interface Walk {
   env?: NodeJS.ProcessEnv;
 }
 
-export function runWalk(m: Machine, { seed, steps, settles, build, env }: Walk) {
+export async function runWalk(m: Machine, { seed, steps, settles, build, env }: Walk) {
   const whole = m.env({
     LD_PRELOAD: build ? join(build, 'libvgpu.so') : checkedShim(),
     ...limited(m.limit(700 * MiB, 2)),
     ...env,
   });
-  return new Promise<{ failed: boolean; stdout: string; stderr: string }>((resolve) => {
-    const args = [seed, steps, settles, ...(onGpu ? [0] : [])].map(String);
-    execFile(join(build ?? native, 'repros', 'walk'), args, { env: whole, timeout: 110_000 }, (error, stdout, stderr) =>
-      resolve({ failed: error !== null, stdout, stderr: `${stderr}${error?.signal ?? ''}` }),
-    );
-  });
+  const args = [seed, steps, settles, ...(onGpu ? [0] : [])].map(String);
+  const walk = new Workload([join(build ?? native, 'repros', 'walk'), ...args], { env: whole, timeoutMs: 110_000 });
+  const ending = await walk.ended;
+  return { failed: ending.status !== 0, counts: walk.lines[0], stderr: `${walk.stderr}it ${describeEnding(ending)}` };
 }
 
 /** Also checks that the walk went everywhere. Returns why it could not run, if so. */
 export async function expectWalk(m: Machine, walk: Walk): Promise<string | undefined> {
-  const { failed, stdout, stderr } = await runWalk(m, walk);
+  const { failed, counts, stderr } = await runWalk(m, walk);
   expect(failed, `seed ${walk.seed}: ${stderr}`).toBe(false);
-  const counts = JSON.parse(stdout);
   if (onGpu && counts.skipped) return counts.skipped;
   const unused = Object.entries({ ...counts.granted, ...counts }).filter(([, count]) => count === 0);
   expect(unused.map(([name]) => name)).toEqual(onGpu ? ['injected'] : []);

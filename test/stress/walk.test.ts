@@ -1,4 +1,4 @@
-// The books never fall below the driver's truth, and come to equal it. See cuda-shim/workloads/walk/main.c.
+// The charge never falls below the driver's truth, and comes to equal it. See cuda-shim/workloads/walk/main.c.
 import { expect, test } from 'vitest';
 import { machine, simulated } from '../support';
 import { expectWalk, runWalk, seed, twoCards } from './support';
@@ -21,9 +21,9 @@ test.concurrent.for([
   });
 });
 
-test('the walk notices books that are below the truth', async (t) => {
+test('the walk notices a charge that is below the truth', async (t) => {
   const m = simulated(t, twoCards);
-  await m.bare().cuda.start(); // its context is in the card's truth, and in nobody's books
+  await m.bare().cuda.start(); // its context is in the card's truth, and charged to nobody
   const { failed, stderr } = await runWalk(m, { seed, steps: 100, settles: 0 });
   expect([failed, stderr]).toEqual([true, expect.stringContaining('below the truth')]);
 });

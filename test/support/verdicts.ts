@@ -29,7 +29,7 @@ export async function expectShown(m: Machine, cuda: Cuda, bytes: number): Promis
 }
 
 /** Waits until the use that a program is shown is what the card has given up. */
-export async function expectTrueBooks(m: Machine, cuda: Cuda): Promise<void> {
+export async function expectTrueUse(m: Machine, cuda: Cuda): Promise<void> {
   await eventually(() => shownError(m, cuda, () => m.used())).toBe(0);
 }
 

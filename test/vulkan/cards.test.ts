@@ -142,7 +142,7 @@ describe('which device', () => {
   });
 });
 
-describe('the books', () => {
+describe('the charge', () => {
   test.for([MiB + 1, 300 * KiB + 1])('blocks of %i bytes fill the limit and no more', async (bytes, t) => {
     const rig = workstation(t);
     const { vulkan, cuda } = await startVulkan(t, rig, CONTEXT + DEVICE + 200 * MiB);
