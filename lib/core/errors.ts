@@ -11,3 +11,13 @@ export class VgpuError extends Error {
     this.code = code;
   }
 }
+
+/** The call's result, or undefined if it throws a VgpuError. Any other error is a bug, and goes on up. */
+export function tryCall<Result>(call: () => Result): Result | undefined {
+  try {
+    return call();
+  } catch (error) {
+    if (error instanceof VgpuError) return undefined;
+    throw error;
+  }
+}

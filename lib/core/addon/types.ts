@@ -84,7 +84,7 @@ export type LimitSource = 'set-limit' | 'vgpu.conf' | 'environment';
 /** From `set-limit`, vgpu.conf and the environment. */
 export type Sources = Record<'live' | 'installed' | 'environment', CardLimits>;
 
-export interface ResolvedLimits {
+interface ResolvedLimits {
   limits: CardLimits;
   memorySource: LimitSource | null;
   computeSource: LimitSource | null;

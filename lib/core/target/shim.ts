@@ -1,6 +1,6 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { basename } from 'node:path';
-import { VgpuError } from '../errors';
+import { tryCall } from '../errors';
 import { identifyShim, type ShimLibrary } from './identify';
 
 const SYSTEM_PRELOADS = '/etc/ld.so.preload';
@@ -22,12 +22,5 @@ export function preloadEntries(env: NodeJS.ProcessEnv): string[] {
 export function preloadedShims(env: NodeJS.ProcessEnv): ShimLibrary[] {
   return preloadEntries(env)
     .filter((entry) => basename(entry).includes('vgpu'))
-    .flatMap((entry) => {
-      try {
-        return identifyShim(locate(entry));
-      } catch (error) {
-        if (error instanceof VgpuError) return []; // the loader skips it too
-        throw error;
-      }
-    });
+    .flatMap((entry) => tryCall(() => identifyShim(locate(entry))) ?? []); // the loader too skips one that it can't read
 }

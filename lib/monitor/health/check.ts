@@ -1,22 +1,17 @@
 import { nvmlLibrary } from '../../core/cards';
 import { VgpuError } from '../../core/errors';
-import { askWatcher, REPLY_DEADLINE_MS, watcherNames } from './control';
+import { askWatcher, watcherNames } from './control';
 import { failedVerdict, hungVerdict, KnownCards } from './known-cards';
 import { READ_DEADLINE_MS, readOnce } from './read-once';
 import { type HealthOptions, Store, stateFolder } from './store';
 import type { HealthStatus } from './types';
 import { XidRules } from './xids';
 
-export interface CheckOptions extends HealthOptions {
+interface CheckOptions extends HealthOptions {
   /** Whether a look at the cards is recorded, so that the next can tell that one has vanished. Default: true. */
   remember?: boolean;
   onWarning?: (message: string) => void;
   signal?: AbortSignal;
-}
-
-function silentWatcher(folder: string): VgpuError {
-  const problem = `the watcher in ${folder} did not answer within ${REPLY_DEADLINE_MS / 1000} s`;
-  return new VgpuError('FAILED', `${problem}. If its process is stopped, continue or end it.`);
 }
 
 /** What a running watcher knows, or undefined if none runs. */
@@ -24,8 +19,7 @@ export async function watchedHealth(options: HealthOptions = {}): Promise<Health
   const folder = stateFolder(options);
   for (const name of watcherNames(folder)) {
     const reply = await askWatcher(folder, name, {});
-    if (reply === 'silent') throw silentWatcher(folder);
-    if (reply !== 'gone') return reply.status;
+    if (reply) return reply.status;
   }
   return undefined;
 }
@@ -63,8 +57,7 @@ export async function clearFault(card: string, options: HealthOptions = {}): Pro
   }
   const folder = stateFolder(options);
   const replies = await Promise.all(watcherNames(folder).map((name) => askWatcher(folder, name, { clear: card })));
-  if (replies.includes('silent')) throw silentWatcher(folder);
-  const cleared = replies.flatMap((reply) => (typeof reply === 'string' ? [] : reply.cleared));
+  const cleared = replies.flatMap((reply) => reply?.cleared ?? []);
 
   const store = new Store(folder, (message) => {
     throw new VgpuError('FAILED', message);

@@ -5,9 +5,10 @@ import { closeSync, existsSync, mkdirSync, openSync, readdirSync, rmSync } from 
 import { connect, createServer } from 'node:net';
 import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
+import { VgpuError } from '../../core/errors';
 import type { HealthStatus } from './types';
 
-export interface Request {
+interface Request {
   /** The card whose fault to clear, before answering. */
   clear?: string;
 }
@@ -17,7 +18,7 @@ export interface Reply {
   cleared: string[];
 }
 
-export const REPLY_DEADLINE_MS = 15_000;
+const REPLY_DEADLINE_MS = 15_000;
 
 /** A socket's path may have only 107 bytes, so it is reached through a descriptor of its folder. */
 function shortPath(folder: number, name: string): string {
@@ -56,8 +57,8 @@ export function watcherNames(folder: string): string[] {
   return names.filter((name) => /^watcher-.*\.sock$/.test(name)).sort();
 }
 
-/** `gone`: the watcher has ended. `silent`: it lives, but did not answer in time. */
-export async function askWatcher(folder: string, name: string, request: Request): Promise<Reply | 'gone' | 'silent'> {
+/** Undefined if the watcher has ended. */
+export async function askWatcher(folder: string, name: string, request: Request): Promise<Reply | undefined> {
   const descriptor = openSync(folder, 'r');
   const socket = connect({ path: shortPath(descriptor, name), signal: AbortSignal.timeout(REPLY_DEADLINE_MS) });
   try {
@@ -66,7 +67,9 @@ export async function askWatcher(folder: string, name: string, request: Request)
     const { code } = error as NodeJS.ErrnoException;
     if (code === 'EACCES') throw error;
     if (code === 'ECONNREFUSED') rmSync(join(folder, name), { force: true });
-    return code === 'ABORT_ERR' || code === 'EAGAIN' ? 'silent' : 'gone';
+    if (code !== 'ABORT_ERR' && code !== 'EAGAIN') return undefined;
+    const problem = `the watcher in ${folder} did not answer within ${REPLY_DEADLINE_MS / 1000} s`;
+    throw new VgpuError('FAILED', `${problem}. If its process is stopped, continue or end it.`);
   } finally {
     socket.destroy();
     closeSync(descriptor);

@@ -10,7 +10,7 @@ export interface Brought {
   holds: boolean;
 }
 
-type MachineCard = Pick<Card, 'index' | 'uuid' | 'totalBytes'>;
+export type MachineCard = Pick<Card, 'index' | 'uuid' | 'totalBytes'>;
 
 const NO_LIMITS: CardLimits = { memory: null, compute: null, strict: false };
 

@@ -2,7 +2,7 @@
 import { existsSync } from 'node:fs';
 import { basename, dirname, join, resolve } from 'node:path';
 import { addon, type GroupFiles } from '../../core/addon';
-import { VgpuError } from '../../core/errors';
+import { tryCall, VgpuError } from '../../core/errors';
 import { absolutePaths } from '../../core/paths';
 import { namedFiles, type Target } from '../../core/target';
 import { filesByPath, filesIn, type Located } from './files';
@@ -40,16 +40,10 @@ export function userFolder(target: Target): string {
 function groupOfFile(target: Target, ledger: string): Located {
   const name: string = basename(ledger, '.ledger');
   if (privateName(ledger)) return byPath(ledger);
-  try {
-    const named: Located = namedGroup(target, name.replace(/@.*/, ''));
-    if (named.group.ledger === ledger) return named;
-  } catch (error) {
-    if (!(error instanceof VgpuError)) throw error;
-  }
-  return {
-    group: { name, kind: name.startsWith('default@') ? 'default' : 'path', ledger },
-    files: filesByPath(ledger),
-  };
+  const named: Located | undefined = tryCall(() => namedGroup(target, name.replace(/@.*/, '')));
+  if (named?.group.ledger === ledger) return named;
+  const kind: GroupKind = name.startsWith('default@') ? 'default' : 'path';
+  return { group: { name, kind, ledger }, files: filesByPath(ledger) };
 }
 
 const GROUP_FILE = /^(\w[\w.-]{0,63})\.(ledger|conf)$/;

@@ -2,7 +2,7 @@
 import { existsSync, lstatSync, readFileSync, rmSync, statSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { addon } from '../../core/addon';
-import { VgpuError } from '../../core/errors';
+import { tryCall } from '../../core/errors';
 import { filesIn } from './files';
 
 export const PRIVATE_NAME = /^private-\d+(-\d+)?$/;
@@ -47,12 +47,8 @@ export function ownedStem(folder: string, pid: number): string {
 }
 
 export function removeIfIdle(ledger: string): void {
-  try {
-    if (addon().readLedger(ledger, []).processes.length > 0) return;
-  } catch (error) {
-    if (error instanceof VgpuError) return; // perhaps another release's, and in use
-    throw error;
-  }
+  // A ledger that can't be read may be another release's, and in use.
+  if (tryCall(() => addon().readLedger(ledger, []))?.processes.length !== 0) return;
   try {
     rmSync(ledger);
   } catch {

@@ -1,7 +1,7 @@
 import { type Card, tryListCards } from '../../core/cards';
 import { VgpuError } from '../../core/errors';
 import { resolveTarget, type Target } from '../../core/target';
-import { type Brought, describeGroup } from './describe';
+import { type Brought, describeGroup, type MachineCard } from './describe';
 import { groupExists, type Located } from './files';
 import { allGroups, chosenGroups, currentGroup, oneGroup } from './locate';
 import type { Group, GroupListing, GroupOptions, GroupStatus, Status } from './types';
@@ -15,7 +15,7 @@ export function broughtTo(
   return { env: target.env, holds: group.kind === 'pod' || target.preloaded !== undefined };
 }
 
-export function read({ group, files }: Located, cards: readonly Card[] = [], brought?: Brought): GroupStatus {
+export function read({ group, files }: Located, cards: readonly MachineCard[] = [], brought?: Brought): GroupStatus {
   // A pod has only the cards that it was given, not all of its node's.
   return { ...group, ...describeGroup(files, group.pod ? [] : cards, brought) };
 }

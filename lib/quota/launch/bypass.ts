@@ -10,7 +10,7 @@ export interface Bypass {
   instead: string;
 }
 
-export interface RunCommand {
+interface RunCommand {
   /** `run` and its options. */
   run: readonly string[];
   command: readonly string[];

@@ -1,6 +1,6 @@
 // A launch may lower the limits that it inherits, but never raise them.
-import type { Card } from '../../core/cards';
 import { formatSize } from '../../core/text';
+import type { MachineCard } from '../groups/describe';
 import type { GroupCard, LimitSource } from '../groups/types';
 import type { LimitEntry } from '../limits/types';
 import {
@@ -63,16 +63,16 @@ export function lowestLimit(resource: Resource, card: GroupCard, env: NodeJS.Pro
   return all.reduce((lowest, each) => (each.amount < lowest.amount ? each : lowest));
 }
 
-export interface Inherited {
+interface Inherited {
   env: NodeJS.ProcessEnv;
-  cards: readonly Card[];
+  cards: readonly MachineCard[];
   /** What a process started with `env` would get on them. */
   limits: readonly GroupCard[];
   /** Whether the group's own limits are to be left as they are. */
   enclosed: boolean;
 }
 
-export interface LimitVariables {
+interface LimitVariables {
   changes: Record<string, string>;
   notes: string[];
 }

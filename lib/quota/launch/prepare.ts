@@ -1,10 +1,11 @@
 import { statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { addon } from '../../core/addon';
-import { type Card, DRIVER_FIX, driverInstalled, tryListCards } from '../../core/cards';
+import { DRIVER_FIX, driverInstalled, tryListCards } from '../../core/cards';
 import { VgpuError } from '../../core/errors';
 import { absolutePaths } from '../../core/paths';
 import { makeUserFolder, resolveTarget, type Target } from '../../core/target';
+import type { MachineCard } from '../groups/describe';
 import type { Located } from '../groups/files';
 import { byPath, chosenGroups, currentGroup, userFolder } from '../groups/locate';
 import { ownedStem, sweepPrivate } from '../groups/private';
@@ -19,14 +20,7 @@ import type { EnvironmentOptions, Launch, LaunchEnvironment, LaunchOptions } fro
 const LIMIT_VARIABLE = /^(CUDA_DEVICE_(MEMORY|SM)_LIMIT|GPU_CORE_|VGPU_CAP_)/;
 
 /** Stands for the cards where NVML can't name them. */
-const FIRST_CARD: Card = {
-  index: 0,
-  uuid: 'GPU-ffffffff-ffff-ffff-ffff-ffffffffffff',
-  name: '',
-  totalBytes: null,
-  usedBytes: null,
-  freeBytes: null,
-};
+const FIRST_CARD: MachineCard = { index: 0, uuid: 'GPU-ffffffff-ffff-ffff-ffff-ffffffffffff', totalBytes: null };
 
 /** Whether the caller is in a container with a limit, or under a launch with one. */
 function isEnclosed(target: Target, current: Located, inherits: boolean): boolean {
@@ -86,8 +80,8 @@ export function prepare(options: LaunchOptions, mayOwn: boolean): Prepared {
 
   if (isSet(given)) {
     // Starting NVML takes longer than all the rest, so it is left out where there can be no other limit.
-    const found: Card[] = isPrivate && !inherits ? [] : tryListCards(options).cards;
-    const cards: Card[] = found.length > 0 ? found : [FIRST_CARD];
+    const found: MachineCard[] = isPrivate && !inherits ? [] : tryListCards(options).cards;
+    const cards: MachineCard[] = found.length > 0 ? found : [FIRST_CARD];
     const limits = read(located, cards, { env: target.env, holds: true }).cards;
     const variables = limitVariables(given, { env: target.env, cards, limits, enclosed });
     Object.assign(changes, variables.changes);

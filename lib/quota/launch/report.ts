@@ -1,6 +1,6 @@
 import { addon, type CardFigures, type GroupFiles } from '../../core/addon';
 import { tryListCards } from '../../core/cards';
-import { VgpuError } from '../../core/errors';
+import { tryCall, VgpuError } from '../../core/errors';
 import type { TargetOptions } from '../../core/target';
 import { describeGroup } from '../groups/describe';
 import { removeIfIdle } from '../groups/private';
@@ -25,12 +25,8 @@ function limitsOn(used: readonly CardFigures[], record: LaunchRecord, options: T
   const described = used.map(({ uuid, cardBytes }, position) => {
     return { index: cards.find((card) => card.uuid === uuid)?.index ?? position, uuid, totalBytes: cardBytes };
   });
-  try {
-    return describeGroup(record.group, described, { env: record.limits, holds: true }).cards;
-  } catch (error) {
-    if (error instanceof VgpuError) return []; // the figures are still worth having
-    throw error;
-  }
+  // Without the limits, the figures are still worth having.
+  return tryCall(() => describeGroup(record.group, described, { env: record.limits, holds: true }))?.cards ?? [];
 }
 
 export function readReport(record: LaunchRecord, options: TargetOptions): LaunchReport {

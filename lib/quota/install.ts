@@ -1,13 +1,12 @@
 import { randomUUID } from 'node:crypto';
 import { chmodSync, existsSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
-import { addon } from '../../core/addon';
-import { VgpuError } from '../../core/errors';
-import { nativeRoot, shimPath } from '../../core/paths';
-import { requireBuilt } from '../launch/library';
-import type { LimitEntry, LimitOptions } from '../limits/types';
-import { isSet, parseLimits, readLimitsFile } from '../limits/values';
-import { NEW_CONF, withLimits } from './conf';
+import { addon } from '../core/addon';
+import { VgpuError } from '../core/errors';
+import { nativeRoot, shimPath } from '../core/paths';
+import { requireBuilt } from './launch/library';
+import type { LimitEntry, LimitOptions } from './limits/types';
+import { isSet, parseLimits, readLimitsFile, toVariables } from './limits/values';
 
 const MANIFEST = 'vulkan/implicit_layer.d/vgpu.json';
 
@@ -22,6 +21,23 @@ export interface Installation {
   arch: string;
   /** The oldest glibc that can load it. */
   glibc: string;
+}
+
+const NEW_CONF = `# The GPU limits of all that loads the libvgpu.so beside this file, as KEY=VALUE. The environment cannot raise them.
+# CUDA_DEVICE_MEMORY_LIMIT is the memory on each card (8GiB, 50%), CUDA_DEVICE_SM_LIMIT the percentage of its time.
+`;
+
+/**
+ * A .conf file's text with these limits set, and all else kept. Of two lines with one key the later counts, so new
+ * lines go at the end; the plain ones that they replace are dropped.
+ */
+function withLimits(text: string, limits: LimitEntry): string {
+  let result: string = text;
+  for (const [key, value] of Object.entries(toVariables([limits]))) {
+    result = result.replace(new RegExp(`^${key}=[^\\s#]*(\\r?\\n|$(?![^]))`, 'gm'), '');
+    result += `${/[^\n]$/.test(result) ? '\n' : ''}${key}=${value}\n`;
+  }
+  return result;
 }
 
 // Modes are set whatever the umask: for a user who cannot read the library, the loader goes on without it.

@@ -1,1 +1,0 @@
-export { type Installation, install } from './install';
