@@ -67,21 +67,18 @@ void claim_cancel(struct claim *claim) {
 
 bool claim_is_alone(const struct claim *claim) { return claim->card->exposed_bytes == claim->exposed_bytes; }
 
-bool quota_reserve(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes) {
-  uint64_t cost = whole_units(bytes);
-  card_lock(card);
-  bool fits = claim_try(claim, card, kind, cost, cost);
-  card_unlock(card);
-  if (LIKELY(fits) || quota_make_room(claim, card, kind, cost, cost)) return true;
-  quota_refuse(card, kind, bytes, 0);
-  return false;
-}
-
 bool quota_try_reserve(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes) {
   card_lock(card);
   bool fits = claim_take(claim, card, kind, whole_units(bytes), whole_units(bytes));
   card_unlock(card);
   return fits;
+}
+
+bool quota_reserve(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes) {
+  bool fits = LIKELY(!LOAD(&card->paused_until_ns)) && quota_try_reserve(claim, card, kind, bytes);
+  if (LIKELY(fits) || quota_make_room(claim, card, kind, whole_units(bytes), whole_units(bytes))) return true;
+  quota_refuse(card, kind, bytes, 0);
+  return false;
 }
 
 void quota_commit(struct claim *claim) {

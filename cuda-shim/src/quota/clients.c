@@ -1,9 +1,8 @@
 #include "quota/charges.h"
 #include "quota/first_context.h"
+#include "quota/holders.h"
 #include "quota/overhead.h"
 #include "quota/own_pid.h"
-#include "quota/room.h"
-#include "quota/tick.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -61,7 +60,7 @@ static uint64_t rise(const struct client *client, uint64_t before_bytes, uint64_
 
 static uint64_t estimate(struct card *card, const struct client *client, uint64_t seen_bytes, uint64_t used_bytes) {
   card_lock(card);
-  uint64_t learned = learned_cost(card, client->api), in_flight = room_in_flight(&card->entry);
+  uint64_t learned = learned_cost(card, client->api), in_flight = holders_in_flight(&card->entry);
   uint64_t explained = minus(group_used(card), in_flight);
   card_unlock(card);
   if (learned || seen_bytes) return seen_bytes ? seen_bytes : learned;

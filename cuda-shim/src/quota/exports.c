@@ -1,7 +1,6 @@
 #include "quota/exports.h"
 #include "ledger/liveness.h"
 #include "quota/charges.h"
-#include "quota/tick.h"
 
 #include <errno.h>
 #include <inttypes.h>

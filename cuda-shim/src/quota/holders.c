@@ -52,3 +52,27 @@ uint64_t holders_unreported(const struct card *card, const struct process_list *
   free(counted);
   return minus(listed + managed, group_used(card)); // that has the reservations of calls in flight too
 }
+
+static struct ledger_account *account_in(const struct ledger_entry *entry, unsigned slot) {
+  struct ledger_slot *found = &entry->member->ledger.file->slots[slot];
+  return LOAD(&found->ticket) ? &found->accounts[entry->index] : NULL;
+}
+
+uint64_t holders_in_flight(const struct ledger_entry *entry) {
+  uint64_t bytes = 0;
+  for (unsigned slot = 0, used = ledger_slots_used(&entry->member->ledger.file->header); slot < used; slot++) {
+    const struct ledger_account *account = account_in(entry, slot);
+    uint64_t pending = account ? LOAD(&account->pending) : 0;
+    if (pending && pending >> 32 != LOAD(&account->overdue)) bytes += (units)pending * UNIT_BYTES;
+  }
+  return bytes;
+}
+
+void holders_watch_calls(const struct ledger_entry *entry, uint32_t *calls, bool mark) {
+  for (unsigned slot = 0, used = ledger_slots_used(&entry->member->ledger.file->header); calls && slot < used; slot++) {
+    struct ledger_account *account = account_in(entry, slot);
+    uint64_t pending = account ? LOAD(&account->pending) : 0;
+    if (mark && (units)pending && calls[slot] == pending >> 32) STORE(&account->overdue, calls[slot]);
+    calls[slot] = pending >> 32;
+  }
+}

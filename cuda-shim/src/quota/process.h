@@ -76,6 +76,8 @@ struct card {
   uint64_t orphaned_bytes, least_orphan_bytes; // imported from the group, and let go by its exporter: see exports.h
 };
 
+enum tick_state { TICK_NONE, TICK_ASLEEP, TICK_WORKING, TICK_STOPPED };
+
 struct process {
   struct lock lock; // guards the cards, and the hooks' own tables
   _Alignas(64) unsigned card_count;

@@ -1,9 +1,10 @@
-#include "quota/room.h"
+// What happens when a claim does not fit at once.
 #include "base/clock.h"
 #include "base/log.h"
 #include "ledger/liveness.h"
 #include "ledger/snapshot.h"
 #include "quota/charges.h"
+#include "quota/holders.h"
 #include "quota/overhead.h"
 
 #include <stdlib.h>
@@ -41,42 +42,17 @@ static bool try_claim(struct pending_claim *pending) {
   return fits;
 }
 
-static struct ledger_account *account_in(const struct ledger_entry *entry, unsigned slot) {
-  struct ledger_slot *found = &entry->member->ledger.file->slots[slot];
-  return LOAD(&found->ticket) ? &found->accounts[entry->index] : NULL;
-}
-
-uint64_t room_in_flight(const struct ledger_entry *entry) {
-  uint64_t bytes = 0;
-  for (unsigned slot = 0, used = ledger_slots_used(&entry->member->ledger.file->header); slot < used; slot++) {
-    const struct ledger_account *account = account_in(entry, slot);
-    uint64_t pending = account ? LOAD(&account->pending) : 0;
-    if (pending && pending >> 32 != LOAD(&account->overdue)) bytes += (units)pending * UNIT_BYTES;
-  }
-  return bytes;
-}
-
 uint64_t claim_quiet_mark(const struct claim *claim) {
   const struct card *card = claim->card;
   if (!claim_is_alone(claim)) return 0;
   // Other processes matter only where no sample will put a wrong reading right.
   if (claim->kind != KIND_OVERHEAD && !charge_overhead_is_estimated(card)) return card->calls + UINT64_C(1);
   uint64_t sequence = head_sequence(pair_load(&card->entry.device->head));
-  return room_in_flight(&card->entry) > claim->pending_bytes ? 0 : card->calls + sequence + 1;
-}
-
-// Notes each slot's count of calls; the second time, marks those that have not moved: their process may be stopped.
-static void watch_calls(const struct ledger_entry *entry, uint32_t *calls, bool mark) {
-  for (unsigned slot = 0, used = ledger_slots_used(&entry->member->ledger.file->header); calls && slot < used; slot++) {
-    struct ledger_account *account = account_in(entry, slot);
-    uint64_t pending = account ? LOAD(&account->pending) : 0;
-    if (mark && (units)pending && calls[slot] == pending >> 32) STORE(&account->overdue, calls[slot]);
-    calls[slot] = pending >> 32;
-  }
+  return holders_in_flight(&card->entry) > claim->pending_bytes ? 0 : card->calls + sequence + 1;
 }
 
 static bool worth_waiting(const struct pending_claim *pending) {
-  return !pending->own_cap && room_in_flight(&pending->entry) >= pending->shortfall_bytes;
+  return !pending->own_cap && holders_in_flight(&pending->entry) >= pending->shortfall_bytes;
 }
 
 static bool await_calls(struct pending_claim *pending) {
@@ -87,12 +63,12 @@ static bool await_calls(struct pending_claim *pending) {
   for (int idle = 0; idle < 2 && waited < LONGEST_WAIT && !fits; fits = try_claim(pending)) {
     idle = worth_waiting(pending) ? 0 : idle + 1;
     if (idle) continue;
-    if (!calls) watch_calls(&pending->entry, calls = calloc(LEDGER_SLOTS, sizeof *calls), false);
+    if (!calls) holders_watch_calls(&pending->entry, calls = calloc(LEDGER_SLOTS, sizeof *calls), false);
     sleep_ns(min64(waited / 4 + 10 * MICROSECOND, 2 * MILLISECOND));
     waited = now_ns() - start;
   }
   if (!fits && waited >= LONGEST_WAIT) {
-    watch_calls(&pending->entry, calls, true);
+    holders_watch_calls(&pending->entry, calls, true);
     process_sweep(pending->card->process, SWEEP_ALL); // one of them may have been killed meanwhile
     fits = try_claim(pending);
   }
@@ -111,7 +87,7 @@ static bool make_room(struct pending_claim *pending) {
   if (try_claim(pending)) return true;
   overhead_refresh(card, TRIM_ALL);
   if (try_claim(pending)) return true;
-  if (pending->overhead_bytes + room_in_flight(&pending->entry) >= pending->shortfall_bytes)
+  if (pending->overhead_bytes + holders_in_flight(&pending->entry) >= pending->shortfall_bytes)
     overhead_reconcile_if_moved(card, RECENT);
   return try_claim(pending) || await_calls(pending);
 }

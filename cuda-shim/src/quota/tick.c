@@ -1,4 +1,5 @@
-#include "quota/tick.h"
+// The one thread of the shim: twice a second it reconciles, and drops dead processes. While launches
+// are being paced it also reads their timings.
 #include "base/clock.h"
 #include "base/log.h"
 #include "ledger/liveness.h"

@@ -3,7 +3,6 @@
 #include "ledger/liveness.h"
 #include "quota/charges.h"
 #include "quota/overhead.h"
-#include "quota/tick.h"
 
 // A process that only watches, such as nvidia-smi, has no tick to drop the dead.
 static COLD void sweep_now_and_then(struct process *process) {
