@@ -1,31 +1,27 @@
 // `npm start`: two processes share a limit, one is refused, and `status` shows it.
 import { execFileSync } from 'node:child_process';
-import { mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { tryListCards } from '../core/cards';
 import { VgpuError } from '../core/errors';
 import { packageRoot } from '../core/paths';
 import { formatSize } from '../core/text';
-import { Agent } from '../harness/agent/agent';
+import { MiB, type Sandbox, withSandbox } from '../harness';
 import { CUDA_ERROR_OUT_OF_MEMORY, CUDA_SUCCESS, Cuda } from '../harness/agent/cuda';
 import { readGroup } from '../quota/groups';
 import { print, reportError } from './output';
 
-const MiB: number = 2 ** 20;
 const ROOM_BYTES: number = 1024 * MiB;
 const BLOCK_BYTES: number = 600 * MiB;
+const ANSWERS: Record<number, string> = {
+  [CUDA_SUCCESS]: 'granted',
+  [CUDA_ERROR_OUT_OF_MEMORY]: 'refused (CUDA_ERROR_OUT_OF_MEMORY)',
+};
 
 const bin: string = join(packageRoot, 'bin', 'vgpu-ctl');
 
 async function ask(name: string, cuda: Cuda, expected: number): Promise<bigint> {
   const { status, value } = await cuda.alloc(BLOCK_BYTES);
-  const answer: string =
-    status === CUDA_SUCCESS
-      ? 'granted'
-      : status === CUDA_ERROR_OUT_OF_MEMORY
-        ? 'refused (CUDA_ERROR_OUT_OF_MEMORY)'
-        : `error ${status}`;
+  const answer: string = ANSWERS[status] ?? `error ${status}`;
   print(`${name} asks for ${formatSize(BLOCK_BYTES)}: ${answer}`);
   if (status === expected) return value;
   throw new VgpuError(
@@ -34,7 +30,10 @@ async function ask(name: string, cuda: Cuda, expected: number): Promise<bigint> 
   );
 }
 
-async function demo(env: NodeJS.ProcessEnv, agents: Agent[]): Promise<void> {
+async function demo(sandbox: Sandbox): Promise<void> {
+  // A home and a group of its own, so that the user's limits are neither used nor changed.
+  const noLedger = { VGPU_LEDGER: '', CUDA_DEVICE_MEMORY_SHARED_CACHE: '' };
+  const env: NodeJS.ProcessEnv = { ...sandbox.env, ...noLedger, VGPU_HOME: sandbox.folder, VGPU_GROUP: 'demo' };
   const { cards, error } = tryListCards({});
   const simulate: boolean = error !== undefined;
   const flags: string[] = simulate ? ['--simulate'] : [];
@@ -50,9 +49,7 @@ async function demo(env: NodeJS.ProcessEnv, agents: Agent[]): Promise<void> {
 
   print(`\n$ vgpu-ctl run ${[...flags, '--', 'PROGRAM'].join(' ')}    # twice, as A and B; each makes a CUDA context`);
   const start = async (): Promise<Cuda> => {
-    const agent: Agent = new Agent({ env, prefix: [bin, 'run', ...flags, '--'] });
-    agents.push(agent);
-    const cuda: Cuda = new Cuda(agent);
+    const cuda: Cuda = new Cuda(sandbox.agent({ env, prefix: [bin, 'run', ...flags, '--'] }));
     await cuda.start(0);
     return cuda;
   };
@@ -75,25 +72,6 @@ async function demo(env: NodeJS.ProcessEnv, agents: Agent[]): Promise<void> {
   print(`Next, your own program: bin/vgpu-ctl run ${[...flags, '--memory 8GiB -- python train.py'].join(' ')}`);
 }
 
-async function main(): Promise<void> {
-  // A home and a group of its own, so that the user's limits are neither used nor changed.
-  const home: string = mkdtempSync(join(tmpdir(), 'vgpu-demo-'));
-  const env: NodeJS.ProcessEnv = {
-    ...process.env,
-    VGPU_HOME: home,
-    VGPU_GROUP: 'demo',
-    VGPU_LEDGER: '',
-    CUDA_DEVICE_MEMORY_SHARED_CACHE: '',
-  };
-  const agents: Agent[] = [];
-  try {
-    await demo(env, agents);
-  } finally {
-    await Promise.all(agents.map((agent) => agent.kill()));
-    rmSync(home, { recursive: true, force: true });
-  }
-}
-
-main().catch((error: unknown) => {
+withSandbox({ inherit: true }, demo).catch((error: unknown) => {
   process.exitCode = reportError(error);
 });

@@ -1,8 +1,7 @@
 import { CommanderError } from 'commander';
 import { VgpuError } from '../core/errors';
 import { safeText } from '../core/text';
-
-export const SIMULATED_NOTICE = 'Simulated GPU: nothing below comes from a real card.';
+import { SIMULATED_NOTICE } from './render/layout';
 
 /** Writes a line of the result to stdout. */
 export function print(text: string): void {

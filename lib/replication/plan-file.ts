@@ -5,7 +5,7 @@ import { safeText } from '../core/text';
 import type { ClonePlan } from './clone-plan';
 import { planReplication, type ReplicationReport } from './planner';
 
-export const MAX_PLAN_MIB = 320;
+const MAX_PLAN_MIB = 320;
 
 function checkSize(bytes: number): void {
   if (bytes > MAX_PLAN_MIB * 2 ** 20) {

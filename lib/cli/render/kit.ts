@@ -1,7 +1,7 @@
 import { formatSize, safeText } from '../../core/text';
 import { type Check, type Results, STAGE_NAMES, type StageRecord } from '../../diagnostics/kit/types';
 import { verdictOf, withOutcome } from '../../diagnostics/kit/verdict';
-import { SIMULATED_NOTICE } from '../output';
+import { SIMULATED_NOTICE } from './layout';
 
 const OUTCOMES = ['passed', 'failed', 'not run'] as const;
 

@@ -1,5 +1,7 @@
 import { safeText } from '../../core/text';
 
+export const SIMULATED_NOTICE = 'Simulated GPU: nothing below comes from a real card.';
+
 /** Aligns rows in columns, as kubectl does. The first row is the heading. Cells are made safe for a terminal. */
 export function formatTable(rows: readonly (readonly (string | number)[])[], indent = ''): string {
   const cells: string[][] = rows.map((row) => row.map((cell) => safeText(String(cell))));

@@ -12,7 +12,7 @@ export function memoryText({ memoryLimit, memoryLimitBytes: bytes }: Limits, bri
   return percentage && !brief ? `${formatSize(bytes)} = ${percentage}` : formatSize(bytes);
 }
 
-export function computeText({ computeLimitPercent: percent, computeStrict }: Limits): string {
+function computeText({ computeLimitPercent: percent, computeStrict }: Limits): string {
   return percent === null ? 'unlimited' : `${percent}%${computeStrict ? '' : ' when shared'}`;
 }
 

@@ -1,8 +1,8 @@
 import { formatSize, plural } from '../../core/text';
 import type { CardHealth, Health } from '../../monitor/health';
 import type { GroupCard, GroupStatus } from '../../quota/groups';
-import { SIMULATED_NOTICE } from '../output';
 import { describeVerdict, UNWATCHED_NOTICE } from '../render/health';
+import { SIMULATED_NOTICE } from '../render/layout';
 import type { History } from './history';
 import { details, type Row, Table } from './rows';
 import type { TopSample } from './sample';
