@@ -1,0 +1,25 @@
+#!/bin/sh
+# The shim's includes point one way: interpose -> hooks -> quota, pacing -> driver, ledger, settings -> base, abi.
+set -eu
+cd "$(dirname "$0")/../cuda-shim"
+status=0
+
+# `forbid HEADERS PATH...`, where HEADERS is a Perl pattern for the start of a header's path.
+forbid() {
+  headers=$1
+  shift
+  git grep --untracked -nP "^\s*#\s*include\s*[\"<](\.\./)*(src/)?($headers)" -- "$@" || return 0
+  echo "The includes above go against the layers that scripts/lint-includes.sh lists." >&2
+  status=1
+}
+
+forbid '(launcher|simulator|workloads)/' src
+forbid 'interpose/' src ':!src/interpose'
+forbid 'hooks/' src ':!src/interpose' ':!src/hooks'
+forbid 'quota/(?!quota\.h)|pacing/(?!pacing\.h)' src/interpose src/hooks
+forbid '(quota|pacing)/' src/driver src/ledger src/settings src/base src/abi
+forbid '(driver|ledger|settings)/' src/base src/abi
+# The simulator judges the shim, so it shares no code with it, but for the Vulkan stand-in's map and declarations.
+forbid '(interpose|hooks|quota|pacing|driver|ledger|settings)/|base/(?!map\.h)|abi/(?!vulkan\.h)' simulator
+forbid '(base|abi)/' simulator ':!simulator/vulkan'
+exit "$status"
