@@ -1,5 +1,6 @@
 import { defineConfig, type TestProjectInlineConfiguration } from 'vitest/config';
 import { PROFILE_NAMES } from './lib/core/simulator/profile';
+import { LongestFirst } from './test/order';
 
 const { CI, VGPU_TEST_NATIVE, VGPU_TEST_PROFILE, VGPU_TEST_TARGET } = process.env;
 const onGpu: boolean = VGPU_TEST_TARGET === 'gpu';
@@ -22,29 +23,49 @@ const MEMORY_SCENARIOS: string[] = [
   'whole-card',
 ];
 
-const everything: TestProjectInlineConfiguration = {
+// No test of these uses TLS, and Node would read the certificates at each of some thousand starts.
+const env = { NODE_EXTRA_CA_CERTS: '' };
+
+const main: TestProjectInlineConfiguration = {
   extends: true,
   test: {
     name: 'default',
     include: onGpu ? ['test/{scenarios,stress,gpu}/**/*.test.ts'] : ['test/**/*.test.ts'],
-    exclude: onGpu ? [] : ['test/gpu/**'],
+    exclude: onGpu ? [] : ['test/{gpu,ship,kit}/**'],
+    env,
+    setupFiles: onGpu ? [] : ['test/priority.ts'],
   },
 };
 
 const underProfile = (name: string): TestProjectInlineConfiguration => ({
   extends: true,
-  test: { name, include: [`test/scenarios/{${MEMORY_SCENARIOS}}.test.ts`], env: { VGPU_TEST_PROFILE: name } },
+  test: {
+    name,
+    include: [`test/scenarios/{${MEMORY_SCENARIOS}}.test.ts`],
+    env: { ...env, VGPU_TEST_PROFILE: name },
+    // The scenarios keep no state in their worker, so one worker may run many files.
+    isolate: false,
+  },
 });
+
+/** All that needs the release build: `npm run test:ship`. */
+const ship: TestProjectInlineConfiguration = {
+  extends: true,
+  test: { name: 'ship', include: ['test/{ship,kit}/**/*.test.ts'], maxWorkers: 4, sequence: { groupOrder: 1 } },
+};
+
+// A run that names its own driver, binaries or profile is about those alone.
+const profiles: readonly string[] = onGpu || VGPU_TEST_NATIVE || VGPU_TEST_PROFILE ? [] : PROFILE_NAMES;
 
 export default defineConfig({
   test: {
-    // A run that names its own driver, binaries or profile is about those alone.
-    projects: [everything, ...(onGpu || VGPU_TEST_NATIVE || VGPU_TEST_PROFILE ? [] : PROFILE_NAMES.map(underProfile))],
+    projects: [main, ...profiles.map(underProfile), ...(onGpu ? [] : [ship])],
     globalSetup: onGpu ? ['test/gpu/require-gpu.ts'] : [],
     // A few scenarios must have a real card to themselves.
     fileParallelism: !onGpu,
     // Most scenarios spend their time waiting for a tick.
-    maxWorkers: 4,
+    maxWorkers: 8,
+    sequence: { sequencer: LongestFirst },
     ...(CI && !onGpu && { reporters: ['default', './test/no-skips.ts'] }),
     testTimeout: 120_000,
     hookTimeout: 600_000,

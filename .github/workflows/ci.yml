@@ -26,4 +26,7 @@ jobs:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
-      - run: .ci/run
+      - run: .ci/run install
+      - run: .ci/run lint
+      - run: .ci/run test
+      - run: .ci/run ship
