@@ -2,8 +2,7 @@
 
 #include "workloads/bench/bench.h"
 
-// A shim can't tell unseen memory from a block that comes and goes while it asks NVML, so the tries leave it gaps.
-enum { MODULES = 3, PAUSE_NS = 25000000 };
+enum { MODULES = 3, PAUSE_NS = 1000000 };
 
 static void load_module(size_t bytes) {
   char ptx[160];
