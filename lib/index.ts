@@ -1,15 +1,77 @@
+// The public API.
 export { benchMarkdown, benchText } from './cli/render/bench';
 export { benchChart } from './cli/render/bench-chart';
-export { type Card, listCards, type TargetOptions } from './core/cards';
+export type { Card, LimitEntry, LimitSource, MemoryKind, ProcessCard, Refusal, Usage } from './core/addon/types';
+export { listCards } from './core/cards';
 export { VgpuError, type VgpuErrorCode } from './core/errors';
 export { shimPath } from './core/paths';
-export * from './diagnostics/bench';
-export * from './diagnostics/doctor';
-export * from './diagnostics/repro';
-export * from './monitor/health';
-export * from './monitor/metrics';
-export * from './quota/groups';
-export * from './quota/install';
-export * from './quota/launch';
-export * from './quota/limits';
-export * from './replication';
+export type { TargetOptions } from './core/target';
+export { type Baseline, readBaseline } from './diagnostics/bench/baseline';
+export { type BenchOptions, benchPassed, listRows, runBench } from './diagnostics/bench/run';
+export type { BenchResult, Cell as BenchCell, RowResult as BenchRow } from './diagnostics/bench/types';
+export { type Diagnosis, type DoctorOptions, doctor } from './diagnostics/doctor';
+export type { Check, CheckName, CheckStatus } from './diagnostics/doctor/check';
+export { type ChurnReproOptions, reproChurn } from './diagnostics/repro/churn/index';
+export type { Outcome } from './diagnostics/repro/classify';
+export {
+  type CommandRepro,
+  type CommandReproOptions,
+  type CommandRun,
+  reproCommand,
+} from './diagnostics/repro/command';
+export type { Comparison, Proof, RateComparison } from './diagnostics/repro/comparison';
+export { type OptixReproOptions, type RtxReproOptions, reproOptix, reproRtx } from './diagnostics/repro/rendering';
+export type { ReproOptions, ReproResult, ReproVerdict } from './diagnostics/repro/result';
+export type { Rate } from './diagnostics/repro/statistics';
+export { checkHealth, clearFault, watchedHealth } from './monitor/health/check';
+export type { HealthOptions } from './monitor/health/store';
+export type {
+  CardHealth,
+  CardName,
+  Health,
+  HealthChange,
+  HealthReason,
+  HealthStatus,
+  TroubleReason,
+  Verdict,
+  XidCount,
+} from './monitor/health/types';
+export { type HealthWatcher, type WatchOptions, watchHealth } from './monitor/health/watch';
+export { renderMetrics } from './monitor/metrics/render';
+export { DEFAULT_ADDRESS, type MetricsServer, type ServeOptions, serveMetrics } from './monitor/metrics/server';
+export { findGroup, getStatus, listGroups, readGroup } from './quota/groups/read';
+export type {
+  Group,
+  GroupCard,
+  GroupKind,
+  GroupListing,
+  GroupOptions,
+  GroupProcess,
+  GroupStatus,
+  Limits,
+  Pod,
+  Status,
+  UnreadableGroup,
+} from './quota/groups/types';
+export { type Installation, install } from './quota/install';
+export { preloadPath } from './quota/launch/library';
+export { launchEnvironment, prepareLaunch } from './quota/launch/prepare';
+export type {
+  EnvironmentOptions,
+  Launch,
+  LaunchEnvironment,
+  LaunchOptions,
+  LaunchReport,
+  ReportCard,
+} from './quota/launch/types';
+export { setLimit, unsetLimit } from './quota/limits/change';
+export type { LimitChange, LimitOptions, SetLimitOptions, UnsetLimitOptions } from './quota/limits/types';
+export { memoryBytes, parseCompute, parseMemory, readLimitsFile, writeLimitsFile } from './quota/limits/values';
+export type { ClonePlan, ClonePlanAsset } from './replication/clone-plan';
+export type { Layout } from './replication/layout';
+export { planFile } from './replication/plan-file';
+export { planLayout, planReplication, type ReplicationReport } from './replication/planner';
+export { type PolicyName, type PolicyOutcome, policyNames } from './replication/policies';
+export type { Remedy } from './replication/remedies';
+export type { Route, UnclonedAsset } from './replication/routes';
+export { type Backend, backends } from './replication/scene';

@@ -21,7 +21,11 @@ addon() {
 }
 
 lib() {
-  tsc && sh scripts/bundle.sh
+  tsc || return
+  # The bundle carries its packages' licences. It sits one folder below dist/, as lib/core/paths.ts expects.
+  licences=$(tail -n +1 node_modules/commander/LICENSE node_modules/bindings/LICENSE.md node_modules/file-uri-to-path/LICENSE) &&
+    esbuild lib/cli/bundle/quick.ts --bundle --platform=node --target=node20 --external:zod --log-level=warning \
+      --outfile=dist/cli/quick.bundle.js --footer:js="$(printf '/*\n%s\n*/' "$licences")"
 }
 
 [ $# -gt 0 ] || set -- shim addon lib

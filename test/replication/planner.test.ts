@@ -1,6 +1,7 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { planLayout, planReplication, policyNames } from '../../lib/replication';
+import { planLayout, planReplication } from '../../lib/replication/planner';
+import { policyNames } from '../../lib/replication/policies';
 import { cycledPlan, replayCloner } from './cloner-model';
 
 const calls = (report) =>

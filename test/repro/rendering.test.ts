@@ -2,7 +2,7 @@ import { writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { shimPath } from '../../lib/core/paths';
-import { reproOptix } from '../../lib/diagnostics/repro';
+import { reproOptix } from '../../lib/diagnostics/repro/rendering';
 import { softwareVulkan } from '../../lib/harness/vulkan';
 import { GiB, MiB } from '../support/target';
 import { workbench } from './workbench';

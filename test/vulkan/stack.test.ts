@@ -68,6 +68,7 @@ describe.skipIf(missing || process.arch !== 'x64')("the report's stack", () => {
       VGPU_SIM_STATE: m.sim.statePath,
       VGPU_SIM_VULKAN: driver.VGPU_SIM_VULKAN,
       VK_ICD_FILENAMES: onCard,
+      MESA_SHADER_CACHE_DIR: join(scratch, 'shaders'), // the first run compiles them for the others
     };
     const run = (...command: string[]) => {
       const variables = Object.entries(inside).map(([name, value]) => `${name}=${value}`);

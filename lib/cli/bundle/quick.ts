@@ -1,4 +1,4 @@
-// The entry point for the commands that scripts call often. scripts/bundle.sh makes one file of it, since Node takes
+// The entry point for the commands that scripts call often. scripts/build.sh makes one file of it, since Node takes
 // longer to find their two dozen modules than they take to run.
 import * as run from '../commands/run';
 import * as setLimit from '../commands/set-limit';

@@ -2,8 +2,11 @@ import { accessSync, constants, mkdirSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import type { Command } from 'commander';
 import { VgpuError } from '../../core/errors';
+import { readBaseline } from '../../diagnostics/bench/baseline';
 import { addJsonOption, addSimulateOption, commaSeparated, repeated, type SharedOptions } from '../options';
 import { note, printResult } from '../output';
+import { benchText } from '../render/bench';
+import { benchFiles } from '../render/bench-files';
 import { formatTable } from '../render/layout';
 import { interruptibly } from '../signals';
 
@@ -19,7 +22,7 @@ interface Options extends SharedOptions {
 }
 
 async function list({ json }: Options): Promise<void> {
-  const { listRows } = await import('../../diagnostics/bench');
+  const { listRows } = await import('../../diagnostics/bench/run');
   printResult({ json }, { rows: await listRows() }, ({ rows }) =>
     formatTable([
       ['ROW', 'SECTION', 'RUN', 'WHAT'],
@@ -43,9 +46,7 @@ function prepareFolder(out: string, baseline: string | undefined): void {
 }
 
 async function bench(options: Options, signal: AbortSignal): Promise<void> {
-  const { benchPassed, readBaseline, runBench } = await import('../../diagnostics/bench');
-  const { benchText } = await import('../render/bench');
-  const { benchFiles } = await import('../render/bench-files');
+  const { benchPassed, runBench } = await import('../../diagnostics/bench/run');
   const { out, peer: peers, timeout: timeoutSeconds } = options;
   const baseline = options.baseline === undefined ? undefined : readBaseline(options.baseline);
   if (out !== undefined) prepareFolder(out, options.baseline);

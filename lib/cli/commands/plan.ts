@@ -1,6 +1,8 @@
 import { type Command, Option } from 'commander';
 import { VgpuError } from '../../core/errors';
-import type { Layout, ReplicationReport } from '../../replication';
+import type { Layout } from '../../replication/layout';
+import { planFile } from '../../replication/plan-file';
+import { planLayout, type ReplicationReport } from '../../replication/planner';
 import { type PolicyName, policyNames } from '../../replication/policies';
 import { backends } from '../../replication/scene';
 import { addJsonOption } from '../options';
@@ -15,7 +17,6 @@ interface PlanOptions extends Partial<Layout> {
 const LAYOUT_OPTIONS = ['variants', 'envs', 'shared', 'backend', 'kit', 'replicatePhysics'] as const;
 
 async function plan(file: string | undefined, options: PlanOptions, command: Command): Promise<ReplicationReport> {
-  const { planFile, planLayout } = await import('../../replication');
   const { variants, envs } = options;
   if (file === undefined) {
     if (variants !== undefined && envs !== undefined) return planLayout({ ...options, variants, envs });

@@ -1,5 +1,8 @@
 import type { Command } from 'commander';
-import type { ChurnReproOptions, CommandReproOptions, OptixReproOptions, ReproResult } from '../../diagnostics/repro';
+import type { ChurnReproOptions } from '../../diagnostics/repro/churn/index';
+import type { CommandReproOptions } from '../../diagnostics/repro/command';
+import type { OptixReproOptions } from '../../diagnostics/repro/rendering';
+import type { ReproResult } from '../../diagnostics/repro/result';
 import { addJsonOption, addSimulateOption, type SharedOptions } from '../options';
 import { note, printResult } from '../output';
 import { describeRun, renderCommandRepro, renderRepro } from '../render/repro';
@@ -7,6 +10,7 @@ import { interruptibly } from '../signals';
 
 type Parsed<Options> = Options & SharedOptions & { timeout?: number };
 type WorkloadOptions = OptixReproOptions & ChurnReproOptions;
+type Repro = (options: WorkloadOptions) => Promise<ReproResult>;
 
 const MEMORY_HELP = 'the limit to run into (default: 2GiB, or 1GiB on the simulator)';
 
@@ -14,10 +18,8 @@ function showProgress(text: string): void {
   if (process.stderr.isTTY) process.stderr.write(`\r\x1b[K${text}`);
 }
 
-function defineWorkload(
-  command: Command,
-  run: (api: typeof import('../../diagnostics/repro'), options: WorkloadOptions) => Promise<ReproResult>,
-): Command {
+/** `load` is called only when the repro runs, so that help need not load the harness. */
+function defineWorkload(command: Command, load: () => Promise<Repro>): Command {
   return addSimulateOption(addJsonOption(command))
     .option('--device <card>', "the card to use, by index or UUID (default: CUDA's first)")
     .option('--seed <n>', 'repeat the run with this seed (default: a random one)', Number)
@@ -29,12 +31,9 @@ function defineWorkload(
         const onProgress = (done: number, total: number): void =>
           showProgress(`${label}: ${Math.floor((100 * done) / total)}%`);
         showProgress(`${label}: starting`);
-        const result = await run(await import('../../diagnostics/repro'), {
-          ...options,
-          timeoutSeconds: options.timeout,
-          signal,
-          onProgress,
-        }).finally(() => showProgress(''));
+        const repro = await load();
+        const reproOptions = { ...options, timeoutSeconds: options.timeout, signal, onProgress };
+        const result = await repro(reproOptions).finally(() => showProgress(''));
         printResult(options, result, renderRepro);
         if (result.verdict !== 'pass') process.exitCode = 1;
       }),
@@ -55,7 +54,7 @@ function defineCommand(command: Command): void {
     .option('--logs <folder>', "where to make the folder for failing runs' logs (default: here)")
     .action((argv: string[], options: Parsed<CommandReproOptions>) =>
       interruptibly(async (signal) => {
-        const { reproCommand } = await import('../../diagnostics/repro');
+        const { reproCommand } = await import('../../diagnostics/repro/command');
         const result = await reproCommand(argv, {
           ...options,
           timeoutSeconds: options.timeout,
@@ -72,18 +71,18 @@ function defineCommand(command: Command): void {
 export function define(command: Command): void {
   command.description('reproduce what breaks GPU shims, or your own failure').enablePositionalOptions();
 
-  defineWorkload(command.command('optix'), (api, options) => api.reproOptix(options))
+  defineWorkload(command.command('optix'), async () => (await import('../../diagnostics/repro/rendering')).reproOptix)
     .description("make and destroy OptiX's denoiser from many threads, near the limit")
     .option('--memory <size>', MEMORY_HELP)
     .option('--threads <n>', 'denoisers at once (default: 8)', Number)
     .option('--rounds <n>', 'times to run into the limit and back (default: 8)', Number);
 
-  defineWorkload(command.command('rtx'), (api, options) => api.reproRtx(options))
+  defineWorkload(command.command('rtx'), async () => (await import('../../diagnostics/repro/rendering')).reproRtx)
     .description('build a ray-tracing scene through Vulkan, share it with CUDA, and run into the limit and back')
     .option('--memory <size>', MEMORY_HELP)
     .option('--rounds <n>', 'times to run into the limit and back (default: 3)', Number);
 
-  defineWorkload(command.command('churn'), (api, options) => api.reproChurn(options))
+  defineWorkload(command.command('churn'), async () => (await import('../../diagnostics/repro/churn/index')).reproChurn)
     .description(
       'allocate in every way from many processes, kill and stop some, and check the books against the driver',
     )

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { DEFAULT_ADDRESS, serveMetrics } from '../../monitor/metrics';
+import { DEFAULT_ADDRESS, serveMetrics } from '../../monitor/metrics/server';
 import { addSharedOptions } from '../options';
 import { note } from '../output';
 import { addStateOption, changePrinter, stopOnSignal, type WatchFlags } from '../watch';

@@ -5,21 +5,11 @@ import { Terminal } from './terminal';
 import { renderScreen, type Viewport } from './view';
 
 const REFRESH_MS = 1_000;
+const LINES_BY_KEY: Record<string, number> = { up: -1, k: -1, down: 1, j: 1, home: -Infinity, end: Infinity };
+const PAGES_BY_KEY: Record<string, number> = { pageup: -1, pagedown: 1, space: 1 };
 
-function scrollBy(key: string | undefined, rows: number): number {
-  const page = Math.max(1, rows - 4);
-  const steps = {
-    up: -1,
-    k: -1,
-    down: 1,
-    j: 1,
-    pageup: -page,
-    pagedown: page,
-    space: page,
-    home: -Infinity,
-    end: Infinity,
-  };
-  return steps[key as keyof typeof steps] ?? 0;
+function scrollBy(key: string, rows: number): number {
+  return LINES_BY_KEY[key] ?? (PAGES_BY_KEY[key] ?? 0) * Math.max(1, rows - 4);
 }
 
 /** Takes over the terminal until the user quits. */
@@ -36,7 +26,7 @@ export async function showLive(options: TopOptions): Promise<void> {
   const terminal = new Terminal({
     quit: (): void => ending.abort(),
     redraw: draw,
-    key({ name }): void {
+    key({ name = '' }): void {
       if (name === 'd') view.details = !view.details;
       view.scroll += scrollBy(name, view.rows);
       if (name === 'q') ending.abort();

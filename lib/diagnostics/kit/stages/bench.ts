@@ -1,8 +1,8 @@
-import { type BenchResult, readBaseline, runBench } from '../../bench';
-import { checkBaseline } from '../../bench/baseline';
+import { checkBaseline, readBaseline } from '../../bench/baseline';
 import { chooseRows } from '../../bench/rows';
+import { runBench } from '../../bench/run';
 import { subjectsFor } from '../../bench/subjects';
-import { OURS, type RowResult } from '../../bench/types';
+import { type BenchResult, OURS, type RowResult } from '../../bench/types';
 import type { Finding, Job, KitCard, KitOptions, Stage } from '../types';
 
 export const ROUNDS = 3;

@@ -1,5 +1,5 @@
-import { runBench } from '../../bench';
 import { pytorchObstacle } from '../../bench/rows/pytorch';
+import { runBench } from '../../bench/run';
 import type { Job, Stage } from '../types';
 import { ROUNDS, sendRows } from './bench';
 import { lanesFor, runTests } from './tests';

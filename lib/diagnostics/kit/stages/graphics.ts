@@ -5,8 +5,8 @@ import { formatSize } from '../../../core/text';
 import { softwareVulkan } from '../../../harness/vulkan';
 import { cliPath } from '../../bench/rows/commands';
 import type { Diagnosis } from '../../doctor';
-import type { ReproResult } from '../../repro';
 import { describeEgl, EglMissing, tryEgl } from '../../repro/egl';
+import type { ReproResult } from '../../repro/result';
 import type { Finding, Job, Stage } from '../types';
 import { graphicsEnvironment, hasNvidiaVulkan } from './loaders';
 
