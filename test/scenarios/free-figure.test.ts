@@ -18,6 +18,7 @@ import {
   MiB,
   machine,
   OOM,
+  onGpu,
   page,
   simulated,
   slack,
@@ -30,6 +31,7 @@ const WHOLE_BLOCKS: Record<string, (cuda: Cuda, bytes: number) => Promise<{ stat
 };
 
 test('one block of exactly the free figure is granted, under any limit and after any history', async (t) => {
+  t.skip(onGpu, 'needs the simulator'); // inside the property, the reason would be lost
   const step = fc.record({
     who: fc.nat(1),
     does: fc.constantFrom('allocate', 'allocate', 'small', 'release', 'unseen', 'neighbour'),

@@ -19,12 +19,12 @@ async function timeTraining(job: Job, part: string): Promise<void> {
 }
 
 const PARTS: Record<string, (job: Job, part: string) => Promise<void>> = {
+  training: timeTraining,
   limits: (job, part) =>
     runTests(job, part, 'test/gpu/frameworks.test.ts', [
       '--sequence.concurrent',
       `--maxConcurrency=${lanesFor(job.card)}`,
     ]),
-  training: timeTraining,
   share: (job, part) => runTests(job, part, 'test/gpu/compute.test.ts'),
 };
 
