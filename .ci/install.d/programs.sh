@@ -14,20 +14,5 @@ if [ ! -d "$tools/python/lib/python3.11/site-packages/cuda/core" ]; then
   conda install --prefix "$tools/python" --no-deps cuda-bindings=13.2 cuda-core=0.6 cuda-pathfinder=1.4
 fi
 
-# nvtop is in Debian's contrib section, which a plain system lacks. It is unpacked into a folder, not installed.
-[ ! -d "$tools/nvtop" ] || exit 0
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-mkdir -p "$work/lists/partial"
-# shellcheck disable=SC2016 # the field is for apt to expand
-site=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1)
-echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $site bookworm contrib" >"$work/sources.list"
-cd "$work"
-contrib() {
-  apt-get --quiet -o Dir::Etc::SourceList="$work/sources.list" -o Dir::Etc::SourceParts="$work/none" \
-    -o Dir::State::Lists="$work/lists" -o Dir::State::Status=/dev/null -o Dir::Cache="$work" "$@"
-}
-contrib update
-contrib download nvtop
-dpkg-deb --extract nvtop_*.deb root
-mv root "$tools/nvtop"
+# nvtop is in Debian's contrib section, which a plain system lacks.
+sh .ci/unpack-debian.sh "$tools/nvtop" 'bookworm contrib' nvtop

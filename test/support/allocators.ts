@@ -84,7 +84,7 @@ const physical: Allocator = {
 
 const ROW = BigInt(64 * KiB);
 
-export const LINEAR = simple('cuMemAlloc_v2', 'linear', 'cuMemFree_v2', (bytes) => [bytes]);
+const LINEAR = simple('cuMemAlloc_v2', 'linear', 'cuMemFree_v2', (bytes) => [bytes]);
 export const MANAGED = simple('cuMemAllocManaged', 'managed', 'cuMemFree_v2', (bytes) => [
   bytes,
   CU.CU_MEM_ATTACH_GLOBAL,

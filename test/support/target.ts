@@ -27,7 +27,7 @@ export const slack = onGpu || ['none', 'zero'].includes(profile?.knobs.nvmlPids 
 export const page = profile?.knobs.pageBytes ?? 2 * MiB;
 
 export const roundDown = (bytes: number, unit = page) => Math.floor(bytes / unit) * unit;
-export const roundUp = (bytes: number, unit = page) => Math.ceil(bytes / unit) * unit;
+const roundUp = (bytes: number, unit = page) => Math.ceil(bytes / unit) * unit;
 
 /** What a pool takes from the card to hold this much, and what graphs do. */
 export const inPool = (bytes: number) => roundUp(bytes, profile?.knobs.poolStepBytes ?? 32 * MiB);

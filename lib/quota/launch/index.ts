@@ -1,3 +1,2 @@
-export { preloadPath } from './library';
 export { launchEnvironment, prepareLaunch } from './prepare';
 export type * from './types';
