@@ -19,7 +19,7 @@ forbid 'hooks/' src ':!src/interpose' ':!src/hooks'
 forbid 'quota/(?!quota\.h)|pacing/(?!pacing\.h)' src/interpose src/hooks
 forbid '(quota|pacing)/' src/driver src/ledger src/settings src/base src/abi
 forbid '(driver|ledger|settings)/' src/base src/abi
-# The simulator judges the shim, so it shares no code with it, but for the Vulkan stand-in's map and declarations.
-forbid '(interpose|hooks|quota|pacing|driver|ledger|settings)/|base/(?!map\.h)|abi/(?!vulkan\.h)' simulator
-forbid '(base|abi)/' simulator ':!simulator/vulkan'
+# The simulator judges the shim, so it shares no code with it, but for the Vulkan stand-in's declarations.
+forbid '(interpose|hooks|quota|pacing|driver|ledger|settings|base)/|abi/(?!vulkan\.h)' simulator
+forbid 'abi/' simulator ':!simulator/vulkan'
 exit "$status"

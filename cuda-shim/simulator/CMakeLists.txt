@@ -28,7 +28,7 @@ add_executable(simctl $<TARGET_OBJECTS:simulator-machine> $<TARGET_OBJECTS:simul
 set_target_properties(simctl PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${out})
 target_link_libraries(simctl PRIVATE Threads::Threads)
 
-add_library(vulkan-on-card MODULE vulkan/on_card.c ../src/base/map.c)
+add_library(vulkan-on-card MODULE vulkan/on_card.c)
 set_target_properties(vulkan-on-card PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${out})
 target_link_libraries(vulkan-on-card PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 configure_file(vulkan/on_card.json ${out}/vulkan-on-card.json COPYONLY)

@@ -15,7 +15,7 @@ const realDriver = join(realDriverDir, 'libcuda.so.1');
 
 /** Every constant, and the size of every struct and the offset of each of its fields. */
 function facts(text: string): string[] {
-  const constants = [...text.matchAll(/^ {2}(\w+) = /gm)].map(([, name]) => name!);
+  const constants = [...text.matchAll(/(?<=^ {2})\w+(?= = )|(?<=^RESULT\()\w+/gm)].map(([name]) => name);
   const layouts = [...text.matchAll(/^typedef (?:struct|union) \{\n(.*?)\n\} (\w+);/gms)].flatMap(([, body, type]) => {
     const outer = body!.replace(/union \{[^}]*\}(?= \w)/g, '');
     const fields = [...outer.matchAll(/(\w+)(?:\[\d+\])?[,;]/g)].map(([, name]) => `offsetof(${type}, ${name})`);
@@ -25,8 +25,8 @@ function facts(text: string): string[] {
 }
 
 describe.for([
-  ['cuda', ['api.h', 'constants.h']],
-  ['nvml', ['api.h']],
+  ['cuda', ['api.h', 'constants.h', 'results.def']],
+  ['nvml', ['api.h', 'results.def']],
 ] as const)('%s', ([api, headers]) => {
   test('each export has the vendor’s signature', (t) => {
     t.skip(noHeaders, `${vendorHeaders} has no cuda.h`);

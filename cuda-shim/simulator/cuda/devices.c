@@ -87,37 +87,14 @@ CUDA(2000, cuDeviceGetAttribute, int *value, CUdevice_attribute attribute, CUdev
   return ANSWER(value, attribute_of(card, attribute));
 }
 
-#define ERROR(name, description)                                                                                       \
-  case name: return ANSWER(text, by_name ? #name : description)
+#define RESULT(name, code, description)                                                                                \
+  case name: return ANSWER(text, by_name ? #name : description);
 
 static CUresult describe(CUresult code, bool by_name, const char **text) {
   REQUIRE(text);
   *text = NULL;
   switch (code) {
-    ERROR(CUDA_SUCCESS, "no error");
-    ERROR(CUDA_ERROR_INVALID_VALUE, "invalid argument");
-    ERROR(CUDA_ERROR_OUT_OF_MEMORY, "out of memory");
-    ERROR(CUDA_ERROR_NOT_INITIALIZED, "not initialised");
-    ERROR(CUDA_ERROR_NO_DEVICE, "no device");
-    ERROR(CUDA_ERROR_INVALID_DEVICE, "no such device");
-    ERROR(CUDA_ERROR_INVALID_CONTEXT, "no such context");
-    ERROR(CUDA_ERROR_OPERATING_SYSTEM, "a system call failed");
-    ERROR(CUDA_ERROR_INVALID_HANDLE, "no such handle");
-    ERROR(CUDA_ERROR_ILLEGAL_STATE, "not in this state");
-    ERROR(CUDA_ERROR_NOT_FOUND, "not found");
-    ERROR(CUDA_ERROR_NOT_READY, "not ready");
-    ERROR(CUDA_ERROR_CONTEXT_IS_DESTROYED, "the context is destroyed");
-    ERROR(CUDA_ERROR_NOT_SUPPORTED, "not supported");
-    ERROR(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "not allowed during a capture");
-    ERROR(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "the capture was invalidated");
-    ERROR(CUDA_ERROR_STREAM_CAPTURE_MERGE, "two captures would merge");
-    ERROR(CUDA_ERROR_STREAM_CAPTURE_UNMATCHED, "the capture began on another stream");
-    ERROR(CUDA_ERROR_STREAM_CAPTURE_ISOLATION, "a capture would depend on other work");
-    ERROR(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "the legacy stream would depend on a capture");
-    ERROR(CUDA_ERROR_CAPTURED_EVENT, "the event is part of a capture");
-    ERROR(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, "the capture began on another thread");
-    ERROR(CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE, "the graph can't be updated");
-    ERROR(CUDA_ERROR_UNKNOWN, "unknown error");
+#include "results.def"
   default: return CUDA_ERROR_INVALID_VALUE;
   }
 }

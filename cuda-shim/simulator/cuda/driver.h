@@ -8,14 +8,9 @@
 #define UNCHARGED KINDS   // in place of a kind
 #define QUEUE_DEPTH 1024
 
-// The knobs that lay memory out, as they stood at cuInit: a block must be freed by the rules that made it.
-struct layout {
-  uint64_t page_bytes, small_bytes, grain_bytes, pool_step_bytes, graph_step_bytes;
-  bool address_reuse;
-};
-
 // process.c
-extern struct layout layout;
+// The knobs as they stood at cuInit, for laying memory out: a block must be freed by the rules that made it.
+extern struct machine_knobs layout;
 extern process_id self;
 int driver_version(void);                          // needs no lock
 CUresult card_of(CUdevice device, unsigned *card); // needs no lock

@@ -4,15 +4,14 @@
 struct CUmemPoolHandle_st {
   struct object object;
   struct heap heap;
-  bool destroyed, listed; // it lives on until its last block is freed; it is in the list of those that may shrink
-  CUmemoryPool next_listed;
+  bool destroyed;  // it lives on until its last block is freed
+  bool may_shrink; // at the next synchronisation
   uint64_t most_bytes;
   shared64 threshold_bytes, reserved_bytes, reserved_high, used_bytes, used_high, reuse[3];
 };
 
 static struct slab pools = SLAB(struct CUmemPoolHandle_st, 65536);
 static CUmemoryPool _Atomic defaults[CARDS + 1], currents[CARDS + 1];
-static CUmemoryPool shrinkable;
 
 static bool is_pool(CUmemoryPool pool) { return slab_holds(&pools, pool) && !pool->destroyed; }
 
@@ -32,17 +31,10 @@ static void shrink(CUmemoryPool pool, uint64_t keep_bytes) {
   POKE(pool->reserved_bytes, kept);
 }
 
-static void list_as_shrinkable(CUmemoryPool pool) {
-  if (pool->listed) return;
-  pool->listed = true;
-  pool->next_listed = shrinkable;
-  shrinkable = pool;
-}
-
 void pools_release(void) {
-  for (; shrinkable; shrinkable = shrinkable->next_listed) {
-    shrinkable->listed = false;
-    shrink(shrinkable, shrinkable->threshold_bytes / layout.pool_step_bytes * layout.pool_step_bytes);
+  EACH(struct CUmemPoolHandle_st, pool, pools) {
+    if (pool->may_shrink) shrink(pool, pool->threshold_bytes / layout.pool_step_bytes * layout.pool_step_bytes);
+    pool->may_shrink = false;
   }
 }
 
@@ -53,11 +45,6 @@ void pools_trim(unsigned card) {
 static void delete_if_empty(CUmemoryPool pool) {
   if (pool->used_bytes) return;
   shrink(pool, 0);
-  for (CUmemoryPool *link = &shrinkable; *link; link = &(*link)->next_listed) {
-    if (*link != pool) continue;
-    *link = pool->next_listed;
-    break;
-  }
   heap_close(&pool->heap);
   slab_delete(&pools, pool);
 }
@@ -66,7 +53,7 @@ void pool_free(struct block *block) {
   CUmemoryPool pool = block->owner;
   POKE(pool->used_bytes, PEEK(pool->used_bytes) - align_up(block->bytes, layout.grain_bytes));
   block_delete(block);
-  list_as_shrinkable(pool);
+  pool->may_shrink = true;
   if (pool->destroyed) delete_if_empty(pool);
 }
 
@@ -220,7 +207,7 @@ CUDA(11020, cuMemPoolSetAttribute, CUmemoryPool pool, CUmemPool_attribute attrib
     *reuse_flag(pool, attribute) = *(int *)value;
   } else if (attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD) {
     pool->threshold_bytes = *(uint64_t *)value;
-    list_as_shrinkable(pool);
+    pool->may_shrink = true;
   } else if (attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH && !*(uint64_t *)value) {
     pool->reserved_high = pool->reserved_bytes;
   } else {

@@ -9,7 +9,7 @@
 _Atomic bool initialized;
 __thread struct planned_failure planned_failure;
 process_id self;
-struct layout layout;
+struct machine_knobs layout;
 
 static bool forked; // from a process that had initialised CUDA
 static unsigned visible[CARDS], visible_count;
@@ -80,13 +80,8 @@ CUDA(2000, cuInit, unsigned flags) {
   if (initialized || is_checkpoint_locked()) return CUDA_SUCCESS;
   TRY(find_visible());
   TRY(join());
-  const struct machine_knobs *knobs = &machine->knobs;
-  layout = (struct layout){.page_bytes = knobs->page_bytes,
-                           .grain_bytes = knobs->grain_bytes,
-                           .pool_step_bytes = knobs->pool_step_bytes,
-                           .graph_step_bytes = knobs->graph_step_bytes,
-                           .address_reuse = knobs->address_reuse};
-  layout.small_bytes = min64(knobs->small_bytes, layout.page_bytes);
+  layout = machine->knobs;
+  layout.small_bytes = min64(layout.small_bytes, layout.page_bytes);
   initialized = true;
   return CUDA_SUCCESS;
 }

@@ -13,7 +13,7 @@ static inline bool mark_is_of(uint64_t mark, process_id who) {
   return (mark & FUTEX_TID_MASK) && !mark_is_dead(mark) && process_id_of(mark, slot_of(who)) == who;
 }
 
-static inline void raise_to(shared32 *word, uint32_t value) {
-  uint32_t seen = *word;
+static inline void raise_to(shared64 *word, uint64_t value) {
+  uint64_t seen = *word;
   while (seen < value && !atomic_compare_exchange_weak(word, &seen, value)) continue;
 }

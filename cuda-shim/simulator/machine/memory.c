@@ -35,11 +35,6 @@ static uint64_t room_of(const struct card *card, unsigned joining) {
   return card->bytes - min64(others, card->bytes);
 }
 
-static void raise_peak(struct card *card, uint64_t bytes) {
-  uint64_t peak = PEEK(card->peak_bytes);
-  while (peak < bytes && !atomic_compare_exchange_weak(&card->peak_bytes, &peak, bytes)) continue;
-}
-
 // Sets an account, provided that `guard` still holds `expected`. False if the card is full.
 static bool set_account(struct card *card, unsigned account, uint64_t bytes, const shared64 *guard, uint64_t expected) {
   uint64_t units = (bytes + UNIT - 1) / UNIT;
@@ -60,7 +55,7 @@ static bool set_account(struct card *card, unsigned account, uint64_t bytes, con
     if (card->head.half[0] != total) continue;
     if (full) return false;
     if (!swap_head(card, total, last, word_of(tag_of(total) + 1, sum), word_of(account, units))) continue;
-    if (units > old) raise_peak(card, sum * UNIT);
+    if (units > old) raise_to(&card->peak_bytes, sum * UNIT);
     return true;
   }
 }
@@ -140,9 +135,7 @@ uint64_t memory_listed(const struct slot *slot, unsigned card) {
   return bytes;
 }
 
-int export_open(unsigned index) {
-  return (machine->knobs.descriptor_locks ? machine_lock_byte : machine_lock_byte_unreadable)(LOCK_EXPORTS + index);
-}
+int export_open(unsigned index) { return machine_lock_byte(LOCK_EXPORTS + index, machine->knobs.descriptor_locks); }
 
 int export_create(unsigned card, process_id maker, unsigned *index) {
   memory_sweep();

@@ -19,7 +19,7 @@
 #define F_OFD_SETLK 37
 #endif
 
-#define MAGIC (UINT64_C(0x76677073696d0001) ^ sizeof(struct machine))
+#define MAGIC (UINT64_C(0x76677073696d0002) ^ sizeof(struct machine))
 
 // Each lock is a span of the file. Readers share its first byte, and each writer takes one of the rest.
 enum { LOCK_SPAN = 65536 };
@@ -47,36 +47,17 @@ static struct machine *map(int fd) {
   return address;
 }
 
+#define DEFAULT(name, field, value, ...) .field = value,
 static void set_defaults(struct machine *fresh) {
   fresh->magic = MAGIC;
   fresh->card_count = 1;
-  fresh->knobs = (struct machine_knobs){
-      .context_bytes = 300 * MIB,
-      .cuda_version = 13020,
-      .slice_us = 2000,
-      .nvml_memory = true,
-      .page_bytes = 2 * MIB,
-      .small_bytes = MIB,
-      .grain_bytes = 512,
-      .pitch_bytes = 512,
-      .pool_step_bytes = 32 * MIB,
-      .graph_step_bytes = 32 * MIB,
-      .array_row_bytes = 512,
-      .array_rows = 8,
-      .array_size_bytes = 1,
-      .mapping_size = true,
-      .address_reuse = true,
-      .stream_context_in_capture = true,
-      .stream_device_in_capture = true,
-      .descriptor_locks = true,
-      .sandbox_pid = 1,
-  };
+  fresh->knobs = (struct machine_knobs){MACHINE_KNOBS(DEFAULT)};
   for (unsigned index = 0; index < CARDS; index++) {
     struct card *card = &fresh->cards[index];
     card->bytes = 24 * GIB;
     memcpy(card->uuid, "\x51\x3d\x00\x00\x00\x00\x40\x00\x80\x00\x00\x00\x00\x00\x00\x00", sizeof card->uuid);
     card->uuid[3] = card->uuid[15] = index;
-    card->knobs.events = card->knobs.ecc = card->knobs.utilization = card->knobs.energy_restarts = true;
+    card->knobs = (struct card_knobs){CARD_KNOBS(DEFAULT)};
     card->reset_ns = now_ns() - 3600000 * MS;
   }
 }
@@ -120,19 +101,11 @@ bool machine_open(void) {
   return report_unusable("it is not a machine of this version");
 }
 
-int machine_lock_byte(uint64_t byte) {
-  int fd = open(path, O_RDWR | O_CLOEXEC);
-  struct flock lock = {.l_type = F_RDLCK, .l_start = byte * LOCK_SPAN, .l_len = 1};
-  if (fd < 0 || !fcntl(fd, F_OFD_SETLK, &lock)) return fd;
-  close(fd);
-  return -1;
-}
-
-int machine_lock_byte_unreadable(uint64_t byte) {
-  int fd = open(path, O_WRONLY | O_CLOEXEC);
+int machine_lock_byte(uint64_t byte, bool readable) {
+  int fd = open(path, (readable ? O_RDWR : O_WRONLY) | O_CLOEXEC);
   if (fd < 0) return -1;
-  for (unsigned place = 1; place < LOCK_SPAN; place++) {
-    struct flock lock = {.l_type = F_WRLCK, .l_start = byte * LOCK_SPAN + place, .l_len = 1};
+  for (unsigned place = readable ? 0 : 1, end = readable ? 1 : LOCK_SPAN; place < end; place++) {
+    struct flock lock = {.l_type = readable ? F_RDLCK : F_WRLCK, .l_start = byte * LOCK_SPAN + place, .l_len = 1};
     if (!fcntl(fd, F_OFD_SETLK, &lock)) return fd;
   }
   close(fd);
@@ -141,7 +114,7 @@ int machine_lock_byte_unreadable(uint64_t byte) {
 
 // A mapping keeps the lock without a descriptor that the application might close.
 void *machine_hold_byte(uint64_t byte, bool inherited) {
-  int fd = machine_lock_byte(byte);
+  int fd = machine_lock_byte(byte, true);
   if (fd < 0) return NULL;
   void *hold = mmap(NULL, 1, PROT_NONE, MAP_SHARED, fd, 0);
   close(fd);
@@ -179,10 +152,8 @@ void uuid_text(const uint8_t uuid[16], char text[UUID_TEXT]) {
   text = stpcpy(text, "GPU");
   for (unsigned i = 0; i < 16; i++) {
     if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) *text++ = '-';
-    *text++ = "0123456789abcdef"[uuid[i] >> 4];
-    *text++ = "0123456789abcdef"[uuid[i] & 15];
+    text += sprintf(text, "%02x", uuid[i]);
   }
-  *text = 0;
 }
 
 uint64_t pid_namespace(void) {

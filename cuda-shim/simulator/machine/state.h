@@ -1,6 +1,8 @@
 // The file that a simulated machine's processes share. Nothing in it is a lock, so a stopped process blocks no one.
 #pragma once
 
+#include "knobs.h"
+
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -47,19 +49,13 @@ enum { RECOVERY_UNSUPPORTED = 5 };
 typedef _Atomic uint64_t shared64;
 typedef _Atomic uint32_t shared32;
 
+#define KNOB_FIELD(name, field, ...) shared64 field;
 struct machine_knobs {
-  shared64 context_bytes, context_ms, module_bytes, cuda_version, slice_us;
-  shared64 nvml, nvml_pids, nvml_memory, nvml_latency_us, event_wait;
-  shared64 page_bytes, small_bytes, grain_bytes, pitch_bytes, pool_step_bytes, graph_step_bytes;
-  shared64 array_row_bytes, array_rows, array_size_bytes, mapping_size, address_reuse, managed_resident;
-  shared64 stream_context_in_capture, stream_device_in_capture, pool_query_in_capture;
-  shared64 card_extra_bytes, process_extra_bytes, shared_owner, descriptor_locks;
-  shared64 nvml_managed, nvml_list_us, sandbox_pid, lazy_loading, first_launch_bytes, checkpoint;
+  MACHINE_KNOBS(KNOB_FIELD)
 };
 
 struct card_knobs {
-  shared64 neighbour_bytes, reserved_bytes, presence, events, ecc, utilization, flood_xid, recovery_action;
-  shared64 nvml_total_bytes, energy_restarts;
+  CARD_KNOBS(KNOB_FIELD)
 };
 
 // Names one process, and is not reused with its slot: the slot, and how often the slot had been used. Never zero.
@@ -134,7 +130,8 @@ struct event {
 struct machine {
   uint64_t magic;
   uint32_t card_count;
-  shared32 fault_count, slots_used, exports_used;
+  shared32 fault_count;
+  shared64 slots_used, exports_used;
   struct machine_knobs knobs;
   _Alignas(64) shared32 changes; // a futex, raised by every command of simctl
   shared32 joins, event_count, fault_clearings;
@@ -160,8 +157,8 @@ static inline uint64_t align_up(uint64_t value, uint64_t power_of_two) {
 // state.c
 bool machine_open(void); // says why on stderr if it fails
 bool machine_create(bool (*fill)(struct machine *fresh, void *argument), void *argument);
-int machine_lock_byte(uint64_t byte);            // a new descriptor that holds a shared lock, or -1
-int machine_lock_byte_unreadable(uint64_t byte); // the same, but the descriptor takes no read locks
+// A new descriptor that holds a shared lock, or -1. Unless it is `readable`, it takes no read locks.
+int machine_lock_byte(uint64_t byte, bool readable);
 void *machine_hold_byte(uint64_t byte, bool inherited);
 void machine_drop_byte(void *hold);
 bool machine_byte_is_locked(uint64_t byte);

@@ -121,22 +121,12 @@ static nvmlReturn_t cuda_version(int *version) {
 
 TWICE(nvmlSystemGetCudaDriverVersion, _v2, ENTER(); return cuda_version(version), int *version)
 
+#define RESULT(name, code, description)                                                                                \
+  case name: return description;
+
 EXPORT const char *nvmlErrorString(nvmlReturn_t result) {
   switch (result) {
-  case NVML_SUCCESS: return "Success";
-  case NVML_ERROR_UNINITIALIZED: return "Uninitialized";
-  case NVML_ERROR_INVALID_ARGUMENT: return "Invalid Argument";
-  case NVML_ERROR_NOT_SUPPORTED: return "Not Supported";
-  case NVML_ERROR_NO_PERMISSION: return "Insufficient Permissions";
-  case NVML_ERROR_NOT_FOUND: return "Not Found";
-  case NVML_ERROR_INSUFFICIENT_SIZE: return "Insufficient Size";
-  case NVML_ERROR_DRIVER_NOT_LOADED: return "Driver Not Loaded";
-  case NVML_ERROR_TIMEOUT: return "Timeout";
-  case NVML_ERROR_GPU_IS_LOST: return "GPU is lost";
-  case NVML_ERROR_RESET_REQUIRED: return "GPU requires reset";
-  case NVML_ERROR_LIB_RM_VERSION_MISMATCH: return "Driver/library version mismatch";
-  case NVML_ERROR_MEMORY: return "Insufficient Memory";
-  case NVML_ERROR_ARGUMENT_VERSION_MISMATCH: return "Argument Version Mismatch";
+#include "results.def"
   default: return "Unknown Error";
   }
 }

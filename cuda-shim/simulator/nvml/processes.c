@@ -3,6 +3,7 @@
 
 #include <limits.h>
 #include <stdio.h>
+#include <string.h>
 
 enum { COMPUTE = 1, GRAPHICS = 2, MPS_CLIENTS = 4 };
 enum { MPS_SERVER_PID = 3999999, NEIGHBOUR_PID = 4000000 };
@@ -21,11 +22,11 @@ static unsigned common_pid(unsigned which) {
   return pids == PIDS_MPS && which == COMPUTE ? MPS_SERVER_PID : 0;
 }
 
+// Each form of an entry is the start of the newest one.
 struct listing {
+  void *entries;
+  size_t entry_bytes;
   unsigned count, room;
-  nvmlProcessInfo_v1_t *old; // one of these
-  nvmlProcessInfo_v2_t *current;
-  nvmlProcessDetail_v1_t *detailed;
 };
 
 static void add(struct listing *listing, unsigned pid, uint64_t bytes) {
@@ -33,14 +34,13 @@ static void add(struct listing *listing, unsigned pid, uint64_t bytes) {
   if (index >= listing->room) return;
   if (machine->knobs.nvml_pids == PIDS_ZERO) bytes = 0;
   if (!machine->knobs.nvml_memory) bytes = NVML_VALUE_NOT_AVAILABLE;
-  if (listing->old) listing->old[index] = (nvmlProcessInfo_v1_t){pid, bytes};
-  if (listing->current) listing->current[index] = (nvmlProcessInfo_v2_t){pid, bytes, UINT_MAX, UINT_MAX};
-  if (listing->detailed) listing->detailed[index] = (nvmlProcessDetail_v1_t){pid, bytes, UINT_MAX, UINT_MAX, 0};
+  nvmlProcessDetail_v1_t entry = {pid, bytes, UINT_MAX, UINT_MAX, 0};
+  memcpy((char *)listing->entries + index * listing->entry_bytes, &entry, listing->entry_bytes);
 }
 
-static nvmlReturn_t list(unsigned card, unsigned which, unsigned *count, struct listing listing) {
-  if (*count && !listing.old && !listing.current && !listing.detailed) return NVML_ERROR_INVALID_ARGUMENT;
-  listing.room = *count;
+static nvmlReturn_t list(unsigned card, unsigned which, unsigned *count, void *entries, size_t entry_bytes) {
+  if (*count && !entries) return NVML_ERROR_INVALID_ARGUMENT;
+  struct listing listing = {entries, entry_bytes, .room = *count};
   uint64_t pids = machine->knobs.nvml_pids, neighbour_bytes = machine->cards[card].knobs.neighbour_bytes;
   uint64_t own_namespace = pid_namespace(), sum_bytes = 0;
   uint64_t latency_ns = (machine->knobs.nvml_latency_us + machine->knobs.nvml_list_us) * 1000;
@@ -64,29 +64,29 @@ static nvmlReturn_t list(unsigned card, unsigned which, unsigned *count, struct 
   return listing.count > listing.room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
 }
 
-#define LIST(name, which, type, member)                                                                                \
+#define LIST(name, which, type)                                                                                        \
   NVML(name, nvmlDevice_t device, unsigned *count, type *processes) {                                                  \
     ENTER_DEVICE(count);                                                                                               \
-    return list(card, which, count, (struct listing){.member = processes});                                            \
+    return list(card, which, count, processes, sizeof *processes);                                                     \
   }
 
-LIST(nvmlDeviceGetComputeRunningProcesses, COMPUTE, nvmlProcessInfo_v1_t, old)
-LIST(nvmlDeviceGetComputeRunningProcesses_v2, COMPUTE, nvmlProcessInfo_v2_t, current)
-LIST(nvmlDeviceGetComputeRunningProcesses_v3, COMPUTE, nvmlProcessInfo_v2_t, current)
-LIST(nvmlDeviceGetGraphicsRunningProcesses, GRAPHICS, nvmlProcessInfo_v1_t, old)
-LIST(nvmlDeviceGetGraphicsRunningProcesses_v2, GRAPHICS, nvmlProcessInfo_v2_t, current)
-LIST(nvmlDeviceGetGraphicsRunningProcesses_v3, GRAPHICS, nvmlProcessInfo_v2_t, current)
-LIST(nvmlDeviceGetMPSComputeRunningProcesses, MPS_CLIENTS, nvmlProcessInfo_v1_t, old)
-LIST(nvmlDeviceGetMPSComputeRunningProcesses_v2, MPS_CLIENTS, nvmlProcessInfo_v2_t, current)
-LIST(nvmlDeviceGetMPSComputeRunningProcesses_v3, MPS_CLIENTS, nvmlProcessInfo_v2_t, current)
+LIST(nvmlDeviceGetComputeRunningProcesses, COMPUTE, nvmlProcessInfo_v1_t)
+LIST(nvmlDeviceGetComputeRunningProcesses_v2, COMPUTE, nvmlProcessInfo_v2_t)
+LIST(nvmlDeviceGetComputeRunningProcesses_v3, COMPUTE, nvmlProcessInfo_v2_t)
+LIST(nvmlDeviceGetGraphicsRunningProcesses, GRAPHICS, nvmlProcessInfo_v1_t)
+LIST(nvmlDeviceGetGraphicsRunningProcesses_v2, GRAPHICS, nvmlProcessInfo_v2_t)
+LIST(nvmlDeviceGetGraphicsRunningProcesses_v3, GRAPHICS, nvmlProcessInfo_v2_t)
+LIST(nvmlDeviceGetMPSComputeRunningProcesses, MPS_CLIENTS, nvmlProcessInfo_v1_t)
+LIST(nvmlDeviceGetMPSComputeRunningProcesses_v2, MPS_CLIENTS, nvmlProcessInfo_v2_t)
+LIST(nvmlDeviceGetMPSComputeRunningProcesses_v3, MPS_CLIENTS, nvmlProcessInfo_v2_t)
 
 NVML(nvmlDeviceGetRunningProcessDetailList, nvmlDevice_t device, nvmlProcessDetailList_t *details) {
   static const unsigned modes[] = {COMPUTE, GRAPHICS, MPS_CLIENTS};
   ENTER_DEVICE(details);
   if (details->version != nvmlProcessDetailList_v1 || details->mode >= LENGTH(modes))
     return NVML_ERROR_INVALID_ARGUMENT;
-  return list(card, modes[details->mode], &details->numProcArrayEntries,
-              (struct listing){.detailed = details->procArray});
+  return list(card, modes[details->mode], &details->numProcArrayEntries, details->procArray,
+              sizeof *details->procArray);
 }
 
 // The name is cropped to fit.

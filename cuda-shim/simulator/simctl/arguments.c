@@ -2,19 +2,17 @@
 #include "simctl.h"
 
 #include <ctype.h>
+#include <err.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 bool reject(const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  fputs("simctl: ", stderr);
-  vfprintf(stderr, format, arguments);
-  fputs("\n", stderr);
+  vwarnx(format, arguments);
   va_end(arguments);
   return false;
 }
@@ -70,61 +68,10 @@ bool parse_keys(const struct key *keys, char **arguments, void *into) {
   return true;
 }
 
-#define AT(field) offsetof(struct machine_knobs, field)
-static const struct key machine_knobs[] = {
-    {"contextBytes", AT(context_bytes), .most = MAX_CARD_BYTES},
-    {"contextMs", AT(context_ms), .most = UINT32_MAX},
-    {"moduleBytes", AT(module_bytes), .most = MAX_CARD_BYTES},
-    {"cudaVersion", AT(cuda_version), .most = INT32_MAX},
-    {"sliceUs", AT(slice_us), .most = UINT32_MAX},
-    {"nvml", AT(nvml), .words = "ok|failing|notLoaded|hung"},
-    {"nvmlPids", AT(nvml_pids), .words = "own|host|none|zero|sandbox|mps"},
-    {"nvmlMemory", AT(nvml_memory), .words = "false|true"},
-    {"nvmlLatencyUs", AT(nvml_latency_us), .most = UINT32_MAX},
-    {"eventWait", AT(event_wait), .words = "ok|fails|timesOut"},
-    {"pageBytes", AT(page_bytes), .least = MIN_PAGE_BYTES, .most = 64 * MIB, .power_of_two = true},
-    {"smallBytes", AT(small_bytes), .most = 64 * MIB},
-    {"grainBytes", AT(grain_bytes), .least = 16, .most = 64 * KIB, .power_of_two = true},
-    {"pitchBytes", AT(pitch_bytes), .least = 1, .most = 64 * KIB, .power_of_two = true},
-    {"poolStepBytes", AT(pool_step_bytes), .least = MIN_PAGE_BYTES, .most = GIB},
-    {"graphStepBytes", AT(graph_step_bytes), .least = MIN_PAGE_BYTES, .most = GIB},
-    {"arrayRowBytes", AT(array_row_bytes), .least = 1, .most = 64 * KIB},
-    {"arrayRows", AT(array_rows), .least = 1, .most = 4096},
-    {"arraySizeBytes", AT(array_size_bytes), .least = 1, .most = 64 * MIB},
-    {"mappingSize", AT(mapping_size), .words = "false|true"},
-    {"addressReuse", AT(address_reuse), .words = "false|true"},
-    {"managedResident", AT(managed_resident), .words = "start|touch"},
-    {"streamContextInCapture", AT(stream_context_in_capture), .words = "false|true"},
-    {"streamDeviceInCapture", AT(stream_device_in_capture), .words = "false|true"},
-    {"poolQueryInCapture", AT(pool_query_in_capture), .words = "false|true"},
-    {"cardExtraBytes", AT(card_extra_bytes), .most = MAX_CARD_BYTES},
-    {"processExtraBytes", AT(process_extra_bytes), .most = MAX_CARD_BYTES},
-    {"sharedOwner", AT(shared_owner), .words = "importer|nobody"},
-    {"descriptorLocks", AT(descriptor_locks), .words = "false|true"},
-    {"nvmlManaged", AT(nvml_managed), .words = "false|true"},
-    {"nvmlListUs", AT(nvml_list_us), .most = UINT32_MAX},
-    {"sandboxPid", AT(sandbox_pid), .most = INT32_MAX},
-    {"lazyLoading", AT(lazy_loading), .words = "false|true"},
-    {"firstLaunchBytes", AT(first_launch_bytes), .most = MAX_CARD_BYTES},
-    {"checkpoint", AT(checkpoint), .words = "false|true"},
-    {0},
-};
-
-#undef AT
-#define AT(field) offsetof(struct card_knobs, field)
-static const struct key card_knobs[] = {
-    {"neighbourBytes", AT(neighbour_bytes), .most = MAX_CARD_BYTES},
-    {"reservedBytes", AT(reserved_bytes), .most = MAX_CARD_BYTES},
-    {"presence", AT(presence), .words = "ok|lost|vanished"},
-    {"events", AT(events), .words = "false|true"},
-    {"ecc", AT(ecc), .words = "false|true"},
-    {"utilization", AT(utilization), .words = "false|true"},
-    {"floodXid", AT(flood_xid), .most = UINT32_MAX},
-    {"recoveryAction", AT(recovery_action), .words = "none|reset|reboot|drainP2p|drainAndReset|unsupported"},
-    {"nvmlTotalBytes", AT(nvml_total_bytes), .most = MAX_CARD_BYTES},
-    {"energyRestarts", AT(energy_restarts), .words = "false|true"},
-    {0},
-};
+#define MACHINE_KEY(name, field, value, ...) {name, offsetof(struct machine_knobs, field), __VA_ARGS__},
+#define CARD_KEY(name, field, value, ...) {name, offsetof(struct card_knobs, field), __VA_ARGS__},
+static const struct key machine_knobs[] = {MACHINE_KNOBS(MACHINE_KEY){0}};
+static const struct key card_knobs[] = {CARD_KNOBS(CARD_KEY){0}};
 
 static void store_knob(void *knobs, const struct key *key, uint64_t value) {
   *(shared64 *)((char *)knobs + key->offset) = value;

@@ -1,7 +1,7 @@
 // A Vulkan driver that passes everything to the software driver named by VGPU_SIM_VULKAN, and also takes what that
 // allocates from the simulator's first card. So the card's figures, and NVML's, cover Vulkan as they do on a GPU.
 #include "abi/vulkan.h"
-#include "base/map.h"
+#include "simulator/machine/state.h"
 #include "simulator/workload.h"
 
 #include <dlfcn.h>
@@ -17,7 +17,12 @@ static PFN_vkFreeMemory driver_free;
 static PFN_vkDestroyDevice driver_destroy;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct map blocks, devices; // the bytes that each holds
+static struct block {
+  struct block *next;
+  VkDevice device;
+  VkDeviceMemory memory;
+  uint64_t bytes;
+} * blocks; // the newest first
 
 static bool is_import(const VkBaseOutStructure *link) {
   for (; link; link = link->pNext)
@@ -30,33 +35,48 @@ static bool is_import(const VkBaseOutStructure *link) {
 static VkResult allocate(VkDevice device, const VkMemoryAllocateInfo *info, const VkAllocationCallbacks *allocator,
                          VkDeviceMemory *memory) {
   if (is_import(info->pNext)) return driver_allocate(device, info, allocator, memory);
-  uint64_t bytes = round_up(info->allocationSize, info->allocationSize > MiB ? 2 * MiB : 4 * KiB);
-  if (bytes > INT64_MAX || change_card(0, bytes, true)) return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+  if (info->allocationSize > MAX_CARD_BYTES) return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+  uint64_t bytes = round_up(info->allocationSize, info->allocationSize > MIB ? 2 * MIB : 4 * KIB);
+  if (change_card(0, bytes, true)) return VK_ERROR_OUT_OF_DEVICE_MEMORY;
   VkResult result = driver_allocate(device, info, allocator, memory);
   if (result != VK_SUCCESS) {
     change_card(0, -bytes, true);
     return result;
   }
+  struct block *block = malloc(sizeof *block);
+  if (!block) abort();
   pthread_mutex_lock(&lock);
-  if (!map_put(&blocks, (uintptr_t)*memory, bytes) || !map_make_room(&devices, 1)) abort();
-  map_entry(&devices, (uintptr_t)device)->value += bytes;
+  *block = (struct block){blocks, device, *memory, bytes};
+  blocks = block;
   pthread_mutex_unlock(&lock);
   return VK_SUCCESS;
 }
 
-static void free_memory(VkDevice device, VkDeviceMemory memory, const VkAllocationCallbacks *allocator) {
+// Forgets one of the device's blocks, or all of them if `memory` is NULL. Returns the bytes that they held.
+static uint64_t forget(VkDevice device, VkDeviceMemory memory) {
+  uint64_t bytes = 0;
   pthread_mutex_lock(&lock);
-  uint64_t bytes = memory ? map_take(&blocks, (uintptr_t)memory) : 0;
-  if (bytes) map_entry(&devices, (uintptr_t)device)->value -= bytes;
+  for (struct block **link = &blocks, *block; (block = *link) && !(memory && bytes);) {
+    if (block->device == device && (!memory || block->memory == memory)) {
+      bytes += block->bytes;
+      *link = block->next;
+      free(block);
+    } else {
+      link = &block->next;
+    }
+  }
   pthread_mutex_unlock(&lock);
+  return bytes;
+}
+
+static void free_memory(VkDevice device, VkDeviceMemory memory, const VkAllocationCallbacks *allocator) {
+  uint64_t bytes = memory ? forget(device, memory) : 0;
   driver_free(device, memory, allocator);
   if (bytes) change_card(0, -bytes, true);
 }
 
 static void destroy_device(VkDevice device, const VkAllocationCallbacks *allocator) {
-  pthread_mutex_lock(&lock);
-  uint64_t bytes = map_take(&devices, (uintptr_t)device);
-  pthread_mutex_unlock(&lock);
+  uint64_t bytes = forget(device, NULL);
   driver_destroy(device, allocator);
   if (bytes) change_card(0, -bytes, true);
 }

@@ -68,7 +68,7 @@ void add_idle_processes(uint64_t count);
 void wait_for_end_of_input(void);
 
 // NVML's handle of CUDA's first device. Loads NVML.
-nvmlDevice_t first_card(CUuuid *uuid);
+nvmlDevice_t first_card(void);
 
 void job_stand(void);
 void job_time(const char *call_name);

@@ -89,7 +89,7 @@ REPEAT(total_memory) {
 
 static nvmlDevice_t nvml_card;
 
-static void prepare_nvml(void) { nvml_card = first_card(&(CUuuid){0}); }
+static void prepare_nvml(void) { nvml_card = first_card(); }
 
 REPEAT(nvml_memory_info) {
   nvmlMemory_t memory;

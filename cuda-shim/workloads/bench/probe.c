@@ -1,6 +1,4 @@
 // What a process sees of the machine, and of its limit.
-#include <string.h>
-
 #include "workloads/bench/bench.h"
 
 void end_with_limit_check(void) {
@@ -11,21 +9,20 @@ void end_with_limit_check(void) {
   printf(",\"limited\":%d}\n", limited);
 }
 
-nvmlDevice_t first_card(CUuuid *uuid) {
-  MUST(cu.cuDeviceGetUuid_v2(uuid, 0));
+nvmlDevice_t first_card(void) {
+  CUuuid uuid;
+  MUST(cu.cuDeviceGetUuid_v2(&uuid, 0));
   nvml_open(BY_DLSYM);
-  return nvml_device(uuid);
+  return nvml_device(&uuid);
 }
 
 // Makes no context, so it takes nothing from the card.
 void job_probe(void) {
   driver_open();
-  CUuuid first_uuid;
   nvmlMemory_t memory;
-  char first[UUID_TEXT], uuid[96], name[256], driver[80];
+  char uuid[96], name[256], driver[80];
   int cuda;
-  nvmlDevice_t card = first_card(&first_uuid);
-  uuid_format(as_uuid(&first_uuid), first);
+  nvmlDevice_t card = first_card();
   MUST(cu.nvmlDeviceGetMemoryInfo(card, &memory));
   MUST(cu.nvmlSystemGetDriverVersion(driver, sizeof driver));
   MUST(cu.cuDeviceGetName(name, sizeof name, 0));
@@ -33,13 +30,13 @@ void job_probe(void) {
   printf("{\"name\":\"%s\",\"driver\":\"%s\",\"cuda\":%d,\"totalBytes\":%llu,\"freeBytes\":%llu,\"uuids\":[", name,
          driver, cuda, memory.total, memory.free);
 
-  unsigned count, first_index = 0;
+  unsigned count, first_index;
+  MUST(cu.nvmlDeviceGetIndex(card, &first_index));
   MUST(cu.nvmlDeviceGetCount_v2(&count));
   for (unsigned index = 0; index < count; index++) {
     MUST(cu.nvmlDeviceGetHandleByIndex_v2(index, &card));
     MUST(cu.nvmlDeviceGetUUID(card, uuid, sizeof uuid));
     printf("%s\"%s\"", index ? "," : "", uuid);
-    if (!strcmp(uuid, first)) first_index = index;
   }
   printf("],\"index\":%u}\n", first_index);
 }

@@ -1,5 +1,5 @@
 // The real denoiser, through the function table of OptiX's ABI 87, which drivers from 535 on provide.
-#include "workloads/optix/denoiser.h"
+#include "workloads/optix/session.h"
 
 #include <dlfcn.h>
 #include <unistd.h>

@@ -1,5 +1,5 @@
 #include "workloads/common/random.h"
-#include "workloads/optix/denoiser.h"
+#include "workloads/optix/session.h"
 
 #include <pthread.h>
 
@@ -18,11 +18,6 @@ static struct {
   pthread_rwlock_t gate; // held while a round's threads are started, so that they set off together
 } run = {.gate = PTHREAD_RWLOCK_INITIALIZER};
 
-struct worker {
-  struct frame frame;
-  pthread_t thread;
-};
-
 static bool denoise(struct frame frame) {
   if (!session_check("cuCtxSetCurrent", cu.cuCtxSetCurrent(session.context)) ||
       !session_check("cuStreamCreate", cu.cuStreamCreate(&frame.stream, 0)))
@@ -33,29 +28,28 @@ static bool denoise(struct frame frame) {
   return done;
 }
 
-static void *work(void *argument) {
-  struct worker *worker = argument;
+static void *denoise_near_limit(void *given) {
+  struct frame frame = *(const struct frame *)given;
+  frame.near_limit = true;
   pthread_rwlock_rdlock(&run.gate);
   pthread_rwlock_unlock(&run.gate);
-  denoise(worker->frame);
+  denoise(frame);
   return NULL;
 }
 
 static void denoise_on_many_threads(void) {
-  struct worker workers[OPTIX_THREADS_MAX];
+  pthread_t threads[OPTIX_THREADS_MAX];
   unsigned started = 0;
   pthread_rwlock_wrlock(&run.gate);
   for (; started < run.options->threads && started < OPTIX_THREADS_MAX; started++) {
-    struct worker *worker = &workers[started];
-    *worker = (struct worker){.frame = frames[nrand48(run.random) % COUNT(frames)]};
-    worker->frame.near_limit = true;
-    if (pthread_create(&worker->thread, NULL, work, worker) != 0) {
+    const struct frame *frame = &frames[nrand48(run.random) % COUNT(frames)];
+    if (pthread_create(&threads[started], NULL, denoise_near_limit, (void *)frame) != 0) {
       session_end(VERDICT_UNAVAILABLE, "only %u threads could be started", started);
       break;
     }
   }
   pthread_rwlock_unlock(&run.gate);
-  for (unsigned i = 0; i < started; i++) pthread_join(workers[i].thread, NULL);
+  for (unsigned i = 0; i < started; i++) pthread_join(threads[i], NULL);
 }
 
 // Allocates until not a page more is given. Returns the bytes held.

@@ -1,6 +1,6 @@
 // OptiX's driver calls, for where there is no OptiX. The memory queries with a NULL output are the ones in public
 // crash reports. The sizes are a model: no trace was taken.
-#include "workloads/optix/denoiser.h"
+#include "workloads/optix/session.h"
 
 enum { WEIGHT_LAYERS = 12, STATE_BYTES_PER_PIXEL = 16, SCRATCH_BYTES_PER_PIXEL = 96 };
 

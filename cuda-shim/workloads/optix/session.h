@@ -32,3 +32,17 @@ bool session_refused(void);
 
 bool session_allocate(struct block *block, uint64_t bytes);
 void session_free(struct block *block);
+
+// denoiser.c, replay.c: one denoiser's whole life, by OptiX itself or by a replay of its driver calls.
+struct frame {
+  unsigned width, height;
+  CUstream stream;
+  bool near_limit; // whether there may be too little room for it
+};
+
+// Loads OptiX, which denoiser_run needs.
+bool denoiser_load(void);
+
+// Both return whether the denoiser was set up, and release what they took either way.
+bool denoiser_run(const struct frame *frame);
+bool denoiser_replay(const struct frame *frame);

@@ -1,5 +1,5 @@
-#include "workloads/rtx/gpu.h"
 #include "hooks/vulkan/manifest.h"
+#include "workloads/rtx/rtx.h"
 
 #include <dlfcn.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 // The workload's one Vulkan device. Any error but a refusal of memory ends the run.
 #pragma once
 
-#include "workloads/rtx/report.h"
+#include "workloads/common/driver.h"
 #include "workloads/rtx/vulkan.h"
 
 // clang-format off

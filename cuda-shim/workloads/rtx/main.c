@@ -2,6 +2,9 @@
 #include "workloads/common/options.h"
 #include "workloads/rtx/rtx.h"
 
+#include <stdarg.h>
+#include <stdlib.h>
+
 static const char USAGE[] =
     "usage: rtx run [--device UUID] [--limit BYTES] [--seed N] [--rounds N] [--denoiser replay|optix]\n"
     "       rtx probe [--device UUID] [--limit BYTES]\n"
@@ -11,6 +14,20 @@ static const char USAGE[] =
 enum mode { RUN, PROBE, COST, LIST, MODES };
 static const char *const MODE_NAMES[MODES] = {"run", "probe", "cost", "list"};
 static const char *const DENOISER_NAMES[] = {[DENOISER_REPLAY] = "replay", [DENOISER_OPTIX] = "optix"};
+
+struct counts counts;
+
+void finish(enum verdict verdict, const char *format, ...) {
+  char reason[512];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(reason, sizeof reason, format, arguments);
+  va_end(arguments);
+  begin_result(verdict, reason, counts.peak_bytes, counts.refusals);
+  printf(",\"targets\":%u,\"structures\":%u,\"shared\":%u,\"denoisers\":%u}\n", counts.targets, counts.structures,
+         counts.shared, counts.denoisers);
+  exit(verdict);
+}
 
 int main(int count, char **arguments) {
   const struct option flags[] = {FLAG("device"),   FLAG("limit"), FLAG("seed"), FLAG("rounds"),

@@ -20,6 +20,15 @@ struct resource {
 
 enum placement { ON_CARD, ON_CARD_EXPORTED, HOST_VISIBLE };
 
+// main.c: what the workload counts, and reports when it ends.
+extern struct counts {
+  uint64_t held_bytes, peak_bytes; // in the card's memory, by the sizes asked for
+  unsigned refusals, targets, structures, shared, denoisers;
+} counts;
+
+// Prints the result and exits with the verdict.
+_Noreturn void finish(enum verdict verdict, const char *format, ...) PRINTF(2, 3);
+
 // resources.c
 extern uint64_t limit_bytes;   // holding more than this on the card fails the run
 extern uint64_t refused_bytes; // the size of the last allocation that was refused

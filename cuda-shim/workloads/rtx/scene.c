@@ -101,6 +101,12 @@ static void denoise(const struct scene_options *options) {
            in_mib(result.peak_bytes), in_mib(counts.held_bytes), in_mib(limit_bytes));
 }
 
+static void print_note(const char *text) {
+  fputs("{\"event\":\"note\",\"text\":", stdout);
+  print_string(text);
+  puts("}");
+}
+
 static void set_up(const struct scene_options *options) {
   seed_rand48(scene.random, options->seed);
   scene.largest_bytes = min64(max64(limit_bytes / 16, MiB), 1024 * MiB);

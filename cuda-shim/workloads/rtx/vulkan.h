@@ -309,9 +309,7 @@ typedef struct VkAccelerationStructureBuildGeometryInfoKHR {
   VkStructureType sType;
   const void *pNext;
   uint32_t type;
-  uint32_t flags;
-  uint32_t mode;
-  VkAccelerationStructureKHR srcAccelerationStructure;
+  uint32_t unreadUpdate[5];
   VkAccelerationStructureKHR dstAccelerationStructure;
   uint32_t geometryCount;
   const VkAccelerationStructureGeometryKHR *pGeometries;

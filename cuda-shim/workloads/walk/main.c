@@ -152,7 +152,7 @@ static void run(void (*job)(struct walker *), unsigned first, unsigned count) {
 }
 
 static void fail_rule(const char *rule, CUdevice device, struct figures now) {
-  quit(1, "step %" PRIu64 " (%s): %s on device %d: books %" PRIu64 ", truth %" PRIu64 ", limit %" PRIu64, step,
+  quit(1, "step %" PRIu64 " (%s): %s on device %d: charged %" PRIu64 ", truth %" PRIu64 ", limit %" PRIu64, step,
        step_text, rule, device, now.charged_bytes, now.truth_bytes, now.limit_bytes);
 }
 
@@ -162,7 +162,7 @@ static int64_t excess_of(struct figures now) { return now.charged_bytes - min64(
 static void check(void) {
   for (CUdevice device = 0; device < device_count; device++) {
     struct figures now = judge_read(device);
-    if (excess_of(now) < -(int64_t)now.slack_bytes) fail_rule("the books are below the truth", device, now);
+    if (excess_of(now) < -(int64_t)now.slack_bytes) fail_rule("the charges are below the truth", device, now);
     if (now.truth_bytes > now.limit_bytes + now.slack_bytes && now.truth_bytes > last[device].truth_bytes)
       fail_rule("use grew past the limit", device, now);
     last[device] = now;
@@ -174,7 +174,7 @@ static void settle(void) {
     for (int waits = 0;; waits++, sleep_ns(10 * MILLISECOND)) {
       last[device] = judge_read(device);
       if ((uint64_t)llabs(excess_of(last[device])) <= last[device].slack_bytes) break;
-      if (waits == SETTLE_SECONDS * 100) fail_rule("the books did not come to equal the truth", device, last[device]);
+      if (waits == SETTLE_SECONDS * 100) fail_rule("the charges did not come to equal the truth", device, last[device]);
     }
   }
   settles++;
