@@ -6,7 +6,7 @@ import { VgpuError } from '../core/errors';
 import { workloadPath } from '../core/paths';
 import { resolveTarget, type TargetOptions } from '../core/target';
 import { type Launch, prepareLaunch } from '../quota/launch';
-import { OUT, withAgent } from './agent';
+import { type Cuda, OUT, withAgent } from './agent';
 import { cleanEnvironment } from './environment';
 import { type Limits, type ShimGroup, type ShimLibrary, shimGroup } from './peers';
 import { type Sandbox, withSandbox } from './sandbox';
@@ -27,7 +27,7 @@ export interface CudaDevice {
   cuda: number;
 }
 
-/** The same, by a process that has a context on it, and NVML. */
+/** The same, with NVML's figures for its memory. */
 export interface CardFacts extends Omit<CudaDevice, 'uuid'> {
   driver: string;
   freeBytes: number;
@@ -60,19 +60,23 @@ export async function withCard<T>(
   });
 }
 
+async function describeDevice(cuda: Cuda): Promise<CudaDevice> {
+  await cuda.must('cuInit', 0);
+  return {
+    name: await cuda.name(),
+    uuid: await cuda.uuid(),
+    totalBytes: await cuda.totalMemory(),
+    cuda: Number(await cuda.must('cuDriverGetVersion', OUT)),
+  };
+}
+
 /** NVML's order does not tell which card CUDA has first. */
 export function firstDevice({ env }: Sandbox): Promise<CudaDevice> {
-  return withAgent({ env: cleanEnvironment(env, 'shims') }, async ({ cuda }) => {
-    await cuda.must('cuInit', 0);
-    return {
-      name: await cuda.name(),
-      uuid: await cuda.uuid(),
-      totalBytes: await cuda.totalMemory(),
-      cuda: Number(await cuda.must('cuDriverGetVersion', OUT)),
-    };
-  }).catch((cause: Error) => {
-    throw new VgpuError('NO_DRIVER', `CUDA does not start, even without the shim (${cause.message})`, { cause });
-  });
+  return withAgent({ env: cleanEnvironment(env, 'shims') }, ({ cuda }) => describeDevice(cuda)).catch(
+    (cause: Error) => {
+      throw new VgpuError('NO_DRIVER', `CUDA does not start, even without the shim (${cause.message})`, { cause });
+    },
+  );
 }
 
 export function driverFix({ CUDA_VISIBLE_DEVICES: visible }: NodeJS.ProcessEnv): string {
@@ -86,10 +90,15 @@ export async function cardOf(sandbox: Sandbox): Promise<Card> {
   return pickCard(listCards(sandbox.target), uuid);
 }
 
+/** Makes no context, so it takes nothing from the card. */
 export async function readCardFacts(sandbox: Sandbox): Promise<CardFacts> {
-  const { timeoutMs = 60_000 } = sandbox.options;
   try {
-    return await sandbox.start<CardFacts>([workloadPath('bench'), 'probe'], { timeoutMs }).result();
+    return await withAgent({ env: sandbox.env }, async ({ cuda, nvml }) => {
+      const { uuid, ...device } = await describeDevice(cuda);
+      const [index, uuids, driver] = [await nvml.indexOf(uuid), await nvml.uuids(), await nvml.driverVersion()];
+      const { total, free } = await nvml.memory(index, 1);
+      return { ...device, totalBytes: total, freeBytes: free, index, uuids, driver };
+    });
   } catch (cause) {
     const [what, fix] = sandbox.machine
       ? ['The simulator', 'Rebuild it with: npm run build']
@@ -115,7 +124,7 @@ export async function newGroup(
   if (library.kind !== 'vgpu-manager') return shimGroup(library, { folder, uuids: [], ...limits });
   const group = shimGroup(library, { folder, uuids: (await readCardFacts(sandbox)).uuids, ...limits });
   // In a cluster its settings file is there beforehand. Processes that race to write it can deadlock.
-  await sandbox.start([workloadPath('bench'), 'probe'], { group }).finish();
+  await sandbox.start([workloadPath('bench'), 'first'], { group }).finish();
   return group;
 }
 

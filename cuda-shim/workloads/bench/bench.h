@@ -67,9 +67,6 @@ void add_idle_processes(uint64_t count);
 
 void wait_for_end_of_input(void);
 
-// NVML's handle of CUDA's first device. Loads NVML.
-nvmlDevice_t first_card(void);
-
 void job_stand(void);
 void job_time(const char *call_name);
 void job_start(void);
@@ -78,4 +75,3 @@ void job_idle(void);
 void job_memory(void);
 void job_hold(void);
 void job_unseen(void);
-void job_probe(void);

@@ -89,7 +89,12 @@ REPEAT(total_memory) {
 
 static nvmlDevice_t nvml_card;
 
-static void prepare_nvml(void) { nvml_card = first_card(); }
+static void prepare_nvml(void) {
+  CUuuid uuid;
+  MUST(cu.cuDeviceGetUuid_v2(&uuid, 0));
+  nvml_open(BY_DLSYM);
+  nvml_card = nvml_device(&uuid);
+}
 
 REPEAT(nvml_memory_info) {
   nvmlMemory_t memory;

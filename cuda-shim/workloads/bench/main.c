@@ -8,7 +8,6 @@
 //                               must all fit in `room`, which by default is the free memory that it is shown
 //   bench unseen                times how long modules of `bytes` go uncounted, for up to `budget-us`
 //   bench stand                 keeps `processes` on each of `cards` until its input ends
-//   bench probe                 describes the machine
 //
 // With `limit`, in bytes, a result also says whether that limit was in force.
 #include <string.h>
@@ -18,8 +17,16 @@
 static const struct {
   const char *name;
   void (*run)(void);
-} JOBS[] = {{"start", job_start}, {"first", job_first}, {"idle", job_idle},   {"memory", job_memory},
-            {"hold", job_hold},   {"probe", job_probe}, {"stand", job_stand}, {"unseen", job_unseen}};
+} JOBS[] = {{"start", job_start}, {"first", job_first}, {"idle", job_idle},    {"memory", job_memory},
+            {"hold", job_hold},   {"stand", job_stand}, {"unseen", job_unseen}};
+
+void end_with_limit_check(void) {
+  size_t limit_bytes = option("limit", 0), total_bytes = 0, free_bytes;
+  MUST(cu.cuMemGetInfo_v2(&free_bytes, &total_bytes));
+  CUdeviceptr pointer;
+  bool limited = total_bytes <= limit_bytes && cu.cuMemAlloc_v2(&pointer, limit_bytes + 2 * MiB) != 0;
+  printf(",\"limited\":%d}\n", limited);
+}
 
 int main(int count, char **arguments) {
   if (count < 2) quit(2, "usage: bench JOB [KEY=VALUE]...");

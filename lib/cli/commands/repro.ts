@@ -84,7 +84,7 @@ export function define(command: Command): void {
 
   defineWorkload(command.command('churn'), async () => (await import('../../diagnostics/repro/churn/index')).reproChurn)
     .description(
-      'allocate in every way from many processes, kill and stop some, and check the books against the driver',
+      'allocate in every way from many processes, kill and stop some, and check the charges against the driver',
     )
     .option('--processes <n>', 'processes (default: 8)', Number)
     .option('--threads <n>', 'threads in each (default: 4)', Number)

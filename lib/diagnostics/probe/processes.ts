@@ -1,6 +1,5 @@
 // The processes of one measurement.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { VgpuError } from '../../core/errors';
 import type { Sandbox } from '../../harness';
 import type { Agent, Cuda, Nvml, NvmlMemory, NvmlProcess } from '../../harness/agent';
 import { agreed } from './meters';
@@ -45,16 +44,12 @@ export class Processes {
 
   async monitorOf(uuid: string): Promise<Monitor> {
     const { nvml } = this.spawn();
-    for (let index = 0, count = await nvml.count(); index < count; index++) {
-      // A container may count cards that it can't open.
-      if ((await nvml.uuid(index).catch((): string => '')) !== uuid) continue;
-      return {
-        nvml,
-        device: await nvml.device(index),
-        memory: (version): Promise<NvmlMemory> => nvml.memory(index, version),
-        list: (which): Promise<NvmlProcess[]> => nvml.processes(index, which),
-      };
-    }
-    throw new VgpuError('NVML', "NVML lists no card with the UUID of CUDA's first device");
+    const index = await nvml.indexOf(uuid);
+    return {
+      nvml,
+      device: await nvml.device(index),
+      memory: (version): Promise<NvmlMemory> => nvml.memory(index, version),
+      list: (which): Promise<NvmlProcess[]> => nvml.processes(index, which),
+    };
   }
 }

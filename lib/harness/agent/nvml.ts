@@ -18,7 +18,7 @@ export interface NvmlProcess {
 }
 
 const MEMORY_V2_BYTES = 40;
-const UUID_BYTES = 96;
+const TEXT_BYTES = 96;
 const INSUFFICIENT_SIZE = 7;
 
 /** NVML inside an agent. Cards go by NVML's index. */
@@ -40,8 +40,26 @@ export class Nvml extends Library {
   }
 
   async uuid(index: number = 0): Promise<string> {
-    const text = Buffer.alloc(UUID_BYTES);
-    await this.must('nvmlDeviceGetUUID', await this.device(index), text, UUID_BYTES);
+    const text = Buffer.alloc(TEXT_BYTES);
+    await this.must('nvmlDeviceGetUUID', await this.device(index), text, TEXT_BYTES);
+    return textOf(text);
+  }
+
+  /** A container may count cards that it can't open. Theirs are empty. */
+  async uuids(): Promise<string[]> {
+    return Promise.all(Array.from({ length: await this.count() }, (_, index) => this.uuid(index).catch(() => '')));
+  }
+
+  async indexOf(uuid: string): Promise<number> {
+    const index = (await this.uuids()).indexOf(uuid);
+    if (index < 0) throw new VgpuError('NVML', "NVML lists no card with the UUID of CUDA's first device");
+    return index;
+  }
+
+  async driverVersion(): Promise<string> {
+    const text = Buffer.alloc(TEXT_BYTES);
+    await this.start();
+    await this.must('nvmlSystemGetDriverVersion', text, TEXT_BYTES);
     return textOf(text);
   }
 

@@ -1,7 +1,7 @@
 // Which card and driver this is, and its size by CUDA and by NVML.
 
 import { MiB } from '../../../harness';
-import { CU, OUT, textOf } from '../../../harness/agent';
+import { CU, OUT } from '../../../harness/agent';
 import type { Measurement } from '../processes';
 
 const SIMULATOR_NAME = 'Simulated GPU';
@@ -21,9 +21,7 @@ export const card: Measurement = async (processes, record): Promise<void> => {
   );
 
   const { nvml, device, memory } = await processes.monitor(cuda);
-  const text = Buffer.alloc(96);
-  await nvml.must('nvmlSystemGetDriverVersion', text, text.length);
-  record.observe('driverVersion', textOf(text));
+  record.observe('driverVersion', await nvml.driverVersion());
   const status = await nvml.call('nvmlDeviceGetMemoryInfo', device, Buffer.alloc(24));
   record.knob('nvmlMemory', status !== NVML_ERROR_NOT_SUPPORTED);
   if (status === NVML_ERROR_NOT_SUPPORTED) return;
