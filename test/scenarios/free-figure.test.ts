@@ -113,6 +113,16 @@ describe('memory that no hook sees shows at once', () => {
   );
 });
 
+test('a sibling’s unseen memory shows to a process that has only a context, under the host’s PIDs', async (t) => {
+  const m = simulated(t, { nvmlPids: 'host' });
+  const [{ cuda }, sibling] = await m.pair();
+  await granted(sibling.cuda.alloc(64 * MiB));
+  await m.tick(sibling);
+  await loadBallast(sibling, 512 * MiB);
+  sibling.agent.child.process.kill('SIGSTOP');
+  expectAbout((await cuda.memoryInfo()).free, 448 * MiB);
+});
+
 test('a sibling’s unseen memory shows while one of its calls is in flight', async (t) => {
   const m = simulated(t, { nvmlPids: 'own' });
   const [{ cuda }, sibling] = await m.pair();

@@ -12,12 +12,14 @@ static bool read_holder(const struct ledger_entry *entry, unsigned index, struct
   const units *kinds = slot->accounts[entry->index].kinds;
   for (unsigned kind = 0; kind < KINDS; kind++) bytes += LOAD(&kinds[kind]) * UNIT_BYTES;
   uint64_t vulkan = LOAD(&kinds[KIND_VULKAN]) * UNIT_BYTES, overhead = LOAD(&kinds[KIND_OVERHEAD]) * UNIT_BYTES;
+  bool estimated = LOAD(&slot->estimated) >> entry->index & 1;
   *holder =
       (struct holder){.pid = slot->pid,
-                      .nvml_pid = LOAD(&slot->estimated) >> entry->index & 1 ? 0 : LOAD(&slot->nvml_pid),
+                      .nvml_pid = estimated ? 0 : LOAD(&slot->nvml_pid),
                       .apis = (vulkan ? 1u << API_VULKAN : 0) | (!vulkan || bytes > vulkan + overhead) << API_CUDA,
                       .bytes = bytes,
-                      .managed_bytes = LOAD(&kinds[KIND_MANAGED]) * UNIT_BYTES};
+                      .managed_bytes = LOAD(&kinds[KIND_MANAGED]) * UNIT_BYTES,
+                      .measured_overhead_bytes = estimated ? 0 : overhead};
   return bytes;
 }
 
@@ -45,6 +47,8 @@ uint64_t holders_unreported(const struct card *card, const struct process_list *
   for (unsigned cursor = 0; counted && next_holder(&card->entry, &cursor, &holder);) {
     const struct listed_process *found = process_list_find(list, holder.nvml_pid);
     managed += holder.managed_bytes; // which NVML leaves out
+    // A process that has not yet confirmed its PID is taken at its word, or its context would hide others' memory.
+    if (!holder.nvml_pid) listed += holder.measured_overhead_bytes;
     if (!found || counted[found - list->processes]) continue;
     listed += found->bytes;
     counted[found - list->processes] = true;

@@ -171,10 +171,11 @@ struct view quota_view(struct card *card, enum api api, uint64_t total_bytes, ui
 
 // One of the group's processes on a card.
 struct holder {
-  uint32_t pid;                  // in its own namespace
-  uint32_t nvml_pid;             // under which NVML has a figure for it alone; zero if none is known
-  uint32_t apis;                 // a bit for each that it seems to use
-  uint64_t bytes, managed_bytes; // all that it is charged, and that part of it
+  uint32_t pid;                     // in its own namespace
+  uint32_t nvml_pid;                // under which NVML has a figure for it alone; zero if none is known
+  uint32_t apis;                    // a bit for each that it seems to use
+  uint64_t bytes, managed_bytes;    // all that it is charged, and that part of it
+  uint64_t measured_overhead_bytes; // zero if its overhead is an estimate
 };
 
 // Finds the next, starting from `*cursor`, which begins at zero. False at the end.
