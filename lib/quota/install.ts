@@ -1,8 +1,9 @@
 import { randomUUID } from 'node:crypto';
-import { chmodSync, existsSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { chmodSync, existsSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
 import { addon } from '../core/addon';
 import { VgpuError } from '../core/errors';
+import { makeFolders } from '../core/folders';
 import { nativeRoot, shimPath } from '../core/paths';
 import { requireBuilt } from './launch/library';
 import type { LimitEntry, LimitOptions } from './limits/types';
@@ -40,17 +41,10 @@ function withLimits(text: string, limits: LimitEntry): string {
   return result;
 }
 
-// Modes are set whatever the umask: for a user who cannot read the library, the loader goes on without it.
-function makeFolder(path: string): void {
-  if (existsSync(path)) return;
-  makeFolder(dirname(path));
-  mkdirSync(path, { recursive: true });
-  chmodSync(path, 0o755);
-}
-
 /** By a rename, as writing into a library would change the code under the processes that have it mapped. */
 function replace(path: string, content: Buffer, mode: number): void {
-  makeFolder(dirname(path));
+  // Modes are set whatever the umask: for a user who cannot read the library, the loader goes on without it.
+  makeFolders(dirname(path), 0o755);
   const draft: string = join(dirname(path), `.draft-${randomUUID()}`);
   try {
     writeFileSync(draft, content, { flag: 'wx', flush: true });

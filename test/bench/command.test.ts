@@ -114,6 +114,7 @@ test.each([
   [['--timeout', 'soon'], /timeout must be a whole number/],
   [['--peer', join(folder, 'absent.so')], /absent.so can't be read/],
   [['--out', join(folder, 'a-file')], /not a folder that can be written/],
+  [['--out', '/proc/absent/out'], /not a folder that can be written/],
   [['--baseline', join(folder, 'absent.json')], /absent.json can't be read/],
 ])('%j is refused before anything is measured', (args, message) => {
   expect(bench(...args)).toMatchObject({ status: 2, stdout: '', stderr: expect.stringMatching(message) });

@@ -156,6 +156,7 @@ test.each([
   ['--runs many', 'true', 'runs must be a whole number from 1'],
   ['--timeout 5m', 'true', 'timeout must be a number of seconds'],
   ['--memory lots', 'true', 'lots'],
+  ['--logs /proc/logs', 'true', "can't keep logs in /proc/logs"],
   ['--logs /dev/null/logs', 'true', "can't keep logs in /dev/null/logs"],
   ['--runs 1', './absent.sh', './absent.sh: there is no such command'],
 ])('%s -- %s is wrong usage', (options, command, message) => {

@@ -42,22 +42,25 @@ test.for([
   ['1', [1]],
   ['1,0', [1, 0]],
   ['a UUID', [1]],
-] as const)('with CUDA_VISIBLE_DEVICES as %s, each card keeps its own limit and books', async ([visible, cards], t) => {
-  const { m, env, uuids } = twoCards(t);
-  const plain = m.spawn(env);
-  const { cuda, nvml } = m.spawn({ ...env, CUDA_VISIBLE_DEVICES: visible === 'a UUID' ? uuids[1] : visible });
-  for (const [ordinal, card] of cards.entries()) {
-    await cuda.start(ordinal);
-    expect(await cuda.totalMemory(ordinal)).toBe(m.limit(ROOM[card]));
-    await granted(cuda.alloc(256 * MiB));
-    await expectRoom(cuda, ROOM[card] - 256 * MiB);
-    const { total, used } = await nvml.memory(card);
-    expect(total).toBe(m.limit(ROOM[card]));
-    expectAbout(used, await m.used(card));
-    await plain.cuda.start(card);
-    await expectRoom(plain.cuda, ROOM[card] - 256 * MiB - m.context);
-  }
-});
+] as const)(
+  'with CUDA_VISIBLE_DEVICES as %s, each card keeps its own limit and charges',
+  async ([visible, cards], t) => {
+    const { m, env, uuids } = twoCards(t);
+    const plain = m.spawn(env);
+    const { cuda, nvml } = m.spawn({ ...env, CUDA_VISIBLE_DEVICES: visible === 'a UUID' ? uuids[1] : visible });
+    for (const [ordinal, card] of cards.entries()) {
+      await cuda.start(ordinal);
+      expect(await cuda.totalMemory(ordinal)).toBe(m.limit(ROOM[card]));
+      await granted(cuda.alloc(256 * MiB));
+      await expectRoom(cuda, ROOM[card] - 256 * MiB);
+      const { total, used } = await nvml.memory(card);
+      expect(total).toBe(m.limit(ROOM[card]));
+      expectAbout(used, await m.used(card));
+      await plain.cuda.start(card);
+      await expectRoom(plain.cuda, ROOM[card] - 256 * MiB - m.context);
+    }
+  },
+);
 
 test('the general limit applies to each card apart, behind a card’s own', async (t) => {
   const { m } = twoCards(t, { cards: Array(3).fill({ bytes: 8 * GiB }) });

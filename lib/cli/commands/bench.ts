@@ -1,7 +1,8 @@
-import { accessSync, constants, mkdirSync, writeFileSync } from 'node:fs';
+import { writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import type { Command } from 'commander';
 import { VgpuError } from '../../core/errors';
+import { prepareOutFolder } from '../../core/folders';
 import { readBaseline } from '../../diagnostics/bench/baseline';
 import { addJsonOption, addSimulateOption, commaSeparated, repeated, type SharedOptions } from '../options';
 import { note, printResult } from '../output';
@@ -36,13 +37,7 @@ function prepareFolder(out: string, baseline: string | undefined): void {
   if (baseline !== undefined && resolve(baseline) === resolve(out, 'bench.json')) {
     throw new VgpuError('USAGE', `--out would overwrite the baseline ${baseline}. Give another folder.`);
   }
-  try {
-    mkdirSync(out, { recursive: true });
-    accessSync(out, constants.W_OK);
-  } catch (error) {
-    const { code } = error as NodeJS.ErrnoException;
-    throw new VgpuError('USAGE', `${out} is not a folder that can be written (${code}). Give another to --out.`);
-  }
+  prepareOutFolder(out);
 }
 
 async function bench(options: Options, signal: AbortSignal): Promise<void> {

@@ -3,8 +3,9 @@ import { once } from 'node:events';
 import * as fs from 'node:fs';
 import { createServer } from 'node:net';
 import { homedir } from 'node:os';
-import { dirname, join } from 'node:path';
+import { join } from 'node:path';
 import { VgpuError } from '../../core/errors';
+import { prepareOutFolder } from '../../core/folders';
 import { lazySchema } from '../../core/lazy';
 import { type Results, type Setting, STAGE_NAMES, type StageFile } from './types';
 import { verdictOf } from './verdict';
@@ -23,13 +24,6 @@ const schema = lazySchema((z) =>
     ),
   }),
 );
-
-/** Node's own recursive `mkdir` never ends where a file system refuses with ENOENT, as /proc does. */
-function makeFolders(path: string): void {
-  if (fs.existsSync(path)) return;
-  makeFolders(dirname(path));
-  fs.mkdirSync(path);
-}
 
 export class ResultsFolder {
   readonly path: string;
@@ -52,14 +46,7 @@ export class ResultsFolder {
 
   /** Makes the folder if need be, and keeps other runs out of it for as long as this process lives. */
   static async open(path: string): Promise<ResultsFolder> {
-    try {
-      makeFolders(path);
-      fs.readdirSync(path);
-      fs.accessSync(path, fs.constants.W_OK | fs.constants.X_OK);
-    } catch (error) {
-      const { code } = error as NodeJS.ErrnoException;
-      throw new VgpuError('USAGE', `${path} is not a folder that can be written (${code}). Give another to --out.`);
-    }
+    prepareOutFolder(path);
     // An abstract socket's name is a lock that leaves no file behind.
     const { dev, ino } = fs.statSync(path, { bigint: true });
     await once(createServer().unref().listen(`\0vgpu-kit-${dev}-${ino}`), 'listening').catch((error) => {

@@ -1,6 +1,7 @@
-import { mkdirSync, mkdtempSync, rmdirSync, rmSync, statSync } from 'node:fs';
+import { mkdtempSync, rmdirSync, rmSync, statSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { VgpuError } from '../../core/errors';
+import { makeFolders } from '../../core/folders';
 import { resolveTarget } from '../../core/target';
 import { Child, cleanEnvironment, type Ending, refuseToLeaveLimit } from '../../harness';
 import { type EnvironmentOptions, prepareLaunch } from '../../quota/launch';
@@ -50,7 +51,7 @@ const SILENCE_MS = 600_000;
 
 function makeLogFolder(parent: string): string {
   try {
-    mkdirSync(parent, { recursive: true });
+    makeFolders(parent);
     return mkdtempSync(join(parent, 'vgpu-repro-'));
   } catch (cause) {
     const { code } = cause as NodeJS.ErrnoException;

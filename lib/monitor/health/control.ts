@@ -1,11 +1,12 @@
 // How other commands reach running watchers: each listens on a socket in the state folder, for one line of JSON.
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
-import { closeSync, existsSync, mkdirSync, openSync, readdirSync, rmSync } from 'node:fs';
+import { closeSync, existsSync, openSync, readdirSync, rmSync } from 'node:fs';
 import { connect, createServer } from 'node:net';
 import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
 import { VgpuError } from '../../core/errors';
+import { makeFolders } from '../../core/folders';
 import type { HealthStatus } from './types';
 
 interface Request {
@@ -27,7 +28,7 @@ function shortPath(folder: number, name: string): string {
 
 /** Returns the function that stops listening. */
 export async function listen(folder: string, answer: (request: Request) => Promise<Reply>): Promise<() => void> {
-  mkdirSync(folder, { recursive: true, mode: 0o700 });
+  makeFolders(folder, 0o700);
   const descriptor = openSync(folder, 'r');
   const server = createServer({ allowHalfOpen: true }, (socket) => {
     socket.on('error', () => socket.destroy()).unref();

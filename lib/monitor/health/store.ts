@@ -1,7 +1,8 @@
 // What the watcher remembers from one run to the next.
-import { mkdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { homedir, hostname } from 'node:os';
 import { join, resolve } from 'node:path';
+import { makeFolders } from '../../core/folders';
 import { resolveTarget, type TargetOptions } from '../../core/target';
 import { type Fault, isRemedy } from './fault';
 import type { SavedCard } from './tracked-card';
@@ -78,7 +79,7 @@ export class Store {
     if (text === this.written) return true;
     try {
       const draft = `${this.path}.${process.pid}`;
-      mkdirSync(this.folder, { recursive: true, mode: 0o700 });
+      makeFolders(this.folder, 0o700);
       writeFileSync(draft, text, { flush: true });
       renameSync(draft, this.path);
       this.written = text;
