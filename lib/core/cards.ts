@@ -7,7 +7,7 @@ import { resolveTarget, type TargetOptions } from './target';
 export type { Card, TargetOptions };
 
 const NVML = 'libnvidia-ml.so.1';
-const NVML_DRIVER_NOT_LOADED = 9;
+export const NVML_DRIVER_NOT_LOADED = 9;
 
 /** Without persistence mode, a healthy NVML takes seconds to start each card. */
 const TIMEOUT_SECONDS = 30;

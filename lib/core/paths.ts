@@ -1,5 +1,6 @@
 import { existsSync } from 'node:fs';
 import { isAbsolute, join, resolve } from 'node:path';
+import { VgpuError } from './errors';
 
 export const packageRoot: string = join(__dirname, '..', '..');
 
@@ -17,6 +18,11 @@ export const simulatorDir: string = join(nativeRoot, 'simulator');
 
 export function workloadPath(name: string): string {
   return join(nativeRoot, 'repros', name);
+}
+
+export function requireBuilt(path: string): string {
+  if (existsSync(path)) return path;
+  throw new VgpuError('FAILED', `${path} is missing. ${BUILD_FIX}`);
 }
 
 const PATH_VARIABLES: readonly string[] = ['VGPU_HOME', 'VGPU_LEDGER', 'CUDA_DEVICE_MEMORY_SHARED_CACHE'];

@@ -4,13 +4,13 @@ import { join } from 'node:path';
 import { type Card, DRIVER_FIX, listCards, pickCard } from '../core/cards';
 import { VgpuError } from '../core/errors';
 import { workloadPath } from '../core/paths';
+import { GiB } from '../core/sizes';
 import { resolveTarget, type TargetOptions } from '../core/target';
 import { type Launch, prepareLaunch } from '../quota/launch';
 import { type Cuda, OUT, withAgent } from './agent';
 import { cleanEnvironment } from './environment';
 import { type Limits, type ShimGroup, type ShimLibrary, shimGroup } from './peers';
 import { type Sandbox, withSandbox } from './sandbox';
-import { GiB } from './sizes';
 import { softwareVulkan } from './vulkan';
 
 export interface DeviceOptions extends TargetOptions {

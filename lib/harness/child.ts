@@ -3,8 +3,8 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { closeSync, openSync, unwatchFile, watchFile } from 'node:fs';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { VgpuError } from '../core/errors';
+import { settlesWithin } from '../core/timers';
 import { endTree } from './process-tree';
 
 export interface ChildOptions {
@@ -42,13 +42,6 @@ const STDERR_KEPT: number = 2 ** 20;
 const KILL_WAIT_MS = 60_000;
 /** A process that is stuck inside the driver outlives SIGKILL, so one that has hung is waited for no longer than this. */
 export const STUCK_WAIT_MS = 1000;
-
-/** Whether `work` has succeeded or failed within this time. */
-export async function settlesWithin(work: Promise<unknown>, ms: number): Promise<boolean> {
-  const timer = new AbortController();
-  const settled = Promise.allSettled([work]).then(() => true);
-  return Promise.race([settled, sleep(ms, false, { signal: timer.signal })]).finally(() => timer.abort());
-}
 
 /** Such as `was ended by SIGSEGV`. */
 export function describeEnding({ status, signal, hung, seconds }: Ending): string {

@@ -4,8 +4,7 @@ import { dirname, join, resolve } from 'node:path';
 import { addon } from '../core/addon';
 import { VgpuError } from '../core/errors';
 import { makeFolders } from '../core/folders';
-import { nativeRoot, shimPath } from '../core/paths';
-import { requireBuilt } from './launch/library';
+import { nativeRoot, requireBuilt, shimPath } from '../core/paths';
 import type { LimitEntry, LimitOptions } from './limits/types';
 import { isSet, parseLimits, readLimitsFile, toVariables } from './limits/values';
 

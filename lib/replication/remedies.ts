@@ -79,10 +79,9 @@ export function findRemedies(scene: Scene, physxRows: readonly Row[], outcomes: 
   if (safeNow.length === policyNames.length) return [];
 
   const cycle = cycledAssets(scene, new Set(physxRows));
-  const remedies = cycle ? sizeRemedies(cycle, scene.envs, safeNow.length) : [];
-  if (!cycle) {
-    remedies.push({ change: 'mask', description: 'give each self-only row a second env', safeUnder: [...policyNames] });
-  }
+  const remedies: Remedy[] = cycle
+    ? sizeRemedies(cycle, scene.envs, safeNow.length)
+    : [{ change: 'mask', description: 'give each self-only row a second env', safeUnder: [...policyNames] }];
 
   const lostAssets = unclonedAssets({ ...scene, replicatePhysics: false }).filter(
     (asset) => asset.cause === 'replicate_physics' && asset.missingCopies > 0,

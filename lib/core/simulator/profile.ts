@@ -3,6 +3,7 @@ import { readFileSync } from 'node:fs';
 import type { z } from 'zod';
 import { VgpuError } from '../errors';
 import { lazySchema, type Zod } from '../lazy';
+import { GiB, KiB, MiB } from '../sizes';
 import contrary from './profiles/contrary.json';
 import geforce from './profiles/geforce.json';
 import gvisor from './profiles/gvisor.json';
@@ -13,15 +14,13 @@ export const PROFILE_FORMAT = 1;
 const SHIPPED = { h100, geforce, gvisor, contrary };
 export const PROFILE_NAMES = Object.keys(SHIPPED) as (keyof typeof SHIPPED)[];
 
-const KIB = 2 ** 10;
-const MIB = 2 ** 20;
-const GIB = 2 ** 30;
+const MOST_BYTES: number = 64 * 1024 * GiB;
 
 export const knobsSchema = lazySchema((z: Zod) => {
   const whole = (least: number, most: number): z.ZodInt => z.int().min(least).max(most);
   const powerOfTwo = (least: number, most: number): z.ZodInt =>
     whole(least, most).refine((value: number): boolean => Number.isInteger(Math.log2(value)), 'not a power of two');
-  const bytes = whole(0, 64 * 1024 * GIB);
+  const bytes = whole(0, MOST_BYTES);
   const count = whole(0, 2 ** 31 - 1);
   return z
     .strictObject({
@@ -31,18 +30,18 @@ export const knobsSchema = lazySchema((z: Zod) => {
       moduleBytes: bytes,
       lazyLoading: z.boolean(),
       firstLaunchBytes: bytes,
-      pageBytes: powerOfTwo(64 * KIB, 64 * MIB),
-      smallBytes: whole(0, 64 * MIB),
-      grainBytes: powerOfTwo(16, 64 * KIB),
-      pitchBytes: powerOfTwo(1, 64 * KIB),
+      pageBytes: powerOfTwo(64 * KiB, 64 * MiB),
+      smallBytes: whole(0, 64 * MiB),
+      grainBytes: powerOfTwo(16, 64 * KiB),
+      pitchBytes: powerOfTwo(1, 64 * KiB),
       mappingSize: z.boolean(),
       addressReuse: z.boolean(),
       managedResident: z.enum(['start', 'touch']),
-      arrayRowBytes: whole(1, 64 * KIB),
+      arrayRowBytes: whole(1, 64 * KiB),
       arrayRows: whole(1, 4096),
-      arraySizeBytes: whole(1, 64 * MIB),
-      poolStepBytes: whole(64 * KIB, GIB),
-      graphStepBytes: whole(64 * KIB, GIB),
+      arraySizeBytes: whole(1, 64 * MiB),
+      poolStepBytes: whole(64 * KiB, GiB),
+      graphStepBytes: whole(64 * KiB, GiB),
       streamContextInCapture: z.boolean(),
       streamDeviceInCapture: z.boolean(),
       poolQueryInCapture: z.boolean(),
@@ -75,10 +74,7 @@ const profileSchema = lazySchema((z: Zod) =>
     name: z.string().min(1),
     origin: z.enum(['recorded', 'recorded on the simulator', 'public figures', 'invented']),
     description: z.string(),
-    cardBytes: z
-      .int()
-      .min(1)
-      .max(64 * 1024 * GIB),
+    cardBytes: z.int().min(1).max(MOST_BYTES),
     knobs: knobsSchema(),
     sources: z.record(z.string(), z.string()).optional(),
     guesses: z.array(z.string()).optional(),

@@ -2,7 +2,7 @@
 import { randomInt } from 'node:crypto';
 import type { Card } from '../../core/cards';
 import { VgpuError } from '../../core/errors';
-import { shimPath, workloadPath } from '../../core/paths';
+import { requireBuilt, shimPath, workloadPath } from '../../core/paths';
 import { resolveTarget } from '../../core/target';
 import { formatSize } from '../../core/text';
 import {
@@ -17,7 +17,6 @@ import {
 } from '../../harness';
 import { identifyShim, type ShimGroup, shimGroup } from '../../harness/peers';
 import type { RtxEvent, RtxResult } from '../../harness/vulkan';
-import { requireBuilt } from '../../quota/launch/library';
 import { memoryBytes } from '../../quota/limits';
 import { checkWhole, timeoutMs } from '../options';
 import type { ReproOptions, ReproResult } from './result';

@@ -1,7 +1,8 @@
 import type { Duplex, Readable, Writable } from 'node:stream';
 import { VgpuError } from '../../core/errors';
 import { workloadPath } from '../../core/paths';
-import { Child, describeEnding, STUCK_WAIT_MS, settlesWithin } from '../child';
+import { settlesWithin } from '../../core/timers';
+import { Child, describeEnding, STUCK_WAIT_MS } from '../child';
 import { type Argument, Channel, type Reply } from './channel';
 import { Cuda } from './cuda';
 import { Nvml } from './nvml';

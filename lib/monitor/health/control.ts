@@ -30,19 +30,14 @@ function shortPath(folder: number, name: string): string {
 export async function listen(folder: string, answer: (request: Request) => Promise<Reply>): Promise<() => void> {
   makeFolders(folder, 0o700);
   const descriptor = openSync(folder, 'r');
-  const server = createServer({ allowHalfOpen: true }, (socket) => {
+  const server = createServer({ allowHalfOpen: true }, async (socket) => {
     socket.on('error', () => socket.destroy()).unref();
-    let request = '';
-    socket.setEncoding('utf8').on('data', (chunk: string) => {
-      request += chunk;
-    });
-    socket.on('end', async () => {
-      try {
-        socket.end(JSON.stringify(await answer(JSON.parse(request))));
-      } catch {
-        socket.destroy();
-      }
-    });
+    try {
+      const request = await json(socket.iterator({ destroyOnReturn: false }));
+      socket.end(JSON.stringify(await answer(request as Request)));
+    } catch {
+      socket.destroy();
+    }
   });
   // The names sort by age, and the oldest watcher has seen the most.
   const name = `watcher-${Date.now()}-${randomUUID().slice(0, 8)}.sock`;

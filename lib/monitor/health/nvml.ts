@@ -1,7 +1,7 @@
 // What the watcher needs of NVML. The numbers are nvml.h's.
 import { type Answer, addon, type NvmlFailure, type NvmlSession } from '../../core/addon';
 
-export const NVML_DRIVER_NOT_LOADED = 9;
+export { NVML_DRIVER_NOT_LOADED } from '../../core/cards';
 export const NVML_LIBRARY_NOT_FOUND = 12;
 export const NVML_GPU_IS_LOST = 15;
 export const NVML_RESET_REQUIRED = 16;

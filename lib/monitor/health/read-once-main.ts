@@ -1,11 +1,9 @@
-// The process behind readOnce(): `node read-once-main.js LIBRARY DEADLINE_MS` prints one ReadResult.
-import { writeSync } from 'node:fs';
+// The process that readOnce() forks. Its arguments are the library and the deadline; it sends one ReadResult.
 import { connect } from './nvml';
 import type { ReadResult } from './read-once';
 
-function finish(readOnce: ReadResult): void {
-  writeSync(1, `${JSON.stringify(readOnce)}\n`);
-  process.exit();
+function finish(result: ReadResult): void {
+  process.send?.(result, () => process.exit());
 }
 
 async function main(library: string, deadlineMs: number): Promise<void> {

@@ -1,4 +1,4 @@
-import { spawn } from 'node:child_process';
+import { fork } from 'node:child_process';
 import { join } from 'node:path';
 import { addon, type NvmlFailure, type Reading } from '../../core/addon';
 import { VgpuError } from '../../core/errors';
@@ -25,20 +25,17 @@ export async function readOnce(library: string, signal?: AbortSignal): Promise<R
   addon(); // fails here if it is not built
   if (running >= MOST_RUNNING) return { readings: [], hungCall: 'an earlier call' };
   const main = join(packageRoot, 'dist', 'monitor', 'health', 'read-once-main.js');
-  const child = spawn(process.execPath, [main, library, String(READ_DEADLINE_MS)], {
-    stdio: ['ignore', 'pipe', 'ignore'],
+  const child = fork(main, [library, String(READ_DEADLINE_MS)], {
+    execArgv: [],
+    stdio: ['ignore', 'ignore', 'ignore', 'ipc'],
     killSignal: 'SIGKILL',
     signal,
   });
   running++;
   return new Promise((resolve, reject) => {
-    let text = '';
-    // There is no stream if descriptors have run out.
-    child.stdout?.setEncoding('utf8').on('data', (chunk: string) => {
-      text += chunk;
-      if (!text.endsWith('}\n')) return;
-      resolve(JSON.parse(text.slice(text.lastIndexOf('{"readings"'))));
-      child.stdout.destroy();
+    child.once('message', (result: ReadResult) => {
+      resolve(result);
+      child.channel?.unref();
       child.unref();
     });
     child.on('error', reject).on('close', (status, killedBy) => {

@@ -1,9 +1,10 @@
 // The watcher's policy: when to ask NVML what, and what to do when it fails. It does no input or output of its own.
 import type { Answer, NvmlEvent, NvmlSession, Reading } from '../../core/addon';
+import { settlesWithin } from '../../core/timers';
 import { failedVerdict, hungVerdict, type KnownCards } from './known-cards';
 import { EVENT_ECC_CORRECTED, EVENT_ECC_UNCORRECTED, EVENT_RECOVERY_ACTION, EVENT_XID } from './nvml';
 import type { Reporter } from './reporter';
-import { Backoff, pause, within } from './timers';
+import { Backoff, pause } from './timers';
 import type { Verdict } from './types';
 import { isHarmless, XID_DOUBLE_BIT_ECC } from './xids';
 
@@ -206,18 +207,16 @@ export class Watcher {
 
   /** A call that is merely slow is waited for. One that stays stuck keeps its thread, and the watcher takes another. */
   private async ask(nvml: NvmlSession, request: Promise<Answer>): Promise<Answer> {
-    let answer = await within(request, HUNG_MS);
-    if (!answer) this.noteTrouble(hungVerdict(nvml.currentCall(), HUNG_MS));
-    while (!answer) {
-      answer = await within(request, ABANDON_MS);
-      if (!answer && this.abandoned.size < MOST_ABANDONED) {
-        this.abandoned.add(nvml);
-        // What the call brings in the end may be a fatal event.
-        void request.then(({ events }) => this.takeEvents(events) && this.faultUndecided());
-        throw new SessionFailed();
-      }
+    if (await settlesWithin(request, HUNG_MS, { ref: false })) return request;
+    this.noteTrouble(hungVerdict(nvml.currentCall(), HUNG_MS));
+    while (!(await settlesWithin(request, ABANDON_MS, { ref: false }))) {
+      if (this.abandoned.size >= MOST_ABANDONED) continue;
+      this.abandoned.add(nvml);
+      // What the call brings in the end may be a fatal event.
+      void request.then(({ events }) => this.takeEvents(events) && this.faultUndecided());
+      throw new SessionFailed();
     }
-    return answer;
+    return request;
   }
 
   private async close(nvml: NvmlSession): Promise<void> {

@@ -43,15 +43,14 @@ function podName({ uid, container, namespace, name }: Pod): string {
 function locate({ pod, folder }: Container): Located | undefined {
   const files: string[] = addon().listFolder(folder, MOST_FILES);
   const ledgers: string[] = files.filter((file) => file.endsWith('.ledger')).map((file) => `${folder}/${file}`);
-  const ledger: string | undefined = ledgers.length > 1 ? newest(ledgers) : ledgers[0];
-  if (ledger === undefined) return undefined;
+  if (ledgers.length === 0) return undefined;
+  const ledger: string = ledgers.reduce((newest, each) => (modifiedMs(each) > modifiedMs(newest) ? each : newest));
   return { group: { name: podName(pod), kind: 'pod', ledger, pod }, files: filesByPath(ledger) };
 }
 
-function newest(paths: string[]): string | undefined {
-  const dated = paths.map((path) => ({ path, file: lstatSync(path, { throwIfNoEntry: false }) }));
-  const age = ({ file }: (typeof dated)[number]): number => (file?.isFile() ? file.mtimeMs : 0);
-  return dated.reduce((best, each) => (age(each) > age(best) ? each : best)).path;
+function modifiedMs(path: string): number {
+  const file = lstatSync(path, { throwIfNoEntry: false });
+  return file?.isFile() ? file.mtimeMs : 0;
 }
 
 export function listPods(target: Target): Located[] {

@@ -2,7 +2,6 @@
 import { formatSize } from '../../core/text';
 import type { MachineCard } from '../groups/describe';
 import type { GroupCard, LimitSource } from '../groups/types';
-import type { LimitEntry } from '../limits/types';
 import {
   COMPUTE_VARIABLE,
   MEMORY_VARIABLE,
@@ -11,6 +10,7 @@ import {
   POLICY_VARIABLE,
   parseCompute,
 } from '../limits/values';
+import type { LaunchEnvironment } from './types';
 
 interface Resource {
   name: 'memory' | 'compute';
@@ -18,7 +18,6 @@ interface Resource {
   variable: string;
   /** Only ever caps the process. */
   capVariable: string;
-  source: 'memorySource' | 'computeSource';
   limit: 'memoryLimitBytes' | 'computeLimitPercent';
   /** Infinity for no limit. */
   amount(given: string | number, card: GroupCard): number;
@@ -29,7 +28,6 @@ export const MEMORY: Resource = {
   name: 'memory',
   variable: MEMORY_VARIABLE,
   capVariable: 'VGPU_CAP_MEMORY',
-  source: 'memorySource',
   limit: 'memoryLimitBytes',
   amount: (given, card) => memoryBytes(given, card.cardBytes ?? 0) ?? Number.POSITIVE_INFINITY,
   format: formatSize,
@@ -39,7 +37,6 @@ export const COMPUTE: Resource = {
   name: 'compute',
   variable: COMPUTE_VARIABLE,
   capVariable: 'VGPU_CAP_COMPUTE',
-  source: 'computeSource',
   limit: 'computeLimitPercent',
   amount: (given) => parseCompute(given) % NO_COMPUTE_LIMIT || Number.POSITIVE_INFINITY,
   format: (percent) => `${percent}%`,
@@ -56,7 +53,7 @@ export function lowestLimit(resource: Resource, card: GroupCard, env: NodeJS.Pro
   const cap: string | undefined = env[resource.capVariable];
   const none: number = Number.POSITIVE_INFINITY;
   const all: LimitFrom[] = [
-    { amount: card[resource.limit] ?? none, source: card[resource.source] },
+    { amount: card[resource.limit] ?? none, source: card[`${resource.name}Source`] },
     { amount: card.environmentCap?.[resource.limit] ?? none, source: 'environment' },
     { amount: cap ? resource.amount(cap, card) : none, source: 'an enclosing run' },
   ];
@@ -72,16 +69,12 @@ interface Inherited {
   enclosed: boolean;
 }
 
-interface LimitVariables {
-  changes: Record<string, string>;
-  notes: string[];
-}
-
-function variablesFor(
+/** The variables that give a command this limit, and a note for each lower one that stays. */
+export function limitVariables(
   resource: Resource,
   value: string | number,
   { env, cards, limits, enclosed }: Inherited,
-): LimitVariables {
+): Pick<LaunchEnvironment, 'changes' | 'notes'> {
   const lower = limits.flatMap((card) => {
     const index: number | undefined = cards.find(({ uuid }) => uuid === card.uuid)?.index;
     const held: LimitFrom = lowestLimit(resource, card, env);
@@ -110,16 +103,4 @@ function variablesFor(
   const changes: Record<string, string> = Object.fromEntries(names.map((name) => [name, String(value)]));
   if (resource === COMPUTE && value !== NO_COMPUTE_LIMIT) changes[POLICY_VARIABLE] = 'force';
   return { changes, notes };
-}
-
-/** The variables that give a command these limits, and a note for each lower one that stays. */
-export function limitVariables(given: LimitEntry, inherited: Inherited): LimitVariables {
-  const parts: LimitVariables[] = [MEMORY, COMPUTE].flatMap((resource) => {
-    const value: string | number | null = given[resource.name];
-    return value === null ? [] : variablesFor(resource, value, inherited);
-  });
-  return {
-    changes: Object.assign({}, ...parts.map(({ changes }) => changes)),
-    notes: parts.flatMap(({ notes }) => notes),
-  };
 }

@@ -1,15 +1,10 @@
 import { existsSync, readlinkSync, renameSync, statSync, symlinkSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { VgpuError } from '../../core/errors';
-import { BUILD_FIX, nativeRoot, shimPath } from '../../core/paths';
+import { nativeRoot, requireBuilt, shimPath } from '../../core/paths';
 import { makeUserFolder, type TargetOptions } from '../../core/target';
 
 const SEPARATORS = /[\s:]/;
-
-export function requireBuilt(path: string): string {
-  if (existsSync(path)) return path;
-  throw new VgpuError('FAILED', `${path} is missing. ${BUILD_FIX}`);
-}
 
 /** The shim's path for `LD_PRELOAD`. That can't hold a space or a colon, so such a folder is reached by a link. */
 export function preloadPath({ env = process.env }: Pick<TargetOptions, 'env'> = {}): string {

@@ -12,7 +12,7 @@ import { ownedStem, sweepPrivate } from '../groups/private';
 import { read } from '../groups/read';
 import type { LimitEntry } from '../limits/types';
 import { isSet, parseLimits } from '../limits/values';
-import { limitVariables } from './inherited';
+import { COMPUTE, limitVariables, MEMORY } from './inherited';
 import { preloadPath } from './library';
 import { type LaunchRecord, readReport, release } from './report';
 import type { EnvironmentOptions, Launch, LaunchEnvironment, LaunchOptions } from './types';
@@ -83,9 +83,13 @@ export function prepare(options: LaunchOptions, mayOwn: boolean): Prepared {
     const found: MachineCard[] = isPrivate && !inherits ? [] : tryListCards(options).cards;
     const cards: MachineCard[] = found.length > 0 ? found : [FIRST_CARD];
     const limits = read(located, cards, { env: target.env, holds: true }).cards;
-    const variables = limitVariables(given, { env: target.env, cards, limits, enclosed });
-    Object.assign(changes, variables.changes);
-    notes.push(...variables.notes);
+    for (const resource of [MEMORY, COMPUTE]) {
+      const value: string | number | null = given[resource.name];
+      if (value === null) continue;
+      const variables = limitVariables(resource, value, { env: target.env, cards, limits, enclosed });
+      Object.assign(changes, variables.changes);
+      notes.push(...variables.notes);
+    }
   }
 
   const tally: string | null = options.measure ? `${stem}.tally` : null;

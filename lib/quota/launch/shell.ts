@@ -3,9 +3,8 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { VgpuError } from '../../core/errors';
-import { nativeRoot } from '../../core/paths';
+import { nativeRoot, requireBuilt } from '../../core/paths';
 import { shellQuote } from '../../core/text';
-import { requireBuilt } from './library';
 
 /** Ends the messages, and begins the shell's lines. */
 const MARK = '\x01';

@@ -1,11 +1,10 @@
 // Many processes and threads allocate and free under one tight limit, while some are killed and stopped.
 import { VgpuError } from '../../../core/errors';
-import { shimPath, simulatorDir, workloadPath } from '../../../core/paths';
+import { requireBuilt, shimPath, simulatorDir, workloadPath } from '../../../core/paths';
 import { formatSize } from '../../../core/text';
 import { cleanEnvironment, type Judge, managedRoom, type Sandbox, withSandbox } from '../../../harness';
 import { identifyShim, type ShimGroup, shimGroup } from '../../../harness/peers';
 import { Machine } from '../../../harness/simulator';
-import { requireBuilt } from '../../../quota/launch/library';
 import { checkWhole, timeoutMs } from '../../options';
 import { type CardPlan, mostAskedBytes, PAGE, type Plan, Rounds } from './rounds';
 import { ALLOCATORS, type Allocator, type ChurnFailure, type ChurnOptions, type ChurnResult } from './types';
