@@ -23,11 +23,11 @@ static bool add_cards(struct ledger_file *file, const struct limits *limits) {
   return true;
 }
 
-// The limits of `t` that `other` also sets; and those that it does not.
-static card_limits where_set(card_limits t, card_limits other) {
-  return limits_of(limits_memory(other) ? limits_memory(t) : 0, limits_compute(other) ? limits_compute(t) : 0);
+// The limits of `both` that `other` also sets; and those that it does not.
+static card_limits where_set(card_limits both, card_limits other) {
+  return limits_of(limits_memory(other) ? limits_memory(both) : 0, limits_compute(other) ? limits_compute(both) : 0);
 }
-static card_limits where_unset(card_limits t, card_limits other) { return t ^ where_set(t, other); }
+static card_limits where_unset(card_limits both, card_limits other) { return both ^ where_set(both, other); }
 
 // A pod's processes go on bringing the limit that it was started with, which must not cap them once it is resized.
 static void note_replaced(int fd, struct ledger_file *file, unsigned index, card_limits live) {

@@ -30,13 +30,13 @@ bool ledger_is_busy(int fd, const struct ledger_file *file, unsigned device, uin
 void slot_own_alive_futex(struct ledger_slot *slot) {
   static struct robust_list_head head;
   static struct robust_list entry;
-  static __thread uint32_t *beating;
-  if (beating == &slot->alive_futex) return;
-  if (beating) STORE(beating, 0);
-  beating = &slot->alive_futex;
+  static __thread uint32_t *owned;
+  if (owned == &slot->alive_futex) return;
+  if (owned) STORE(owned, 0);
+  owned = &slot->alive_futex;
   entry.next = &head.list;
-  head = (struct robust_list_head){.list = {&entry}, .futex_offset = (intptr_t)beating - (intptr_t)&entry};
-  if (!syscall(SYS_set_robust_list, &head, sizeof head)) STORE(beating, syscall(SYS_gettid));
+  head = (struct robust_list_head){.list = {&entry}, .futex_offset = (intptr_t)owned - (intptr_t)&entry};
+  if (!syscall(SYS_set_robust_list, &head, sizeof head)) STORE(owned, syscall(SYS_gettid));
 }
 
 static bool futex_says_alive(const struct ledger_slot *slot) {
@@ -70,19 +70,19 @@ static bool is_dead(int fd, const struct ledger_slot *slot, uint64_t ticket, boo
   return !(trusting && futex_says_alive(slot)) && !byte_is_locked(fd, ticket);
 }
 
-bool ledger_sweep(const struct ledger *ledger, unsigned patience) {
+bool ledger_sweep(const struct ledger *ledger, unsigned most_live) {
   int fd = ledger_reopen(ledger);
   if (fd < 0 && errno == ENOENT) return false;
   struct ledger_file *file = ledger->file;
   unsigned used = ledger_slots_used(&file->header), first = LOAD(&file->header.cursor) % LEDGER_SLOTS, seen = 0;
-  for (bool trusting = patience == SWEEP_ALL; seen < used && patience; seen++) {
+  for (bool trusting = most_live == SWEEP_ALL; seen < used && most_live; seen++) {
     unsigned slot = (first + seen) % used;
     uint64_t ticket = LOAD(&file->slots[slot].ticket);
     if (!ticket) continue;
     if (is_dead(fd, &file->slots[slot], ticket, trusting))
       reap(file, slot, ticket);
     else
-      patience--;
+      most_live--;
   }
   if (seen < used) STORE(&file->header.cursor, (first + seen) % used);
   if (fd >= 0) close(fd);

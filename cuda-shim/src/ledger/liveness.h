@@ -45,8 +45,8 @@ bool ledger_is_busy(int fd, const struct ledger_file *file, unsigned device, uin
 // and the thread must last as long as the process.
 void slot_own_alive_futex(struct ledger_slot *slot);
 
-// Empties the slots of dead processes: all of them, or from the shared cursor until `patience` live ones have been
+// Empties the slots of dead processes: all of them, or from the shared cursor until `most_live` live ones have been
 // seen. Only the first trusts the robust futexes, which still say "alive" in a ledger on disk after a power cut. False
 // if the ledger's path no longer leads to it.
 enum { SWEEP_ALL = LEDGER_SLOTS, SWEEP_SOME = 32 };
-bool ledger_sweep(const struct ledger *ledger, unsigned patience);
+bool ledger_sweep(const struct ledger *ledger, unsigned most_live);

@@ -27,9 +27,9 @@ static inline uint64_t timeline_claim_cell(struct ledger_timeline *timeline, uin
     if (seen.lap == next.lap) next = seen;
     next.parts |= (UINT64_C(2) << last) - (UINT64_C(1) << first);
     uint64_t most = (uint64_t)__builtin_popcount(next.parts) << (PART_SHIFT - GRAIN_SHIFT);
-    uint64_t try_claim = min64((to_ns - from_ns) >> GRAIN_SHIFT, minus(most, next.claimed));
-    next.claimed += try_claim;
-    if (CAS(word, &seen.word, next.word)) return try_claim << GRAIN_SHIFT;
+    uint64_t granted = min64((to_ns - from_ns) >> GRAIN_SHIFT, minus(most, next.claimed));
+    next.claimed += granted;
+    if (CAS(word, &seen.word, next.word)) return granted << GRAIN_SHIFT;
   }
 }
 

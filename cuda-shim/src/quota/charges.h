@@ -19,8 +19,8 @@ static inline uint64_t limit_bytes(const struct card *card, memory_limit limit) 
   return memory_bytes(limit, UNLIKELY(memory_form(limit) == MEMORY_PERCENT) ? card_size(card) : 0);
 }
 
-static inline uint64_t card_limit(const struct card *card, card_limits t) {
-  return limit_bytes(card, limits_memory(t));
+static inline uint64_t card_limit(const struct card *card, card_limits both) {
+  return limit_bytes(card, limits_memory(both));
 }
 
 static inline uint64_t group_limit(const struct card *card) {

@@ -277,10 +277,10 @@ static bool rejoin(struct process *process, struct problem *problem) {
   return true;
 }
 
-void process_sweep(struct process *process, unsigned patience) {
+void process_sweep(struct process *process, unsigned most_live) {
   int saved = errno;
   struct member *member = LOAD(&process->member);
-  bool present = ledger_sweep(&member->ledger, patience);
+  bool present = ledger_sweep(&member->ledger, most_live);
   errno = saved;
   if (present) return;
   struct problem problem;

@@ -116,4 +116,4 @@ struct section process_enter(struct process *process);
 void process_leave(struct process *process, struct section section);
 
 // Drops dead processes, as ledger_sweep, and joins a new ledger if the group's has been deleted.
-void process_sweep(struct process *process, unsigned patience);
+void process_sweep(struct process *process, unsigned most_live);

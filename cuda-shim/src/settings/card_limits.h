@@ -29,8 +29,8 @@ static inline unsigned compute_percent(compute_limit limit) { return limit & ~CO
 // What one source says about one card. Both limits share a word, so that it can be swapped whole.
 typedef uint64_t card_limits;
 static inline card_limits limits_of(memory_limit memory, compute_limit compute) { return memory << 8 | compute; }
-static inline memory_limit limits_memory(card_limits t) { return t >> 8; }
-static inline compute_limit limits_compute(card_limits t) { return (compute_limit)t; }
+static inline memory_limit limits_memory(card_limits both) { return both >> 8; }
+static inline compute_limit limits_compute(card_limits both) { return (compute_limit)both; }
 
 // Each limit of `first`, or where that is unset, of `second`.
 static inline card_limits limits_merge(card_limits first, card_limits second) {

@@ -12,12 +12,12 @@
 #include <unistd.h>
 
 // Returns whether it wrote a strict compute limit.
-static bool print_card(FILE *file, const char *suffix, card_limits t) {
+static bool print_card(FILE *file, const char *suffix, card_limits both) {
   char memory[MEMORY_TEXT];
-  memory_format(limits_memory(t), memory);
+  memory_format(limits_memory(both), memory);
   if (*memory) fprintf(file, MEMORY_VARIABLE "%s=%s\n", suffix, memory);
-  if (limits_compute(t)) fprintf(file, COMPUTE_VARIABLE "%s=%u\n", suffix, compute_percent(limits_compute(t)));
-  return limits_compute(t) & COMPUTE_STRICT;
+  if (limits_compute(both)) fprintf(file, COMPUTE_VARIABLE "%s=%u\n", suffix, compute_percent(limits_compute(both)));
+  return limits_compute(both) & COMPUTE_STRICT;
 }
 
 static void print_limits(FILE *file, const struct limits *limits) {

@@ -67,7 +67,7 @@ export async function reproCommand(
   if (!command[0]) throw new VgpuError('USAGE', 'give the command to run, after --');
   const total = 2 * checkWhole('runs', options.runs ?? 10, 1, MAX_RUNS);
   const { timeoutSeconds, signal } = options;
-  const patience = timeoutSeconds === undefined ? { silenceMs: SILENCE_MS } : { timeoutMs: timeoutMs(timeoutSeconds) };
+  const whenHung = timeoutSeconds === undefined ? { silenceMs: SILENCE_MS } : { timeoutMs: timeoutMs(timeoutSeconds) };
   if (!options.leaveLimit) {
     refuseToLeaveLimit(options, 'the runs without the shim', 'If the card can spare the memory, add --leave-limit.');
   }
@@ -99,7 +99,7 @@ export async function reproCommand(
       const onHang = (): void => {
         ownBytes = statSync(log).size;
       };
-      const child = new Child(command, { env, log, unattended: true, tree: true, signal, onHang, ...patience });
+      const child = new Child(command, { env, log, unattended: true, tree: true, signal, onHang, ...whenHung });
       const ending = await child.ended;
       signal?.throwIfAborted();
       child.checkStarted();
