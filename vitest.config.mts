@@ -33,7 +33,6 @@ const main: TestProjectInlineConfiguration = {
     include: onGpu ? ['test/{scenarios,stress,gpu}/**/*.test.ts'] : ['test/**/*.test.ts'],
     exclude: onGpu ? [] : ['test/{gpu,ship,kit}/**'],
     env,
-    setupFiles: onGpu ? [] : ['test/priority.ts'],
   },
 };
 
@@ -64,7 +63,7 @@ export default defineConfig({
     // A few scenarios must have a real card to themselves.
     fileParallelism: !onGpu,
     // Most scenarios spend their time waiting for a tick.
-    maxWorkers: 8,
+    maxWorkers: 6,
     sequence: { sequencer: LongestFirst },
     ...(CI && !onGpu && { reporters: ['default', './test/no-skips.ts'] }),
     testTimeout: 120_000,
