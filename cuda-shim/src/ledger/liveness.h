@@ -28,8 +28,10 @@ static inline unsigned ledger_slots_used(const struct ledger_header *header) {
 
 // Whether some member, other than the one in `except`, knows this to be its PID in NVML's lists.
 static inline bool ledger_has_nvml_pid(const struct ledger_file *file, uint32_t pid, const struct ledger_slot *except) {
-  for (const struct ledger_slot *slot = file->slots; slot < file->slots + ledger_slots_used(&file->header); slot++)
+  for (unsigned i = 0; i < ledger_slots_used(&file->header); i++) {
+    const struct ledger_slot *slot = &file->slots[i];
     if (LOAD(&slot->nvml_pid) == pid && slot != except && LOAD(&slot->ticket)) return true;
+  }
   return false;
 }
 
