@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { copyFileSync, symlinkSync, truncateSync } from 'node:fs';
+import { copyFileSync, mkdirSync, readFileSync, symlinkSync, truncateSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
 import { agentPath, eventually, GiB, limited, MiB, shim, simulated } from '../support';
@@ -158,4 +158,14 @@ test('--pod says why it found no one container', async (t) => {
   expect(await refusal('two', node)).toContain('use one of lab/two:a, lab/two:b');
   expect(await refusal('two:b', node)).toBe('');
   expect((await json(m, 'status --pod two', node)).groups).toHaveLength(2);
+});
+
+test('after an upgrade, --simulate passes over the machine that an earlier release left', async (t) => {
+  const m = simulated(t);
+  const folder = join(m.home, `vgpu-${process.geteuid?.()}`, 'simulated');
+  mkdirSync(folder, { recursive: true, mode: 0o700 });
+  write(join(folder, 'simulator.state'), 'the layout of 0.1.0');
+  expect((await json(m, 'status --simulate', { VGPU_SIM_STATE: undefined })).cards).toHaveLength(1);
+  // The magic number takes in the layout's size. When it changes, so must the number in the file's name.
+  expect(readFileSync(join(folder, 'simulator-2.state')).readBigUInt64LE().toString(16)).toBe('766770736c5fc582');
 });

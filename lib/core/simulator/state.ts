@@ -12,7 +12,8 @@ export interface CardOptions {
   uuid?: string;
 }
 
-export const STATE_FILE = 'simulator.state';
+/** The number changes with the file's layout, so that an upgrade does not meet the file of an earlier release. */
+export const STATE_FILE = 'simulator-2.state';
 
 /** Runs a command of `simctl`, with `values` as its `key=value` words. Returns its output. */
 export function simctl(statePath: string, command: readonly string[], ...values: object[]): string {
