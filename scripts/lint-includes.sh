@@ -16,7 +16,8 @@ forbid() {
 forbid '(launcher|simulator|workloads)/' src
 forbid 'interpose/' src ':!src/interpose'
 forbid 'hooks/' src ':!src/interpose' ':!src/hooks'
-forbid 'quota/(?!quota\.h)|pacing/(?!pacing\.h)' src/interpose src/hooks
+forbid 'quota/(?!quota\.h)|pacing/(?!pacing\.h)|ledger/' src/interpose src/hooks
+forbid '(interpose|hooks|quota|pacing|driver)/' ../addon
 forbid '(quota|pacing)/' src/driver src/ledger src/settings src/base src/abi
 forbid '(driver|ledger|settings)/' src/base src/abi
 # The simulator judges the shim, so it shares no code with it, but for the Vulkan stand-in's declarations.

@@ -25,7 +25,7 @@ test.for(['own', 'host', 'sandbox'])('the benchmark finds the limit held, with %
   const held = rows.map(({ cells }) => cells['vgpu-ctl'].figure);
   expect(held).toEqual([held[0], held[0]]);
   expect(held[0]).toBeLessThanOrEqual(GiB);
-  expect(held[0]).toBeGreaterThan(GiB - 128 * MiB);
+  expect(held[0]).toBeGreaterThan(GiB - 32 * MiB);
 });
 
 test('doctor finds that a limit holds', () => {

@@ -8,9 +8,9 @@
 #include <stdlib.h>
 
 // What a context or a Vulkan device may cost. Until a cost has been measured, one is admitted at `first`, which is low
-// so that nothing that fits is refused. Where nothing can be measured it is charged up to `blind`, which is high.
+// so that nothing that fits is refused. Where nothing can be measured it is charged up to `unmeasured`, which is high.
 static const struct {
-  uint64_t least, first, blind, most;
+  uint64_t least, first, unmeasured, most;
 } costs[] = {[API_CUDA] = {64 * MiB, 256 * MiB, 640 * MiB, 1024 * MiB}, [API_VULKAN] = {0, 0, 0, 128 * MiB}};
 
 static uint64_t learned_cost(const struct card *card, enum api api) {
@@ -68,8 +68,8 @@ static uint64_t estimate(struct card *card, const struct client *client, uint64_
   // between them; those that have not taken their memory yet will find more of it later.
   uint64_t unexplained = max64(minus(used_bytes, explained), costs[client->api].least),
            first = costs[client->api].first;
-  uint64_t share = unexplained / max64(first ? in_flight / first : 0, 1);
-  return whole_units(min64(min64(unexplained, max64(share, first)), costs[client->api].blind));
+  uint64_t part = unexplained / max64(first ? in_flight / first : 0, 1);
+  return whole_units(min64(min64(unexplained, max64(part, first)), costs[client->api].unmeasured));
 }
 
 // Charges a client that has been made: by measurement if NVML allows, else by estimate.

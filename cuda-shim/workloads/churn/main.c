@@ -5,7 +5,7 @@
 //   scramble BYTES  every thread allocates and frees, asking for up to so much at a time
 //   mix BYTES       the same, with no managed memory
 //   pages BYTES     like scramble, but in whole pages and only with allocators whose cost is exact
-//   share BYTES     like that, but each thread keeps within so much in all, and nearly fills it
+//   within BYTES    like that, but each thread keeps within so much in all, and nearly fills it
 //   rest, drop      the threads stand still, having kept or freed what they hold
 //   ping            answers once every thread has taken another step
 //   probe BYTES     allocates and frees one block
@@ -18,8 +18,8 @@
 #include <string.h>
 
 enum { MOST_THREADS = 64, ALLOCATIONS = 8 };
-enum mode { REST, DROP, SCRAMBLE, MIX, PAGES, SHARE, QUIT, MODES };
-static const char *const mode_names[MODES] = {"rest", "drop", "scramble", "mix", "pages", "share", "quit"};
+enum mode { REST, DROP, SCRAMBLE, MIX, PAGES, WITHIN, QUIT, MODES };
+static const char *const mode_names[MODES] = {"rest", "drop", "scramble", "mix", "pages", "within", "quit"};
 
 static struct worker {
   pthread_t thread;
@@ -37,16 +37,16 @@ static struct command {
 } latest;
 
 static unsigned allocators, thread_count;
-static _Atomic uint64_t granted, refused, refused_in_share;
+static _Atomic uint64_t granted, refused, refused_within;
 
-static bool is_exact(enum mode mode) { return mode == PAGES || mode == SHARE; }
+static bool is_exact(enum mode mode) { return mode == PAGES || mode == WITHIN; }
 
 static uint64_t size_for(struct worker *worker, struct command now) {
   uint64_t *seed = &worker->caller.seed, left = now.bytes;
   if (!is_exact(now.mode)) return random_size(seed, now.bytes);
-  for (unsigned i = 0; now.mode == SHARE && i < ALLOCATIONS; i++) left -= worker->allocations[i].bytes;
+  for (unsigned i = 0; now.mode == WITHIN && i < ALLOCATIONS; i++) left -= worker->allocations[i].bytes;
   if (left < PAGE) return 0;
-  return (now.mode == SHARE && random_below(seed, 2) ? left / PAGE : 1 + random_below(seed, left / PAGE)) * PAGE;
+  return (now.mode == WITHIN && random_below(seed, 2) ? left / PAGE : 1 + random_below(seed, left / PAGE)) * PAGE;
 }
 
 // False if it was refused.
@@ -64,7 +64,7 @@ static bool step(struct worker *worker, struct command now) {
   if (result && result != CUDA_ERROR_OUT_OF_MEMORY)
     quit(1, "%" PRIu64 " bytes (%s) failed with error %u", bytes, allocator_names[allocator], result);
   ++*(result ? &refused : &granted);
-  if (result && now.mode == SHARE) refused_in_share++;
+  if (result && now.mode == WITHIN) refused_within++;
   return !result;
 }
 
@@ -125,9 +125,9 @@ static CUresult run_command(const char *word, uint64_t bytes) {
 static void answer(CUresult result) {
   size_t free_bytes = 0, total_bytes;
   cu.cuMemGetInfo_v2(&free_bytes, &total_bytes);
-  printf("{\"result\":%u,\"freeBytes\":%zu,\"granted\":%" PRIu64 ",\"refused\":%" PRIu64 ",\"refusedInShare\":%" PRIu64
+  printf("{\"result\":%u,\"freeBytes\":%zu,\"granted\":%" PRIu64 ",\"refused\":%" PRIu64 ",\"refusedWithin\":%" PRIu64
          "}\n",
-         result, free_bytes, granted, refused, refused_in_share);
+         result, free_bytes, granted, refused, refused_within);
   fflush(stdout);
 }
 

@@ -1,7 +1,6 @@
+import { MiB } from '../../core/sizes';
 import { formatSize } from '../../core/text';
 import type { Unit } from './types';
-
-const MiB: number = 2 ** 20;
 
 const TIMES: [number, string][] = [
   [1e9, 's'],

@@ -113,9 +113,9 @@ async function runStage(run: Run, order: Order, record: StageRecord): Promise<vo
     onLine,
     onText: (text) => folder.log(text),
   });
-  workspace.janitor.send(`${worker.pid}`);
+  workspace.cleanup.send(`${worker.pid}`);
   const { status, signal, hung } = await worker.ended;
-  workspace.janitor.send('');
+  workspace.cleanup.send('');
   clearInterval(saving);
 
   record.cutOff = undefined;

@@ -12,12 +12,12 @@ const OUR_VARIABLES = /^VGPU_(?!TEST_PYTHON$|TEST_SEED$|SIM_STATE$)/;
 
 export class Workspace extends Sandbox {
   /** Tell it the process group to end, should this process be killed. */
-  readonly janitor: Workload<never>;
+  readonly cleanup: Workload<never>;
 
   constructor() {
     super({ env: cleanEnvironment(process.env, OUR_VARIABLES) });
-    this.janitor = new Workload([process.execPath, join(__dirname, 'janitor.js'), this.folder], { tree: true });
-    this.onClose(() => this.janitor.finish().catch((): void => {}));
+    this.cleanup = new Workload([process.execPath, join(__dirname, 'cleanup.js'), this.folder], { tree: true });
+    this.onClose(() => this.cleanup.finish().catch((): void => {}));
   }
 
   /** Where the copy has a file of the package. */

@@ -123,7 +123,7 @@ export class Rounds {
       const heldBytes = await this.judge.held(card.index);
       this.checkHeld(card, heldBytes);
       const room = Math.max(0, card.limitBytes - heldBytes - card.slackBytes);
-      orders.set(card, `share ${wholePages(room / this.on(card).length / this.plan.threads)}`);
+      orders.set(card, `within ${wholePages(room / this.on(card).length / this.plan.threads)}`);
     }
     for (let turn = 0; turn < DISTURBANCES_PER_ROUND; turn++) {
       await this.tell((card) => orders.get(card) as string);
@@ -131,7 +131,7 @@ export class Rounds {
       await this.startMissing();
     }
     await this.tell(() => 'drop');
-    const refused = this.workers.reduce((sum, worker) => sum + worker.last.refusedInShare, 0);
+    const refused = this.workers.reduce((sum, worker) => sum + worker.last.refusedWithin, 0);
     if (refused)
       throw new ChurnError('false-refusal', `${refused} allocations were refused though all fitted the limit`);
     await this.checkRoom();

@@ -7,7 +7,7 @@ export interface Answer {
   freeBytes: number;
   granted: number;
   refused: number;
-  refusedInShare: number;
+  refusedWithin: number;
 }
 
 /** Ends a run with a verdict. */
@@ -24,7 +24,7 @@ const STDERR_SHOWN = 4000;
 
 export class Worker {
   readonly child: Workload<Answer>;
-  last: Answer = { result: 0, freeBytes: 0, granted: 0, refused: 0, refusedInShare: 0 };
+  last: Answer = { result: 0, freeBytes: 0, granted: 0, refused: 0, refusedWithin: 0 };
   readonly #timeoutMs: number;
 
   constructor(child: Workload<Answer>, timeoutMs: number) {

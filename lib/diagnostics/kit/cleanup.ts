@@ -1,4 +1,4 @@
-// `janitor FOLDER` waits for the run to end, by SIGKILL too, and then ends its processes and removes its workspace.
+// `cleanup FOLDER` waits for the run to end, by SIGKILL too, and then ends its processes and removes its workspace.
 // Each line of its input is the process group of the stage that is running, or empty between stages.
 import { rmSync } from 'node:fs';
 import { createInterface } from 'node:readline';
