@@ -126,6 +126,7 @@ describe('a holder', () => {
   });
 
   test('gets SIGKILL: its memory shows as free with nobody asking for it', async (t) => {
+    needsPlainProcess(t); // under qemu-user the simulator cannot see a kill
     const m = await machine(t);
     const [holder, { cuda }] = await m.pair();
     await granted(holder.cuda.alloc(768 * MiB));

@@ -14,6 +14,7 @@ import {
   MANAGED,
   MiB,
   machine,
+  needsPlainProcess,
   OOM,
   pidNamespace,
   simulated,
@@ -116,6 +117,7 @@ describe.for(['own', 'host'] as const)('where NVML shows %s PIDs', (nvmlPids) =>
     await Promise.all(programs.map((program) => m.tick(program)));
     for (const [i, { cuda }] of programs.entries()) await cuda.must('vgpuSimHiddenMemory', 0, 10 * MiB * 2 ** i, 0);
     await expectTrueUse(m, programs[0]!.cuda);
+    needsPlainProcess(t); // under qemu-user the simulator cannot see a kill
     await programs[3]!.agent.kill();
     await expectTrueUse(m, programs[0]!.cuda);
   });
