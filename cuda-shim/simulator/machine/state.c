@@ -152,8 +152,11 @@ void uuid_text(const uint8_t uuid[16], char text[UUID_TEXT]) {
   text = stpcpy(text, "GPU");
   for (unsigned i = 0; i < 16; i++) {
     if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) *text++ = '-';
-    text += sprintf(text, "%02x", uuid[i]);
+    // Not sprintf: shims ask for a UUID within calls that the benchmark times.
+    *text++ = "0123456789abcdef"[uuid[i] >> 4];
+    *text++ = "0123456789abcdef"[uuid[i] & 15];
   }
+  *text = 0;
 }
 
 uint64_t pid_namespace(void) {
