@@ -5,7 +5,7 @@ import { textOf } from './structs';
 export const CUDA_SUCCESS = 0;
 export const CUDA_ERROR_OUT_OF_MEMORY = 2;
 
-const PER_THREAD_STREAM = 2;
+export const PER_THREAD_STREAM = 2;
 
 /** The runtime version at which `cuGetProcAddress` gives an export, where that is not 12.0. */
 const VERSIONS: Record<string, number> = {

@@ -1,9 +1,8 @@
 // The habits of cuGetProcAddress. All of this comes before cuInit, as it may in the CUDA runtime.
-import { CU, words } from '../../../harness/agent';
+import { CU, PER_THREAD_STREAM, words } from '../../../harness/agent';
 import type { Measurement } from '../processes';
 
 const UNTOUCHED = 1n;
-const PER_THREAD_STREAM = 2;
 const SYMBOL_NOT_FOUND = 1;
 
 export const lookUps: Measurement = async (processes, record): Promise<void> => {
