@@ -1,5 +1,6 @@
 // cuMemCreate memory is charged once, for as long as any handle, mapping or descriptor keeps it, in any process.
-import { describe, type TestContext, test } from 'vitest';
+import { rmSync } from 'node:fs';
+import { describe, expect, type TestContext, test } from 'vitest';
 import { OUT } from '../../lib/harness/agent';
 import {
   arrayShape,
@@ -85,9 +86,9 @@ test('reserving addresses costs nothing', async (t) => {
 });
 
 describe('shared between two processes of a group', () => {
-  async function share(t: TestContext, m?: Machine) {
+  async function share(t: TestContext, m?: Machine, forks = 0) {
     m ??= await machine(t, { descriptorLocks: true });
-    const [exporter, importer] = await m.pair();
+    const [exporter, importer] = await m.pair({}, { forks });
     const original = await granted(createPhysical(exporter.cuda, BYTES, { exportable: true }));
     const sent = await exportHandle(exporter.cuda, original);
     const received = await sendDescriptor(exporter.agent, sent, importer.agent);
@@ -141,6 +142,37 @@ describe('shared between two processes of a group', () => {
       await expectRoom(exporter.cuda, GiB);
     },
   );
+
+  test('both close all descriptors and open others: a forked child has those, and it is charged once', async (t) => {
+    needsPlainProcess(t);
+    const { m, exporter, importer, original, drop } = await share(t, simulated(t, { descriptorLocks: true }), 1);
+    const numbers = Array.from({ length: 30 }, (_, i) => 4 + i);
+    const [F_GETFD, O_RDONLY] = [1, 0];
+    for (const { agent } of [exporter, importer]) {
+      for (const number of numbers) await agent.call('close', number);
+      const opened = [];
+      for (const _ of numbers) opened.push((await agent.call('open', '/dev/null', O_RDONLY)).status);
+      const { caller } = await agent.fork();
+      for (const number of opened) expect((await caller.call('fcntl', number, F_GETFD)).status, `${number}`).toBe(0);
+      caller.hangUp();
+    }
+    await exporter.cuda.must('cuMemRelease', original);
+    await Promise.all([m.tick(importer), m.tick(exporter)]);
+    await expectRoom(exporter.cuda, REST);
+    await drop();
+    await expectTrueUse(m, importer.cuda);
+  });
+
+  test('it is charged once, and to the end, when the ledger is deleted', async (t) => {
+    const { m, exporter, importer, original, drop } = await share(t);
+    await exporter.cuda.must('cuMemRelease', original);
+    for (const ledger of m.ledgers()) rmSync(ledger);
+    for (let ticks = 0; ticks < 3; ticks++) await Promise.all([m.tick(importer), m.tick(exporter)]);
+    await expectTrueUse(m, importer.cuda);
+    await drop();
+    await expectTrueUse(m, importer.cuda);
+    await expectRoom(exporter.cuda, GiB);
+  });
 
   test('it stays charged when the exporter dies', async (t) => {
     needsPlainProcess(t); // under qemu-user the simulator cannot see a kill

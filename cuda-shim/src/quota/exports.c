@@ -1,17 +1,21 @@
 #include "quota/exports.h"
+#include "base/clock.h"
 #include "ledger/liveness.h"
 #include "quota/charges.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 // A tag's start: a marker, 24 bits of the ledger's identity, the device's place in it, and 32 of the export's number.
 #define TAG_MARKER (UINT64_C(1) << 62)
+
+// Within this long of a ledger's replacement, every process has moved its locks to the new one.
+#define MOVE_TIME (3 * SECOND / 2)
 
 struct exported_memory {
   struct exported_memory *next;
@@ -19,9 +23,11 @@ struct exported_memory {
   uint64_t bytes, tag;
   unsigned holders; // handles in this process
   int exported_fd;  // the latest, which keeps the memory alive while it is open; -1 in an importer
-  bool paying;
-  bool made;     // one of the holders is the exporter's own handle
-  bool orphaned; // the exporter has let go
+  bool made;        // one of the holders is the exporter's own handle
+  bool orphaned;    // the exporter has let go
+  void *payer_lock, *importers_lock, *maker_lock; // those that this process holds: see take_lock
+  ino_t ledger_inode;                             // the file that they are on
+  uint64_t moving_until_ns;                       // if not zero, other processes' locks may still be on an earlier one
 };
 
 static uint64_t payer_byte(const struct exported_memory *export) {
@@ -47,22 +53,57 @@ static uint64_t read_tag(int fd, uint64_t *bytes) {
   return start >= TAG_MARKER && *bytes <= MEMORY_MAX_BYTES ? start : 0;
 }
 
-static int inherited_fd = -1;
-static void close_in_child(void) {
-  if (inherited_fd >= 0) close(inherited_fd);
-  inherited_fd = -1;
+static const struct ledger *ledger_of(const struct exported_memory *export) {
+  return &LOAD(&export->card->process->member)->ledger;
 }
 
-// The descriptor through which this process holds its exports' locks.
-static int locks(struct process *process) {
-  if (process->exports_fd) return process->exports_fd - 1;
-  static bool watching;
-  if (!watching) pthread_atfork(NULL, NULL, close_in_child);
-  watching = true;
+// Each lock has an open file of its own, which a mapping keeps alive. A descriptor would be the application's to close.
+static bool take_lock(const struct exported_memory *export, void **lock, uint64_t byte, short type) {
+  if (*lock) return true;
   hold_off_fork();
-  inherited_fd = ledger_reopen(&LOAD(&process->member)->ledger);
+  int fd = ledger_reopen(ledger_of(export));
+  void *mapping = fd >= 0 && byte_lock(fd, byte, type) ? mmap(NULL, 1, PROT_NONE, MAP_SHARED, fd, 0) : MAP_FAILED;
+  if (mapping != MAP_FAILED) madvise(*lock = mapping, 1, MADV_DONTFORK);
+  if (fd >= 0) close(fd);
   allow_fork();
-  return (process->exports_fd = inherited_fd + 1) - 1;
+  return *lock;
+}
+
+static void drop_lock(void **lock) {
+  if (*lock) munmap(*lock, 1);
+  *lock = NULL;
+}
+
+// By any process, this one included. True if that can't be told.
+static bool is_locked(const struct exported_memory *export, uint64_t byte) {
+  int fd = ledger_reopen(ledger_of(export));
+  bool locked = byte_is_locked(fd, byte);
+  if (fd >= 0) close(fd);
+  return locked;
+}
+
+static void move_lock(const struct exported_memory *export, void **lock, uint64_t byte, short type) {
+  void *moved = NULL;
+  if (!*lock || !take_lock(export, &moved, byte, type)) return;
+  drop_lock(lock);
+  *lock = moved;
+}
+
+// Follows the process to a new ledger, and says whether other processes' locks can't be trusted yet.
+static bool is_moving(struct exported_memory *export) {
+  if (export->ledger_inode != ledger_of(export)->inode) {
+    export->ledger_inode = ledger_of(export)->inode;
+    export->moving_until_ns = now_ns() + MOVE_TIME;
+    move_lock(export, &export->payer_lock, payer_byte(export), F_WRLCK);
+    move_lock(export, &export->importers_lock, importers_byte(export), F_RDLCK);
+    move_lock(export, &export->maker_lock, maker_byte(export), F_WRLCK);
+  }
+  if (export->moving_until_ns && now_ns() >= export->moving_until_ns) export->moving_until_ns = 0;
+  return export->moving_until_ns;
+}
+
+static bool is_settled(const struct exported_memory *export) {
+  return !export->moving_until_ns && export->ledger_inode == ledger_of(export)->inode;
 }
 
 static void move_charge(struct exported_memory *export, int64_t charged, int64_t unlisted) {
@@ -73,10 +114,10 @@ static void move_charge(struct exported_memory *export, int64_t charged, int64_t
   card_unlock(export->card);
 }
 
-static bool is_alive(const struct exported_memory *export, int fd) {
+static bool is_alive(const struct exported_memory *export) {
   return export->holders ||
-         (export->paying &&
-          (byte_is_locked(fd, importers_byte(export)) ||
+         (export->payer_lock &&
+          (is_locked(export, importers_byte(export)) ||
            (export->exported_fd >= 0 && read_tag(export->exported_fd, &(uint64_t){0}) == export->tag)));
 }
 
@@ -95,17 +136,18 @@ static void count_orphans(struct process *process, struct card *card) {
 // Brings one export up to date. False if it has been removed.
 static bool review(struct process *process, struct exported_memory **link) {
   struct exported_memory *export = *link;
-  int fd = locks(process);
-  if (is_alive(export, fd)) {
-    export->orphaned = !export->made && (export->orphaned || !byte_is_locked(fd, maker_byte(export)));
-    if (!export->paying && (export->paying = byte_lock(fd, payer_byte(export), F_WRLCK)))
+  if (is_moving(export)) return true;
+  if (is_alive(export)) {
+    export->orphaned = !export->made && (export->orphaned || !is_locked(export, maker_byte(export)));
+    if (!export->payer_lock && take_lock(export, &export->payer_lock, payer_byte(export), F_WRLCK))
       move_charge(export, export->bytes, export->bytes);
     return true;
   }
-  if (export->paying) move_charge(export, -export->bytes, -export->bytes);
-  byte_lock(fd, payer_byte(export), F_UNLCK);
-  if (export->paying && byte_is_locked(fd, importers_byte(export)))
-    ADD(&process->member->ledger.file->header.export_changes, 1);
+  if (export->payer_lock) {
+    move_charge(export, -export->bytes, -export->bytes);
+    drop_lock(&export->payer_lock);
+    if (is_locked(export, importers_byte(export))) ADD(&process->member->ledger.file->header.export_changes, 1);
+  }
   STORE(link, export->next);
   free(export);
   return false;
@@ -121,6 +163,7 @@ static struct exported_memory *add(struct process *process, struct exported_memo
   struct exported_memory *export = malloc(sizeof *export);
   if (!export) return NULL;
   *export = fresh;
+  export->ledger_inode = ledger_of(export)->inode;
   export->next = process->exports;
   STORE(&process->exports, export);
   return export;
@@ -139,9 +182,12 @@ void quota_export(struct exported_memory **export, struct card *card, uint64_t b
     uint64_t tag =
         tag_prefix(member) | (uint64_t)card->entry.index << 32 | (uint32_t)ADD(&member->ledger.file->header.tickets, 1);
     struct exported_memory fresh = {.card = card, .bytes = bytes, .tag = tag, .holders = 1, .exported_fd = -1};
-    fresh.paying = fresh.made = true;
-    if (byte_lock(locks(process), payer_byte(&fresh), F_WRLCK)) STORE(export, add(process, fresh));
-    if (*export) byte_lock(locks(process), maker_byte(*export), F_WRLCK);
+    fresh.made = true;
+    if (take_lock(&fresh, &fresh.payer_lock, payer_byte(&fresh), F_WRLCK)) STORE(export, add(process, fresh));
+    if (*export)
+      take_lock(*export, &(*export)->maker_lock, maker_byte(*export), F_WRLCK);
+    else
+      drop_lock(&fresh.payer_lock);
   }
   if (*export && put_tag(*export, fd)) (*export)->exported_fd = fd;
   process_leave(process, section);
@@ -162,7 +208,7 @@ struct exported_memory *quota_import(int fd) {
     export = *find(process, fresh.tag) ? *find(process, fresh.tag) : add(process, fresh);
   if (export) {
     export->holders++;
-    byte_lock(locks(process), importers_byte(export), F_RDLCK);
+    take_lock(export, &export->importers_lock, importers_byte(export), F_RDLCK);
     review(process, find(process, export->tag));
     count_orphans(process, export->card);
   }
@@ -179,11 +225,10 @@ void quota_drop_export(struct exported_memory *export, bool exporter) {
     // NVML counts the memory in its maker's figure only while the maker holds it.
     move_charge(export, 0, export->bytes);
     export->made = false;
-    byte_lock(locks(process), maker_byte(export), F_UNLCK);
-    if (byte_is_locked(locks(process), importers_byte(export)))
-      ADD(&process->member->ledger.file->header.export_changes, 1);
+    drop_lock(&export->maker_lock);
+    if (is_locked(export, importers_byte(export))) ADD(&process->member->ledger.file->header.export_changes, 1);
   }
-  if (!--export->holders) byte_lock(locks(process), importers_byte(export), F_UNLCK);
+  if (!--export->holders) drop_lock(&export->importers_lock);
   review(process, find(process, export->tag));
   count_orphans(process, card);
   process_leave(process, section);
@@ -195,6 +240,8 @@ void exports_review(struct process *process, bool thorough) {
   // Each try for a lock walks all of the ledger's, so imports are left alone until a payer or a maker may have gone.
   uint32_t lost = LOAD(&process->member->ledger.file->header.export_changes);
   bool changed = lost != process->export_changes;
+  for (const struct exported_memory *export = process->exports; export; export = export->next)
+    changed |= !is_settled(export);
   for (struct exported_memory **link = &process->exports; (changed || thorough) && *link;)
     if (((*link)->holders && !changed) || review(process, link)) link = &(*link)->next;
   for (unsigned i = 0; changed && i < process->card_count; i++) count_orphans(process, &process->cards[i]);

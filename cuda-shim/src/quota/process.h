@@ -99,7 +99,6 @@ struct process {
   struct member *tallies[TALLIES];
   struct exported_memory *exports;
   uint32_t export_changes; // the ledger's count, at the last review
-  int exports_fd;          // plus one
   struct group group;
   card_limits cap; // on each process of a `run` that stays in its caller's group
   struct limits own, installed, saved;
