@@ -28,6 +28,20 @@ nvmlDevice_t nvml_find(const struct uuid *uuid, bool *held, bool hold) {
   return result == NVML_SUCCESS ? device : NULL;
 }
 
+unsigned nvml_card_count(bool *held) {
+  if (!LOAD(held) && driver_ready(LIBRARY_NVML) && driver.nvmlInit_v2() == NVML_SUCCESS) STORE(held, true);
+  unsigned count;
+  return LOAD(held) && driver.nvmlDeviceGetCount_v2(&count) == NVML_SUCCESS ? count : 0;
+}
+
+nvmlDevice_t nvml_card_at(unsigned index, struct uuid *uuid) {
+  nvmlDevice_t device;
+  char name[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
+  bool found = driver.nvmlDeviceGetHandleByIndex_v2(index, &device) == NVML_SUCCESS &&
+               driver.nvmlDeviceGetUUID(device, name, sizeof name) == NVML_SUCCESS && uuid_parse(name, uuid);
+  return found ? device : NULL;
+}
+
 uint64_t nvml_used_bytes(nvmlDevice_t device, uint64_t card_bytes) {
   nvmlMemory_t memory;
   bool answered = device && driver.nvmlDeviceGetMemoryInfo(device, &memory) == NVML_SUCCESS;

@@ -9,6 +9,10 @@
 // down.
 nvmlDevice_t nvml_find(const struct uuid *uuid, bool *held, bool hold);
 
+// The number of cards, and each by its index. These take an initialisation of our own, as `hold` does.
+unsigned nvml_card_count(bool *held);
+nvmlDevice_t nvml_card_at(unsigned index, struct uuid *uuid);
+
 // The whole card's use. There is none where NVML sees only a small part of the card, as with unified memory.
 uint64_t nvml_used_bytes(nvmlDevice_t device, uint64_t card_bytes);
 

@@ -74,7 +74,8 @@ static void apply(struct card *card, struct figure figure, uint64_t high_bytes, 
   card->has_figure = figure.known;
 
   uint32_t *estimated = &card->entry.member->slot->estimated, bit = 1u << card->entry.index;
-  *estimated = has_clients && !figure.single ? *estimated | bit : *estimated & ~bit;
+  *estimated = (has_clients || (card->has_unhooked_client && figure.known)) && !figure.single ? *estimated | bit
+                                                                                              : *estimated & ~bit;
 }
 
 uint64_t overhead_card_used(struct card *card) { return nvml_used_bytes(LOAD(&card->nvml), card_size(card)); }

@@ -69,6 +69,7 @@ struct card {
   unsigned clients[APIS];            // made or being made
   uint64_t making_bytes;             // reserved for those being made
   uint64_t estimates_bytes;          // the estimates of those that are made
+  bool has_unhooked_client;          // see unhooked.h
   bool unsearched;                   // there are clients, and NVML has not yet been searched for them
   bool has_figure;                   // the last sample gave at least bounds for this process
   bool knows_siblings; // and no charge of the group's changed meanwhile, so `unreported_bytes` is all of it

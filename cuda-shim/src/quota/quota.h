@@ -160,6 +160,7 @@ void quota_drop_export(struct exported_memory *export, bool exporter);
 // The one view.
 struct view {
   bool limited; // if not, show the driver's own figures
+  bool denied;  // the limit is zero
   uint64_t total_bytes;
   uint64_t free_bytes;     // in whole pages, so that one block of this size can be had
   uint64_t unusable_bytes; // unused, but less than a page
@@ -222,3 +223,13 @@ bool quota_may_be_listed(struct card *card);
 // Searches, just after an allocation. False is a refusal: the process was found to hold so much unseen memory that the
 // allocation of `bytes` took the group past its limit, so free it. Give zero for one that is freed anyway.
 bool quota_search(struct card *card, uint64_t bytes);
+
+// APIs whose memory no hook sees, as OpenGL's
+
+// Before a call by which the driver may have NVML list this process. Only the first does anything.
+void quota_unhooked_begin(void);
+
+// After a context was made. Joins, and from now on charges NVML's figure on each card that lists the process. Say
+// whether the context is known to be on some card: only then can a new PID of the host's be taken for this process.
+// `card` is NULL unless the API says which.
+void quota_unhooked_made(bool is_on_a_card, const struct uuid *card);

@@ -1,5 +1,6 @@
 // The one thread of the shim: twice a second it reconciles, and drops dead processes. While launches
 // are being paced it also reads their timings.
+#include "quota/tick.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "ledger/liveness.h"
@@ -7,6 +8,7 @@
 #include "quota/charges.h"
 #include "quota/exports.h"
 #include "quota/overhead.h"
+#include "quota/unhooked.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -35,6 +37,7 @@ static bool move(struct process *process, uint32_t from, uint32_t to) { return C
 static void tick_all(struct process *process) {
   process_sweep(process, SWEEP_SOME);
   exports_review(process, true);
+  unhooked_review(process);
   for (unsigned i = 0; i < LOAD(&process->card_count); i++)
     if (LOAD(&process->cards[i].in_use)) tick_card(&process->cards[i]);
   pacing_review();
@@ -65,7 +68,8 @@ static void stop(void) {
   STORE(&process->tick, TICK_STOPPED);
 }
 
-static void start(struct process *process) {
+void tick_start(struct process *process) {
+  if (!move(process, TICK_NONE, TICK_ASLEEP)) return;
   sigset_t all, before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -88,6 +92,6 @@ void quota_use_card(struct card *card) {
   int saved = errno;
   quota_count(card, COUNT_USERS);
   pacing_review();
-  if (move(card->process, TICK_NONE, TICK_ASLEEP)) start(card->process);
+  tick_start(card->process);
   errno = saved;
 }

@@ -42,6 +42,7 @@ struct view quota_view(struct card *card, enum api api, uint64_t total_bytes, ui
   ASSERT(room <= tightest);
   // Programs divide by the total, and Vulkan has no empty heap: so a denied card shows one page, in use.
   return (struct view){.limited = tightest != UNLIMITED,
+                       .denied = !tightest,
                        .total_bytes = min64(tightest ? tightest : USUAL_PAGE_BYTES, total_bytes),
                        .free_bytes = round_down(room, page),
                        .unusable_bytes = room & (page - 1)};
