@@ -27,4 +27,4 @@ target_link_options(vgpu PRIVATE -static-libgcc
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
   LINKER:-Bsymbolic-functions,--as-needed,--gc-sections,-z,nodelete,-z,defs,--exclude-libs,ALL)
 
-include(hooks/vulkan/manifest.cmake)
+configure_file(hooks/vulkan/vgpu.json ${VGPU_OUT}/vulkan/implicit_layer.d/vgpu.json COPYONLY)

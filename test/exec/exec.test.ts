@@ -15,12 +15,12 @@ function run(command: string[], env: Env = {}, cwd?: string) {
   return spawnSync(file!, args, { env: { PATH: '/usr/bin:/bin', ...KEPT, ...env }, encoding: 'utf8', cwd });
 }
 
-/** The environment that a command prints, less what shells and the layer add. */
+/** The environment that a command prints, less what shells add. */
 function seen(command: string[], env?: Env, cwd?: string): Env {
   const { stdout, stderr, status } = run(command, env, cwd);
   expect({ status, stderr }).toEqual({ status: 0, stderr: '' });
   const pairs = stdout.split('\n').flatMap((line) => (line ? [line.split(/=(.*)/s, 2)] : []));
-  return Object.fromEntries(pairs.filter(([name]) => !/^(XDG_DATA_DIRS|PWD|SHLVL|_|PATH|LC_CTYPE)$/.test(name!)));
+  return Object.fromEntries(pairs.filter(([name]) => !/^(PWD|SHLVL|_|PATH|LC_CTYPE)$/.test(name!)));
 }
 
 const launcher = (...args: string[]) => [compile('exec/fixtures/launcher.c', ['-pthread']), ...args];
@@ -164,7 +164,7 @@ describe('what does not come back', () => {
     expect(seen([linked(), 'execve', ENV], { LD_PRELOAD: undefined })).toEqual(SETTINGS);
   });
 
-  test('anything in a set-gid program, whose own environment is left alone too', (t) => {
+  test('anything in a set-gid program', (t) => {
     t.skip(process.geteuid!() !== 0, 'only root can give a file to another group');
     const program = join(scratch, 'set-gid');
     copyFileSync(linked(), program);
@@ -172,7 +172,6 @@ describe('what does not come back', () => {
     chmodSync(program, 0o2755);
     const own = run([program, 'own-environment', ENV]).stdout;
     t.skip(own.includes('LD_PRELOAD'), 'set-gid has no effect here'); // else glibc removes that variable
-    expect(own).not.toContain('XDG_DATA_DIRS');
     expect(run([program, 'execve', ENV]).stdout).toBe('');
   });
 

@@ -103,7 +103,10 @@ describe.skipIf(!canPack || process.arch !== 'x64')('the kit', { timeout: SLOW }
     const { graphics, scenarios } = results.stages;
     const egl = (name: string) => graphics.checks.find((check) => check.name === `egl-${name}`).figures;
     expect(egl('with-cuda').chargedBytes).toBeGreaterThan(egl('with-cuda').textureBytes);
-    expect(egl('alone')).toMatchObject({ processBytes: egl('alone').textureBytes, chargedBytes: 0 });
+    expect(egl('alone')).toMatchObject({
+      processBytes: egl('alone').textureBytes,
+      chargedBytes: egl('alone').textureBytes,
+    });
     expect(scenarios.checks.filter(({ outcome }) => outcome === 'passed').length).toBeGreaterThan(20);
 
     const again = await start(['scenarios', '--simulate', '--shards', 'footprint'], whole).ended;

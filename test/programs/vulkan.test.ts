@@ -1,4 +1,4 @@
-// ffmpeg's Vulkan filters and wgpu, on lavapipe. Below the shim's layer, what lavapipe allocates is also taken from the
+// ffmpeg's Vulkan filters and wgpu, on lavapipe. Below the shim, what lavapipe allocates is also taken from the
 // simulated card, whose peak is the judge.
 import { describe, expect, type TestContext, test } from 'vitest';
 import { launch } from '../cli/helpers';
@@ -73,11 +73,11 @@ describe('ffmpeg', () => {
     expect(await m.peak()).toBeLessThanOrEqual(256 * MiB);
   });
 
-  test('can make no device on a denied card', async (t) => {
+  test('finds no device on a denied card', async (t) => {
     const { m, driver } = await lavapipe(t);
     const { code, stderr } = await run(m, under('--memory deny', ffmpeg(t, '64x64', 'hflip_vulkan')), driver);
     expect(code).toBeGreaterThan(0);
-    expect(stderr).toContain(`Device creation failure: ${VULKAN_OOM}`);
+    expect(stderr).toContain('No devices found');
     expect(await m.peak()).toBe(0);
   });
 });
@@ -112,10 +112,10 @@ describe('wgpu', () => {
     expect(await m.peak()).toBeLessThanOrEqual(512 * MiB);
   });
 
-  test('can make no device on a denied card', async (t) => {
+  test('finds no device on a denied card', async (t) => {
     const { m, driver } = await lavapipe(t);
     const { code, stderr } = await run(m, under('--memory deny', script(t, 'webgpu.py', 'fits')), driver);
-    expect([code, stderr]).toEqual([1, expect.stringContaining(WGPU_OOM)]);
+    expect([code, stderr]).toEqual([1, expect.stringContaining('Vulkan lists no NVIDIA card')]);
     expect(await m.peak()).toBe(0);
   });
 });

@@ -2,7 +2,7 @@
 import { execFile, spawnSync } from 'node:child_process';
 import { readdirSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { packageRoot } from '../../lib/core/paths';
@@ -87,9 +87,10 @@ describe('under the address and undefined-behaviour sanitizers', () => {
     t.skip(absent !== '', absent);
     const { m, driver } = await lavapipe(t);
     const limitBytes = 256 * MiB;
-    // Mesa leaks. The scene would find CUDA through dlsym, which this build leaves alone, so it gets none.
+    // Mesa leaks. The scene would find CUDA through dlsym, which this build leaves alone, so it gets none; and
+    // for the same reason the hooks are loaded as a layer.
     const preload = { LD_PRELOAD: `${runtime}:${shim}`, ASAN_OPTIONS: 'detect_leaks=0', CUDA_VISIBLE_DEVICES: '' };
-    const env = m.env({ ...driver, ...limited(limitBytes), ...preload });
+    const env = m.env({ ...driver, ...limited(limitBytes), ...preload, XDG_CONFIG_DIRS: dirname(shim) });
     const { result, stderr } = await runRtx('run', { env, limitBytes, seed, rounds: 1 });
     expect(result.verdict, `${result.reason}\n${stderr}`).toBe('pass');
     expect(result.refusals).toBeGreaterThan(0);

@@ -1,5 +1,5 @@
 // Holds every declaration in the shim's and the rtx workload's vulkan.h against Khronos's headers: constants, layouts and signatures.
-import { execFileSync } from 'node:child_process';
+import { execFileSync, spawnSync } from 'node:child_process';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
@@ -52,4 +52,21 @@ test.for(['/usr/include', join(tools, 'vulkan', 'include')])('our declarations a
   expect(declared).toEqual(expect.arrayContaining(['VkMemoryAllocateInfo.allocationSize 16', 'PFN_vkFreeMemory 1']));
   expect(declared.filter((line) => line.startsWith('PFN_'))).toHaveLength(ours.match(/\(\*PFN_/g)!.length);
   expect(declared).toEqual(numbers(true, headers));
+});
+
+test("our declarations agree with libglvnd's and EGL's", (t) => {
+  needs(t, '/usr/include/glvnd/libeglabi.h');
+  const header = readFileSync(join(root, 'abi', 'glvnd.h'), 'utf8');
+  const constants = [...header.matchAll(/(\w+) = (\w+)/g)].map(([, name, value]) => `SAME(${name}, ${value});`);
+  const input = `#include <stddef.h>
+    #include "abi/glvnd.h"
+    #include <glvnd/libeglabi.h>
+    #include <glvnd/libglxabi.h>
+    #define SAME(a, b) _Static_assert(a == b, #a)
+    ${constants.join('\n')}
+    SAME(offsetof(struct egl_imports, getProcAddress), offsetof(__EGLapiImports, getProcAddress));
+    SAME(offsetof(struct glx_imports, getProcAddress), offsetof(__GLXapiImports, getProcAddress));
+    SAME(offsetof(struct egl_exports, setEGLError), offsetof(__EGLapiExports, setEGLError));`;
+  expect(constants).toContain('SAME(EGL_BAD_ALLOC, 0x3003);');
+  expect(spawnSync('cc', ['-I', root, '-fsyntax-only', '-xc', '-'], { input, encoding: 'utf8' }).stderr).toBe('');
 });

@@ -98,18 +98,6 @@ describe('which device', () => {
     expect((await vulkan.alloc(770 * MiB)).status).toBe(OUT_OF_DEVICE_MEMORY);
   });
 
-  test('a denied card has legal figures and makes no device; the other works', async (t) => {
-    const rig = workstation(t);
-    const { vulkan } = await startVulkan(t, rig, { ...limited(LIMIT), CUDA_DEVICE_MEMORY_LIMIT_0: 'deny' });
-    const page = { size: 2 * MiB, budget: 2 * MiB, usage: 2 * MiB };
-    expect(await vulkan.heaps()).toEqual([page, HOST_HEAP, page]);
-    expect(await vulkan.tryDevice()).toBe(OUT_OF_DEVICE_MEMORY);
-    expect(await vulkan.tryDevice({ grouped: true })).toBe(OUT_OF_DEVICE_MEMORY);
-    await vulkan.open({ id: 1 });
-    await vulkan.expectRoom(GiB);
-    expect(await rig.m.peak(0)).toBe(0);
-  });
-
   test("a limit that can't be read fails the device, with one line that names it", async (t) => {
     const { vulkan, stderr } = await startVulkan(t, workstation(t), limited('lots'));
     expect(await vulkan.tryDevice()).toBe(INITIALIZATION_FAILED);

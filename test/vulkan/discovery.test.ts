@@ -1,126 +1,185 @@
-// The loader finds the layer from LD_PRELOAD alone, wherever the library is and whatever the environment says.
+// The hooks stand before the driver, wherever the library is and whatever a program does to its own process.
 import { execFileSync, spawnSync } from 'node:child_process';
-import { chmodSync, cpSync, mkdirSync, readdirSync, renameSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { copyFileSync, cpSync, mkdirSync, mkdtempSync, readdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
 import { describe, expect, type TestContext, test } from 'vitest';
+import type { Agent } from '../../lib/harness/agent';
 import { compile, SHARED } from '../exec/fixtures';
-import { type Env, GiB, limited, type Machine, native, shim } from '../support';
-import { BOTH_LOADERS, DEVICE, type Rig, type StartOptions, startVulkan, workstation } from './support';
+import { type Env, GiB, limited, MiB, native, shim } from '../support';
+import {
+  BOTH_LOADERS,
+  DEVICE,
+  LOADERS,
+  OUT_OF_DEVICE_MEMORY,
+  type Rig,
+  type StartOptions,
+  startVulkan,
+  workstation,
+} from './support';
 
-async function heapSize(t: TestContext, rig: Rig, env: Env, options?: StartOptions): Promise<number> {
-  const { vulkan } = await startVulkan(t, rig, { ...limited(GiB), ...env }, options);
-  return (await vulkan.heaps())[0]!.size;
+/** Under a limit of 1 GiB, by the card's own figure. */
+async function expectLimited(t: TestContext, rig: Rig, env: Env, options?: StartOptions) {
+  const program = await startVulkan(t, rig, { ...limited(GiB), ...env }, options);
+  expect((await program.vulkan.heaps())[0]!.size).toBe(GiB);
+  await program.vulkan.open();
+  await program.vulkan.expectRoom(GiB - DEVICE);
+  expect(await rig.m.peak()).toBe(GiB);
+  return program;
 }
 
-function written({ home }: Machine): string[] {
-  return readdirSync(home, { recursive: true, encoding: 'utf8' }).filter((file) => /layer-.*\.json/.test(file));
-}
-
-const privateFolder = (parent: string) => join(parent, `vgpu-${process.geteuid!()}`);
+const RLIMIT_FSIZE = 1;
+const SYS_CLOSE_RANGE = 436;
 
 describe.for(BOTH_LOADERS)('with loader %s', (loader) => {
-  test('the library and its manifest can be moved together, and then nothing is written', async (t) => {
+  test('the library works alone, under any name, and where nothing can be written for it', async (t) => {
+    const rig = workstation(t);
+    const { folder } = rig.m.install();
+    const LD_PRELOAD = join(folder, 'quo"ted\\é.so.1');
+    renameSync(join(folder, 'libvgpu.so'), LD_PRELOAD);
+    const nowhere = { VGPU_HOME: '/dev/null', TMPDIR: '/dev/null', VGPU_LEDGER: join(rig.m.home, 'ledger') };
+    await expectLimited(t, rig, { LD_PRELOAD, ...nowhere }, { loader });
+  });
+
+  test('no variable that it starts with hides the hooks', async (t) => {
+    const env = { XDG_DATA_DIRS: '', VK_IMPLICIT_LAYER_PATH: '/nowhere', VK_LOADER_LAYERS_DISABLE: '~all~' };
+    await expectLimited(t, workstation(t), env, { loader });
+  });
+
+  const sets = (name: string, value: string) => (agent: Agent) => agent.call('setenv', name, value, 1);
+  const changes: Record<string, (agent: Agent, rig: Rig, folder: string) => Promise<unknown>> = {
+    'disables every layer': sets('VK_LOADER_LAYERS_DISABLE', '~all~'),
+    'replaces XDG_DATA_DIRS': sets('XDG_DATA_DIRS', '/nowhere'),
+    'sets VK_IMPLICIT_LAYER_PATH': sets('VK_IMPLICIT_LAYER_PATH', '/nowhere'),
+    'sets VGPU_DISABLE_VULKAN': sets('VGPU_DISABLE_VULKAN', '1'),
+    'sets CUDA_DISABLE_CONTROL': sets('CUDA_DISABLE_CONTROL', 'true'),
+    async 'clears its environment'(agent, { m, driver }) {
+      await agent.call('clearenv');
+      for (const [name, value] of Object.entries({ ...driver, ...m.sim.env })) await sets(name, value!)(agent);
+    },
+    async 'deletes the library and its manifest, and moves away'(agent, _, folder) {
+      await agent.call('chdir', '/');
+      rmSync(folder, { recursive: true });
+    },
+    'closes its descriptors': (agent) => agent.call('syscall', SYS_CLOSE_RANGE, 3, 1023, 0),
+    async 'has joined its group, and then may write no file'(agent) {
+      await agent.nvml.memory(0);
+      expect((await agent.call('setrlimit', RLIMIT_FSIZE, Buffer.alloc(16))).status).toBe(0);
+    },
+  };
+
+  test.for(Object.keys(changes))('a program that %s is limited', async (change, t) => {
     const rig = workstation(t);
     const { folder, env } = rig.m.install();
     cpSync(join(native, 'vulkan'), join(folder, 'vulkan'), { recursive: true });
-    expect(await heapSize(t, rig, env, { loader })).toBe(GiB);
-    expect(written(rig.m)).toEqual([]);
+    const before = (agent: Agent) => changes[change]!(agent, rig, folder);
+    await expectLimited(t, rig, { ...env, LIBCUDA_LOG_LEVEL: '0' }, { loader, before });
   });
 
-  test.for(['libvgpu.so', 'libvgpu.so.1.2', 'quo"ted\\é.so'])('alone, as %s, it writes its own', async (name, t) => {
+  test('so is one that bundles the loader under a name of its own', async (t) => {
     const rig = workstation(t);
-    const { folder } = rig.m.install();
-    renameSync(join(folder, 'libvgpu.so'), join(folder, name));
-    expect(await heapSize(t, rig, { LD_PRELOAD: join(folder, name) }, { loader })).toBe(GiB);
-    expect(written(rig.m)).toHaveLength(1);
-    expect(statSync(privateFolder(rig.m.home)).mode & 0o777).toBe(0o700);
+    const library = join(rig.m.home, 'librenderer.so');
+    copyFileSync(LOADERS[loader], library);
+    await expectLimited(t, rig, {}, { library });
   });
 
-  test.for<Env>([
-    { XDG_DATA_DIRS: '' },
-    { XDG_DATA_DIRS: '/nowhere' },
-    { VK_IMPLICIT_LAYER_PATH: '/nowhere' },
-    { VK_LAYER_PATH: '/nowhere' },
-    { VK_LOADER_LAYERS_DISABLE: '~implicit~' },
-    { VK_LOADER_LAYERS_DISABLE: '~all~', VK_LOADER_LAYERS_ENABLE: '*device_select' },
-  ])('%o does not hide it', async (env, t) => {
-    expect(await heapSize(t, workstation(t), env, { loader })).toBe(GiB);
+  test('a second instance, after the loader has closed the driver, is limited', async (t) => {
+    const rig = workstation(t);
+    const { agent, vulkan } = await startVulkan(t, rig, GiB, { loader });
+    for (let round = 0; round < 150; round++) {
+      await agent.call('app_stop');
+      await agent.call('mmap', null, 64 * 1024, 0, 0x22, -1, 0); // so that it comes back at another address
+      expect((await agent.call('app_start', 0, 0)).status).toBe(0);
+    }
+    await vulkan.open();
+    await vulkan.expectRoom(GiB - DEVICE);
   });
 
-  test('a manifest that the loader finds by itself limits a program with no preload', async (t) => {
-    const env = { LD_PRELOAD: undefined, XDG_CONFIG_DIRS: native };
-    expect(await heapSize(t, workstation(t), env, { loader })).toBe(GiB);
+  test.for(['XDG_CONFIG_HOME', 'XDG_DATA_DIRS'])('what a layer in %s allocates is charged', async (variable, t) => {
+    const rig = workstation(t);
+    const folder = join(rig.m.home, 'layers', 'vulkan', 'implicit_layer.d');
+    const layer = {
+      name: 'VK_LAYER_TEST_greedy',
+      type: 'GLOBAL',
+      library_path: compile('vulkan/fixtures/greedy_layer.c', SHARED),
+      api_version: '1.4.0',
+      implementation_version: '1',
+      description: '',
+      functions: { vkGetInstanceProcAddr: 'greedy_instance_address', vkGetDeviceProcAddr: 'greedy_device_address' },
+      disable_environment: { NO_GREED: '1' },
+    };
+    mkdirSync(folder, { recursive: true });
+    writeFileSync(join(folder, 'greedy.json'), JSON.stringify({ file_format_version: '1.0.0', layer }));
+    // The shim's own manifest lies between the two folders.
+    const env = { ...limited(GiB), [variable]: join(rig.m.home, 'layers'), XDG_CONFIG_DIRS: native };
+    const { agent, vulkan } = await startVulkan(t, rig, env, { loader });
+    await vulkan.open();
+    const allocate = await agent.dlsym(await agent.dlopen(layer.library_path), 'greedy_allocate');
+    expect((await agent.call(allocate, vulkan.device, 600 * MiB)).status).toBe(0);
+    expect((await agent.call(allocate, vulkan.device, 600 * MiB)).status).toBe(OUT_OF_DEVICE_MEMORY);
+    await vulkan.expectRoom(424 * MiB - DEVICE);
+    expect(await rig.m.peak()).toBe(GiB);
   });
 
-  test('VGPU_DISABLE_VULKAN turns it off', async (t) => {
-    expect(await heapSize(t, workstation(t), { VGPU_DISABLE_VULKAN: '1' }, { loader })).toBe(8 * GiB);
+  test('a manifest that the loader finds limits a program with no preload', async (t) => {
+    await expectLimited(t, workstation(t), { LD_PRELOAD: undefined, XDG_CONFIG_DIRS: native }, { loader });
   });
 
-  test.for([
-    ['env', '-i'],
-    ['bash', '-c', 'export LD_PRELOAD=libm.so.6 XDG_DATA_DIRS=/nowhere; "$@"; exit', 'bash'],
-  ])('it survives %s', async (launcher, t) => {
+  test("with both, and even another copy's manifest, the preloaded library charges once", async (t) => {
+    const rig = workstation(t);
+    const { LD_PRELOAD } = rig.m.install().env;
+    const { vulkan } = await expectLimited(t, rig, { LD_PRELOAD, XDG_CONFIG_DIRS: native }, { loader });
+    expect(await vulkan.libraryOf('vkAllocateMemory')).toBe(LD_PRELOAD);
+  });
+
+  test.for(['1', ''])('VGPU_DISABLE_VULKAN=%s turns the hooks off', async (VGPU_DISABLE_VULKAN, t) => {
+    const { vulkan } = await startVulkan(t, workstation(t), { ...limited(GiB), VGPU_DISABLE_VULKAN }, { loader });
+    expect((await vulkan.heaps())[0]!.size).toBe(8 * GiB);
+    await vulkan.open();
+    expect(await vulkan.libraryOf('vkAllocateMemory')).toContain('workstation');
+  });
+
+  test('it survives env -i', async (t) => {
     const rig = workstation(t);
     const kept = Object.entries({ ...rig.driver, ...rig.m.sim.env }).map(([name, value]) => `${name}=${value}`);
-    expect(await heapSize(t, rig, rig.m.install().env, { loader, wrapper: [...launcher, 'env', ...kept] })).toBe(GiB);
+    await expectLimited(t, rig, {}, { loader, wrapper: ['env', '-i', 'env', ...kept] });
   });
 
   test.for(['before', 'after'])('it works with a library like VirtualGL loaded %s it', async (order, t) => {
     const faker = compile('exec/fixtures/faker.c', SHARED);
     const LD_PRELOAD = order === 'before' ? `${faker}:${shim}` : `${shim}:${faker}`;
-    const { vulkan, stderr } = await startVulkan(t, workstation(t), { ...limited(GiB), LD_PRELOAD }, { loader });
-    expect((await vulkan.heaps())[0]!.size).toBe(GiB);
-    expect(stderr()).toMatch(/faker: dlopen .*libvgpu\.so/);
+    const { stderr } = await expectLimited(t, workstation(t), { LD_PRELOAD }, { loader });
+    expect(stderr()).toMatch(/faker: dlopen .*workstation/);
   });
 
-  test("a child under another copy of the library gets that copy's layer alone", async (t) => {
-    const rig = workstation(t);
-    const { LD_PRELOAD } = rig.m.install().env;
-    const { vulkan } = await startVulkan(t, rig, GiB, { loader, wrapper: ['env', `LD_PRELOAD=${LD_PRELOAD}`] });
-    await vulkan.open();
-    expect(await vulkan.libraryOf('vkAllocateMemory')).toBe(LD_PRELOAD);
-    await vulkan.expectRoom(GiB - DEVICE);
-  });
-});
-
-describe('where the manifest may be', () => {
-  test('not in a folder where anyone can write', async (t) => {
-    const rig = workstation(t);
-    const { folder, env } = rig.m.install();
-    mkdirSync(join(folder, 'vulkan', 'implicit_layer.d'), { recursive: true });
-    writeFileSync(join(folder, 'vulkan', 'implicit_layer.d', 'vgpu.json'), '{}');
-    chmodSync(folder, 0o777);
-    expect(await heapSize(t, rig, env)).toBe(GiB);
-  });
-
-  test.for(['open to all', 'a link'])("not in a user's folder that is %s, but then under TMPDIR", async (fault, t) => {
-    const rig = workstation(t);
-    const { folder, env } = rig.m.install();
-    if (fault === 'a link') symlinkSync(folder, privateFolder(rig.m.home));
-    else execFileSync('mkdir', ['-m', '777', privateFolder(rig.m.home)]);
-    const TMPDIR = join(rig.m.home, 'tmp');
-    mkdirSync(TMPDIR);
-    expect(await heapSize(t, rig, { ...env, TMPDIR, VGPU_LEDGER: join(TMPDIR, 'ledger') })).toBe(GiB);
-    expect(written(rig.m)).toEqual([expect.stringMatching(/^tmp\//)]);
-  });
-
-  test('with nowhere to write, a Vulkan program is told so, and no other is', async (t) => {
+  test("the loader's own log is as without the shim", (t) => {
     const { m, driver } = workstation(t);
-    const nowhere = { VGPU_HOME: '/dev/null', TMPDIR: '/dev/null', VGPU_LEDGER: join(m.home, 'ledger') };
-    const env = m.env({ ...m.install().env, ...driver, ...limited(GiB), ...nowhere });
-    expect(spawnSync('true', { env, encoding: 'utf8' })).toMatchObject({ status: 0, stderr: '' });
-    const { stderr } = spawnSync(join(native, 'repros', 'rtx'), ['list'], { env, encoding: 'utf8' });
-    expect(stderr).toMatch(/^vgpu: Vulkan is not limited.*TMPDIR.*\n$/);
+    const LD_LIBRARY_PATH = `${dirname(LOADERS[loader])}:${m.sim.env.LD_LIBRARY_PATH}`;
+    const log = (LD_PRELOAD?: string) => {
+      const env = m.env({ ...driver, LD_LIBRARY_PATH, LD_PRELOAD, VK_LOADER_DEBUG: 'all' });
+      return spawnSync(join(native, 'repros', 'rtx'), ['list'], { env, encoding: 'utf8' }).stderr;
+    };
+    expect(log(shim)).toContain('workstation');
+    expect(log(shim)).toBe(log());
   });
 });
 
-test("the search path gains one folder, once, and keeps the loader's default", (t) => {
+test('a program that opens the driver with no loader is limited', async (t) => {
+  const rig = workstation(t);
+  const env = { VULKAN_DRIVER: compile('vulkan/fixtures/workstation.c', SHARED) };
+  await expectLimited(t, rig, env, { library: compile('vulkan/fixtures/no_loader.c', SHARED) });
+});
+
+test('a process that starts no Vulkan has its own environment, writes nothing, and minds no limit on files', (t) => {
   const { m } = workstation(t);
-  const path = (env: Env) =>
-    execFileSync('bash', ['-c', 'sh -c "printenv XDG_DATA_DIRS"'], { env: m.env(env), encoding: 'utf8' });
-  expect(path({ XDG_DATA_DIRS: undefined })).toBe(`${native}:/usr/local/share:/usr/share\n`);
-  expect(path({ XDG_DATA_DIRS: '/a:/b' })).toBe(`${native}:/a:/b\n`);
-  expect(path({ XDG_DATA_DIRS: '/a', CUDA_DISABLE_CONTROL: 'true' })).toBe('/a\n');
+  const empty = mkdtempSync(join(m.home, 'empty-'));
+  const env = m.env({ ...m.install().env, ...limited(GiB), VGPU_HOME: empty, TMPDIR: empty, XDG_DATA_DIRS: undefined });
+  const run = (LD_PRELOAD: string) => {
+    const args = ['-c', 'ulimit -f 0; LD_PRELOAD=$0 exec env -u LD_PRELOAD', LD_PRELOAD];
+    const { status, stdout, stderr } = spawnSync('sh', args, { env: { ...env, LD_PRELOAD: '' }, encoding: 'utf8' });
+    return { status, stderr, variables: stdout.split('\n').filter((line) => !line.startsWith('LD_PRELOAD=')) };
+  };
+  expect(run(env.LD_PRELOAD!)).toEqual({ ...run(''), status: 0 });
+  expect(readdirSync(empty)).toEqual([]);
 });
 
 test('the library exports no Vulkan name', () => {

@@ -66,8 +66,9 @@ describe.for(BOTH_LOADERS)('with loader %s', (loader) => {
     const { vulkan, agent, stderr } = await startVulkan(t, rig, env, { loader, version });
     await vulkan.heaps({ query: 'vkGetPhysicalDeviceMemoryProperties2KHR', budget: false });
     await vulkan.open();
-    await vulkan.free(await granted(vulkan.alloc(MiB)));
-    expect((await vulkan.alloc(GiB + MiB)).status).toBe(OUT_OF_DEVICE_MEMORY);
+    const block = await granted(vulkan.alloc(2 * MiB));
+    expect((await vulkan.alloc(GiB)).status).toBe(OUT_OF_DEVICE_MEMORY);
+    await vulkan.free(block);
     await vulkan.destroy();
     expect(stderr()).toBe('');
 

@@ -44,7 +44,7 @@ test.for(['run', 'probe'] as const)('%s fails under a shim that limits only CUDA
 test('the probe reports the heap and one refusal', async (t) => {
   const { m, driver } = await lavapipe(t);
   expect(await runRtx('probe', { env: m.env({ ...driver, ...limited(limitBytes) }), limitBytes })).toMatchObject({
-    devices: [{ layer: true, heapBytes: limitBytes, budgetBytes: limitBytes, usageBytes: 0 }],
+    devices: [{ heapBytes: limitBytes, budgetBytes: limitBytes, usageBytes: 0 }],
     result: { verdict: 'pass', refusals: 1, peakBytes: 2 * MiB },
   });
 });

@@ -87,7 +87,7 @@ describe.skipIf(missing || process.arch !== 'x64')("the report's stack", () => {
       verdict: 'pass',
       reason: '',
     });
-    expect(events[0]).toMatchObject({ layer: true, heapBytes: limitBytes });
+    expect(events[0]).toMatchObject({ heapBytes: limitBytes });
     for (const count of ['refusals', 'targets', 'structures', 'shared', 'denoisers'] as const)
       expect(result![count], count).toBeGreaterThan(0);
     // At the limit a small CUDA block is tried and undone, so for that moment each denoiser thread may hold a page more.

@@ -2,7 +2,7 @@
 import { existsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, type TestContext } from 'vitest';
-import type { Caller } from '../../lib/harness/agent';
+import type { Agent, Caller } from '../../lib/harness/agent';
 import type { MachineOptions } from '../../lib/harness/simulator';
 import { softwareVulkan } from '../../lib/harness/vulkan';
 import { compile, SHARED, scratch, tools } from '../exec/fixtures';
@@ -10,6 +10,7 @@ import { type Env, GiB, limited, type Machine, MiB, type Program, type ProgramOp
 
 export const OUT_OF_DEVICE_MEMORY = -2;
 export const INITIALIZATION_FAILED = -3;
+export const INCOMPLETE = 5;
 export const VULKAN_1_0 = 1 << 22;
 export const VULKAN_1_3 = (1 << 22) | (3 << 12);
 export const CONTEXT = 64 * MiB;
@@ -110,6 +111,21 @@ export class Vulkan {
     return Array.from({ length: count }, (_, i) => ({ size: at(3 * i), budget: at(3 * i + 1), usage: at(3 * i + 2) }));
   }
 
+  /** The IDs of the physical devices, sorted, from a list with room for so many. */
+  async devices(room = 8): Promise<{ status: number; ids: number[] }> {
+    const out = Buffer.alloc(4 * 9);
+    const { status } = await this.caller.call('app_devices', room, out);
+    return { status, ids: Array.from({ length: out[0]! }, (_, i) => out.readUInt32LE(4 + 4 * i)).sort() };
+  }
+
+  /** The same for each device group. */
+  async groups({ suffix = '', room = 8 } = {}): Promise<{ status: number; groups: number[][] }> {
+    const out = Buffer.alloc(4 * 9);
+    const { status } = await this.caller.call('app_groups', `vkEnumeratePhysicalDeviceGroups${suffix}`, room, out);
+    const masks = Array.from({ length: out[0]! }, (_, i) => out.readUInt32LE(4 + 4 * i));
+    return { status, groups: masks.map((mask) => [0, 1, INTEGRATED].filter((id) => (mask >> id) & 1)).sort() };
+  }
+
   async tryDevice({ id = 0, grouped = false, external = false } = {}): Promise<number> {
     const out = Buffer.alloc(8);
     const { status } = await this.caller.call('app_device', out, id, +grouped, +external);
@@ -150,6 +166,10 @@ export class Vulkan {
 
 export interface StartOptions extends ProgramOptions {
   loader?: Loader;
+  /** A file to open in place of that loader. */
+  library?: string;
+  /** What the program does before it opens the loader. */
+  before?(agent: Agent): Promise<unknown>;
   /** Zero gives no application info. */
   version?: number;
   /** Enables the instance extensions that became Vulkan 1.1. */
@@ -163,11 +183,12 @@ export async function startVulkan(
   t: TestContext,
   { m, driver }: Rig,
   env: Env | number,
-  { loader = '1.3.239', version = VULKAN_1_3, extended = true, ...options }: StartOptions = {},
+  { loader = '1.3.239', version = VULKAN_1_3, extended = true, library, before, ...options }: StartOptions = {},
 ): Promise<Program & { vulkan: Vulkan }> {
   needs(t, LOADERS[loader], '/usr/include/vulkan/vulkan.h');
   const program = m.spawn({ ...driver, ...(typeof env === 'number' ? limited(env) : env) }, options);
-  await program.agent.dlopen(LOADERS[loader], NOW_GLOBAL);
+  await before?.(program.agent);
+  await program.agent.dlopen(library ?? LOADERS[loader], NOW_GLOBAL);
   await program.agent.dlopen(compile('vulkan/fixtures/application.c', SHARED), NOW_GLOBAL);
   expect((await program.agent.call('app_start', version, +extended)).status, program.stderr()).toBe(0);
   return { ...program, vulkan: new Vulkan(program.agent) };

@@ -1,4 +1,4 @@
-// The part of Vulkan, and of its loader's interface to layers, that the layer uses. Names are Khronos's, so that a test
+// The part of Vulkan, and of its loader's interface to layers, that the shim uses. Names are Khronos's, so that a test
 // can hold each declaration against their headers. A field named `unread…` stands for members that we never touch.
 #pragma once
 
@@ -16,6 +16,7 @@ typedef struct VkAllocationCallbacks VkAllocationCallbacks;
 
 enum {
   VK_SUCCESS = 0,
+  VK_INCOMPLETE = 5,
   VK_ERROR_OUT_OF_HOST_MEMORY = -1,
   VK_ERROR_OUT_OF_DEVICE_MEMORY = -2,
   VK_ERROR_INITIALIZATION_FAILED = -3,
@@ -35,11 +36,13 @@ enum {
   VK_STRUCTURE_TYPE_LOADER_DEVICE_CREATE_INFO = 48,
   VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2 = 1000059001,
   VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO = 1000060000,
+  VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_GROUP_PROPERTIES = 1000070000,
   VK_STRUCTURE_TYPE_DEVICE_GROUP_DEVICE_CREATE_INFO = 1000070001,
   VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_ID_PROPERTIES = 1000071004,
   VK_STRUCTURE_TYPE_EXPORT_MEMORY_ALLOCATE_INFO = 1000072002,
   VK_STRUCTURE_TYPE_IMPORT_MEMORY_FD_INFO_KHR = 1000074000,
   VK_STRUCTURE_TYPE_IMPORT_MEMORY_HOST_POINTER_INFO_EXT = 1000178000,
+  VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PCI_BUS_INFO_PROPERTIES_EXT = 1000212000,
   VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT = 1000237000,
 
   VK_LAYER_LINK_INFO = 0,
@@ -93,6 +96,23 @@ typedef struct VkPhysicalDeviceIDProperties {
   uint8_t deviceUUID[16];
   uint32_t unread[8];
 } VkPhysicalDeviceIDProperties;
+
+typedef struct VkPhysicalDevicePCIBusInfoPropertiesEXT {
+  VkStructureType sType;
+  void *pNext;
+  uint32_t pciDomain;
+  uint32_t pciBus;
+  uint32_t pciDevice;
+  uint32_t pciFunction;
+} VkPhysicalDevicePCIBusInfoPropertiesEXT;
+
+typedef struct VkPhysicalDeviceGroupProperties {
+  VkStructureType sType;
+  void *pNext;
+  uint32_t physicalDeviceCount;
+  VkPhysicalDevice physicalDevices[VK_MAX_DEVICE_GROUP_SIZE];
+  uint32_t subsetAllocation;
+} VkPhysicalDeviceGroupProperties;
 
 typedef struct VkMemoryType {
   uint32_t propertyFlags;
@@ -174,9 +194,11 @@ typedef struct VkImportMemoryHostPointerInfoEXT {
 typedef void (*PFN_vkVoidFunction)(void);
 typedef PFN_vkVoidFunction (*PFN_vkGetInstanceProcAddr)(VkInstance, const char *);
 typedef PFN_vkVoidFunction (*PFN_vkGetDeviceProcAddr)(VkDevice, const char *);
+typedef VkResult (*PFN_vkEnumerateInstanceVersion)(uint32_t *);
 typedef VkResult (*PFN_vkCreateInstance)(const VkInstanceCreateInfo *, const VkAllocationCallbacks *, VkInstance *);
 typedef void (*PFN_vkDestroyInstance)(VkInstance, const VkAllocationCallbacks *);
 typedef VkResult (*PFN_vkEnumeratePhysicalDevices)(VkInstance, uint32_t *, VkPhysicalDevice *);
+typedef VkResult (*PFN_vkEnumeratePhysicalDeviceGroups)(VkInstance, uint32_t *, VkPhysicalDeviceGroupProperties *);
 typedef void (*PFN_vkGetPhysicalDeviceProperties2)(VkPhysicalDevice, VkPhysicalDeviceProperties2 *);
 typedef void (*PFN_vkGetPhysicalDeviceMemoryProperties)(VkPhysicalDevice, VkPhysicalDeviceMemoryProperties *);
 typedef void (*PFN_vkGetPhysicalDeviceMemoryProperties2)(VkPhysicalDevice, VkPhysicalDeviceMemoryProperties2 *);

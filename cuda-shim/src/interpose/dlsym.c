@@ -1,6 +1,6 @@
 // dlsym. glibc decides what RTLD_NEXT and RTLD_DEFAULT mean by its caller's return address, so ours only picks a
 // function, and jumps to it with that address still in place.
-#include "hooks/vulkan/discovery.h"
+#include "interpose/graphics.h"
 #include "interpose/swap.h"
 #include "settings/loaded.h"
 
@@ -41,9 +41,13 @@ static void *find_hooked(void *handle, const char *name) {
   return found;
 }
 
+static void *find_graphics_entry(void *handle, const char *name) {
+  return graphics_swap(name, next_dlsym()(handle, name), __builtin_return_address(0));
+}
+
 // RTLD_NEXT is never swapped: a second interposer would be sent back to us, for ever.
 __attribute__((used)) dlsym_function *vgpu_route_dlsym(void *handle, const char *name) {
-  if (name && name[0] == 'v' && name[1] == 'k') vulkan_warn_if_lost();
+  if (name && handle != RTLD_DEFAULT && handle != RTLD_NEXT && graphics_is_entry(name)) return find_graphics_entry;
   bool driver_name = name && ((name[0] == 'c' && name[1] == 'u') || (name[0] == 'n' && name[1] == 'v'));
   return driver_name && handle != RTLD_NEXT && hook_named(name).ours ? find_hooked : next_dlsym();
 }

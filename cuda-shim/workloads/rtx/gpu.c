@@ -1,14 +1,12 @@
-#include "hooks/vulkan/manifest.h"
 #include "workloads/rtx/rtx.h"
 
 #include <dlfcn.h>
 #include <string.h>
 
-enum { MOST_DEVICES = 64, MOST_LAYERS = 128, MOST_EXTENSIONS = 1024, MOST_FAMILIES = 32 };
+enum { MOST_DEVICES = 64, MOST_EXTENSIONS = 1024, MOST_FAMILIES = 32 };
 
 struct vk vk;
 struct gpu gpu;
-static bool has_layer;
 static struct description described[MOST_DEVICES];
 
 void vk_check(const char *call, VkResult result) {
@@ -19,12 +17,6 @@ void gpu_load(void) {
   void *loader = dlopen("libvulkan.so.1", RTLD_NOW);
   if (!loader) finish(VERDICT_UNAVAILABLE, "no Vulkan loader: %s", dlerror());
   PFN_vkGetInstanceProcAddr address = (PFN_vkGetInstanceProcAddr)dlsym(loader, "vkGetInstanceProcAddr");
-
-  static VkLayerProperties layers[MOST_LAYERS];
-  uint32_t count = COUNT(layers);
-  vk_check("vkEnumerateInstanceLayerProperties", ((PFN_vkEnumerateInstanceLayerProperties)address(
-                                                     NULL, "vkEnumerateInstanceLayerProperties"))(&count, layers));
-  for (uint32_t i = 0; i < count; i++) has_layer |= !strcmp(layers[i].layerName, LAYER_NAME);
 
   VkApplicationInfo application = {.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO, .apiVersion = VK_API_VERSION_1_2};
   VkInstanceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO, .pApplicationInfo = &application};
@@ -88,8 +80,8 @@ static void print_device(const struct description *device) {
   struct heap_figures heap = gpu_heap(device);
   fputs("{\"event\":\"device\",\"name\":", stdout);
   print_string(device->properties.deviceName);
-  printf(",\"uuid\":\"%s\",\"nvidia\":%s,\"layer\":%s,\"rayTracing\":%s,\"heapBytes\":%" PRIu64, uuid,
-         json_bool(is_nvidia(device)), json_bool(has_layer), json_bool(device->has_ray_tracing), heap.size);
+  printf(",\"uuid\":\"%s\",\"nvidia\":%s,\"rayTracing\":%s,\"heapBytes\":%" PRIu64, uuid, json_bool(is_nvidia(device)),
+         json_bool(device->has_ray_tracing), heap.size);
   if (device->has_budget)
     printf(",\"budgetBytes\":%" PRIu64 ",\"usageBytes\":%" PRIu64 "}\n", heap.budget, heap.usage);
   else

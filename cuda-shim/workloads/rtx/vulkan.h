@@ -79,11 +79,6 @@ enum {
   VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_RAY_TRACING_PIPELINE_FEATURES_KHR = 1000347000,
 };
 
-typedef struct VkLayerProperties {
-  char layerName[256];
-  uint32_t unread[66];
-} VkLayerProperties;
-
 typedef struct VkExtensionProperties {
   char extensionName[256];
   uint32_t specVersion;
@@ -349,7 +344,6 @@ typedef struct VkAccelerationStructureDeviceAddressInfoKHR {
 
 struct VkBufferMemoryBarrier;
 
-typedef VkResult (*PFN_vkEnumerateInstanceLayerProperties)(uint32_t *, VkLayerProperties *);
 typedef VkResult (*PFN_vkEnumerateDeviceExtensionProperties)(VkPhysicalDevice, const char *, uint32_t *,
                                                              VkExtensionProperties *);
 typedef void (*PFN_vkGetPhysicalDeviceQueueFamilyProperties)(VkPhysicalDevice, uint32_t *, VkQueueFamilyProperties *);

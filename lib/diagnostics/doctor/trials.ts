@@ -111,15 +111,11 @@ export function checkCuda(sandbox: Sandbox, device: CudaDevice): Promise<{ cuda:
   });
 }
 
-function checkLayer(seen: RtxDevice, env: NodeJS.ProcessEnv): Finding {
-  // The loader lists a layer even when it is turned off.
+function checkLayer(seen: RtxDevice, limit: number, env: NodeJS.ProcessEnv): Finding {
   if (env.VGPU_DISABLE_VULKAN !== undefined)
-    return fail('VGPU_DISABLE_VULKAN turns the layer off', 'Unset it: an empty value counts too.');
-  if (seen.layer) return ok("the Vulkan loader finds the shim's layer");
-  return fail(
-    "the Vulkan loader does not find the shim's layer",
-    'Keep the vulkan folder beside libvgpu.so, or make /dev/shm or TMPDIR writable so that the shim can write its manifest.',
-  );
+    return fail('VGPU_DISABLE_VULKAN turns the Vulkan hooks off', 'Unset it: an empty value counts too.');
+  if (seen.heapBytes <= limit) return ok("Vulkan's calls reach the shim");
+  return fail(`Vulkan shows ${formatSize(seen.heapBytes)} under a limit of ${formatSize(limit)}`, BYPASS_FIX);
 }
 
 export async function checkVulkan(sandbox: Sandbox, device: CudaDevice): Promise<{ layer: Finding; vulkan: Finding }> {
@@ -140,7 +136,7 @@ export async function checkVulkan(sandbox: Sandbox, device: CudaDevice): Promise
       'Only rendering needs it. In a container, add graphics to NVIDIA_DRIVER_CAPABILITIES and install libvulkan1.';
     return { layer: skip('it needs Vulkan'), vulkan: skip(result.reason, fix) };
   }
-  const layer = seen ? checkLayer(seen, launch.env) : skip('Vulkan did not start');
+  const layer = seen ? checkLayer(seen, limit, launch.env) : skip('Vulkan did not start');
   if (result.verdict === 'fail') return { layer, vulkan: fail(`${result.reason}${lastLine(stderr)}`, BYPASS_FIX) };
   if (launch.report().refusals === 0) {
     return { layer, vulkan: refusedByDriver(limit) };

@@ -5,7 +5,7 @@ import type { Card } from '../../core/cards';
 import { VgpuError } from '../../core/errors';
 import { formatSize } from '../../core/text';
 import { cardOf, cleanEnvironment, type DeviceOptions, launchApart, MiB, type Sandbox, withCard } from '../../harness';
-import { type Agent, type Argument, formatUuid, type Reply, withAgent } from '../../harness/agent';
+import { type Argument, type Caller, formatUuid, type Reply, withAgent } from '../../harness/agent';
 import { limitOn } from './workload';
 
 interface EglOptions extends DeviceOptions {
@@ -24,7 +24,7 @@ interface EglResult {
   /** How far the whole card's use rose. */
   cardBytes: number;
   chargedBytes: number;
-  /** Less was charged than NVML shows, though the shim promises that for a process with a CUDA context. */
+  /** Less was charged than NVML shows. */
   undercharged: boolean;
 }
 
@@ -43,17 +43,19 @@ const CHARGE_WAIT_MS = 3000;
 type Call = (name: string, ...args: Argument[]) => Promise<Reply>;
 
 /** Calls any function of EGL or OpenGL by its name. */
-async function openEgl(agent: Agent): Promise<Call> {
+export async function openEgl(agent: Caller): Promise<Call> {
   const getProcAddress = await agent.dlsym(await agent.dlopen('libEGL.so.1'), 'eglGetProcAddress');
+  // A look-up clears EGL's error.
+  const getError = await agent.call(getProcAddress, 'eglGetError');
   return async (name, ...args) => {
-    const { value: address } = await agent.call(getProcAddress, name);
+    const { value: address } = name === 'eglGetError' ? getError : await agent.call(getProcAddress, name);
     if (!address) throw new VgpuError('NO_DRIVER', `EGL has no ${name}`);
     return agent.call(address, ...args);
   };
 }
 
 /** The card's device or, with no UUID, Mesa's software one. */
-async function findDevice(agent: Agent, call: Call, uuid: string | undefined): Promise<bigint> {
+async function findDevice(agent: Caller, call: Call, uuid: string | undefined): Promise<bigint> {
   const [devices, count] = [Buffer.alloc(8 * MOST_DEVICES), Buffer.alloc(4)];
   await call('eglQueryDevicesEXT', MOST_DEVICES, devices, count);
   for (let index = 0; index < count.readInt32LE(); index++) {
@@ -74,8 +76,8 @@ async function findDevice(agent: Agent, call: Call, uuid: string | undefined): P
   throw new VgpuError('NO_DRIVER', `EGL does not list ${uuid ? 'the card' : "Mesa's software renderer"}. ${fix}`);
 }
 
-/** Makes a context with no surface current. */
-async function startGl(agent: Agent, uuid: string | undefined): Promise<Call> {
+/** Makes a context with no surface current. `meanwhile` runs once the display is ready, before the context is made. */
+export async function startGl(agent: Caller, uuid?: string, meanwhile?: () => Promise<unknown>): Promise<Call> {
   const call = await openEgl(agent);
   const must = async (name: string, ...args: Argument[]): Promise<bigint> => {
     const { status, value } = await call(name, ...args);
@@ -89,6 +91,7 @@ async function startGl(agent: Agent, uuid: string | undefined): Promise<Call> {
     null,
   );
   await must('eglInitialize', display, null, null);
+  await meanwhile?.();
   await must('eglBindAPI', EGL.OPENGL_API);
   await must('eglMakeCurrent', display, null, null, await must('eglCreateContext', display, null, null, null));
   return call;
@@ -129,7 +132,7 @@ async function measure(sandbox: Sandbox, card: Card, cuda: boolean): Promise<Egl
       const chargedBytes = launch.report().cards.find(({ uuid }) => uuid === card.uuid)?.peakBytes ?? 0;
       const short = chargedBytes < (processBytes ?? cardBytes) - SLACK_BYTES;
       if (short && performance.now() < deadline) continue;
-      const undercharged = short && cuda && processBytes !== null;
+      const undercharged = short && processBytes !== null;
       return {
         renderer,
         simulated,
@@ -165,7 +168,6 @@ export function describeEgl(result: EglResult): string {
       : `NVML shows ${formatSize(processBytes)} for the process`;
   return [
     `With ${formatSize(textureBytes)} of textures on ${renderer}, ${shown}, and ${formatSize(chargedBytes)} is charged.`,
-    ...(!result.cuda && !chargedBytes ? ['A process that uses only OpenGL is not charged: a known limit.'] : []),
     ...(result.simulated ? ["The simulator's card was told to give up that much."] : []),
   ].join(' ');
 }

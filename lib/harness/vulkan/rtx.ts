@@ -10,8 +10,6 @@ export interface RtxDevice {
   /** As `GPU-…`. */
   uuid: string;
   nvidia: boolean;
-  /** Whether the loader lists our layer. */
-  layer: boolean;
   rayTracing: boolean;
   /** Of the largest device-local heap. Budget and usage are null without `VK_EXT_memory_budget`. */
   heapBytes: number;

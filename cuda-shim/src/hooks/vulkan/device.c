@@ -1,5 +1,5 @@
 // Making and destroying devices. A device is admitted like a CUDA context, on each card behind it.
-#include "hooks/vulkan/layer.h"
+#include "hooks/vulkan/state.h"
 
 // A call of vkCreateDevice, on its way down.
 struct request {
@@ -10,19 +10,14 @@ struct request {
   VkDevice *handle;
 };
 
-static VkLayerDeviceCreateInfo *loader_link(const void *chain) {
-  VkLayerDeviceCreateInfo *link = chain_find(chain, VK_STRUCTURE_TYPE_LOADER_DEVICE_CREATE_INFO);
-  return !link || link->function == VK_LAYER_LINK_INFO ? link : loader_link(link->pNext);
-}
-
 // False if a limit would be lost.
-static bool find_members(struct device *device, struct instance *instance, const struct request *request) {
+static bool find_members(struct device *device, const struct request *request) {
   const VkDeviceGroupDeviceCreateInfo *group =
       chain_find(request->info->pNext, VK_STRUCTURE_TYPE_DEVICE_GROUP_DEVICE_CREATE_INFO);
   bool grouped = group && group->physicalDeviceCount;
   uint32_t count = grouped ? min64(group->physicalDeviceCount, VK_MAX_DEVICE_GROUP_SIZE) : 1;
   for (uint32_t at = 0; at < count; at++) {
-    struct identity identity = identify(instance, grouped ? group->pPhysicalDevices[at] : request->physical);
+    struct identity identity = identify(physical_of(grouped ? group->pPhysicalDevices[at] : request->physical));
     if (identity.status == JOIN_FAILED) return false;
     if (identity.status != JOIN_OK) continue;
     device->members[at].card = identity.card;
@@ -85,21 +80,19 @@ static VkResult create_within_limits(struct device *device, const struct request
   return VK_ERROR_OUT_OF_DEVICE_MEMORY;
 }
 
-VkResult layer_create_device(VkPhysicalDevice physical, const VkDeviceCreateInfo *info,
-                             const VkAllocationCallbacks *allocator, VkDevice *handle) {
-  VkLayerDeviceCreateInfo *link = loader_link(info->pNext);
-  if (!link) return VK_ERROR_INITIALIZATION_FAILED;
+VkResult vulkan_create_device(PFN_vkGetInstanceProcAddr get_instance_address,
+                              PFN_vkGetDeviceProcAddr get_device_address, VkPhysicalDevice physical,
+                              const VkDeviceCreateInfo *info, const VkAllocationCallbacks *allocator,
+                              VkDevice *handle) {
   struct device *device = registry_take(&vulkan_devices, sizeof *device);
   if (!device) return VK_ERROR_OUT_OF_HOST_MEMORY;
-  struct instance *instance = registry_find(&vulkan_instances, physical);
-  const VkLayerDeviceLink *next = link->pLayerInfo;
-  link->pLayerInfo = next->pNext;
-  device->get_address = next->pfnNextGetDeviceProcAddr;
+  const struct instance *instance = physical_of(physical)->instance;
+  device->get_address = get_device_address;
 
-  struct request request = {(PFN_vkCreateDevice)next->pfnNextGetInstanceProcAddr(instance->handle, "vkCreateDevice"),
-                            physical, info, allocator, handle};
-  VkResult result = find_members(device, instance, &request) ? create_within_limits(device, &request)
-                                                             : VK_ERROR_INITIALIZATION_FAILED;
+  struct request request = {(PFN_vkCreateDevice)get_instance_address(instance->handle, "vkCreateDevice"), physical,
+                            info, allocator, handle};
+  VkResult result =
+      find_members(device, &request) ? create_within_limits(device, &request) : VK_ERROR_INITIALIZATION_FAILED;
   if (result != VK_SUCCESS) {
     registry_give_back(&device->registration);
     return result;
@@ -111,7 +104,7 @@ VkResult layer_create_device(VkPhysicalDevice physical, const VkDeviceCreateInfo
 }
 
 // Memory that the application never freed goes with its device.
-void layer_destroy_device(VkDevice handle, const VkAllocationCallbacks *allocator) {
+void vulkan_destroy_device(VkDevice handle, const VkAllocationCallbacks *allocator) {
   if (!handle) return;
   struct device *device = registry_find(&vulkan_devices, handle);
   registry_withdraw(&device->registration);

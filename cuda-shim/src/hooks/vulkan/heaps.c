@@ -1,5 +1,5 @@
 // Heap sizes and budgets, as the one view gives them.
-#include "hooks/vulkan/layer.h"
+#include "hooks/vulkan/state.h"
 
 static uint64_t local_bytes(const VkMemoryHeap *heap) {
   return heap->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT ? heap->size : 0;
@@ -20,9 +20,9 @@ static uint64_t driver_free_bytes(const VkPhysicalDeviceMemoryBudgetPropertiesEX
 
 // The budget is the heap's size and stays put; whatever can't be had, whoever holds it, shows as usage. So usage never
 // passes the budget, and the difference that applications go by is the view's free figure.
-static void show_view(struct instance *instance, VkPhysicalDevice physical, VkPhysicalDeviceMemoryProperties *memory,
+static void show_view(struct physical *physical, VkPhysicalDeviceMemoryProperties *memory,
                       VkPhysicalDeviceMemoryBudgetPropertiesEXT *budget) {
-  struct identity identity = identify(instance, physical);
+  struct identity identity = identify(physical);
   if (identity.status != JOIN_OK) return;
   uint32_t whole = main_heap(memory);
   struct view view =
@@ -40,26 +40,15 @@ static void show_view(struct instance *instance, VkPhysicalDevice physical, VkPh
   }
 }
 
-static void show_view_2(struct instance *instance, VkPhysicalDevice physical,
-                        VkPhysicalDeviceMemoryProperties2 *memory) {
-  show_view(instance, physical, &memory->memoryProperties,
+void vulkan_heaps(VkPhysicalDevice handle, VkPhysicalDeviceMemoryProperties *memory) {
+  struct physical *physical = physical_of(handle);
+  physical->instance->heaps(handle, memory);
+  show_view(physical, memory, NULL);
+}
+
+void vulkan_heaps_2(VkPhysicalDevice handle, VkPhysicalDeviceMemoryProperties2 *memory) {
+  struct physical *physical = physical_of(handle);
+  physical->instance->heaps_2(handle, memory);
+  show_view(physical, &memory->memoryProperties,
             chain_find(memory->pNext, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT));
-}
-
-void layer_heaps(VkPhysicalDevice physical, VkPhysicalDeviceMemoryProperties *memory) {
-  struct instance *instance = registry_find(&vulkan_instances, physical);
-  instance->heaps(physical, memory);
-  show_view(instance, physical, memory, NULL);
-}
-
-void layer_heaps_2(VkPhysicalDevice physical, VkPhysicalDeviceMemoryProperties2 *memory) {
-  struct instance *instance = registry_find(&vulkan_instances, physical);
-  instance->heaps_2(physical, memory);
-  show_view_2(instance, physical, memory);
-}
-
-void layer_heaps_2_khr(VkPhysicalDevice physical, VkPhysicalDeviceMemoryProperties2 *memory) {
-  struct instance *instance = registry_find(&vulkan_instances, physical);
-  instance->heaps_2_khr(physical, memory);
-  show_view_2(instance, physical, memory);
 }

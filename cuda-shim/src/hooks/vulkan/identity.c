@@ -1,8 +1,7 @@
 // Which card a physical device is, if any. Integrated and software devices get no limit.
 #include "base/wiped.h"
-#include "hooks/vulkan/layer.h"
+#include "hooks/vulkan/state.h"
 #include "settings/limits.h"
-#include "settings/loaded.h"
 
 #include <errno.h>
 #include <string.h>
@@ -16,56 +15,64 @@ uint64_t process_life(void) {
   return LOAD(life);
 }
 
-static bool is_nvidia(const struct instance *instance, VkPhysicalDevice physical, struct uuid *uuid) {
+struct description {
+  bool is_nvidia;
+  struct uuid uuid;
+  uint64_t address; // on the PCI bus; zero if the driver does not say
+};
+
+// A driver passes over a structure that it does not know.
+static struct description describe(const struct instance *instance, VkPhysicalDevice handle) {
+  VkPhysicalDevicePCIBusInfoPropertiesEXT bus = {.sType =
+                                                     VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PCI_BUS_INFO_PROPERTIES_EXT};
   VkPhysicalDeviceIDProperties id = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_ID_PROPERTIES};
   VkPhysicalDeviceProperties2 properties = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &id};
-  instance->properties(physical, &properties);
-  memcpy(uuid->bytes, id.deviceUUID, sizeof uuid->bytes);
-  return properties.properties.vendorID == NVIDIA_VENDOR_ID;
+  instance->properties(handle, &properties);
+  struct description description = {.is_nvidia = properties.properties.vendorID == NVIDIA_VENDOR_ID};
+  memcpy(description.uuid.bytes, id.deviceUUID, sizeof id.deviceUUID);
+  if (!description.is_nvidia) return description;
+  properties.pNext = &bus;
+  instance->properties(handle, &properties);
+  description.address = (uint64_t)bus.pciDomain << 32 | bus.pciBus << 16 | bus.pciDevice << 8 | bus.pciFunction;
+  return description;
 }
 
-static bool is_card(const struct instance *instance, VkPhysicalDevice physical, struct uuid *uuid) {
-  return is_nvidia(instance, physical, uuid) || quota_knows(uuid);
-}
-
-// Its place among the cards. That stands in for NVML's index where there is no NVML, since HAMi gives limits by index
-// alone.
-static int card_index(const struct instance *instance, VkPhysicalDevice physical) {
+// Its place among NVIDIA's cards, in the order of the bus. That stands in for NVML's index where there is no NVML,
+// since HAMi gives limits by index alone.
+int card_index(const struct instance *instance, const VkPhysicalDevice *all, uint32_t count, uint32_t at) {
+  if (!instance->properties) return NO_INDEX;
+  struct description own = describe(instance, all[at]);
+  if (!own.is_nvidia && !quota_knows(&own.uuid)) return NO_INDEX;
   int index = 0;
-  for (uint32_t i = 0; i < instance->listed_count; i++) {
-    if (instance->listed[i] == physical) return index;
-    struct uuid uuid;
-    index += is_card(instance, instance->listed[i], &uuid);
+  for (uint32_t i = 0; i < count; i++) {
+    struct description other = describe(instance, all[i]);
+    index += other.is_nvidia && (other.address == own.address ? i < at : other.address < own.address);
   }
-  return NO_INDEX;
+  return index;
 }
 
-static COLD struct identity look_up(const struct instance *instance, VkPhysicalDevice physical) {
+static COLD struct identity look_up(const struct physical *physical) {
   struct identity identity = {JOIN_UNCOUNTED, NULL};
-  struct uuid uuid;
-  if (loaded()->disabled || !instance->properties || !is_card(instance, physical, &uuid)) return identity;
+  if (physical->card_index == NO_INDEX) return identity;
+  struct description description = describe(physical->instance, physical->handle);
   VkPhysicalDeviceMemoryProperties memory;
-  instance->heaps(physical, &memory);
+  physical->instance->heaps(physical->handle, &memory);
   uint64_t card_bytes = memory.memoryHeaps[main_heap(&memory)].size;
-  identity.status = quota_card(&uuid, card_bytes, card_index(instance, physical), &identity.card);
-  if (identity.status == JOIN_OK && is_nvidia(instance, physical, &uuid)) quota_card_holds(identity.card, card_bytes);
+  identity.status = quota_card(&description.uuid, card_bytes, physical->card_index, &identity.card);
+  if (identity.status == JOIN_OK && description.is_nvidia) quota_card_holds(identity.card, card_bytes);
   return identity;
 }
 
-// Threads that race here add equal entries, which costs only room.
-struct identity identify(struct instance *instance, VkPhysicalDevice physical) {
-  uint32_t count = min64(LOAD(&instance->known_count), INSTANCE_CARDS);
-  for (const struct known *known = instance->known; known < instance->known + count; known++)
-    if (LOAD(&known->physical) == physical && known->life == process_life()) return known->identity;
-
-  int saved_errno = errno;
-  struct identity identity = look_up(instance, physical);
-  errno = saved_errno;
-  uint32_t at = count < INSTANCE_CARDS ? ADD(&instance->known_count, 1) - 1 : count;
-  if (at < INSTANCE_CARDS) {
-    instance->known[at].identity = identity;
-    instance->known[at].life = process_life();
-    STORE(&instance->known[at].physical, physical);
+// A forked child looks again. Threads that race here store the same values.
+struct identity identify(struct physical *physical) {
+  uint64_t life = process_life();
+  if (UNLIKELY(!life || LOAD(&physical->life) != life)) {
+    int saved_errno = errno;
+    struct identity identity = look_up(physical);
+    errno = saved_errno;
+    STORE(&physical->identity.card, identity.card);
+    STORE(&physical->identity.status, identity.status);
+    STORE(&physical->life, life);
   }
-  return identity;
+  return (struct identity){LOAD(&physical->identity.status), LOAD(&physical->identity.card)};
 }

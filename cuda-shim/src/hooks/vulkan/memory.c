@@ -1,5 +1,5 @@
 // Allocating and freeing device memory.
-#include "hooks/vulkan/layer.h"
+#include "hooks/vulkan/state.h"
 
 // What one VkDeviceMemory is charged, as one word of a map: the same size on each member of a mask.
 typedef uint64_t block;
@@ -83,8 +83,8 @@ void mark_own_figure(struct device *device, VkDevice handle, const VkAllocationC
   quota_end_free(&claim, false);
 }
 
-VkResult layer_allocate(VkDevice handle, const VkMemoryAllocateInfo *info, const VkAllocationCallbacks *allocator,
-                        VkDeviceMemory *memory) {
+VkResult vulkan_allocate(VkDevice handle, const VkMemoryAllocateInfo *info, const VkAllocationCallbacks *allocator,
+                         VkDeviceMemory *memory) {
   struct device *device = registry_find(&vulkan_devices, handle);
   uint32_t members = info && memory && device_is_counted(device) ? paying_members(device, info) : 0;
   if (!members || !info->allocationSize) return device->allocate(handle, info, allocator, memory);
@@ -108,12 +108,12 @@ VkResult layer_allocate(VkDevice handle, const VkMemoryAllocateInfo *info, const
       quota_cancel(&claims[at]);
   }
   if (UNLIKELY(result != VK_SUCCESS) || LIKELY(passes_search(device, members, bytes))) return result;
-  layer_free(handle, *memory, allocator);
+  vulkan_free(handle, *memory, allocator);
   *memory = NULL;
   return VK_ERROR_OUT_OF_DEVICE_MEMORY;
 }
 
-void layer_free(VkDevice handle, VkDeviceMemory memory, const VkAllocationCallbacks *allocator) {
+void vulkan_free(VkDevice handle, VkDeviceMemory memory, const VkAllocationCallbacks *allocator) {
   struct device *device = registry_find(&vulkan_devices, handle);
   block charged = 0;
   if (memory && device_is_counted(device)) {

@@ -3,12 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-// A record that is taken but not published has its own address as its key, which is no dispatch table's.
+// A record that is taken but not published has its own address as its key, which is no handle.
 void *registry_take(struct registry *registry, size_t record_bytes) {
   struct registration *record;
   for (record = LOAD(&registry->first); record; record = record->next) {
-    void *spare = NULL;
-    if (!CAS(&record->key, &spare, (void *)record)) continue;
+    const void *spare = NULL;
+    if (!CAS(&record->key, &spare, record)) continue;
     memset(record + 1, 0, record_bytes - sizeof *record);
     return record;
   }

@@ -1,0 +1,126 @@
+// What the Vulkan hooks share. They stand before a driver (driver.c) or, as a layer, before the next one (layer.c).
+#pragma once
+
+#include "abi/vulkan.h"
+#include "base/lock.h"
+#include "base/map.h"
+#include "hooks/vulkan/registry.h"
+#include "quota/quota.h"
+
+// What a physical device is to the quota.
+struct identity {
+  enum join_status status; // JOIN_UNCOUNTED for anything but an NVIDIA card
+  struct card *card;
+};
+
+struct instance {
+  struct registration registration;
+  VkInstance handle;
+
+  // The driver's functions, or the next layer's.
+  PFN_vkGetInstanceProcAddr get_address;
+  PFN_vkDestroyInstance destroy;
+  PFN_vkEnumeratePhysicalDevices list_devices;
+  PFN_vkEnumeratePhysicalDeviceGroups list_groups;
+  PFN_vkGetPhysicalDeviceProperties2 properties;
+  PFN_vkGetPhysicalDeviceMemoryProperties heaps;
+  PFN_vkGetPhysicalDeviceMemoryProperties2 heaps_2;
+
+  struct physical *physicals;
+};
+
+#define NEXT_FUNCTION(instance, name) ((PFN_##name)(instance)->get_address((instance)->handle, #name))
+
+// A physical device. It has a record from when it is first listed.
+struct physical {
+  struct registration registration;
+  VkPhysicalDevice handle;
+  struct instance *instance;
+  struct physical *next; // of that instance
+  int card_index;        // NO_INDEX if it is no card
+  bool hidden;           // it was denied when it was first listed
+  uint64_t life;         // of the process that found the identity; set after it
+  struct identity identity;
+};
+
+struct device {
+  struct registration registration;
+
+  // The driver's functions, or the next layer's.
+  PFN_vkGetDeviceProcAddr get_address;
+  PFN_vkDestroyDevice destroy;
+  PFN_vkAllocateMemory allocate;
+  PFN_vkFreeMemory free;
+
+  uint64_t life;             // of the process that made it
+  uint32_t counted;          // a bit for each member that has a card
+  uint32_t local_types;      // a bit for each memory type that lies in the card's memory
+  uint32_t replicated_types; // and for each of which every member holds a copy
+  struct lock lock;          // for `blocks`
+  struct map blocks;         // from VkDeviceMemory to what it was charged
+
+  // The physical devices behind it: one, unless it is a device group.
+  struct member {
+    struct card *card;
+    uint64_t estimate_bytes;
+  } members[VK_MAX_DEVICE_GROUP_SIZE];
+};
+
+#define FOR_EACH_MEMBER(at, mask)                                                                                      \
+  for (uint32_t rest_ = (mask), at; rest_ && (at = __builtin_ctz(rest_), true); rest_ &= rest_ - 1)
+
+extern struct registry vulkan_instances, vulkan_physicals, vulkan_devices;
+extern bool vulkan_drivers_are_wrapped;
+
+static inline struct physical *physical_of(VkPhysicalDevice handle) { return registry_find(&vulkan_physicals, handle); }
+
+// A number that a forked child does not share with its parent.
+uint64_t process_life(void);
+
+// A forked child inherits its parent's devices, but neither their charges nor their cards.
+static inline bool device_is_counted(const struct device *device) {
+  return device->counted && device->life == process_life();
+}
+
+// The first structure of this type in a pNext chain, or NULL.
+static inline void *chain_find(const void *chain, VkStructureType type) {
+  const VkBaseOutStructure *link = chain;
+  while (link && link->sType != type) link = link->pNext;
+  return (void *)link;
+}
+
+// lookup.c
+PFN_vkVoidFunction vulkan_instance_hook(const char *name, PFN_vkVoidFunction next); // `next` if there is no hook
+PFN_vkVoidFunction vulkan_device_address(VkDevice handle, const char *name);
+
+// instance.c
+VkResult vulkan_create_instance(PFN_vkGetInstanceProcAddr get_address, bool has_version_1_1,
+                                const VkInstanceCreateInfo *info, const VkAllocationCallbacks *allocator,
+                                VkInstance *handle);
+void vulkan_destroy_instance(VkInstance handle, const VkAllocationCallbacks *allocator);
+
+// listing.c
+VkResult vulkan_list_devices(VkInstance handle, uint32_t *count, VkPhysicalDevice *devices);
+VkResult vulkan_list_groups(VkInstance handle, uint32_t *count, VkPhysicalDeviceGroupProperties *groups);
+
+// identity.c
+int card_index(const struct instance *instance, const VkPhysicalDevice *all, uint32_t count, uint32_t at);
+struct identity identify(struct physical *physical);
+
+// heaps.c
+uint32_t main_heap(const VkPhysicalDeviceMemoryProperties *memory);
+void vulkan_heaps(VkPhysicalDevice physical, VkPhysicalDeviceMemoryProperties *memory);
+void vulkan_heaps_2(VkPhysicalDevice physical, VkPhysicalDeviceMemoryProperties2 *memory);
+
+// device.c
+VkResult vulkan_create_device(PFN_vkGetInstanceProcAddr get_instance_address,
+                              PFN_vkGetDeviceProcAddr get_device_address, VkPhysicalDevice physical,
+                              const VkDeviceCreateInfo *info, const VkAllocationCallbacks *allocator, VkDevice *handle);
+void vulkan_destroy_device(VkDevice handle, const VkAllocationCallbacks *allocator);
+
+// memory.c
+VkResult vulkan_allocate(VkDevice handle, const VkMemoryAllocateInfo *info, const VkAllocationCallbacks *allocator,
+                         VkDeviceMemory *memory);
+void vulkan_free(VkDevice handle, VkDeviceMemory memory, const VkAllocationCallbacks *allocator);
+void mark_own_figure(struct device *device, VkDevice handle, const VkAllocationCallbacks *allocator);
+uint64_t bytes_held(const struct device *device, uint32_t member);
