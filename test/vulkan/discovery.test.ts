@@ -9,6 +9,7 @@ import { type Env, GiB, limited, MiB, native, shim } from '../support';
 import {
   BOTH_LOADERS,
   DEVICE,
+  INITIALIZATION_FAILED,
   LOADERS,
   OUT_OF_DEVICE_MEMORY,
   type Rig,
@@ -72,10 +73,16 @@ describe.for(BOTH_LOADERS)('with loader %s', (loader) => {
     const { folder, env } = rig.m.install();
     cpSync(join(native, 'vulkan'), join(folder, 'vulkan'), { recursive: true });
     const before = (agent: Agent) => changes[change]!(agent, rig, folder);
-    await expectLimited(t, rig, { ...env, LIBCUDA_LOG_LEVEL: '0' }, { loader, before });
+    await expectLimited(t, rig, env, { loader, before });
   });
 
-  test('so is one that bundles the loader under a name of its own', async (t) => {
+  test('one that may write no file, in a group with no ledger yet, gets no device, and lives', async (t) => {
+    const before = (agent: Agent) => agent.call('setrlimit', RLIMIT_FSIZE, Buffer.alloc(16));
+    const { vulkan } = await startVulkan(t, workstation(t), GiB, { loader, before });
+    expect(await vulkan.tryDevice()).toBe(INITIALIZATION_FAILED);
+  });
+
+  test('one that bundles the loader under a name of its own is limited', async (t) => {
     const rig = workstation(t);
     const library = join(rig.m.home, 'librenderer.so');
     copyFileSync(LOADERS[loader], library);

@@ -11,15 +11,19 @@ static int threshold = LOG_DEFAULT;
 
 void log_set_level(int level) { STORE(&threshold, level); }
 
-// A closed pipe must not kill an application that never wrote to it itself.
-static void write_without_sigpipe(const char *text, size_t length) {
-  sigset_t pipe_only, before, pending;
-  sigemptyset(&pipe_only);
-  sigaddset(&pipe_only, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &pipe_only, &before);
+// A closed pipe, or a limit on the size of files, must not kill an application that never wrote there itself.
+static void write_without_signal(const char *text, size_t length) {
+  sigset_t held, before, pending;
+  sigemptyset(&held);
+  sigaddset(&held, SIGPIPE);
+  sigaddset(&held, SIGXFSZ);
+  pthread_sigmask(SIG_BLOCK, &held, &before);
   sigpending(&pending);
-  if (write(STDERR_FILENO, text, length) < 0 && errno == EPIPE && !sigismember(&pending, SIGPIPE))
-    sigtimedwait(&pipe_only, NULL, &(struct timespec){0});
+  int raised = write(STDERR_FILENO, text, length) >= 0 ? 0 : errno == EPIPE ? SIGPIPE : errno == EFBIG ? SIGXFSZ : 0;
+  if (raised && !sigismember(&pending, raised)) {
+    sigdelset(&held, raised == SIGPIPE ? SIGXFSZ : SIGPIPE);
+    sigtimedwait(&held, NULL, &(struct timespec){0});
+  }
   pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
@@ -33,6 +37,6 @@ void log_line(enum log_level level, const char *format, ...) {
   length = min64(length + vsnprintf(line + length, sizeof line - length, format, arguments), sizeof line - 1);
   va_end(arguments);
   line[length++] = '\n';
-  write_without_sigpipe(line, length);
+  write_without_signal(line, length);
   errno = saved;
 }
