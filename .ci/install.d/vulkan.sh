@@ -1,10 +1,10 @@
 #!/bin/sh
-# What test/vulkan and test/exec need: two loaders, two software drivers, the validation layer, Mesa's EGL, and
-# glibc 2.31.
+# What test/vulkan and test/exec need: two loaders, two software drivers, the validation layer, Mesa's EGL, an
+# OpenCL loader, and glibc 2.31.
 set -eu
 apt-get install --yes --quiet --no-install-recommends \
   libvulkan-dev mesa-vulkan-drivers vulkan-tools vulkan-validationlayers python3 debian-archive-keyring \
-  libegl-mesa0 libgl1-mesa-dri libglvnd-dev libglvnd-core-dev
+  libegl-mesa0 libgl1-mesa-dri libglvnd-dev libglvnd-core-dev ocl-icd-libopencl1
 
 tools=${VGPU_TOOLS:-$HOME/.cache/vgpu-ctl}
 [ -e "$tools/vulkan/lib/libvulkan_lvp.so" ] ||

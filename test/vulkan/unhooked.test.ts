@@ -1,4 +1,4 @@
-// A process whose memory no hook sees, under OpenGL or with the Vulkan hooks off, is charged NVML's figure.
+// A process whose memory no hook sees, under OpenGL, OpenCL or with the Vulkan hooks off, is charged NVML's figure.
 import { copyFileSync, readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, type TestContext, test } from 'vitest';
@@ -119,6 +119,22 @@ test("with the host's PIDs and no word of its card, a neighbour on another is no
   await startGl(program.agent, undefined, () => takeTextures(m.bare().agent, 0, 2 * GiB));
   await m.tick(program);
   await expectLeft(m, 0, GiB);
+});
+
+test('a process that uses only OpenCL is charged', async (t) => {
+  needs(t, '/usr/share/doc/ocl-icd-libopencl1');
+  const m = twoCards(t);
+  const OCL_ICD_VENDORS = join(m.home, 'libnvidia-opencl.so');
+  copyFileSync(compile('vulkan/fixtures/opencl_nvidia.c', SHARED), OCL_ICD_VENDORS);
+  const { agent, cuda } = m.spawn({ ...limited(LIMIT), OCL_ICD_VENDORS });
+  await agent.call(
+    await agent.dlsym(await agent.dlopen('libOpenCL.so.1'), 'clGetPlatformIDs'),
+    0,
+    null,
+    Buffer.alloc(4),
+  );
+  await cuda.must('vgpuSimHiddenMemory', 1, 600 * MiB, 0);
+  await expectLeft(m, 1, 424 * MiB);
 });
 
 describe.for(['own', 'host'] as const)('where NVML shows %s PIDs', (nvmlPids) => {

@@ -1,4 +1,5 @@
 #include "interpose/graphics.h"
+#include "hooks/graphics/opencl.h"
 #include "hooks/graphics/opengl.h"
 #include "hooks/graphics/wrapper.h"
 #include "hooks/vulkan/driver.h"
@@ -17,6 +18,7 @@ typedef void *wrap_entry_function(void *entry);
 
 static wrap_entry_function *wrapping_for(const char *name) {
   if (*name == 'v') return strcmp(name, "vk_icdGetInstanceProcAddr") ? NULL : vulkan_wrap_driver;
+  if (*name == 'c') return strcmp(name, "clGetExtensionFunctionAddress") ? NULL : opencl_wrap;
   if (*name != '_') return NULL;
   return !strcmp(name, "__egl_Main") ? opengl_wrap_egl : !strcmp(name, "__glx_Main") ? opengl_wrap_glx : NULL;
 }
