@@ -31,7 +31,7 @@ const main: TestProjectInlineConfiguration = {
   test: {
     name: 'default',
     include: onGpu ? ['test/{scenarios,stress,gpu}/**/*.test.ts'] : ['test/**/*.test.ts'],
-    exclude: onGpu ? [] : ['test/{gpu,ship,kit}/**'],
+    exclude: onGpu ? [] : ['test/{gpu,ship,kit,matrix}/**'],
     env,
   },
 };
@@ -47,10 +47,10 @@ const underProfile = (name: string): TestProjectInlineConfiguration => ({
   },
 });
 
-/** All that needs the release build: `npm run test:ship`. */
+/** All that needs the release build, containers or other toolchains: `npm run test:ship`. */
 const ship: TestProjectInlineConfiguration = {
   extends: true,
-  test: { name: 'ship', include: ['test/{ship,kit}/**/*.test.ts'], maxWorkers: 4, sequence: { groupOrder: 1 } },
+  test: { name: 'ship', include: ['test/{ship,kit,matrix}/**/*.test.ts'], maxWorkers: 4, sequence: { groupOrder: 1 } },
 };
 
 // A run that names its own driver, binaries or profile is about those alone.

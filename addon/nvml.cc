@@ -6,19 +6,25 @@
 
 using namespace nvml_abi;
 
+// A preloaded shim answers with hooks that show the limit in place of the card. Neither the shim of an earlier release
+// nor a peer can be asked for the function behind a hook, so their dlsym is passed over too.
 #if defined(__x86_64__)
 #define FIRST_GLIBC "GLIBC_2.2.5"
 #else
 #define FIRST_GLIBC "GLIBC_2.17"
 #endif
 
-// Not plain dlsym: a preloaded shim replaces that, and would answer with hooks that show the limit in place of the
-// card.
-template <typename Function> static Function *find(void *library, const char *name) {
+static void *look_up(void *library, const char *name) {
   static void *const libdl = dlopen("libdl.so.2", RTLD_LAZY);
   static const auto glibc_dlsym =
       libdl ? reinterpret_cast<decltype(&dlsym)>(dlvsym(libdl, "dlsym", FIRST_GLIBC)) : nullptr;
-  return library ? reinterpret_cast<Function *>((glibc_dlsym ? glibc_dlsym : dlsym)(library, name)) : nullptr;
+  static const auto unhooked = reinterpret_cast<void *(*)(void *)>(dlsym(RTLD_DEFAULT, "vgpu_unhooked"));
+  void *found = (glibc_dlsym ? glibc_dlsym : dlsym)(library, name);
+  return unhooked ? unhooked(found) : found;
+}
+
+template <typename Function> static Function *find(void *library, const char *name) {
+  return library ? reinterpret_cast<Function *>(look_up(library, name)) : nullptr;
 }
 
 template <typename... Arguments> int Nvml::call(const char *name, Arguments... arguments) {

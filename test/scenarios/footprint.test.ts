@@ -59,7 +59,11 @@ describe('the library', () => {
     const table = callTable().filter(({ hooked }) => hooked);
     expect(hookedCalls().sort()).toEqual(table.map(({ name }) => name).sort());
     const others = [...exportsOf(shim).keys()].filter((name) => !hookedCalls().includes(name));
-    expect(others.filter((name) => !/^(dlsym|f?exec\w+|posix_spawnp?|system|popen|vgpu_\w+)$/.test(name))).toEqual([]);
+    expect(
+      others.filter(
+        (name) => !/^(dlsym|dl_iterate_phdr|__gmon_start__|f?exec\w+|posix_spawnp?|system|popen|vgpu_\w+)$/.test(name),
+      ),
+    ).toEqual([]);
   });
 });
 

@@ -10,7 +10,6 @@ import {
   defaultPool,
   driverEnv,
   expectRoom,
-  expectTrueUse,
   exportsOf,
   GiB,
   hookedCalls,
@@ -124,7 +123,7 @@ describe('dlsym(RTLD_NEXT)', () => {
     expect((await agent.call('getppid')).status).toBe(-process.pid);
 
     const next = await locate(agent, (await agent.call('second_next', 'cuMemAlloc_v2')).value);
-    expect(next.file).toMatch(order === 'before' ? /libvgpu\.so$/ : /libcuda\.so/);
+    expect(next.file).toBe(shim);
     const cuda = new Cuda(agent, 'link');
     await cuda.start();
     await expectRoom(cuda, GiB);
@@ -166,14 +165,18 @@ describe('a symbol that the driver lacks stays absent, in silence', () => {
   });
 });
 
-test('a library that escapes interposition with RTLD_DEEPBIND is caught by reconciling', async (t) => {
-  const m = await machine(t);
-  const { agent, cuda } = await m.start();
-  const deepBind = 8;
-  const library = await agent.dlopen(`${agentPath}-linked.so`, RTLD_NOW | deepBind);
-  const { value: alloc } = await agent.call(await agent.dlsym(library, 'agent_linked'), 'cuMemAlloc_v2');
-  expect((await locate(agent, alloc)).file).not.toBe(shim);
-  expect((await agent.call(alloc, words(0), 768 * MiB)).status).toBe(0);
-  await expectTrueUse(m, cuda);
-  await expectRoom(cuda, 256 * MiB);
-});
+test.for(['before', 'with'])(
+  'a library opened with RTLD_DEEPBIND is limited, with the driver loaded %s it',
+  async (when, t) => {
+    const m = await machine(t);
+    const { agent, cuda } = m.spawn();
+    if (when === 'before') await cuda.handle();
+    const deepBind = 8;
+    const library = await agent.dlopen(`${agentPath}-linked.so`, RTLD_NOW | deepBind);
+    const { value: alloc } = await agent.call(await agent.dlsym(library, 'agent_linked'), 'cuMemAlloc_v2');
+    await cuda.start();
+    expect((await agent.call(alloc, words(0), 2 * GiB)).status).toBe(OOM);
+    expect((await agent.call(alloc, words(0), 768 * MiB)).status).toBe(0);
+    await expectRoom(cuda, 256 * MiB);
+  },
+);

@@ -1,7 +1,7 @@
 // A lock between threads, for a few instructions at a time. Zero is unlocked, so a wiped page resets it.
 #pragma once
 
-#include "base/base.h"
+#include "base/sanitizers.h"
 
 struct lock {
   uint32_t held;
@@ -12,6 +12,7 @@ void lock_wait(struct lock *lock);
 
 static inline void lock_take(struct lock *lock) {
   if (UNLIKELY(__atomic_exchange_n(&lock->held, 1, __ATOMIC_ACQUIRE))) lock_wait(lock);
+  race_checker_order();
 }
 
 // By any thread.
@@ -19,5 +20,6 @@ static inline bool lock_is_held(const struct lock *lock) { return LOAD(&lock->he
 
 static inline void lock_drop(struct lock *lock) {
   ASSERT(lock_is_held(lock));
+  race_checker_order();
   STORE(&lock->held, 0);
 }

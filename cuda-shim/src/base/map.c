@@ -1,21 +1,22 @@
 #include "base/map.h"
+#include "base/sanitizers.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
-// Large tables bypass malloc, which would keep each outgrown one in the heap.
-enum { MAPPED_CAPACITY = 1024 };
+// Large tables bypass glibc's malloc, which would keep each outgrown one in the heap.
+static bool is_in_heap(uint32_t capacity) { return capacity < 1024 || malloc_is_replaced(); }
 
 static struct map_entry *new_entries(uint32_t capacity) {
-  if (capacity < MAPPED_CAPACITY) return calloc(capacity, sizeof(struct map_entry));
+  if (is_in_heap(capacity)) return calloc(capacity, sizeof(struct map_entry));
   void *entries = mmap(NULL, capacity * sizeof(struct map_entry), PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
   return entries == MAP_FAILED ? NULL : entries;
 }
 
 void map_clear(struct map *map) {
-  if (map->capacity < MAPPED_CAPACITY)
+  if (is_in_heap(map->capacity))
     free(map->entries);
   else
     munmap(map->entries, map->capacity * sizeof *map->entries);

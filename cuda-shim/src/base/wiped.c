@@ -1,15 +1,14 @@
 #include "base/wiped.h"
+#include "base/sanitizers.h"
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <sys/mman.h>
-
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/lsan_interface.h>
-#endif
 
 #ifndef MADV_WIPEONFORK // glibc before 2.27
 #define MADV_WIPEONFORK 18
+#define MADV_KEEPONFORK 19
 #endif
 
 static struct {
@@ -23,9 +22,6 @@ static void *zeros(void *at, size_t bytes) {
   if (start == MAP_FAILED) return NULL;
   madvise(start, bytes, MADV_WIPEONFORK); // covers a raw clone too, which runs no handler
   madvise(start, bytes, MADV_NOHUGEPAGE);
-#ifdef __SANITIZE_ADDRESS__ // the leak checker does not look for pointers in mappings by itself
-  __lsan_register_root_region(start, bytes);
-#endif
   return start;
 }
 
@@ -37,14 +33,26 @@ static void wipe_in_child(void) {
   errno = saved;
 }
 
+// Pages of a heap block that is never freed, where a leak checker may be about; or else NULL, for any pages.
+static void *place_for(size_t bytes) {
+  enum { LARGEST_PAGE = 64 * KiB };
+  void *block;
+  return malloc_is_replaced() && !posix_memalign(&block, LARGEST_PAGE, round_up(bytes, LARGEST_PAGE)) ? block : NULL;
+}
+
 void *wiped_region(void **region, size_t bytes) {
   void *found = LOAD(region);
   if (found) return found;
   int saved = errno;
-  void *fresh = zeros(NULL, bytes);
+  race_checker_find();
+  void *block = place_for(bytes), *fresh = zeros(block, bytes);
   errno = saved;
   if (!fresh) return NULL;
-  if (!CAS(region, &found, fresh)) return munmap(fresh, bytes), found;
+  if (!CAS(region, &found, fresh)) {
+    if (block) madvise(block, bytes, MADV_KEEPONFORK);
+    block ? free(block) : (void)munmap(fresh, bytes);
+    return found;
+  }
   unsigned index = ADD(&region_count, 1) - 1;
   regions[index].bytes = bytes;
   STORE(&regions[index].start, fresh);

@@ -1,15 +1,6 @@
 #include "driver/driver.h"
-#include "base/lock.h"
 
-#include <dlfcn.h>
-#include <errno.h>
 #include <string.h>
-
-#ifdef __x86_64__
-#define FIRST_GLIBC "GLIBC_2.2.5"
-#else
-#define FIRST_GLIBC "GLIBC_2.17"
-#endif
 
 static CUresult cuda_absent(void) { return CUDA_ERROR_NOT_FOUND; }
 static nvmlReturn_t nvml_absent(void) { return NVML_ERROR_FUNCTION_NOT_FOUND; }
@@ -22,8 +13,6 @@ struct driver driver = {
 #include "abi/calls.def"
 };
 
-bool driver_bound[LIBRARIES];
-
 // The fields' names, in their order, end to end: an array of pointers would cost every process its relocations.
 static const char names[] =
 #define CUDA_HOOK(name, parameters) #name "\0"
@@ -33,34 +22,24 @@ static const char names[] =
 #include "abi/calls.def"
     ;
 
-bool driver_has(const void *function) { return function != cuda_absent && function != nvml_absent; }
-
-dlsym_function *libc_dlsym(void) {
-  static dlsym_function *found;
-  if (!LOAD(&found)) STORE(&found, (dlsym_function *)dlvsym(RTLD_NEXT, "dlsym", FIRST_GLIBC));
-  return LOAD(&found);
+void *driver_absent(enum library library) {
+  return library == LIBRARY_CUDA ? (void *)cuda_absent : (void *)nvml_absent;
 }
 
-bool driver_bind(enum library library, bool load) {
-  static struct lock lock;
-  if (LOAD(&driver_bound[library])) return true;
-  int saved = errno;
-  void *handle =
-      dlopen(library == LIBRARY_CUDA ? "libcuda.so.1" : "libnvidia-ml.so.1", RTLD_LAZY | (load ? 0 : RTLD_NOLOAD));
+bool driver_has(const void *function) { return function != cuda_absent && function != nvml_absent; }
 
-  // Looked up outside our lock: a thread that holds the loader's may be waiting for it.
-  void *found[sizeof driver / sizeof(void *)] = {0};
-  const char *name = names;
-  for (unsigned i = 0; handle && i < COUNT(found); i++, name += strlen(name) + 1)
-    if ((*name == 'c') == (library == LIBRARY_CUDA)) found[i] = libc_dlsym()(handle, name);
-  dlerror(); // our failures are not the application's
-  errno = saved;
-  if (!handle) return false;
+static struct field after(struct field field) {
+  return (struct field){field.index + 1, field.name + strlen(field.name) + 1};
+}
 
-  lock_take(&lock);
-  for (unsigned i = 0; !driver_bound[library] && i < COUNT(found); i++)
-    if (found[i]) memcpy((char *)&driver + i * sizeof *found, &found[i], sizeof *found);
-  STORE(&driver_bound[library], true);
-  lock_drop(&lock);
-  return true;
+struct field field_first(enum library library) {
+  struct field field = {0, names};
+  while (library_at(field.index) != library) field = after(field);
+  ASSERT((*field.name == 'c') == (library == LIBRARY_CUDA));
+  return field;
+}
+
+struct field field_next(struct field field) {
+  struct field next = after(field);
+  return next.index == FIRST_NVML_FIELD || next.index == DRIVER_FIELDS ? (struct field){0} : next;
 }

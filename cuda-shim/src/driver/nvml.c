@@ -1,35 +1,75 @@
 #include "driver/nvml.h"
+#include "driver/copies.h"
 
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
-static nvmlReturn_t find(const struct uuid *uuid, nvmlDevice_t *device) {
+static nvmlReturn_t ask_handle(const struct driver *nvml, const struct uuid *uuid, nvmlDevice_t *device) {
   char name[UUID_TEXT];
   uuid_format(uuid, name);
-  nvmlReturn_t result = driver.nvmlDeviceGetHandleByUUID(name, device);
+  nvmlReturn_t result = nvml->nvmlDeviceGetHandleByUUID(name, device);
   if (result == NVML_SUCCESS || result == NVML_ERROR_UNINITIALIZED) return result;
   memcpy(name, "MIG", 3);
-  return driver.nvmlDeviceGetHandleByUUID(name, device);
+  return nvml->nvmlDeviceGetHandleByUUID(name, device);
+}
+
+struct search {
+  const struct uuid *uuid; // NULL if only the initialisation is wanted
+  bool *held, hold;
+  nvmlDevice_t found;
+  bool has_worked;
+};
+
+// Whether this copy works.
+static bool search_in(const struct driver *nvml, struct search *search) {
+  nvmlDevice_t device = NULL;
+  bool needs_start = search->hold && !LOAD(search->held);
+  nvmlReturn_t result = needs_start    ? NVML_ERROR_UNINITIALIZED
+                        : search->uuid ? ask_handle(nvml, search->uuid, &device)
+                                       : NVML_SUCCESS;
+  bool started = result == NVML_ERROR_UNINITIALIZED && nvml->nvmlInit_v2() == NVML_SUCCESS;
+  if (started) STORE(search->held, true);
+  if (started && search->uuid) result = ask_handle(nvml, search->uuid, &device);
+  search->found = result == NVML_SUCCESS ? device : NULL;
+  return search->has_worked = started || result == NVML_SUCCESS;
+}
+
+static void use_if_it_works(struct copy *copy, struct search *search) {
+  void *handle = !LOAD(&driver_bound[LIBRARY_NVML]) && LOAD(&copy->is_loaded) ? copy_open(copy) : NULL;
+  if (!handle) return;
+  if (search_in(&copy->real, search)) copy_use(copy);
+  dlclose(handle);
+}
+
+// Takes the oldest copy that works. One that we load ourselves is closed again if it does not.
+static COLD void search_copies(struct search *search) {
+  static bool absent;
+  void *own = NULL;
+  if (!driver_find(LIBRARY_NVML, false) && !LOAD(&absent)) {
+    if (!(own = dlopen(driver_soname(LIBRARY_NVML), RTLD_LAZY))) STORE(&absent, true), dlerror();
+    driver_find(LIBRARY_NVML, false);
+  }
+  struct copy *oldest = copy_oldest(LIBRARY_NVML);
+  if (oldest) use_if_it_works(oldest, search);
+  for (struct copy *copy = copies[LIBRARY_NVML]; copy < copies[LIBRARY_NVML] + COPIES; copy++)
+    if (copy != oldest) use_if_it_works(copy, search);
+  if (own) dlclose(own);
 }
 
 nvmlDevice_t nvml_find(const struct uuid *uuid, bool *held, bool hold) {
-  static bool absent;
   static __thread bool inside; // NVML's initialisation may come back through a CUDA hook
-  if (inside || LOAD(&absent)) return NULL;
-  if (!driver_ready(LIBRARY_NVML)) return STORE(&absent, true), NULL;
+  if (inside) return NULL;
   inside = true;
-  nvmlDevice_t device;
-  nvmlReturn_t result = hold && !LOAD(held) ? NVML_ERROR_UNINITIALIZED : find(uuid, &device);
-  if (result == NVML_ERROR_UNINITIALIZED && driver.nvmlInit_v2() == NVML_SUCCESS) {
-    STORE(held, true);
-    result = find(uuid, &device);
-  }
+  struct search search = {.uuid = uuid, .held = held, .hold = hold};
+  if (!LOAD(&driver_bound[LIBRARY_NVML])) search_copies(&search);
+  if (!search.has_worked && LOAD(&driver_bound[LIBRARY_NVML])) search_in(&driver, &search);
   inside = false;
-  return result == NVML_SUCCESS ? device : NULL;
+  return search.found;
 }
 
 unsigned nvml_card_count(bool *held) {
-  if (!LOAD(held) && driver_ready(LIBRARY_NVML) && driver.nvmlInit_v2() == NVML_SUCCESS) STORE(held, true);
+  nvml_find(NULL, held, true);
   unsigned count;
   return LOAD(held) && driver.nvmlDeviceGetCount_v2(&count) == NVML_SUCCESS ? count : 0;
 }

@@ -1,5 +1,5 @@
 #include "interpose/exec_next.h"
-#include "driver/driver.h"
+#include "base/libc.h"
 
 #include <dlfcn.h>
 
@@ -17,7 +17,7 @@ static bool found;
 // it can't run to the shell.
 static void *newest_spawn(const char *name, void *function) {
 #ifdef __x86_64__
-  if (function == dlvsym(RTLD_NEXT, name, "GLIBC_2.2.5")) return dlvsym(RTLD_NEXT, name, "GLIBC_2.15");
+  if (function == libc_next_version(name, "GLIBC_2.2.5")) return libc_next_version(name, "GLIBC_2.15");
 #endif
   (void)name;
   return function;

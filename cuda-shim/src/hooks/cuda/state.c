@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/wiped.h"
+#include "driver/copies.h"
 #include "hooks/cuda/geometry.h"
 #include "hooks/cuda/pools.h"
 #include "settings/environment.h"
@@ -68,6 +69,7 @@ COLD struct cuda *cuda_prepare(void) {
   if (!driver_ready(LIBRARY_CUDA) || loaded()->disabled) return NULL;
   struct cuda *cuda = wiped_region((void **)&cuda_region, sizeof *cuda);
   if (!cuda || LOAD(&cuda->uncounted) || LOAD(&cuda->refused) || !ANSWERED(cuDeviceGetCount(&count))) return NULL;
+  driver_keep(LIBRARY_CUDA);
 
   struct card *cards[LEDGER_DEVICES + 1]; // one too many makes quota_card say so
   enum join_status status = quota_join();
@@ -80,10 +82,29 @@ COLD struct cuda *cuda_prepare(void) {
 
 bool cuda_is_refused(void) { return LOAD(&cuda_region) && LOAD(&cuda_region->refused); }
 
+bool cuda_has_contexts(void) {
+  const struct cuda *cuda = LOAD(&cuda_region);
+  for (unsigned i = 0; cuda && i < LOAD(&cuda->context_count); i++)
+    if (LOAD(&cuda->contexts[i].handle)) return true;
+  return false;
+}
+
+// A copy that another starts, to forward calls to it, is never the one in use.
+static CUresult start_copy(struct copy *copy, unsigned int flags) {
+  static __thread unsigned depth;
+  depth++;
+  CUresult result = copy->real.cuInit(flags);
+  if (--depth || result != CUDA_SUCCESS) return result;
+  STORE(&copy->has_started, true);
+  // The hooks' own addresses lead to the copy in use, so they must be able to win it back. Any other has its entries.
+  if (!LOAD(&driver_bound[LIBRARY_CUDA]) || (!copy->number && !cuda_has_contexts())) copy_use(copy);
+  return result;
+}
+
 // The cards wait until they are needed: this may be NVML's own initialisation calling.
 CUresult cuInit(unsigned int flags) {
-  driver_ready(LIBRARY_CUDA);
-  CUresult result = driver.cuInit(flags);
+  struct copy *copy = copy_take_called(LIBRARY_CUDA);
+  CUresult result = copy ? start_copy(copy, flags) : CUDA_ERROR_NOT_FOUND;
   return result == CUDA_SUCCESS && quota_join() == JOIN_FAILED ? CUDA_ERROR_NOT_PERMITTED : result;
 }
 

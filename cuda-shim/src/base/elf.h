@@ -1,0 +1,37 @@
+// The tables of a library that the dynamic loader has mapped. Nothing here calls the loader.
+#pragma once
+
+#include "base/base.h"
+
+#include <link.h>
+
+struct elf {
+  uintptr_t base;
+  const ElfW(Dyn) * dynamic; // NULL in a static program
+  const char *path;
+  const ElfW(Phdr) * segments;
+  unsigned segment_count;
+};
+
+struct elf elf_of(const struct dl_phdr_info *library);
+
+bool elf_contains(const struct elf *elf, const void *address);
+
+// The loaded library that holds this address. Its `dynamic` is NULL if there is none.
+struct elf elf_around(const void *address);
+
+// Empty if it has none.
+const char *elf_soname(const struct elf *elf);
+
+// The symbol by which it exports a plain function, or NULL.
+ElfW(Sym) * elf_function(const struct elf *elf, const char *name);
+
+static inline void *elf_address(const struct elf *elf, const ElfW(Sym) * symbol) {
+  return (void *)(elf->base + LOAD(&symbol->st_value));
+}
+
+// Makes every later look-up of the symbol, by anyone, give `function`. Does nothing where the system forbids it.
+void elf_redirect(const struct elf *elf, ElfW(Sym) * symbol, void *function);
+
+// Passes each address that the loader has bound an import to through `replace`. The library must be relocated.
+void elf_rebind(const struct elf *elf, void *(*replace)(void *address, void *argument), void *argument);
