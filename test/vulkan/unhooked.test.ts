@@ -121,6 +121,14 @@ test("with the host's PIDs and no word of its card, a neighbour on another is no
   await expectLeft(m, 0, GiB);
 });
 
+test('a process that NVML lists late gives up the neighbour that it had taken for itself', async (t) => {
+  const m = twoCards(t);
+  const { agent } = m.spawn({ ...onCard(m, 1), EGL_LISTED_LATE: '1' });
+  await startGl(agent, undefined, () => takeTextures(m.bare().agent, 1, 100 * MiB));
+  await takeTextures(agent, 1, 600 * MiB);
+  await expectLeft(m, 1, 424 * MiB);
+});
+
 test('a process that uses only OpenCL is charged', async (t) => {
   needs(t, '/usr/share/doc/ocl-icd-libopencl1');
   const m = twoCards(t);

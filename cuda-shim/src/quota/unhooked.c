@@ -17,6 +17,7 @@ struct watched_card {
   struct uuid uuid;
   struct process_list *before; // from before the driver could have listed this process
   uint64_t used_bytes;         // the whole card's, when its list was last read
+  bool guessed;                // its PIDs are only candidates, so the process's own may yet appear
   bool charged;                // it is in use now, and the tick reconciles it like any other
 };
 
@@ -72,8 +73,10 @@ static void charge_on(struct watched_card *watched, const struct process_list *l
   watched->charged = true;
   if (quota_card(&watched->uuid, 0, NO_INDEX, &card) != JOIN_OK) return;
   card_lock(card);
+  if (watched->guessed) card->candidates.count = 0;
   card->has_unhooked_client = true;
   own_pid_begin(card, watched->before, list, which);
+  watched->guessed = !card->process->nvml_pid;
   card_unlock(card);
   overhead_reconcile(card);
   quota_use_card(card);
@@ -82,13 +85,13 @@ static void charge_on(struct watched_card *watched, const struct process_list *l
 // The lists take the driver's widest locks, so one is read only if the card's use has moved.
 static void review(struct watch *watch, const struct process *process) {
   for (struct watched_card *card = watch->cards; card < watch->cards + watch->count; card++) {
-    if (card->charged) continue;
+    if (card->charged && !card->guessed) continue;
     uint64_t used_bytes = nvml_used_bytes(card->nvml, 0);
     if (used_bytes != NO_FIGURE && used_bytes == card->used_bytes) continue;
     struct process_list *list = process_list_read(card->nvml);
     card->used_bytes = list ? used_bytes : NO_FIGURE;
     uint32_t pid = LOAD(&process->nvml_pid);
-    if (!pid) pid = is_newcomer(card, list, getpid()) ? (uint32_t)getpid() : watch->likely_pid;
+    if (!pid) pid = is_newcomer(card, list, getpid()) ? (uint32_t)getpid() : card->guessed ? 0 : watch->likely_pid;
     const struct listed_process *own = process_list_find(list, pid);
     if (own) {
       list->processes[0] = *own;
