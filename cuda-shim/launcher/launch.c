@@ -2,13 +2,15 @@
 //
 //   vgpu-launch N AFTER... COMMAND...
 //
-// The command's environment is the values of _VGPU_LAUNCH_0, _VGPU_LAUNCH_1 and so on, since a shell can't carry every
-// name. A value without `=` names a variable to take from our own environment.
+// A shell can't carry every name, so the environment comes as one text, cut into _VGPU_LAUNCH_0, _VGPU_LAUNCH_1 and so
+// on. Each variable in it is its length, a letter, and NAME=VALUE. The letter is `c` for the command, `a` for AFTER, or
+// `b` for both.
 // With N zero, we become the command. Otherwise we wait for it, and then run the N words of AFTER with two more: `exit`
 // or `signal`, and the number. We end as the command did, or if it succeeded, as AFTER did.
 #include "launcher/supervise.h"
 
 #include <errno.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,20 +25,32 @@ static char **words(size_t count) {
   return all;
 }
 
-static char *own_entry(const char *name) {
-  char *value = getenv(name);
-  return value ? value - strlen(name) - 1 : NULL;
+static char *joined_text(size_t *bytes) {
+  char *text, name[sizeof PREFIX + 16];
+  FILE *joined = open_memstream(&text, bytes);
+  const char *piece = "";
+  for (unsigned i = 0; joined && piece; i++) {
+    fputs(piece, joined);
+    snprintf(name, sizeof name, "%s%u", PREFIX, i);
+    piece = getenv(name);
+  }
+  if (!joined || fclose(joined)) give_up("cannot start the command");
+  return text;
 }
 
-static char **command_environment(void) {
-  size_t count = 0;
-  while (environ[count]) count++;
-  char **entries = words(count);
-  for (size_t i = 0; i < count; i++) {
-    if (strncmp(environ[i], PREFIX, strlen(PREFIX)) != 0) continue;
-    char *end;
-    size_t position = strtoul(environ[i] + strlen(PREFIX), &end, 10);
-    if (*end == '=' && position < count) entries[position] = strchr(end + 1, '=') ? end + 1 : own_entry(end + 1);
+static char **environment_for(char letter) {
+  size_t bytes;
+  char *text = joined_text(&bytes), *end = text + bytes;
+  char **entries = words(bytes / 3), **next = entries;
+  for (char *start = text, *marked; start < end;) {
+    size_t length = strtoul(start, &marked, 10);
+    if (length >= (size_t)(end - marked)) break;
+    bool wanted = *marked == letter || *marked == 'b';
+    // Moving it over its letter makes room for its terminator.
+    memmove(marked, marked + 1, length);
+    marked[length] = '\0';
+    if (wanted) *next++ = marked;
+    start = marked + length + 1;
   }
   return entries;
 }
@@ -57,6 +71,7 @@ static int run_after(char **given, int count, int status) {
     after[count] = WIFSIGNALED(status) ? "signal" : "exit";
     after[count + 1] = number;
     setsid(); // a second Ctrl-C must not cost the report
+    environ = environment_for('a');
     become(after);
   }
   if (waitpid(child, &status, 0) < 0) give_up("cannot wait for the report");
@@ -71,7 +86,7 @@ int main(int argc, char **argv) {
   }
   int status = after_count > 0 ? supervise_child() : -1;
   if (status < 0) {
-    environ = command_environment();
+    environ = environment_for('c');
     become(argv + 2 + after_count);
   }
   int after_status = run_after(argv + 2, after_count, status);

@@ -9,6 +9,8 @@ export interface CommandModule {
   define(command: Command): void;
 }
 
+const RUN_WORDS = 10_000;
+
 type Load = (name: string) => CommandModule;
 
 /** It words its errors as vgpu-ctl's, and throws them for `reportError`. */
@@ -53,6 +55,8 @@ export function start(names: string[], load: Load): void {
   process.stdout.on('error', (error: NodeJS.ErrnoException) =>
     process.exit(error.code === 'EPIPE' ? 0 : reportError(error)),
   );
+  // Commander can't take a hundred thousand words. Those of `run`'s command stay in the shell, and only the first matter.
+  if (process.argv[2] === 'run') process.argv.splice(RUN_WORDS);
   parse(process.argv.slice(2), names, load).catch((error: unknown) => {
     process.exitCode = reportError(error);
   });

@@ -79,6 +79,20 @@ describe.for([[[]], [['--report', '/dev/null']]] as const)('run %j', ([options])
     expect(entries.sort()).toEqual(expected.sort());
   });
 
+  test('takes as many variables and arguments as env does', async (t) => {
+    const m = simulated(t);
+    const many = Array.from({ length: 15_000 }, (_, i) => [
+      `SERVICE_${i}_PORT_443_TCP_ADDR`,
+      `tcp://${'0'.repeat(60)}`,
+    ]);
+    const env = { PATH: process.env.PATH, VGPU_HOME: m.home, ...Object.fromEntries(many) };
+    const { stdout } = await execute(bin, [...run, 'cat', '/proc/self/environ'], env);
+    expect(stdout.match(/\bSERVICE_[^\0]*/g)).toEqual(many.map((pair) => pair.join('=')));
+
+    const counted = await vgpu(m, [...run, 'sh', '-c', 'echo $#', 'sh', ...Array(140_000).fill('a')]);
+    expect(counted).toMatchObject({ code: 0, stdout: '140000\n', stderr: '' });
+  });
+
   test('dies of the signal that its command died of', async (t) => {
     expect(await vgpu(simulated(t), [...run, 'sh', '-c', 'kill -USR2 $$'])).toMatchObject({
       signal: 'SIGUSR2',

@@ -75,6 +75,12 @@ describe('each form', () => {
     expect({ stdout, status }).toEqual({ stdout: `sh|0|a'b|${odd}|`, status: 7 });
   });
 
+  test.for(SHELLS)('%s takes the longest command that Linux does, whatever is in it', (form) => {
+    for (const command of [`: ${"''".repeat(36_000)}; `, `: ${'x'.repeat(131_040)}; `]) {
+      expect(seen(launcher(form, `${command}LD_PRELOAD= ${ENV}`))).toEqual(KEPT);
+    }
+  });
+
   test("system's own shell is under the shim, so what it starts is too", () => {
     expect(seen(launcher('system', `LD_PRELOAD= ${ENV}`))).toEqual(KEPT);
   });
@@ -89,8 +95,12 @@ describe('a large environment', () => {
     expect(Object.keys(env)).toHaveLength(many.length + Object.keys(KEPT).length);
   });
 
-  test('does not pile up in a parent that uses vfork', () => {
-    expect(run(launcher('many-vforks', '/bin/true', ...many)).stdout).toBe('grew by 0 pages\n');
+  test('passes from a process that is over its limit on address space', () => {
+    expect(seen(launcher('address-limit', ENV, ...many.slice(0, 4000)))).toMatchObject(KEPT);
+  });
+
+  test.for(['many-vforks', 'many-threads'])('does not pile up in a parent that uses vfork: %s', (form) => {
+    expect(run(launcher(form, '/bin/true', ...many)).stdout).toBe('grew by 0 pages\n');
   });
 });
 

@@ -4,6 +4,7 @@
 #include "interpose/exec_next.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <spawn.h>
 #include <stdarg.h>
 #include <sys/mman.h>
@@ -16,7 +17,10 @@ enum { SYS_EXECVEAT = 322 };
 enum { SYS_EXECVEAT = 281 };
 #endif
 
-enum { STACK_BYTES = 2048 }; // enough for about 200 variables
+// The new environment lies on the stack up to the first size, which holds about 200 variables. Where the limit on
+// address space allows no mapping, it does so up to the second: Linux maps 128 KiB of a stack at the start, for the
+// old list as well.
+enum { STACK_BYTES = 2 * KiB, MOST_STACK_BYTES = 40 * KiB };
 
 // A call of any form, less its environment.
 struct launch {
@@ -44,23 +48,43 @@ static int call_next(const struct launch *l, char *const *environment) {
   }
 }
 
-// A child of vfork that execs leaves its mapping in the parent. It shares this variable too, so the next call clears
-// up.
-static __thread __attribute__((tls_model("initial-exec"))) struct mapping {
+// A child of vfork that execs leaves its mapping in the parent. It shares this variable too, so the thread clears up at
+// its next call, or when it ends.
+static __thread struct mapping {
   void *address;
   size_t bytes;
   pid_t maker;
 } last_mapping;
 
+static pthread_key_t thread_end;
+static bool watches_threads;
+
+static void unmap_last(void *unused) {
+  (void)unused;
+  if (last_mapping.address) munmap(last_mapping.address, last_mapping.bytes);
+  last_mapping.address = NULL;
+}
+
+// At load, because setting one of the first 32 keys takes no memory, and so is safe after vfork.
+__attribute__((constructor(200))) static void watch_threads(void) {
+  watches_threads = !pthread_key_create(&thread_end, unmap_last) && thread_end < 32;
+}
+
+static NOT_INLINE int launch_from_stack(const struct launch *launch, const struct repair *repair, size_t bytes) {
+  char *memory[bytes / sizeof(char *) + 1];
+  return call_next(launch, repair_apply(repair, memory));
+}
+
 static COLD int launch_with_mapping(const struct launch *launch, const struct repair *repair, size_t bytes) {
   pid_t self = getpid();
-  if (last_mapping.address && last_mapping.maker != self) munmap(last_mapping.address, last_mapping.bytes);
-  last_mapping.address = NULL;
+  if (last_mapping.maker != self) unmap_last(NULL);
   void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED && bytes <= MOST_STACK_BYTES) return launch_from_stack(launch, repair, bytes);
   // Fail the exec, since the child would otherwise run without its limit.
   if (memory == MAP_FAILED)
     return launch->function == NEXT_POSIX_SPAWN || launch->function == NEXT_POSIX_SPAWNP ? errno : -1;
   last_mapping = (struct mapping){memory, bytes, self};
+  if (watches_threads) pthread_setspecific(thread_end, memory);
   int result = call_next(launch, repair_apply(repair, memory));
   last_mapping.address = NULL;
   munmap(memory, bytes);
@@ -71,9 +95,7 @@ static int start(struct launch launch, char *const *environment) {
   struct repair repair;
   if (!repair_plan(environment, &repair)) return call_next(&launch, environment);
   size_t bytes = repair_bytes(&repair);
-  if (bytes > STACK_BYTES) return launch_with_mapping(&launch, &repair, bytes);
-  char *memory[bytes / sizeof(char *) + 1];
-  return call_next(&launch, repair_apply(&repair, memory));
+  return (bytes > STACK_BYTES ? launch_with_mapping : launch_from_stack)(&launch, &repair, bytes);
 }
 
 static int start_file(enum exec_function function, const char *path, char *const *arguments, char *const *environment) {

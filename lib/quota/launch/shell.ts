@@ -9,8 +9,11 @@ import { shellQuote } from '../../core/text';
 /** Ends the messages, and begins the shell's lines. */
 const MARK = '\x01';
 
-/** A longer variable is not copied, lest the environment outgrow what exec allows. */
-const COPIED_BYTES = 4096;
+/** Linux takes 128 KiB in one variable. */
+const PIECE_BYTES = 120_000;
+
+/** What bin/vgpu-ctl keeps from its Node, since it is meant for the caller's own programs. */
+const COMMAND_ONLY = /^(LD_PRELOAD|NODE_OPTIONS|NODE_EXTRA_CA_CERTS)=/;
 
 export interface Caller {
   /** The shell's, and so the command's. */
@@ -24,8 +27,8 @@ function toBytes(text: string): string {
   return Buffer.from(text).toString('latin1');
 }
 
-function entriesOf(process: number | 'self'): string[] {
-  return readFileSync(`/proc/${process}/environ`, 'latin1')
+function entriesOf(pid: number): string[] {
+  return readFileSync(`/proc/${pid}/environ`, 'latin1')
     .split('\0')
     .filter((entry) => entry.includes('='));
 }
@@ -47,15 +50,21 @@ export function readCaller(): Caller {
 
 /** What the shell evaluates to start the command, which follows `skipped` of its arguments. `after` runs at its end. */
 export function execScript(caller: Caller, changes: Record<string, string>, skipped: number, after: string[]): Buffer {
-  const entries: string[] = [
-    ...caller.entries.filter((entry) => !Object.hasOwn(changes, nameOf(entry))),
-    ...Object.entries(changes).map(([name, value]) => toBytes(`${name}=${value}`)),
-  ];
-  const passedOn = new Set<string>(entriesOf('self'));
-  const carried = entries.map((entry) => (entry.length > COPIED_BYTES && passedOn.has(entry) ? nameOf(entry) : entry));
+  const marked = (letter: string, entry: string): string => `${entry.length}${letter}${entry}`;
+  const text: string = [
+    ...caller.entries.map((entry) => {
+      if (Object.hasOwn(changes, nameOf(entry))) return COMMAND_ONLY.test(entry) ? '' : marked('a', entry);
+      return marked(COMMAND_ONLY.test(entry) ? 'c' : 'b', entry);
+    }),
+    ...Object.entries(changes).map(([name, value]) => marked('c', toBytes(`${name}=${value}`))),
+  ].join('');
+  const pieces: string[] = text.match(new RegExp(`.{1,${PIECE_BYTES}}`, 'gs')) ?? [];
+  // A second copy of a large environment would be more than exec takes. Bash refuses to unset a few names.
+  const names: string[] = caller.entries.map(nameOf).filter((name) => /^[A-Za-z_]\w*$/.test(name) && name !== 'OPTIND');
   const launcher: string[] = [requireBuilt(join(nativeRoot, 'vgpu-launch')), String(after.length), ...after];
   const lines: string[] = [
-    ...carried.map((entry, position) => `export _VGPU_LAUNCH_${position}=${shellQuote(entry)}`),
+    `command unset -v ${names.join(' ')} 2>/dev/null`,
+    ...pieces.map((piece, position) => `export _VGPU_LAUNCH_${position}=${shellQuote(piece)}`),
     `shift ${skipped}`,
     `exec ${launcher.map((word) => shellQuote(toBytes(word))).join(' ')} "$@"`,
   ];
