@@ -46,6 +46,19 @@ struct elf elf_around(const void *address) {
   return search.found;
 }
 
+static int add_tls(struct dl_phdr_info *library, size_t bytes, void *sum) {
+  (void)bytes;
+  for (const ElfW(Phdr) *segment = library->dlpi_phdr; segment < library->dlpi_phdr + library->dlpi_phnum; segment++)
+    if (segment->p_type == PT_TLS) *(size_t *)sum += segment->p_memsz + segment->p_align;
+  return 0;
+}
+
+size_t elf_tls_bytes(void) {
+  size_t sum = 0;
+  dl_iterate_phdr(add_tls, &sum);
+  return sum;
+}
+
 // Zero if there is no such entry.
 static uintptr_t value_of(const struct elf *elf, ElfW(Sxword) tag) {
   for (const ElfW(Dyn) *entry = elf->dynamic; entry && entry->d_tag != DT_NULL; entry++)

@@ -20,6 +20,9 @@ bool elf_contains(const struct elf *elf, const void *address);
 // The loaded library that holds this address. Its `dynamic` is NULL if there is none.
 struct elf elf_around(const void *address);
 
+// The thread-local storage of all loaded libraries, which a new thread's stack must hold too.
+size_t elf_tls_bytes(void);
+
 // Empty if it has none.
 const char *elf_soname(const struct elf *elf);
 

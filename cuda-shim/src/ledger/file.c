@@ -75,10 +75,7 @@ static bool fill(int fd) {
   return pwrite(fd, start, sizeof start, 0) == sizeof start;
 }
 
-static bool create(const char *path, struct problem *problem) {
-  struct rlimit largest;
-  if (!getrlimit(RLIMIT_FSIZE, &largest) && largest.rlim_cur < sizeof(struct ledger_file)) // it would raise SIGXFSZ
-    return fail(problem, "cannot make the ledger %s: it needs 1 MiB; raise `ulimit -f`", path);
+static bool create_file(const char *path, struct problem *problem) {
   char draft[GROUP_PATH_MAX + sizeof ".XXXXXX"];
   snprintf(draft, sizeof draft, "%s.XXXXXX", path);
   int fd = mkostemp(draft, O_CLOEXEC);
@@ -92,6 +89,19 @@ static bool create(const char *path, struct problem *problem) {
   errno = cause;
   return fail(problem, "cannot make the ledger %s: %m; it needs 1 MiB in a writable folder, so %s, or set VGPU_LEDGER",
               path, cause == ENOSPC ? "free some space there" : "check that folder");
+}
+
+// A limit on the size of files is about the application's own, so it is raised for the moment where that is allowed.
+// Passing it would raise SIGXFSZ.
+static bool create(const char *path, struct problem *problem) {
+  const rlim_t bytes = sizeof(struct ledger_file);
+  struct rlimit own;
+  if (getrlimit(RLIMIT_FSIZE, &own) || own.rlim_cur >= bytes) return create_file(path, problem);
+  if (setrlimit(RLIMIT_FSIZE, &(struct rlimit){bytes, max64(own.rlim_max, bytes)}))
+    return fail(problem, "cannot make the ledger %s: it needs 1 MiB; raise `ulimit -f`", path);
+  bool made = create_file(path, problem);
+  setrlimit(RLIMIT_FSIZE, &own);
+  return made;
 }
 
 int ledger_open(const char *path, struct ledger *ledger, struct problem *problem) {

@@ -2,6 +2,7 @@
 // are being paced it also reads their timings.
 #include "quota/tick.h"
 #include "base/clock.h"
+#include "base/elf.h"
 #include "base/log.h"
 #include "ledger/liveness.h"
 #include "pacing/pacing.h"
@@ -15,6 +16,7 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 
+#define STACK_BYTES (2 * MiB) // the default is `ulimit -s`, which may be tiny, or more than `ulimit -v` leaves
 #define PERIOD (500 * MILLISECOND)
 #define RUNNING_CPU (PERIOD / 100)
 #define OLDEST_WHILE_RUNNING (5 * SECOND)
@@ -74,7 +76,11 @@ void tick_start(struct process *process) {
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
   pthread_t thread;
-  int error = pthread_create(&thread, NULL, run, process);
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, round_up(STACK_BYTES + elf_tls_bytes(), 64 * KiB));
+  int error = pthread_create(&thread, &attributes, run, process);
+  pthread_attr_destroy(&attributes);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
   if (error) {
     errno = error;
