@@ -11,7 +11,7 @@ const project = join(packageRoot, 'cuda-shim');
 /** Compiles a check of each call in `table`, and returns the compiler's errors. */
 function mismatches(table: string): string {
   const input = `#include "workloads/common/driver.h"
-    #define SAME(result, name, ...) _Static_assert(__builtin_types_compatible_p(__typeof__(name), result(__VA_ARGS__)), #name);
+    #define SAME(result, name, parameters) _Static_assert(__builtin_types_compatible_p(__typeof__(name), result parameters), #name);
     #define CUDA_CALL(...) SAME(CUresult, __VA_ARGS__)
     #define NVML_CALL(...) SAME(nvmlReturn_t, __VA_ARGS__)
     ${table}\n`;
@@ -23,5 +23,5 @@ function mismatches(table: string): string {
 test('each call that a workload makes has the vendor’s signature', (t) => {
   t.skip(!existsSync(join(vendorHeaders, 'cuda.h')), `${vendorHeaders} has no cuda.h`);
   expect(mismatches('#include "workloads/common/calls.def"')).toBe('');
-  expect(mismatches('CUDA_CALL(cuMemFree_v2, int)')).toContain('static assertion failed');
+  expect(mismatches('CUDA_CALL(cuMemFree_v2, (int))')).toContain('static assertion failed');
 });

@@ -7,13 +7,10 @@
 #include "simulator/nvml/api.h"
 #include "workloads/common/output.h"
 
-// The grid's three sizes, the block's three, and the shared bytes.
-#define LAUNCH_SHAPE unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned
-
 // A call that the driver lacks ends the process when it is made.
 extern struct driver_calls {
-#define CUDA_CALL(name, ...) CUresult (*name)(__VA_ARGS__);
-#define NVML_CALL(name, ...) nvmlReturn_t (*name)(__VA_ARGS__);
+#define CUDA_CALL(name, parameters) CUresult(*name) parameters;
+#define NVML_CALL(name, parameters) nvmlReturn_t(*name) parameters;
 #include "workloads/common/calls.def"
 } cu;
 
