@@ -24,10 +24,10 @@ export interface WorkloadOptions<Line> extends ChildOptions {
 
 export type WorkloadArguments = Record<string, string | number | undefined>;
 
-/** `{ liveBytes: 1 }` as `live-bytes=1`, after `prefix`. */
-export function workloadArguments(options: WorkloadArguments, prefix: string = ''): string[] {
+/** `{ liveBytes: 1 }` as `live-bytes=1`. */
+export function workloadArguments(options: WorkloadArguments): string[] {
   return Object.entries(options).flatMap(([key, value]) =>
-    value === undefined ? [] : `${prefix}${key.replace(/[A-Z]/g, (capital) => `-${capital.toLowerCase()}`)}=${value}`,
+    value === undefined ? [] : `${key.replace(/[A-Z]/g, (capital) => `-${capital.toLowerCase()}`)}=${value}`,
   );
 }
 

@@ -6,7 +6,6 @@
 #include <string.h>
 
 static char **given; // each is KEY=VALUE, and the first for a key counts
-static const char *flags_usage;
 
 static bool has_key(const char *argument, const char *keys) {
   while (*keys) {
@@ -23,19 +22,6 @@ void options_read(char **arguments, const char *keys) {
     if (!has_key(*arguments, keys)) quit(2, "'%s' is not KEY=VALUE with one of these keys: %s", *arguments, keys);
 }
 
-// The list is filled from its end, so that a flag's last value counts.
-char **options_read_flags(int count, char **arguments, const struct option *flags, const char *usage) {
-  flags_usage = usage;
-  given = calloc(count + 1, sizeof *given);
-  if (!given) quit(1, "out of host memory");
-  given += count;
-  for (int index, result; (result = getopt_long(count, arguments, "", flags, &index)) != -1;) {
-    if (result == '?') quit(2, "%s", usage);
-    if (asprintf(--given, "%s=%s", flags[index].name, optarg ? optarg : "") < 0) quit(1, "out of host memory");
-  }
-  return arguments + optind;
-}
-
 const char *option_text(const char *key, const char *otherwise) {
   for (char **argument = given; *argument; argument++)
     if (has_key(*argument, key)) return *argument + strlen(key) + 1;
@@ -48,9 +34,9 @@ uint64_t option_within(const char *key, uint64_t otherwise, uint64_t least, uint
   char *end;
   errno = 0;
   uint64_t value = strtoull(text, &end, 10);
-  if (*text >= '0' && *text <= '9' && !*end && !errno && value >= least && value <= most) return value;
-  if (flags_usage) quit(2, "%s", flags_usage);
-  quit(2, "%s must be a whole number, not '%s'", key, text);
+  if (*text < '0' || *text > '9' || *end || errno) quit(2, "%s must be a whole number, not '%s'", key, text);
+  if (value < least || value > most) quit(2, "%s must be from %" PRIu64 " to %" PRIu64, key, least, most);
+  return value;
 }
 
 uint64_t option(const char *key, uint64_t otherwise) { return option_within(key, otherwise, 0, UINT64_MAX); }

@@ -1,14 +1,12 @@
 // The workload behind `vgpu-ctl repro optix`. It writes one JSON object a line, the result last.
+//   optix [replay=1] [limit=BYTES] [seed=N] [threads=N] [rounds=N]
 #include "workloads/common/options.h"
 #include "workloads/optix/pressure.h"
 
-static const char USAGE[] = "usage: optix [--replay] [--limit BYTES] [--seed N] [--threads N] [--rounds N]";
-
 int main(int count, char **arguments) {
-  const struct option flags[] = {SWITCH("replay"), FLAG("limit"), FLAG("seed"), FLAG("threads"), FLAG("rounds"), {0}};
-  if (*options_read_flags(count, arguments, flags, USAGE)) quit(2, "%s", USAGE);
+  options_read(arguments + (count > 0), "replay limit seed threads rounds");
   struct optix_options options = {
-      .replay = option_text("replay", NULL) != NULL,
+      .replay = option("replay", 0),
       .limit_bytes = option_within("limit", 0, 0, INT64_MAX),
       .seed = option_within("seed", 0, 0, UINT32_MAX),
       .threads = option_within("threads", 8, 0, OPTIX_THREADS_MAX),

@@ -5,11 +5,10 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-static const char USAGE[] =
-    "usage: rtx run [--device UUID] [--limit BYTES] [--seed N] [--rounds N] [--denoiser replay|optix]\n"
-    "       rtx probe [--device UUID] [--limit BYTES]\n"
-    "       rtx cost [--device UUID] [--pairs N]\n"
-    "       rtx list";
+static const char USAGE[] = "usage: rtx run [device=UUID] [limit=BYTES] [seed=N] [rounds=N] [denoiser=replay|optix]\n"
+                            "       rtx probe [device=UUID] [limit=BYTES]\n"
+                            "       rtx cost [device=UUID] [pairs=N]\n"
+                            "       rtx list";
 
 enum mode { RUN, PROBE, COST, LIST, MODES };
 static const char *const MODE_NAMES[MODES] = {"run", "probe", "cost", "list"};
@@ -30,10 +29,9 @@ void finish(enum verdict verdict, const char *format, ...) {
 }
 
 int main(int count, char **arguments) {
-  const struct option flags[] = {FLAG("device"),   FLAG("limit"), FLAG("seed"), FLAG("rounds"),
-                                 FLAG("denoiser"), FLAG("pairs"), {0}};
-  char **operands = options_read_flags(count, arguments, flags, USAGE);
-  enum mode mode = operands[0] && !operands[1] ? find_word(operands[0], MODE_NAMES, MODES) : MODES;
+  enum mode mode = count > 1 ? find_word(arguments[1], MODE_NAMES, MODES) : MODES;
+  if (mode == MODES) quit(2, "%s", USAGE);
+  options_read(arguments + 2, "device limit seed rounds denoiser pairs");
   const char *device = option_text("device", NULL), *denoiser = option_text("denoiser", NULL);
   struct scene_options scene = {
       .seed = option_within("seed", 0, 0, UINT32_MAX),
@@ -43,8 +41,7 @@ int main(int count, char **arguments) {
   uint32_t pairs = option_within("pairs", 2000, 1, UINT32_MAX);
   limit_bytes = option_within("limit", 0, 0, INT64_MAX);
   struct uuid uuid;
-  if (mode == MODES || (denoiser && scene.denoiser == DENOISER_NONE) || (device && !uuid_parse(device, &uuid)))
-    quit(2, "%s", USAGE);
+  if ((denoiser && scene.denoiser == DENOISER_NONE) || (device && !uuid_parse(device, &uuid))) quit(2, "%s", USAGE);
 
   setvbuf(stdout, NULL, _IOLBF, 0);
   gpu_load();

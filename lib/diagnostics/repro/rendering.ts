@@ -26,10 +26,8 @@ export async function reproOptix(options: OptixReproOptions = {}): Promise<Repro
   const workload: WorkloadPlan = {
     name: 'optix',
     threads,
-    args: ({ limitBytes, seed }) => [
-      ...(options.simulate ? ['--replay'] : []),
-      ...workloadArguments({ limit: limitBytes, seed, threads, rounds }, '--'),
-    ],
+    args: ({ limitBytes, seed }) =>
+      workloadArguments({ replay: options.simulate ? 1 : 0, limit: limitBytes, seed, threads, rounds }),
     counts: ({ denoisers }) => ({ denoisers }),
     // Turns off OptiX's cache on disk, which the denoiser has no use for.
     env: { OPTIX_CACHE_MAXSIZE: '0' },

@@ -66,7 +66,7 @@ interface RtxReport {
 /** The arguments for `workloadPath('rtx')`. */
 export function rtxArguments(mode: RtxMode, options: RtxOptions = {}): string[] {
   const { device, limitBytes: limit, seed, rounds, denoiser } = options;
-  return [mode, ...workloadArguments({ device, limit, seed, rounds, denoiser }, '--')];
+  return [mode, ...workloadArguments({ device, limit, seed, rounds, denoiser })];
 }
 
 /** Runs the Vulkan workload to its end. */
