@@ -7,7 +7,7 @@
 
 static const char USAGE[] = "usage: rtx run [device=UUID] [limit=BYTES] [seed=N] [rounds=N] [denoiser=replay|optix]\n"
                             "       rtx probe [device=UUID] [limit=BYTES]\n"
-                            "       rtx cost [device=UUID] [pairs=N]\n"
+                            "       rtx cost [device=UUID]\n"
                             "       rtx list";
 
 enum mode { RUN, PROBE, COST, LIST, MODES };
@@ -31,14 +31,13 @@ void finish(enum verdict verdict, const char *format, ...) {
 int main(int count, char **arguments) {
   enum mode mode = count > 1 ? find_word(arguments[1], MODE_NAMES, MODES) : MODES;
   if (mode == MODES) quit(2, "%s", USAGE);
-  options_read(arguments + 2, "device limit seed rounds denoiser pairs");
+  options_read(arguments + 2, "device limit seed rounds denoiser");
   const char *device = option_text("device", NULL), *denoiser = option_text("denoiser", NULL);
   struct scene_options scene = {
       .seed = option_within("seed", 0, 0, UINT32_MAX),
       .rounds = option_within("rounds", 3, 1, 1000000000),
       .denoiser = denoiser ? find_word(denoiser, DENOISER_NAMES, COUNT(DENOISER_NAMES)) : DENOISER_NONE,
   };
-  uint32_t pairs = option_within("pairs", 2000, 1, UINT32_MAX);
   limit_bytes = option_within("limit", 0, 0, INT64_MAX);
   struct uuid uuid;
   if ((denoiser && scene.denoiser == DENOISER_NONE) || (device && !uuid_parse(device, &uuid))) quit(2, "%s", USAGE);
@@ -54,7 +53,7 @@ int main(int count, char **arguments) {
   }
   if (mode == RUN) run_scene(&scene);
   if (mode == PROBE) run_probe();
-  if (mode == COST) run_cost(pairs);
+  if (mode == COST) run_cost();
   gpu_close();
   finish(VERDICT_PASS, "%s", "");
 }

@@ -63,4 +63,4 @@ struct scene_options {
 
 void run_scene(const struct scene_options *options);
 void run_probe(void);
-void run_cost(uint32_t pairs);
+void run_cost(void);
