@@ -35,19 +35,17 @@ export class Judge {
   readonly machine: Machine | undefined;
   /** What `held` goes by. Its first call settles this, so that a later PID that is also a host's PID misleads nobody. */
   measure: keyof Reading | undefined;
-  readonly #options: JudgeOptions;
   readonly #followed: Set<number> = new Set();
   readonly #idle: Map<number, Reading> = new Map();
   readonly #most: Map<number, Record<Peak['of'], number>> = new Map();
   #agent: Agent | undefined;
 
-  constructor(options: JudgeOptions) {
+  constructor(private readonly options: JudgeOptions) {
     this.machine = options.machine;
-    this.#options = options;
   }
 
   get nvml(): Nvml {
-    this.#agent ??= new Agent(this.#options);
+    this.#agent ??= new Agent(this.options);
     return this.#agent.nvml;
   }
 
@@ -78,7 +76,7 @@ export class Judge {
     const reading = { process: 0, lists: -idle.lists, card: (await this.nvml.memory(card, 1)).used - idle.card };
     for (const [pid, bytes] of await this.figures(card)) {
       // A dying process has no environment and may still be listed, so one that had the mark stays followed.
-      if (this.#options.mark && hasMark(pid, this.#options.mark)) this.follow(pid);
+      if (this.options.mark && hasMark(pid, this.options.mark)) this.follow(pid);
       if (this.#followed.has(pid)) reading.process += bytes;
       reading.lists += bytes;
     }

@@ -47,7 +47,6 @@ function makeFolder(): string {
 export class Sandbox {
   readonly folder: string = makeFolder();
   readonly env: NodeJS.ProcessEnv;
-  readonly options: SandboxOptions;
   /** Absent on a GPU. */
   machine: Machine | undefined;
   readonly #kills: (() => Promise<unknown>)[] = [];
@@ -55,9 +54,8 @@ export class Sandbox {
   #isClosing: boolean = false;
 
   /** Its owner must close it. `withSandbox` does that. */
-  constructor(options: SandboxOptions = {}) {
+  constructor(readonly options: SandboxOptions = {}) {
     const { env = process.env, inherit } = options;
-    this.options = options;
     this.env = inherit ? { ...env } : { ...cleanEnvironment(env, 'preloads', 'settings'), VGPU_HOME: this.folder };
   }
 

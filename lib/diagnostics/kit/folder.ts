@@ -26,7 +26,6 @@ const schema = lazySchema((z) =>
 );
 
 export class ResultsFolder {
-  readonly path: string;
   /** What earlier runs left here. */
   readonly earlier: Results | undefined;
   /** Paths to leave out of the files, and what stands for each. */
@@ -34,8 +33,7 @@ export class ResultsFolder {
   #log: string;
   #logChanged: boolean = false;
 
-  private constructor(path: string) {
-    this.path = path;
+  private constructor(readonly path: string) {
     const names = fs.readdirSync(path).filter((name) => name !== DRAFT);
     const foreign = names.find((name) => !FILES.includes(name) || !names.includes('results.json'));
     if (foreign) throw this.#refusal(`already holds ${foreign}, which is not from a run of the kit`);

@@ -16,15 +16,11 @@ export interface Monitor {
 }
 
 export class Processes {
-  readonly #sandbox: Sandbox;
-
-  constructor(sandbox: Sandbox) {
-    this.#sandbox = sandbox;
-  }
+  constructor(private readonly sandbox: Sandbox) {}
 
   /** An agent that has made no call yet. What it prints might name the machine, and is dropped. */
   spawn(options: { forks?: number } = {}): Agent {
-    return this.#sandbox.agent({ ...options, log: '/dev/null' });
+    return this.sandbox.agent({ ...options, log: '/dev/null' });
   }
 
   /** An agent with a context, once the card's free memory has stopped moving. */

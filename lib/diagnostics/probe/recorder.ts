@@ -9,8 +9,6 @@ function withoutPaths(text: string): string {
 }
 
 export class Recorder {
-  readonly #profile: Profile;
-  readonly #name: string;
   readonly #startMs: number = performance.now();
   readonly #found: Pick<MeasurementRecord, 'misfits' | 'observations' | 'readings'> = {
     misfits: [],
@@ -20,24 +18,24 @@ export class Recorder {
   /** A measurement that has timed out may run on a little. */
   #finished: boolean = false;
 
-  constructor(profile: Profile, name: string) {
-    this.#profile = profile;
-    this.#name = name;
-  }
+  constructor(
+    private readonly profile: Profile,
+    private readonly name: string,
+  ) {}
 
   /** All that have been found so far. */
   get knobs(): Readonly<ProfileKnobs> {
-    return this.#profile.knobs;
+    return this.profile.knobs;
   }
 
   card(card: Partial<Card>): void {
-    if (!this.#finished) Object.assign(this.#profile, card);
+    if (!this.#finished) Object.assign(this.profile, card);
   }
 
   /** A value that the simulator can't take is a misfit, and the knob stays unset. */
   knob<Name extends keyof ProfileKnobs>(name: Name, value: NonNullable<ProfileKnobs[Name]>): void {
     if (this.#finished) return;
-    if (knobsSchema().safeParse({ [name]: value }).success) this.#profile.knobs[name] = value;
+    if (knobsSchema().safeParse({ [name]: value }).success) this.profile.knobs[name] = value;
     else this.misfit(`${name} came out as ${value}, which the simulator can't take`);
   }
 
@@ -64,8 +62,8 @@ export class Recorder {
 
   finish(outcome: MeasurementRecord['outcome'], error?: string): void {
     this.#finished = true;
-    this.#profile.measurements ??= {};
-    this.#profile.measurements[this.#name] = {
+    this.profile.measurements ??= {};
+    this.profile.measurements[this.name] = {
       outcome,
       seconds: Math.round(performance.now() - this.#startMs) / 1000,
       ...(error && { error: withoutPaths(error) }),

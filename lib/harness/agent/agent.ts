@@ -33,15 +33,11 @@ interface Exit {
 
 /** One thread of an agent: something that calls native functions. */
 export class Caller {
-  readonly program: string;
-  protected readonly channel: Channel;
-  private readonly index: number;
-
-  constructor(program: string, channel: Channel, index: number = 0) {
-    this.program = program;
-    this.channel = channel;
-    this.index = index;
-  }
+  constructor(
+    readonly program: string,
+    protected readonly channel: Channel,
+    private readonly index: number = 0,
+  ) {}
 
   /** Calls a function by address, or by its name in the global scope. Buffers hold afterwards what it wrote. */
   call(target: string | bigint, ...args: Argument[]): Promise<Reply> {

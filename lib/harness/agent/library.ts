@@ -21,17 +21,14 @@ export function formatUuid(bytes: Buffer): string {
 
 /** One of the driver's libraries inside an agent. Functions go by their exported names, such as `cuMemAlloc_v2`. */
 export class Library {
-  readonly caller: Caller;
-  readonly route: Route;
-  private readonly soname: string;
   private readonly addresses: Map<string, Promise<bigint>> = new Map();
   private opened: Promise<bigint> | undefined;
 
-  constructor(caller: Caller, soname: string, route: Route) {
-    this.caller = caller;
-    this.soname = soname;
-    this.route = route;
-  }
+  constructor(
+    readonly caller: Caller,
+    private readonly soname: string,
+    readonly route: Route,
+  ) {}
 
   /** The library's `dlopen` handle. Throws `NO_DRIVER` if it can't be loaded. */
   handle(): Promise<bigint> {

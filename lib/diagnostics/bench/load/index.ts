@@ -59,12 +59,9 @@ const clockSeconds = (): number => Number(process.hrtime.bigint()) / 1e9;
 
 export class Load {
   readonly groups: RunningGroup[] = [];
-  readonly #sandbox: Sandbox;
   #origin: number | undefined;
 
-  private constructor(sandbox: Sandbox) {
-    this.#sandbox = sandbox;
-  }
+  private constructor(private readonly sandbox: Sandbox) {}
 
   /** The load begins once all these groups' processes have. */
   static async start(sandbox: Sandbox, groups: readonly LoadGroup[]): Promise<Load> {
@@ -83,10 +80,10 @@ export class Load {
   async add(settings: LoadGroup): Promise<void> {
     const { library = { path: shimPath, kind: 'vgpu-ctl' }, computePercent, variables, processes = 1 } = settings;
     const { kernelsUs, streams, call, perThread, burst, dutyPercent: duty } = settings;
-    const group = await newGroup(this.#sandbox, library, { computePercent });
+    const group = await newGroup(this.sandbox, library, { computePercent });
     const kernelsNs = kernelsUs?.map((us) => Math.round(us * 1000)).join(',');
     const words = workloadArguments({ kernelsNs, streams, call, perThread: perThread ? 1 : 0, burst, duty });
-    const start = (): Workload<Progress> => this.#sandbox.start([workloadPath('load'), ...words], { group, variables });
+    const start = (): Workload<Progress> => this.sandbox.start([workloadPath('load'), ...words], { group, variables });
     const workloads = Array.from({ length: processes }, start);
     this.groups.push({ variables: group?.variables, workloads, startSeconds: this.seconds });
   }
@@ -101,7 +98,7 @@ export class Load {
         if (workload.isRunning || (mayBeKilled && (await workload.ended).signal === 'SIGKILL')) continue;
         throw (await workload.failure()) ?? new WorkloadError('failed', 'it ended early');
       }
-      const truth = this.#sandbox.machine?.truth();
+      const truth = this.sandbox.machine?.truth();
       for (const { pid, busyNs } of truth?.cards[0]?.processes ?? [])
         truths.set(pid, [...(truths.get(pid) ?? []), sample(truth?.nowNs ?? 0, busyNs)]);
     }

@@ -57,14 +57,13 @@ export class Rounds {
   /** The dead too. */
   readonly workers: Worker[] = [];
   readonly cards: CardPlan[];
-  private readonly plan: Plan;
-  private readonly judge: Judge;
   private readonly ranks: Rank[];
   private picks: number = 0;
 
-  constructor(plan: Plan, judge: Judge) {
-    this.plan = plan;
-    this.judge = judge;
+  constructor(
+    private readonly plan: Plan,
+    private readonly judge: Judge,
+  ) {
     this.ranks = plan.places.map((card) => ({ card }));
     this.cards = [...new Set(plan.places)];
   }

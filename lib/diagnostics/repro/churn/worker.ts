@@ -23,14 +23,12 @@ export class ChurnError extends Error {
 const STDERR_SHOWN = 4000;
 
 export class Worker {
-  readonly child: Workload<Answer>;
   last: Answer = { result: 0, freeBytes: 0, granted: 0, refused: 0, refusedWithin: 0 };
-  readonly #timeoutMs: number;
 
-  constructor(child: Workload<Answer>, timeoutMs: number) {
-    this.child = child;
-    this.#timeoutMs = timeoutMs;
-  }
+  constructor(
+    readonly child: Workload<Answer>,
+    private readonly timeoutMs: number,
+  ) {}
 
   /** With no command, the first answer, which comes unasked. */
   async ask(command?: string): Promise<Answer> {
@@ -48,8 +46,8 @@ export class Worker {
 
   async #waitFor<T>(doing: string, work: Promise<T>): Promise<T> {
     const name = `process ${this.child.pid}`;
-    if (!(await settlesWithin(work, this.#timeoutMs)))
-      throw new ChurnError('hang', `${name} did not ${doing} within ${this.#timeoutMs / 1000} s`);
+    if (!(await settlesWithin(work, this.timeoutMs)))
+      throw new ChurnError('hang', `${name} did not ${doing} within ${this.timeoutMs / 1000} s`);
     return work.catch(async (): Promise<never> => {
       const ending = await this.child.ended;
       const message = [`${name} ${describeEnding(ending)}`, this.child.stderr.slice(-STDERR_SHOWN).trim()];
