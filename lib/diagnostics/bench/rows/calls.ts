@@ -1,3 +1,4 @@
+import { formatSize } from '../../../core/text';
 import { CONTEXT_BYTES, GiB, KiB, MiB, managedRoom, type WorkloadArguments } from '../../../harness';
 import type { Limits } from '../../../harness/peers';
 import type { Measurement } from '../statistics';
@@ -26,6 +27,21 @@ function call(id: string, title: string, job: string, options: WorkloadArguments
   };
 }
 
+function allocation(id: string, how: string, options: WorkloadArguments, extras?: Extras): Row {
+  return call(id, `allocate and free, ${how}`, 'allocate', options, extras);
+}
+
+/** The same, with the block's size in its title. */
+function sized(id: string, bytes: number, how: string, options: WorkloadArguments, extras: Extras): Row {
+  return call(
+    id,
+    `allocate and free ${formatSize(bytes)}${how && `, ${how}`}`,
+    'allocate',
+    { bytes, ...options },
+    extras,
+  );
+}
+
 const times = (timesLess: number): Extras => ({ target: { timesLess } });
 
 /** A GPU gets as many as its memory has room for. */
@@ -34,8 +50,7 @@ function processCount({ simulated, card }: Site, wanted: number): number {
 }
 
 function beside(live: number, extras: Extras): Row {
-  const title = `allocate and free 4 KiB, ${live.toLocaleString('en-US')} live`;
-  return call(`live-${live}`, title, 'allocate', { bytes: SMALL, live }, extras);
+  return sized(`live-${live}`, SMALL, `${live.toLocaleString('en-US')} live`, { live }, extras);
 }
 
 function mainRows(site: Site): Row[] {
@@ -44,40 +59,22 @@ function mainRows(site: Site): Row[] {
   const crowded: Extras = { ...times(5), clock: 'cpuNs', machine: { contextBytes: 64 * MiB } };
   const flat: Extras = { target: { flatWith: 'live-1', factor: 1.5 } };
   return [
-    call('allocate-small', 'allocate and free 4 KiB', 'allocate', { bytes: SMALL }, times(10)),
-    call('allocate-large', 'allocate and free 4 MiB', 'allocate', { bytes: LARGE }, times(10)),
-    call(
-      'pool-small',
-      'allocate and free 4 KiB, warm pool',
-      'allocate',
-      { allocator: 'pool', bytes: SMALL },
-      times(10),
-    ),
-    call(
-      'pool-large',
-      'allocate and free 4 MiB, warm pool',
-      'allocate',
-      { allocator: 'pool', bytes: LARGE },
-      times(10),
-    ),
-    call(
+    sized('allocate-small', SMALL, '', {}, times(10)),
+    sized('allocate-large', LARGE, '', {}, times(10)),
+    sized('pool-small', SMALL, 'warm pool', { allocator: 'pool' }, times(10)),
+    sized('pool-large', LARGE, 'warm pool', { allocator: 'pool' }, times(10)),
+    sized(
       'processes',
-      `allocate and free 4 MiB, ${processes} processes`,
-      'allocate',
-      { bytes: LARGE, processes, budgetUs: 2000 },
+      LARGE,
+      `${processes} processes`,
+      { processes, budgetUs: 2000 },
       { ...crowded, rounds: 5, slow: 3 },
     ),
-    call('threads', 'allocate and free 4 MiB, 8 threads', 'allocate', { bytes: LARGE, threads: 8 }, crowded),
+    sized('threads', LARGE, '8 threads', { threads: 8 }, crowded),
     beside(1, times(10)),
     beside(100, flat),
     beside(10_000, times(100)),
-    call(
-      'live-10000-large',
-      'allocate and free 4 MiB, 10,000 live',
-      'allocate',
-      { bytes: LARGE, live: 10_000 },
-      times(100),
-    ),
+    sized('live-10000-large', LARGE, '10,000 live', { live: 10_000 }, times(100)),
     beside(100_000, { ...flat, rounds: 3 }),
     call('memory-info', 'cuMemGetInfo', 'memory-info', {}, times(20)),
     call('proc-address', 'cuGetProcAddress', 'proc-address', {}, times(20)),
@@ -116,33 +113,17 @@ function wideRows(site: Site): Row[] {
     obstacle: ({ simulated }) => (simulated ? undefined : 'it would fill the card'),
   };
   return [
-    call(
+    allocation(
       'managed',
-      'allocate and free, managed',
-      'allocate',
+      'managed',
       { allocator: 'managed', bytes: LARGE },
       { obstacle: ({ card }) => (managedRoom(card.freeBytes) < LARGE ? 'the card is too full' : undefined) },
     ),
     ...ALLOCATORS.map(([allocator, title]) =>
-      call(allocator, `allocate and free, ${title}`, 'allocate', {
-        allocator,
-        bytes: allocator === 'pitched' ? 64 * KiB : LARGE,
-      }),
+      allocation(allocator, title, { allocator, bytes: allocator === 'pitched' ? 64 * KiB : LARGE }),
     ),
-    call(
-      'threads-small',
-      'allocate and free 4 KiB, 8 threads',
-      'allocate',
-      { bytes: SMALL, threads: 8 },
-      { clock: 'cpuNs' },
-    ),
-    call(
-      'threads-pool',
-      'allocate and free, warm pool, 8 threads',
-      'allocate',
-      { allocator: 'pool', threads: 8 },
-      { clock: 'cpuNs' },
-    ),
+    sized('threads-small', SMALL, '8 threads', { threads: 8 }, { clock: 'cpuNs' }),
+    allocation('threads-pool', 'warm pool, 8 threads', { allocator: 'pool', threads: 8 }, { clock: 'cpuNs' }),
     beside(1_000_000, {
       rounds: 1,
       slow: 5,
@@ -156,7 +137,7 @@ function wideRows(site: Site): Row[] {
       { bytes: LARGE },
       { machine: { cards: Array(16).fill({ bytes: 24 * GiB }) } },
     ),
-    call('crowd', `allocate and free, group of ${many}`, 'allocate', { bytes: LARGE, idle }, packed),
+    allocation('crowd', `group of ${many}`, { bytes: LARGE, idle }, packed),
     call('crowd-memory-info', `cuMemGetInfo, group of ${many}`, 'memory-info', { idle }, packed),
     call('refused', 'refusal at the limit', 'refuse', refused, full),
     call('refused-threads', 'refusal at the limit, 8 threads', 'refuse', { ...refused, threads: 8 }, full),

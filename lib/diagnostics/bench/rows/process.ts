@@ -1,4 +1,4 @@
-import { GiB, KiB, MiB, WorkloadError } from '../../../harness';
+import { GiB, KiB, MiB, type WorkloadArguments, WorkloadError } from '../../../harness';
 import type { Measurement } from '../statistics';
 import { type Row, runJob, type Timing, timeOf } from './row';
 
@@ -6,6 +6,11 @@ const shared = { section: 'process', added: true } as const;
 
 const MODULE_BYTES: number = 128 * MiB;
 const PATIENCE_SECONDS = 10;
+
+/** Measures by one field of what a job prints. */
+function fieldOf<Field extends string>(job: string, field: Field, options?: WorkloadArguments): Row['measure'] {
+  return async (turn) => ({ value: (await runJob<Record<Field, number>>(turn, job, options))[field] });
+}
 
 export const processRows: Row[] = [
   {
@@ -34,9 +39,7 @@ export const processRows: Row[] = [
     target: { atMost: 0.5 },
     rounds: 3,
     sleeps: true,
-    measure: async (turn): Promise<Measurement> => ({
-      value: (await runJob<{ percent: number }>(turn, 'idle')).percent,
-    }),
+    measure: fieldOf('idle', 'percent'),
   },
   {
     ...shared,
@@ -50,9 +53,7 @@ export const processRows: Row[] = [
     wide: true,
     machine: { contextBytes: 4 * MiB },
     obstacle: ({ simulated }): string | undefined => (simulated ? undefined : 'no card holds that many contexts'),
-    measure: async (turn): Promise<Measurement> => ({
-      value: (await runJob<{ percent: number }>(turn, 'idle', { idle: 1023, budgetUs: 2e6 })).percent,
-    }),
+    measure: fieldOf('idle', 'percent', { idle: 1023, budgetUs: 2e6 }),
   },
   {
     ...shared,
@@ -79,7 +80,7 @@ export const processRows: Row[] = [
     resolution: 64 * KiB,
     target: { atMost: MiB },
     rounds: 5,
-    measure: async (turn): Promise<Measurement> => ({ value: (await runJob<{ bytes: number }>(turn, 'memory')).bytes }),
+    measure: fieldOf('memory', 'bytes'),
   },
   ...(
     [
@@ -96,9 +97,7 @@ export const processRows: Row[] = [
       target: { atMost: 64 },
       rounds: 1,
       obstacle: ({ card }) => (live * liveBytes > card.freeBytes / 2 ? 'the card is too small' : undefined),
-      measure: async (turn): Promise<Measurement> => ({
-        value: (await runJob<{ bytesEach: number }>(turn, 'memory', { live, liveBytes })).bytesEach,
-      }),
+      measure: fieldOf('memory', 'bytesEach', { live, liveBytes }),
     }),
   ),
 ];
