@@ -3,8 +3,8 @@ import { createHash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { formatSize } from '../../../core/text';
 import { type Judge, MiB } from '../../../harness';
-import type { Allocator, ChurnCard } from './types';
-import { ChurnError, type Worker } from './worker';
+import { type Allocator, type ChurnCard, ChurnFailure } from './types';
+import type { Worker } from './worker';
 
 export const PAGE: number = 2 * MiB;
 
@@ -34,7 +34,7 @@ interface Rank {
 }
 
 const DISTURBANCES_PER_ROUND = 3;
-/** `HOLDINGS` in the workload. */
+/** `ALLOCATIONS` in the workload. */
 const BLOCKS_PER_THREAD = 8;
 
 const wholePages = (bytes: number): number => Math.floor(bytes / PAGE) * PAGE;
@@ -132,7 +132,7 @@ export class Rounds {
     await this.tell(() => 'drop');
     const refused = this.workers.reduce((sum, worker) => sum + worker.last.refusedWithin, 0);
     if (refused)
-      throw new ChurnError('false-refusal', `${refused} allocations were refused though all fitted the limit`);
+      throw new ChurnFailure('false-refusal', `${refused} allocations were refused though all fitted the limit`);
     await this.checkRoom();
   }
 
@@ -162,8 +162,8 @@ export class Rounds {
     rank.worker = this.plan.start(rank.card, this.pick(2 ** 32));
     this.workers.push(rank.worker);
     const { result } = await rank.worker.ask();
-    if (result === 2) throw new ChurnError('false-refusal', 'a context was refused though it fitted the limit');
-    if (result) throw new ChurnError('error', `making a context failed with error ${result}`);
+    if (result === 2) throw new ChurnFailure('false-refusal', 'a context was refused though it fitted the limit');
+    if (result) throw new ChurnFailure('error', `making a context failed with error ${result}`);
   }
 
   private async tell(order: (card: CardPlan) => string, ranks: Required<Rank>[] = this.live()): Promise<void> {
@@ -197,7 +197,7 @@ export class Rounds {
   private checkHeld(card: CardPlan, heldBytes: number): void {
     card.mostHeldBytes = Math.max(card.mostHeldBytes, heldBytes);
     if (heldBytes <= card.limitBytes + card.slackBytes) return;
-    throw new ChurnError(
+    throw new ChurnFailure(
       'overshoot',
       `the group held ${size(heldBytes)} of card ${card.index}, over its ${size(card.limitBytes)}`,
     );
@@ -210,7 +210,7 @@ export class Rounds {
       if (!worker) continue;
       const bytes = wholePages(await this.settledRoom(card, worker));
       if (bytes > 0 && (await worker.ask(`probe ${bytes}`)).result)
-        throw new ChurnError(
+        throw new ChurnFailure(
           'false-refusal',
           `${size(bytes)} was refused on card ${card.index}, though that much was free`,
         );
@@ -226,7 +226,7 @@ export class Rounds {
       if (Math.abs(freeBytes - room) <= card.slackBytes) return room - card.slackBytes;
       if (performance.now() < deadline) continue;
       const message = `card ${card.index} shows ${size(freeBytes)} free, but by the driver's figure ${size(room)} is`;
-      throw new ChurnError(freeBytes < room ? 'leak' : 'overshoot', message);
+      throw new ChurnFailure(freeBytes < room ? 'leak' : 'overshoot', message);
     }
   }
 }

@@ -7,8 +7,8 @@ import { identifyShim, type ShimGroup, shimGroup } from '../../../harness/peers'
 import { Machine } from '../../../harness/simulator';
 import { checkWhole, timeoutMs } from '../../options';
 import { type CardPlan, mostAskedBytes, PAGE, type Plan, Rounds } from './rounds';
-import { ALLOCATORS, type Allocator, type ChurnFailure, type ChurnOptions, type ChurnResult } from './types';
-import { type Answer, ChurnError, Worker } from './worker';
+import { ALLOCATORS, type Allocator, ChurnFailure, type ChurnOptions, type ChurnResult } from './types';
+import { type Answer, Worker } from './worker';
 
 type Settings = Required<Omit<ChurnOptions, 'roomBytes' | 'signal' | 'onProgress'>> & ChurnOptions;
 
@@ -123,21 +123,20 @@ async function makePlan(settings: Settings, sandbox: Sandbox, judge: Judge): Pro
 /** Judges by the driver's figures. Where those are of the whole card, nothing else may allocate on it meanwhile. */
 export async function runChurn(options: ChurnOptions = {}): Promise<ChurnResult> {
   const settings = withDefaults(options);
-  const { env, signal, seed, processes, threads } = settings;
+  const { env, signal, processes, threads } = settings;
   return withSandbox({ env, inherit: true, signal }, async (sandbox) => {
     const judge = judgeOf(sandbox);
     const plan = await makePlan(settings, sandbox, judge);
     const rounds = new Rounds(plan, judge);
     const failures: ChurnFailure[] = [];
     await rounds.play(settings.seconds, settings.onProgress).catch((error: unknown): void => {
-      if (!(error instanceof ChurnError)) throw error;
-      failures.push(error.failure);
+      if (!(error instanceof ChurnFailure)) throw error;
+      failures.push(error);
     });
     const total = (of: keyof Answer): number => rounds.workers.reduce((sum, { last }) => sum + last[of], 0);
     return {
       passed: !failures.length,
       failures,
-      seed,
       processes,
       threads,
       allocators: plan.allocators,

@@ -44,11 +44,16 @@ export interface ChurnOptions {
   onProgress?: (fraction: number) => void;
 }
 
-export interface ChurnFailure {
-  kind: 'overshoot' | 'hang' | 'false-refusal' | 'leak' | 'crash' | 'error';
-  message: string;
-  /** What ended a process that crashed. */
-  signal?: NodeJS.Signals;
+/** Thrown to end a run with a verdict. */
+export class ChurnFailure extends Error {
+  constructor(
+    readonly kind: 'overshoot' | 'hang' | 'false-refusal' | 'leak' | 'crash' | 'error',
+    message: string,
+    /** What ended a process that crashed. */
+    readonly signal: NodeJS.Signals | null = null,
+  ) {
+    super(message);
+  }
 }
 
 export interface ChurnCard {
@@ -62,7 +67,6 @@ export interface ChurnResult {
   passed: boolean;
   /** A run ends at its first failure. */
   failures: ChurnFailure[];
-  seed: number;
   processes: number;
   threads: number;
   /** Those that were used. A GPU gets no managed memory unless it has room for all that the threads could ask for. */

@@ -1,6 +1,6 @@
 // One process of the workload. cuda-shim/workloads/churn/main.c has the protocol.
 import { describeEnding, settlesWithin, type Workload } from '../../../harness';
-import type { ChurnFailure } from './types';
+import { ChurnFailure } from './types';
 
 export interface Answer {
   result: number;
@@ -8,16 +8,6 @@ export interface Answer {
   granted: number;
   refused: number;
   refusedWithin: number;
-}
-
-/** Ends a run with a verdict. */
-export class ChurnError extends Error {
-  readonly failure: ChurnFailure;
-
-  constructor(kind: ChurnFailure['kind'], message: string, signal?: NodeJS.Signals) {
-    super(message);
-    this.failure = { kind, message, ...(signal && { signal }) };
-  }
 }
 
 const STDERR_SHOWN = 4000;
@@ -47,15 +37,11 @@ export class Worker {
   async #waitFor<T>(doing: string, work: Promise<T>): Promise<T> {
     const name = `process ${this.child.pid}`;
     if (!(await settlesWithin(work, this.timeoutMs)))
-      throw new ChurnError('hang', `${name} did not ${doing} within ${this.timeoutMs / 1000} s`);
+      throw new ChurnFailure('hang', `${name} did not ${doing} within ${this.timeoutMs / 1000} s`);
     return work.catch(async (): Promise<never> => {
       const ending = await this.child.ended;
       const message = [`${name} ${describeEnding(ending)}`, this.child.stderr.slice(-STDERR_SHOWN).trim()];
-      throw new ChurnError(
-        ending.signal ? 'crash' : 'error',
-        message.filter(Boolean).join(': '),
-        ending.signal ?? undefined,
-      );
+      throw new ChurnFailure(ending.signal ? 'crash' : 'error', message.filter(Boolean).join(': '), ending.signal);
     });
   }
 }
