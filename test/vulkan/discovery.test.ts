@@ -29,6 +29,7 @@ async function expectLimited(t: TestContext, rig: Rig, env: Env, options?: Start
 }
 
 const RLIMIT_FSIZE = 1;
+const RTLD_DEEPBIND = 8;
 const SYS_CLOSE_RANGE = 436;
 
 describe.for(BOTH_LOADERS)('with loader %s', (loader) => {
@@ -87,6 +88,16 @@ describe.for(BOTH_LOADERS)('with loader %s', (loader) => {
     const library = join(rig.m.home, 'librenderer.so');
     copyFileSync(LOADERS[loader], library);
     await expectLimited(t, rig, {}, { library });
+  });
+
+  test('one that opens the loader with RTLD_DEEPBIND is limited, and gets no warning from it', async (t) => {
+    const env = { VK_LOADER_DEBUG: 'warn' };
+    const { stderr } = await expectLimited(t, workstation(t), env, { loader, flags: RTLD_DEEPBIND });
+    expect(stderr()).not.toContain('libvgpu');
+  });
+
+  test('a driver with no start-up code is limited', async (t) => {
+    await expectLimited(t, workstation(t, {}, ['-nostartfiles']), {}, { loader });
   });
 
   test('a second instance, after the loader has closed the driver, is limited', async (t) => {

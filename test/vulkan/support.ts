@@ -75,10 +75,10 @@ export const DEVICE = 32 * MiB;
 export const INTEGRATED = 2;
 
 /** See fixtures/workstation.c. */
-export function workstation(t: TestContext, options: MachineOptions = {}): Rig {
+export function workstation(t: TestContext, options: MachineOptions = {}, flags: string[] = []): Rig {
   needs(t, '/usr/include/vulkan/vk_icd.h');
   const manifest = join(scratch, 'workstation.json');
-  const ICD = { library_path: compile('vulkan/fixtures/workstation.c', SHARED), api_version: '1.3.0' };
+  const ICD = { library_path: compile('vulkan/fixtures/workstation.c', [...SHARED, ...flags]), api_version: '1.3.0' };
   writeFileSync(manifest, JSON.stringify({ file_format_version: '1.0.0', ICD }));
   const cards = ['a0', 'a1'].map((byte) => ({
     bytes: 8 * GiB,
@@ -168,6 +168,8 @@ export interface StartOptions extends ProgramOptions {
   loader?: Loader;
   /** A file to open in place of that loader. */
   library?: string;
+  /** More flags for opening it. */
+  flags?: number;
   /** What the program does before it opens the loader. */
   before?(agent: Agent): Promise<unknown>;
   /** Zero gives no application info. */
@@ -183,12 +185,20 @@ export async function startVulkan(
   t: TestContext,
   { m, driver }: Rig,
   env: Env | number,
-  { loader = '1.3.239', version = VULKAN_1_3, extended = true, library, before, ...options }: StartOptions = {},
+  {
+    loader = '1.3.239',
+    version = VULKAN_1_3,
+    extended = true,
+    library,
+    flags = 0,
+    before,
+    ...options
+  }: StartOptions = {},
 ): Promise<Program & { vulkan: Vulkan }> {
   needs(t, LOADERS[loader], '/usr/include/vulkan/vulkan.h');
   const program = m.spawn({ ...driver, ...(typeof env === 'number' ? limited(env) : env) }, options);
   await before?.(program.agent);
-  await program.agent.dlopen(library ?? LOADERS[loader], NOW_GLOBAL);
+  await program.agent.dlopen(library ?? LOADERS[loader], NOW_GLOBAL | flags);
   await program.agent.dlopen(compile('vulkan/fixtures/application.c', SHARED), NOW_GLOBAL);
   expect((await program.agent.call('app_start', version, +extended)).status, program.stderr()).toBe(0);
   return { ...program, vulkan: new Vulkan(program.agent) };

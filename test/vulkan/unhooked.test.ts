@@ -9,6 +9,7 @@ import { compile, SHARED } from '../exec/fixtures';
 import { type Env, eventually, expectRoom, GiB, granted, limited, type Machine, MiB } from '../support';
 import { CONTEXT, DEVICE, needs, startVulkan, workstation } from './support';
 
+const RTLD_NOW_DEEPBIND = 0xa;
 const LIMIT = CONTEXT + GiB;
 /** What fixtures/egl_nvidia.c takes for a context. */
 const GL_CONTEXT = 32 * MiB;
@@ -59,6 +60,15 @@ describe("on Mesa's EGL", () => {
     expect(stderr()).toBe('');
     await agent.kill();
     await expectLeft(m, 1, GiB);
+  });
+
+  test('so is one that opens EGL with RTLD_DEEPBIND', async (t) => {
+    const m = twoCards(t);
+    const { agent } = m.spawn(LIMIT);
+    await agent.dlopen('libEGL.so.1', RTLD_NOW_DEEPBIND);
+    await startGl(agent);
+    await takeTextures(agent, 0, 600 * MiB);
+    await expectLeft(m, 0, 424 * MiB);
   });
 
   test('a child that is forked after EGL was loaded is charged for itself', async (t) => {

@@ -160,3 +160,20 @@ void elf_rebind(const struct elf *elf, void *(*replace)(void *, void *), void *a
   rebind_some(elf, table_of(elf, DT_RELA), value_of(elf, DT_RELACOUNT), value_of(elf, DT_RELASZ), replace, argument);
   rebind_some(elf, table_of(elf, DT_JMPREL), 0, value_of(elf, DT_PLTRELSZ), replace, argument);
 }
+
+static void redirect_some(const struct elf *elf, const ElfW(Rela) * first, size_t bytes, const char *name,
+                          void *function) {
+  const ElfW(Sym) *symbols = table_of(elf, DT_SYMTAB);
+  const char *names = table_of(elf, DT_STRTAB);
+  for (size_t i = 0; first && i < bytes / sizeof *first; i++) {
+    uint32_t type = ELF64_R_TYPE(first[i].r_info);
+    if ((type == BINDS_CALL || type == BINDS_ADDRESS) &&
+        !strcmp(names + symbols[ELF64_R_SYM(first[i].r_info)].st_name, name))
+      write_word(elf, (uintptr_t *)(elf->base + first[i].r_offset), (uintptr_t)function);
+  }
+}
+
+void elf_redirect_import(const struct elf *elf, const char *name, void *function) {
+  redirect_some(elf, table_of(elf, DT_RELA), value_of(elf, DT_RELASZ), name, function);
+  redirect_some(elf, table_of(elf, DT_JMPREL), value_of(elf, DT_PLTRELSZ), name, function);
+}

@@ -1,10 +1,12 @@
-// Graphics drivers are opened by their API's loader, which then asks dlsym for one entry point. It is given ours.
+// A graphics driver is opened by its API's loader, which then looks up one entry point in it. It is given ours.
 #pragma once
 
-#include "base/base.h"
+#include "base/elf.h"
 
-// Whether dlsym's answer for this name, in a library's handle, should go through graphics_swap.
+// For a library that has just been loaded. If it is a driver, every look-up of its entry gives ours from now on.
+void graphics_redirect(const struct elf *elf);
+
+// For dlsym, which covers a driver whose symbols can't be redirected: whether its answer for this name should be
+// swapped, and for what. The code at `caller` asked.
 bool graphics_is_entry(const char *name);
-
-// What to answer, where dlsym found `found` for the code at `caller`.
 void *graphics_swap(const char *name, void *found, const void *caller);

@@ -1,6 +1,7 @@
 // Redirects the driver's own symbols to the hooks as it is loaded. That covers whoever gets past our exports and our
 // dlsym: a tool that takes glibc's dlsym for itself, and a library that was opened with RTLD_DEEPBIND.
 #include "interpose/entries.h"
+#include "interpose/graphics.h"
 #include "interpose/shims.h"
 
 static void *entry_if_real(void *address, void *argument) {
@@ -36,4 +37,5 @@ static void redirect(void *argument) {
 EXPORT void __gmon_start__(void) {
   struct elf elf = elf_around(__builtin_return_address(0));
   if (library_of(&elf) != LIBRARIES && shim_acts()) copies_update(redirect, &elf);
+  graphics_redirect(&elf);
 }

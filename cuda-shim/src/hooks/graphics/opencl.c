@@ -7,8 +7,10 @@
 typedef void *lookup_function(const char *name);
 
 static void *get_address(const struct wrapper *wrapper, const char *name) {
-  if (wrapper->is_nvidia) quota_unhooked_made(false, NULL);
+  quota_unhooked_made(false, NULL);
   return REAL(lookup_function *, wrapper)(name);
 }
 
-void *opencl_wrap(void *entry) { return wrap_entry("clGetExtensionFunctionAddress", get_address, entry); }
+void *opencl_wrap(void *entry) {
+  return is_from_nvidia(entry) ? wrap_entry("clGetExtensionFunctionAddress", get_address, entry) : entry;
+}

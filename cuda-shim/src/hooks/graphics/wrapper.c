@@ -53,11 +53,16 @@ static void *wrap(uint64_t owner, const struct wrapper *parent, bool is_nvidia, 
   return real;
 }
 
-void *wrap_entry(const char *name, void *hook, void *real) {
+static const char *file_of(const void *function) {
   Dl_info library = {.dli_fname = ""};
-  dladdr(real, &library);
-  const char *path = library.dli_fname;
-  return wrap(hash(0, path), NULL, strstr(basename(path), "nvidia"), name, hook, real);
+  dladdr(function, &library);
+  return library.dli_fname;
+}
+
+bool is_from_nvidia(const void *function) { return strstr(basename(file_of(function)), "nvidia"); }
+
+void *wrap_entry(const char *name, void *hook, void *real) {
+  return wrap(hash(0, file_of(real)), NULL, is_from_nvidia(real), name, hook, real);
 }
 
 void *wrap_function(const struct wrapper *from, const char *name, void *hook, void *real) {

@@ -9,10 +9,13 @@ struct wrapper {
   void *hook; // takes this record, and then the function's arguments: at most five, all integers or pointers
   void *real;
   const struct wrapper *parent; // of the function that handed this one out; NULL for the library's entry point
-  bool is_nvidia;               // by its file's name
+  bool is_nvidia;               // see is_from_nvidia
 };
 
-// For what dlsym found in a driver. A library that is loaded again gets the same stand-in.
+// By the name of the file that it lies in.
+bool is_from_nvidia(const void *function);
+
+// For a driver's entry point. A library that is loaded again gets the same stand-in.
 void *wrap_entry(const char *name, void *hook, void *real);
 
 // For a function that the driver then handed out. NULL stays NULL.
