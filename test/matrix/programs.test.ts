@@ -6,25 +6,18 @@ import { expect, type TestContext } from 'vitest';
 import { compile, SHARED, scratch } from '../exec/fixtures';
 import { has } from '../ship/support/tools';
 import { type Env, native } from '../support';
-import { row } from './support';
+import { fill, installed, row } from './support';
 
 /** What fits in 1 GiB beside a context. */
 const FULL = { gives: { code: 3, stdout: expect.stringMatching(/^11 blocks$/m), stderr: '' } };
 const LINKED = ['-DLINKED', join(native, 'simulator', 'libcuda.so.1')];
 
 const source = (name: string) => join(__dirname, 'programs', name);
-const fill = (...flags: string[]) => compile('matrix/programs/fill.c', ['-g', '-pthread', ...flags, '-ldl']);
 const library = (...flags: string[]) => fill('-DLIBRARY', ...SHARED, ...flags);
 
 function tool(t: TestContext, name: string): string {
   t.skip(!has(name), `${name} is absent: run .ci/install.d/matrix.sh`);
   return name;
-}
-
-function installed(t: TestContext, name: string): string {
-  const path = execFileSync('cc', [`-print-file-name=${name}`], { encoding: 'utf8' }).trim();
-  t.skip(!path.startsWith('/'), `${name} is absent: run .ci/install.d/matrix.sh`);
-  return path;
 }
 
 function goBuild(t: TestContext, name: string, env: Env): string {

@@ -1,15 +1,26 @@
 // Runs one program with no shim, and then with the shim loaded in each way. The run with no shim is on a card of the
 // limit's size, so a program that fills its card must end in just the same way.
+import { execFileSync } from 'node:child_process';
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, type TestContext, test } from 'vitest';
 import { privateFolders } from '../../lib/harness/peers/namespace';
 import type { Outcome } from '../cli/helpers';
+import { compile } from '../exec/fixtures';
 import { run, under } from '../programs/support';
 import { type Env, GiB, limited, type Machine, MiB, shim, simulated, wrapper } from '../support';
 
 export const WAYS = ['run', 'LD_PRELOAD', '/etc/ld.so.preload'] as const;
 export type Way = (typeof WAYS)[number];
+
+export const fill = (...flags: string[]) => compile('matrix/programs/fill.c', ['-g', '-pthread', ...flags, '-ldl']);
+
+/** A library's path. If it is absent the test is skipped, which fails in CI. */
+export function installed(t: TestContext, name: string): string {
+  const path = execFileSync('cc', [`-print-file-name=${name}`], { encoding: 'utf8' }).trim();
+  t.skip(!path.startsWith('/'), `${name} is absent: run .ci/install.d/matrix.sh`);
+  return path;
+}
 
 export interface Job {
   command: string[];
