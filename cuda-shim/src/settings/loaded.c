@@ -1,6 +1,7 @@
 #include "settings/loaded.h"
 #include "base/log.h"
 #include "settings/environment.h"
+#include "settings/pod.h"
 #include "settings/text.h"
 
 #include <dlfcn.h>
@@ -25,37 +26,49 @@ static void *take_space(size_t bytes) {
 }
 
 // glibc reports the name that the library was loaded by, which may be relative to where the process started.
-static size_t library_path(char *path, size_t room) {
+static const char *library_name(void) {
   Dl_info self = {.dli_fname = "libvgpu.so"};
   dladdr(&captured, &self);
-  size_t length = strlen(self.dli_fname);
-  if (!path) return length + (*self.dli_fname == '/' ? 1 : PATH_MAX + 1);
+  return self.dli_fname;
+}
+
+static size_t library_path(const char *name, char *path, size_t room) {
+  size_t length = strlen(name);
+  if (!path) return length + (*name == '/' ? 1 : PATH_MAX + 1);
   *path = '\0';
-  if (*self.dli_fname != '/') strcat(getcwd(path, room - length - 1) ? path : strcpy(path, "."), "/");
-  return strlen(strcat(path, self.dli_fname)) + 1;
+  if (*name != '/') strcat(getcwd(path, room - length - 1) ? path : strcpy(path, "."), "/");
+  return strlen(strcat(path, name)) + 1;
 }
 
 static COLD struct loaded *capture(void) {
   int saved = errno;
+  char *none[] = {NULL};
+  const char *name = library_name();
+  struct pod_settings of_pod;
+  pod_settings_exchange(name, environ ? environ : none, &of_pod);
+  char **sources[] = {environ ? environ : none, of_pod.entries};
   // A set-uid program's environment is its caller's, who must not choose files for it to write.
-  char *none[] = {NULL}, **environment = environ && !getauxval(AT_SECURE) ? environ : none;
-  size_t count = 0, path_room = library_path(NULL, 0), bytes = 2 * path_room;
-  for (char **entry = environment; *entry; entry++)
-    if (is_kept(*entry)) count++, bytes += strlen(*entry) + 1;
+  if (getauxval(AT_SECURE)) sources[0] = sources[1] = none;
+  size_t count = 0, path_room = library_path(name, NULL, 0), bytes = 2 * path_room;
+  for (unsigned i = 0; i < COUNT(sources); i++)
+    for (char **entry = sources[i]; *entry; entry++)
+      if (is_kept(*entry)) count++, bytes += strlen(*entry) + 1;
 
   struct loaded *fresh = take_space(sizeof *fresh + (count + 1) * sizeof(char *) + bytes);
   char *text = (char *)&fresh->settings[count + 1], **setting = fresh->settings;
   fresh->library = text;
-  text += library_path(text, path_room);
+  text += library_path(name, text, path_room);
   fresh->folder = text;
   text = mempcpy(text, fresh->library, max64(strrchr(fresh->library, '/') - fresh->library, 1));
   text++;
   // HOME is needed to find the saved limits, but is no setting of ours.
   char *home = NULL;
-  for (char **entry = environment; *entry; entry++) {
-    if (!is_kept(*entry)) continue;
-    *(environment_is_setting(*entry) ? setting++ : &home) = text;
-    text = stpcpy(text, *entry) + 1;
+  for (unsigned i = 0; i < COUNT(sources); i++) {
+    for (char **entry = sources[i]; *entry; entry++) {
+      if (!is_kept(*entry)) continue;
+      *(environment_is_setting(*entry) ? setting++ : &home) = text;
+      text = stpcpy(text, *entry) + 1;
+    }
   }
   fresh->home = home;
   fresh->disabled = environment_disables_control(fresh->settings);

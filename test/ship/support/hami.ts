@@ -12,6 +12,8 @@ export const HAMI_VERSION = 'v2.10.0';
 export interface Pod {
   /** The container's folder on the host. */
   folder: string;
+  /** What `podman run` is given for it. */
+  options: string[];
   /** Also after a restart of the container, which gets the same mounts and variables again. */
   start(): Promise<Program>;
 }
@@ -67,6 +69,7 @@ export class HamiNode {
     ];
     return {
       folder,
+      options: all,
       start: () => this.podman.start(this.m, 'base', all),
     };
   }
