@@ -77,7 +77,7 @@ static bool begin(struct shell_call *call, const char *command) {
   *call = (struct shell_call){.command = command, .own = environ};
   if (!command || !repair_plan(call->own, &repair)) return true;
   if (!(call->script = rewritten(command, &repair))) return false;
-  if (strlen(call->script) < ARGUMENT_BYTES) return call->command = call->script;
+  if (strlen(call->script) < ARGUMENT_BYTES) return call->command = call->script, true;
   if ((call->lent = lasting_environment(&repair))) environ = call->lent;
   return call->lent;
 }
