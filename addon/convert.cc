@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cstring>
+#include <unistd.h>
 
 // In the order of `enum memory_form` and `enum group_kind`.
 static const char *const MEMORY_FORMS[] = {"", "none", "bytes", "percent"};
-static const char *const GROUP_KINDS[] = {"path", "pod", "named", "beside", "all-users", "default"};
+static const char *const GROUP_KINDS[] = {"path",    "pod",  "named",       "beside", "all-users",
+                                          "default", "user", "environment", "run",    "report"};
 
 template <size_t count> static unsigned position(const char *const (&names)[count], Napi::Value name) {
   return std::find(names, names + count, c_string(name)) - names;
@@ -19,6 +21,17 @@ Environment::Environment(Napi::Value variables) {
   }
   for (std::string &entry : entries) pointers.push_back(entry.data());
   pointers.push_back(nullptr);
+}
+
+Path::Path(Napi::Value variables, Napi::Value library_folders)
+    : environment(variables), found(static_cast<path *>(calloc(1, sizeof(path))), free) {
+  std::vector<std::string> folders;
+  std::vector<const char *> pointers;
+  for (Napi::Value folder : items(library_folders)) folders.push_back(c_string(folder));
+  for (const std::string &folder : folders) pointers.push_back(folder.c_str());
+  pointers.push_back(nullptr);
+  if (!found) throw std::bad_alloc();
+  check(variables.Env(), "SETTINGS", path_find, environment.get(), pointers.data(), found.get());
 }
 
 Napi::Value to_js(Napi::Env env, const uuid &card) {
@@ -66,10 +79,6 @@ Napi::Value card_limits_to_js(Napi::Env env, card_limits both) {
   return add_limits(Fields(env), memory_to_js(env, limits_memory(both)), limits_compute(both));
 }
 
-card_limits card_limits_from_js(Napi::Value both) {
-  return limits_of(memory_from_js(field(both, "memory")), compute_from_js(both));
-}
-
 static Napi::Value entry_to_js(Napi::Env env, Napi::Value card, card_limits both) {
   return add_limits(Fields(env).add("card", card), memory_text(env, limits_memory(both)), limits_compute(both));
 }
@@ -104,12 +113,16 @@ limits limits_from_js(Napi::Value entries) {
 }
 
 Napi::Value to_js(Napi::Env env, const group &files) {
+  std::vector<Napi::Value> saved_confs;
+  for (const char *conf : files.saved_confs) saved_confs.push_back(or_null(env, conf));
   return Fields(env)
       .add("kind", GROUP_KINDS[files.kind])
       .add("name", or_null(env, files.name))
       .add("ledger", files.ledger)
-      .add("savedConf", or_null(env, files.saved_conf))
+      .add("isLocked", files.is_locked)
+      .add("savedConfs", saved_confs)
       .add("installedConf", or_null(env, files.installed_conf))
+      .add("fallbackConf", or_null(env, files.fallback_conf))
       .object();
 }
 
@@ -124,11 +137,14 @@ template <size_t room> static void copy(char (&to)[room], Napi::Value from) {
 }
 
 group group_from_js(Napi::Value object) {
-  group files;
+  group files{};
+  files.uid = geteuid();
   files.kind = static_cast<group_kind>(position(GROUP_KINDS, field(object, "kind")));
   copy(files.name, field(object, "name"));
   copy(files.ledger, field(object, "ledger"));
-  copy(files.saved_conf, field(object, "savedConf"));
+  std::vector<Napi::Value> saved_confs = items(field(object, "savedConfs"));
+  for (size_t i = 0; i < min64(saved_confs.size(), SAVED_COPIES); i++) copy(files.saved_confs[i], saved_confs[i]);
+  copy(files.fallback_conf, field(object, "fallbackConf"));
   copy(files.installed_conf, field(object, "installedConf"));
   return files;
 }

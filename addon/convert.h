@@ -3,12 +3,20 @@
 
 #include "addon/addon.h"
 
+#include <memory>
+
 extern "C" {
 #define _Alignas alignas
 #define _Static_assert static_assert
 #include "ledger/control.h"
+#include "ledger/launch.h"
+#include "ledger/liveness.h"
+#include "ledger/record.h"
+#include "ledger/removal.h"
 #include "ledger/snapshot.h"
 #include "settings/environment.h"
+#include "settings/folders.h"
+#include "settings/scopes.h"
 }
 
 // Calls one of the shim's functions that end in a `struct problem *`, and throws the problem if it fails.
@@ -31,13 +39,24 @@ private:
   std::vector<char *> pointers;
 };
 
+// The path of a process with these variables, whose copies of the shim are in these folders.
+class Path {
+public:
+  Path(Napi::Value variables, Napi::Value library_folders);
+  path &operator*() const { return *found; }
+  path *operator->() const { return found.get(); }
+  const Environment environment;
+
+private:
+  std::unique_ptr<path, decltype(&free)> found;
+};
+
 Napi::Value to_js(Napi::Env env, const uuid &card);
 
 // MemoryLimit or null, and CardLimits. In C both are plain integers, so they can't overload `to_js`.
 Napi::Value memory_to_js(Napi::Env env, memory_limit limit);
 Napi::Value card_limits_to_js(Napi::Env env, card_limits both);
 memory_limit memory_from_js(Napi::Value limit);
-card_limits card_limits_from_js(Napi::Value both);
 
 // LimitEntry[]
 Napi::Value to_js(Napi::Env env, const limits &all);

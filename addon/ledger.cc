@@ -1,9 +1,24 @@
-// The shim's ledger: reading one, and the limits that set-limit keeps in it.
+// Reading a group: its ledger, its record, and the limits that its next process will find.
 #include "addon/convert.h"
 
 #include <cerrno>
 #include <cmath>
-#include <memory>
+#include <cstring>
+#include <unistd.h>
+
+// A record is anyone's to write, so its strings may not end.
+template <size_t room> static std::string text_in(const char (&text)[room]) { return {text, strnlen(text, room)}; }
+
+static Fields kind_fields(Napi::Env env, const uint64_t (&kind_bytes)[KINDS]) {
+  Fields kinds(env);
+  for (unsigned kind = 0; kind < KINDS; kind++) kinds.add(kind_names[kind], kind_bytes[kind]);
+  return kinds;
+}
+
+static Fields usage_fields(Napi::Env env, Napi::Value card, const snapshot_usage &usage) {
+  Napi::Value kinds = kind_fields(env, usage.kind_bytes).object();
+  return Fields(env).add("uuid", card).add("usedBytes", usage.used_bytes).add("kindBytes", kinds);
+}
 
 static Napi::Value to_js(Napi::Env env, const resolved_limits &resolved) {
   static const char *const SOURCES[] = {"", "set-limit", "vgpu.conf", "environment"}; // in the order of `enum source`
@@ -14,28 +29,37 @@ static Napi::Value to_js(Napi::Env env, const resolved_limits &resolved) {
       .object();
 }
 
-static Napi::Value to_js(Napi::Env env, const ledger_refusal &refusal) {
+static Napi::Value refusal_to_js(Napi::Env env, const ledger_refusal &refusal, int record_fd, unsigned device) {
+  record_refusal more;
+  bool known = record_find_refusal(record_fd, device, &refusal, &more);
+  std::vector<Napi::Value> holders;
+  for (unsigned i = 0; known && i < min64(more.holder_count, RECORD_HOLDERS); i++) {
+    const auto &holder = more.holders[i];
+    Fields fields(env);
+    holders.push_back(
+        fields.add("pid", holder.pid).add("command", text_in(holder.command)).add("usedBytes", holder.bytes).object());
+  }
   return Fields(env)
       .add("timeMs", refusal.time_ms)
       .add("pid", refusal.pid)
       .add("kind", kind_names[refusal.kind])
       .add("requestedBytes", refusal.bytes)
       .add("usedBytes", refusal.used_bytes)
+      .add("group", known ? to_js(env, text_in(more.group)) : env.Null())
+      .add("limitBytes", known && more.limit_bytes != UNLIMITED ? to_js(env, more.limit_bytes) : env.Null())
+      .add("holders", holders)
+      .add("holderCount", known ? more.holder_count : 0)
       .object();
 }
 
-static Fields usage_fields(Napi::Env env, Napi::Value card, const snapshot_usage &usage) {
-  Fields kinds(env);
-  for (unsigned kind = 0; kind < KINDS; kind++) kinds.add(kind_names[kind], usage.kind_bytes[kind]);
-  return Fields(env).add("uuid", card).add("usedBytes", usage.used_bytes).add("kindBytes", kinds.object());
-}
-
-static Napi::Value card_to_js(Napi::Env env, Napi::Value name, const snapshot_device &card) {
+static Napi::Value card_to_js(Napi::Env env, Napi::Value name, const snapshot &ledger, unsigned device, int record_fd) {
+  const snapshot_device &card = ledger.devices[device];
   double used_percent = std::nearbyint(card.share * 1000) / 10;
+  std::vector<Napi::Value> refusals;
+  for (unsigned i = 0; i < card.refusal_count; i++)
+    refusals.push_back(refusal_to_js(env, card.refusals[i], record_fd, device));
   return usage_fields(env, name, card.usage)
-      .add("inForce", card.in_force)
-      .add("environment", card_limits_to_js(env, card.environment))
-      .add("replaced", card_limits_to_js(env, card.replaced))
+      .add("inForce", resolve_limits(card.sources))
       .add("computeUsedPercent", card.share_known ? to_js(env, used_percent) : env.Null())
       .add("computeHeldMs", card.held_ns / 1000000)
       .add("cardBytes", or_null(env, card.card_bytes))
@@ -44,7 +68,7 @@ static Napi::Value card_to_js(Napi::Env env, Napi::Value name, const snapshot_de
       .add("driverOutOfMemory", card.counters[COUNT_DRIVER_OOMS])
       .add("badFrees", card.counters[COUNT_BAD_FREES])
       .add("users", card.counters[COUNT_USERS])
-      .add("lastRefusals", std::vector(card.refusals, card.refusals + card.refusal_count))
+      .add("lastRefusals", refusals)
       .object();
 }
 
@@ -61,93 +85,123 @@ static Napi::Value process_to_js(Napi::Env env, const std::vector<Napi::Value> &
       .add("joinedMs", process.joined_ms)
       .add("command", process.command)
       .add("cards", cards)
-      .add("own", card_limits_to_js(env, process.own))
       .object();
 }
 
-// Gives a card the entry that its first process would make, unless it has one or the ledger is full.
-static void add_card(snapshot &ledger, Napi::Value name) {
-  snapshot_device card{};
-  if (ledger.device_count == LEDGER_DEVICES || !uuid_parse(c_string(name).c_str(), &card.uuid)) return;
-  for (unsigned d = 0; d < ledger.device_count; d++)
-    if (uuid_equal(&ledger.devices[d].uuid, &card.uuid)) return;
-  card.replaced = ledger.replaced;
-  ledger.devices[ledger.device_count++] = card;
+static Fields ledger_fields(Napi::Env env, const snapshot &ledger, int record_fd) {
+  std::vector<Napi::Value> uuids, cards, processes;
+  for (unsigned d = 0; d < ledger.device_count; d++) {
+    uuids.push_back(to_js(env, ledger.devices[d].uuid));
+    cards.push_back(card_to_js(env, uuids[d], ledger, d, record_fd));
+  }
+  for (unsigned i = 0; i < ledger.process_count; i++)
+    processes.push_back(process_to_js(env, uuids, ledger.processes[i]));
+  char parent[GROUP_PATH_MAX];
+  record_read(record_fd, offsetof(record, parent), parent, sizeof parent);
+  return Fields(env).add("parentLedger", text_in(parent)).add("cards", cards).add("processes", processes);
+}
+
+struct MachineCard {
+  uuid name;
+  int index, environment_index;
+  uint64_t bytes;
+};
+
+static std::vector<MachineCard> cards_from_js(Napi::Value array, char *const *environment) {
+  std::vector<MachineCard> cards;
+  std::vector<Napi::Value> given = items(array);
+  for (Napi::Value each : given) {
+    MachineCard card{
+        {}, field(each, "index").ToNumber(), 0, uint64_t(field(each, "totalBytes").ToNumber().Int64Value())};
+    uuid_parse(c_string(field(each, "uuid")).c_str(), &card.name);
+    card.environment_index = limits_index_in_environment(environment, card.index, &card.name, given.size());
+    cards.push_back(card);
+  }
+  return cards;
+}
+
+// `limits` are what the next process brings on each card, and become what is left over of that.
+static Napi::Value read_level(Napi::Env env, level &from, const std::vector<MachineCard> &cards,
+                              std::vector<card_limits> &limits, bool reads_files) {
+  std::unique_ptr<snapshot> ledger(new snapshot); // not zeroed, as it is over a megabyte
+  problem why;
+  if (!snapshot_read(from.group.ledger, ledger.get(), &why) && errno != ENOENT)
+    throw coded_error(env, "LEDGER", why.text);
+  if (reads_files) check(env, "LEDGER", level_read_files, &from);
+  for (size_t i = 0; i < cards.size(); i++) {
+    snapshot_device *device = snapshot_find_or_add(ledger.get(), &cards[i].name);
+    if (!device) continue;
+    if (!device->card_bytes) device->card_bytes = cards[i].bytes;
+    limits[i] = snapshot_foresee(ledger.get(), device, &from, cards[i].index, limits[i]);
+  }
+  bool limited = level_has_limits(&from) || resolve_limits(ledger->unused.sources).limits;
+  for (unsigned d = 0; d < ledger->device_count; d++) limited |= resolve_limits(ledger->devices[d].sources).limits != 0;
+
+  int record_fd = record_open(from.group.ledger, O_RDONLY);
+  std::unique_ptr<int, void (*)(int *)> closer(&record_fd, [](int *fd) { *fd < 0 || close(*fd); });
+  return ledger_fields(env, *ledger, record_fd).add("isLimited", limited).object();
 }
 
 static Napi::Value read_ledger(Call call) {
+  auto from = std::make_unique<level>();
+  from->group = group_from_js(call[0]);
+  std::vector<MachineCard> cards = cards_from_js(call[1], nullptr);
+  std::vector<card_limits> none(cards.size());
+  return read_level(call.Env(), *from, cards, none, !cards.empty());
+}
+
+static Napi::Value read_path(Call call) {
+  Path found(call[0], call[1]);
+  std::vector<MachineCard> cards = cards_from_js(call[2], found.environment.get());
+  std::vector<std::vector<card_limits>> limits(found->count, std::vector<card_limits>(cards.size()));
+  std::vector<Napi::Value> ledgers;
+  for (unsigned i = 0; i < found->count; i++) {
+    level &each = found->levels[i];
+    bool joins = each.offered_to == NO_LEVEL && (each.group.kind != GROUP_USER || path_has_users(&*found));
+    for (size_t c = 0; c < cards.size(); c++) {
+      limits[i][c] = each.offered_to == NO_LEVEL
+                         ? limits_for_card(&each.brought, cards[c].environment_index, &cards[c].name)
+                         : limits[each.offered_to][c];
+      joins |= limits[i][c] != 0;
+    }
+    ledgers.push_back(joins ? read_level(call.Env(), each, cards, limits[i], true) : call.Env().Null());
+  }
+  return to_js(call.Env(), ledgers);
+}
+
+static Napi::Value to_js(Napi::Env env, const history_cell &cell) {
+  uint64_t kind_bytes[KINDS];
+  for (unsigned kind = 0; kind < KINDS; kind++) kind_bytes[kind] = cell.kinds[kind] * UNIT_BYTES;
+  bool limited = cell.is_written && cell.limit != NO_LIMIT_UNITS;
+  return Fields(env)
+      .add("usedBytes", history_cell_total(&cell) * UNIT_BYTES)
+      .add("kindBytes", kind_fields(env, kind_bytes).object())
+      .add("limitBytes", limited ? to_js(env, cell.limit * UNIT_BYTES) : env.Null())
+      .add("refusals", cell.refusals)
+      .add("wasPastLimit", cell.was_past_limit != 0)
+      .object();
+}
+
+static Napi::Value read_run(Call call) {
   Napi::Env env = call.Env();
-  std::string path = path_from_js(call[0]);
-  std::unique_ptr<snapshot> ledger(new snapshot); // not zeroed, as it is over a megabyte
-  problem why;
-  if (!snapshot_read(path.c_str(), ledger.get(), &why)) {
-    if (errno != ENOENT) throw coded_error(env, "LEDGER", why.text);
-    ledger->of_pod = false;
-    ledger->replaced = ledger->device_count = ledger->process_count = 0;
-  }
-  for (Napi::Value card : items(call[1])) add_card(*ledger, field(card, "uuid"));
-
-  std::vector<Napi::Value> uuids, cards, processes;
-  for (unsigned d = 0; d < ledger->device_count; d++) {
-    uuids.push_back(to_js(env, ledger->devices[d].uuid));
-    cards.push_back(card_to_js(env, uuids[d], ledger->devices[d]));
-  }
-  for (unsigned i = 0; i < ledger->process_count; i++)
-    processes.push_back(process_to_js(env, uuids, ledger->processes[i]));
-  return Fields(env).add("ofPod", ledger->of_pod).add("cards", cards).add("processes", processes).object();
-}
-
-static Napi::Value read_sources(Call call) {
-  Napi::Env env = call.Env();
-  group files = group_from_js(call[0]);
-  limits live, installed, environment;
-  check(env, "LEDGER", ledger_get_limits, &files, &live);
-  check(env, "LEDGER", limits_from_file, files.installed_conf, &installed);
-  check(env, "LEDGER", limits_from_environment, Environment(call[1]).get(), &environment);
-
-  std::vector<Napi::Value> cards;
-  for (Napi::Value card : items(call[2])) {
-    uuid name{};
-    uuid_parse(c_string(field(card, "uuid")).c_str(), &name);
-    int index = field(card, "index").ToNumber();
-    auto from = [&](const limits &source) { return card_limits_to_js(env, limits_for_card(&source, index, &name)); };
-    cards.push_back(Fields(env)
-                        .add("live", from(live))
-                        .add("installed", from(installed))
-                        .add("environment", from(environment))
-                        .object());
-  }
-  return to_js(env, cards);
-}
-
-static Napi::Value resolve(Call call) {
-  auto from = [&](const char *source) { return card_limits_from_js(field(call[0], source)); };
-  return to_js(call.Env(), resolve_limits(from("live"), from("installed"), from("environment")));
-}
-
-static Napi::Value get_limits(Call call) {
-  group files = group_from_js(call[0]);
-  limits all;
-  check(call.Env(), "LEDGER", ledger_get_limits, &files, &all);
-  return to_js(call.Env(), all);
-}
-
-static void set_limits(Call call) {
-  group files = group_from_js(call[0]);
-  limits all = limits_from_js(call[1]);
-  check(call.Env(), "LEDGER", ledger_set_limits, &files, &all);
-}
-
-static void make_private_ledger(Call call) {
-  limits all = limits_from_js(call[1]);
-  check(call.Env(), "LEDGER", ledger_make_private, path_from_js(call[0]).c_str(), &all);
+  std::unique_ptr<snapshot> ledger(new snapshot);
+  snapshot_read_open(call[0].ToNumber(), ledger.get());
+  int record_fd = call[1].ToNumber();
+  std::vector<Napi::Value> histories;
+  auto series = std::make_unique<history_series>();
+  for (unsigned number = 0; history_read(record_fd, number, series.get()); number++)
+    histories.push_back(Fields(env)
+                            .add("uuid", series->head.uuid)
+                            .add("startMs", series->head.start_ms)
+                            .add("stepMs", series->step_ms)
+                            .add("pastLimitMs", series->head.past_limit_ms)
+                            .add("steps", std::vector(series->cells, series->cells + series->count))
+                            .object());
+  return ledger_fields(env, *ledger, record_fd).add("histories", histories).object();
 }
 
 void export_ledger(Napi::Env env, Napi::Object exports) {
   exports["readLedger"] = Napi::Function::New<read_ledger>(env);
-  exports["readSources"] = Napi::Function::New<read_sources>(env);
-  exports["resolveLimits"] = Napi::Function::New<resolve>(env);
-  exports["getLimits"] = Napi::Function::New<get_limits>(env);
-  exports["setLimits"] = Napi::Function::New<set_limits>(env);
-  exports["makePrivateLedger"] = Napi::Function::New<make_private_ledger>(env);
+  exports["readPath"] = Napi::Function::New<read_path>(env);
+  exports["readRun"] = Napi::Function::New<read_run>(env);
 }

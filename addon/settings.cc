@@ -1,7 +1,5 @@
-// The shim's settings: parsing limits, and finding a group's files.
+// The shim's settings: parsing limits, and the files that hold them.
 #include "addon/convert.h"
-
-#include <dirent.h>
 
 static Napi::Value parse_memory(Call call) {
   memory_limit limit;
@@ -48,28 +46,6 @@ static Napi::Value control_disabled(Call call) {
   return to_js(call.Env(), environment_disables_control(Environment(call[0]).get()));
 }
 
-static Napi::Value find_group(Call call) {
-  group files;
-  check(call.Env(), "SETTINGS", group_find, Environment(call[0]).get(), c_string(call[1]).c_str(), &files);
-  return to_js(call.Env(), files);
-}
-
-static void make_folder(Call call) {
-  group files = group_from_js(call[0]);
-  check(call.Env(), "LEDGER", group_make_folder, &files);
-}
-
-// Node can read a part of a folder only at several times the cost.
-static Napi::Value list_folder(Call call) {
-  std::vector<std::string> names;
-  uint32_t most = call[1].ToNumber();
-  if (DIR *folder = opendir(c_string(call[0]).c_str())) {
-    for (dirent *entry; names.size() < most && (entry = readdir(folder));) names.push_back(entry->d_name);
-    closedir(folder);
-  }
-  return to_js(call.Env(), names);
-}
-
 void export_settings(Napi::Env env, Napi::Object exports) {
   exports["parseMemory"] = Napi::Function::New<parse_memory>(env);
   exports["parseCompute"] = Napi::Function::New<parse_compute>(env);
@@ -79,7 +55,4 @@ void export_settings(Napi::Env env, Napi::Object exports) {
   exports["fileLimits"] = Napi::Function::New<file_limits>(env);
   exports["saveLimits"] = Napi::Function::New<save_limits>(env);
   exports["controlDisabled"] = Napi::Function::New<control_disabled>(env);
-  exports["findGroup"] = Napi::Function::New<find_group>(env);
-  exports["makeFolder"] = Napi::Function::New<make_folder>(env);
-  exports["listFolder"] = Napi::Function::New<list_folder>(env);
 }

@@ -1,7 +1,16 @@
 // The public API.
 export { benchMarkdown, benchText } from './cli/render/bench';
 export { benchChart } from './cli/render/bench-chart';
-export type { Card, LimitEntry, LimitSource, MemoryKind, ProcessCard, Refusal, Usage } from './core/addon/types';
+export type {
+  Card,
+  Holder,
+  LimitEntry,
+  LimitSource,
+  MemoryKind,
+  ProcessCard,
+  Refusal,
+  Usage,
+} from './core/addon/types';
 export { listCards } from './core/cards';
 export { VgpuError, type VgpuErrorCode } from './core/errors';
 export { shimPath } from './core/paths';

@@ -25,16 +25,17 @@ export function addSimulateOption(command: Command): Command {
 
 function addLocalGroupOptions(command: Command): Command {
   return command
-    .addOption(new Option('--group <name>', 'the group with this name').conflicts(['ledger', 'pod']))
-    .addOption(new Option('--ledger <path>', 'the group with this ledger file').conflicts('pod'));
+    .addOption(new Option('--group <name>', 'the group with this name').conflicts(['ledger', 'pod', 'user']))
+    .addOption(new Option('--ledger <path>', 'the group with this ledger file').conflicts(['pod', 'user']));
 }
 
-/** `--json`, `--simulate`, and at most one of `--group`, `--ledger` and `--pod`. */
+/** `--json`, `--simulate`, and at most one of `--group`, `--ledger`, `--pod` and `--user`. */
 export function addSharedOptions(command: Command): Command {
   addLocalGroupOptions(command).option(
     '--pod <pod>',
     "on a HAMi node, a pod's container: [NAMESPACE/]NAME[:CONTAINER], or the pod's UID",
   );
+  command.addOption(new Option('--user <user>', "under a vgpu.conf, all of this user's jobs").conflicts('pod'));
   return addSimulateOption(addJsonOption(command));
 }
 
@@ -46,10 +47,13 @@ export function addLaunchOptions(command: Command): Command {
   return addSimulateOption(addLocalGroupOptions(command));
 }
 
-export function addDeviceOption(command: Command): Command {
-  return command.option(
+/** The options that `set-limit` and `unset-limit` have in common. */
+export function addChangeOptions(command: Command): Command {
+  const eachUser = new Option('--each-user', "under a vgpu.conf, each user's jobs, unless that user has a limit");
+  command.option(
     '--device <card>',
     'only this card, by index or UUID; may be repeated, or a list with commas',
     commaSeparated,
   );
+  return addSharedOptions(command.addOption(eachUser.conflicts(['group', 'ledger', 'pod', 'user'])));
 }

@@ -1,14 +1,11 @@
 import { tryListCards } from '../core/cards';
 import { VgpuError } from '../core/errors';
 import { resolveTarget, type TargetOptions } from '../core/target';
-import { currentGroup } from '../quota/groups/locate';
-import { read } from '../quota/groups/read';
-import type { GroupStatus } from '../quota/groups/types';
+import { type Level, readPath } from '../quota/groups/path';
 
-/** The group that a process started here would join, with the limits that it would find on each card. */
-export function groupHere(options: TargetOptions): GroupStatus {
-  const target = resolveTarget(options);
-  return read(currentGroup(target), tryListCards(options).cards, { env: target.env, holds: true });
+/** The groups that a process started here would join, with the limits that it would find on each card. */
+export function groupsHere(options: TargetOptions): Level[] {
+  return readPath(resolveTarget(options), tryListCards(options).cards);
 }
 
 /** Stops work that would take a real card's memory outside the limit that a preloaded shim holds this place to. */
@@ -16,7 +13,7 @@ export function refuseToLeaveLimit(options: TargetOptions, what: string, fix: st
   const { preloaded, rival } = resolveTarget(options);
   const shim = preloaded ?? rival;
   if (options.simulate || !shim) return;
-  const limited = groupHere(options).cards.some((card) => card.memoryLimitBytes !== null || card.environmentCap);
+  const limited = groupsHere(options).some(({ cards }) => cards.some((card) => card.memoryLimitBytes !== null));
   // Another make of shim may have its limit where we can't read it.
   if (limited || rival)
     throw new VgpuError('FAILED', `${what} would be outside the limit that ${shim} holds here. ${fix}`);

@@ -72,7 +72,7 @@ export function install(folder: string, limits: LimitOptions = {}): Installation
   // Bad input is refused before anything is written.
   const wanted: LimitEntry = parseLimits(limits);
   readLimitsFile(conf);
-  addon().findGroup({}, dirname(conf)); // checks a line that picks the group
+  addon().findPath({}, [dirname(conf)]); // checks a line that picks the group
   const code: Buffer = readFileSync(requireBuilt(shimPath));
   const layer: Buffer = readFileSync(join(nativeRoot, MANIFEST));
 

@@ -65,7 +65,7 @@ test('a listed group is the one that its name finds', async (t) => {
 
 test('whatever bytes a ledger holds, listing it gives a result', async (t) => {
   const m = simulated(t);
-  const { agent, cuda } = await m.start(GiB);
+  const { agent, cuda } = await m.start({ CUDA_DEVICE_MEMORY_LIMIT: '1g', VGPU_GROUP: 'g' });
   await cuda.alloc(2 * GiB);
   agent.child.process.kill('SIGSTOP'); // its slot stays live, and it reads none of what is written here
   const file = openSync(m.ledgers()[0]!, 'r+');

@@ -87,10 +87,10 @@ export function write(path: string, text: string | Buffer, mode?: number): strin
   return path;
 }
 
-/** The ledgers, tallies and saved limits in a machine's home. */
+/** The ledgers and saved limits in a machine's home. */
 export function stateFiles(m: Machine): string[] {
   return readdirSync(m.home, { recursive: true, encoding: 'utf8' })
-    .filter((file) => /\.(ledger|tally|conf)$/.test(file))
+    .filter((file) => /\.(ledger|conf)$/.test(file) && !file.includes('.links/'))
     .sort();
 }
 

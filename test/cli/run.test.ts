@@ -39,8 +39,7 @@ test('a private group is kept, and can be raised, before its command has touched
   const m = simulated(t);
   const program = m.bare({}, { wrapper: [bin, 'run', '--memory', '1g'] });
   await program.agent.call('getpid');
-  const { name, ledger } = await m.status();
-  const { stdout } = await vgpu(m, `set-limit 2g --group ${name}`, { VGPU_LEDGER: ledger, ...limited('1g') });
+  const { stdout } = await vgpu(m, `set-limit 2g --group ${(await m.status()).name}`);
   expect(stdout).toMatch(/2 GiB \(set-limit\).*\nReached no running process/);
   await program.cuda.start();
   await expectLimit(m, program, 2 * GiB);
@@ -60,11 +59,11 @@ test('a private group is kept while a member outlives its command', async (t) =>
   const command = background(
     t,
     bin,
-    ['run', '--memory', '1g', 'sh', '-c', 'echo "<$VGPU_LEDGER>"; read -r _'],
+    ['run', '--memory', '1g', 'sh', '-c', 'echo "<$VGPU_RUN>"; read -r _'],
     m.bareEnv(),
   );
   await command.says(/<.+>/);
-  const member = await m.start({ VGPU_LEDGER: /<(.+)>/.exec(command.output())![1] });
+  const member = await m.start({ VGPU_RUN: /<(.+)>/.exec(command.output())![1] });
   command.child.stdin.end();
   await command.ended;
   expect((await m.status()).processes).toHaveLength(1);
@@ -87,30 +86,29 @@ test("inside a pod, the pod's limit holds, and run says so", async (t) => {
   const env = { ...hamiPod(m, 'lab', 'train', 'aaaa-1').env, LD_PRELOAD: shim };
   const program = await launch(m, '--memory 20GiB --group elsewhere', env);
   await expectLimit(m, program, GiB);
-  expect(program.stderr()).toMatch(/staying in the enclosing group pod[\s\S]*limit of 1 GiB/);
-  expect(m.ledgers()).toEqual([`${env.CUDA_DEVICE_MEMORY_SHARED_CACHE}.ledger`]);
+  expect(program.stderr()).toMatch(/lower memory limit of 1 GiB \(group pod, from environment\)/);
+  await expectLimit(m, await m.start(env), GiB - m.context);
 });
 
-test('inside an idle pod, --memory caps its own processes and not the pod', async (t) => {
+test('inside an idle pod, --memory holds its own processes and not the pod', async (t) => {
   const m = simulated(t);
   const env = { ...hamiPod(m, 'lab', 'train', 'aaaa-1').env, CUDA_DEVICE_MEMORY_LIMIT_0: '4g', LD_PRELOAD: shim };
   await expectLimit(m, await launch(m, '--memory 1g', env), GiB);
   await expectLimit(m, await m.start(env), 4 * GiB - m.context);
 });
 
-test('under another run it stays in that group', async (t) => {
+test('under another run it stays inside that group', async (t) => {
   const m = simulated(t);
   await expectLimit(m, await launch(m, `--memory 2g -- ${bin} run --memory 1g`), GiB);
   await expectLimit(m, await launch(m, `--memory 2g -- ${bin} run --memory 8g`), 2 * GiB);
-  expect(m.ledgers()).toHaveLength(2);
   await expectLimit(m, await launch(m, `--memory 4g -- ${bin} run --memory 1g -- ${bin} run --memory 2g`), GiB);
 });
 
 test('--compute is a strict cap, whatever policy is inherited', async (t) => {
   const m = simulated(t);
   await launch(m, '--compute 25 --group g', { CUDA_DEVICE_SM_LIMIT_0: '10', GPU_CORE_UTILIZATION_POLICY: 'disable' });
-  const { cards, processes } = await m.status();
-  expect(processes[0]!.cap ?? cards[0]).toMatchObject({ computeLimitPercent: 25, computeStrict: true });
+  const { cards } = await m.status();
+  expect(cards[0]).toMatchObject({ computeLimitPercent: 25, computeStrict: true });
 });
 
 test('--report counts this run alone, in a group that it shares; --strict fails on a refusal', async (t) => {
@@ -136,7 +134,7 @@ test('--report counts this run alone, in a group that it shares; --strict fails 
   expect((await greedy.agent.stop()).code).toBe(1);
   expect(greedy.stderr()).toContain('--strict: the limit of 4 GiB refused 1 allocation');
   expect(JSON.parse(readFileSync(path, 'utf8'))).toMatchObject({ refusals: 1, cards: [{ peakBytes: m.context }] });
-  expect(stateFiles(m).filter((file) => file.endsWith('.tally'))).toEqual([]);
+  expect(stateFiles(m).filter((file) => file.includes('report-'))).toEqual([]);
 });
 
 test('a report covers jobs that run one after the other, nested runs, and a command that was killed', async (t) => {

@@ -97,14 +97,13 @@ test('it warns of a limit that has no room for a context', async (t) => {
   for (const size of ['8g', 'deny', 'none']) expect(await m.cli('set-limit', size)).not.toContain('few programs');
 });
 
-test('it says who stays capped lower', async (t) => {
+test('it says which groups inside it stay lower', async (t) => {
   const m = simulated(t);
   await m.cli('set-limit', '2g');
-  const capped = await m.start(limited('1g'));
+  const lower = await m.start(limited('1g'));
   const { stdout } = await vgpu(m, 'set-limit 4g', limited('3g'));
-  expect(stdout).toContain(`Still capped lower by their own environment: agent (${capped.agent.pid}) at 1 GiB.`);
-  expect(stdout).toContain('this environment still caps each new process at 3 GiB');
-  await expectLimit(m, capped, GiB);
+  expect(stdout).toMatch(/still lower inside it: env@\w+ at 1 GiB, processes started from this environment at 3 GiB\./);
+  await expectLimit(m, lower, GiB);
 });
 
 test.for([

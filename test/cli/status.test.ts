@@ -21,7 +21,9 @@ test("it shows limits, use by kind, peak and processes, and counts our refusals 
   const { cards, groups } = await json(m, 'status');
   const truth = m.sim.truth().cards;
   expect(cards).toMatchObject(truth.map(({ uuid, totalBytes, freeBytes }) => ({ uuid, totalBytes, freeBytes })));
-  expect(groups).toMatchObject([{ name: 'default', processes: [{ pid: agent.pid, command: 'agent', cap: null }] }]);
+  expect(groups).toMatchObject([
+    { name: 'default', processes: [{ pid: agent.pid, command: 'agent', group: 'default' }] },
+  ]);
   expect(groups[0].cards).toMatchObject([
     {
       memoryLimitBytes: 4 * GiB,

@@ -195,7 +195,8 @@ static void add_team(struct team *team, const char *text) {
     job->process.launched = 1;
     job->pacer.card = job->process.cards;
     *job->pacer.card = (struct card){.process = &job->process,
-                                     .entry = {.member = &job->member, .device = file->header.devices},
+                                     .entry_count = 1,
+.entries = {{.file = file, .device = file->header.devices, .slot = job->member.index}},
                                      .nvml = (nvmlDevice_t)1};
   }
 }

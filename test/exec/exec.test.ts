@@ -144,9 +144,19 @@ describe('launchers', () => {
 });
 
 describe('what does not come back', () => {
+  /** The variables by which a child stays inside its parent's groups all the same. */
+  const outerScope = (parent: object) => {
+    const placing = Object.entries(parent).filter(([name]) => /^(CUDA_DEVICE_|VGPU_(GROUP|HOME))/.test(name));
+    return { VGPU_OUTER: '1', ...Object.fromEntries(placing.map(([name, value]) => [`VGPU_OUTER1_${name}`, value])) };
+  };
+
   test('a setting that was changed, or emptied on purpose', () => {
     const chosen = { CUDA_DEVICE_MEMORY_LIMIT: '512m', VGPU_GROUP: '' };
-    expect(seen(cleared('CUDA_DEVICE_MEMORY_LIMIT=512m', 'VGPU_GROUP='))).toEqual({ ...KEPT, ...chosen });
+    expect(seen(cleared('CUDA_DEVICE_MEMORY_LIMIT=512m', 'VGPU_GROUP='))).toEqual({
+      ...KEPT,
+      ...chosen,
+      ...outerScope(KEPT),
+    });
   });
 
   test.for([

@@ -31,7 +31,7 @@ test.skipIf(!vulkan)('every check passes on the simulator, and no ledger is left
   );
   expect(stdout).toContain('A limit holds here, in CUDA and in Vulkan.');
   expect(status).toBe(0);
-  expect(readdirSync(home, { recursive: true }).filter((name) => /\.(ledger|tally)$/.test(String(name)))).toEqual([]);
+  expect(readdirSync(home, { recursive: true }).filter((name) => /\.ledger$/.test(String(name)))).toEqual([]);
 });
 
 test.skipIf(!vulkan)('with the layer off, the Vulkan trial fails and the CUDA one does not (needs lavapipe)', () => {

@@ -89,9 +89,16 @@ describe('in real time', { concurrent: !onGpu }, () => {
     expect(group!.share).toBeGreaterThan(70);
   });
 
-  test("a process's own cap holds in a group with no limit", async () => {
-    const [group] = await load([{ kernelsUs: [2000], variables: { VGPU_CAP_COMPUTE: '25' } }]);
-    expectNear(group!.share, 25);
+  test('the lower of two nested limits holds, whichever is inside', async () => {
+    for (const [outer, inner] of [
+      [25, 60],
+      [60, 25],
+    ]) {
+      const above = { VGPU_OUTER: '1', VGPU_OUTER1_CUDA_DEVICE_SM_LIMIT: `${outer}` };
+      const variables = { ...above, VGPU_OUTER1_GPU_CORE_UTILIZATION_POLICY: 'force' };
+      const [group] = await load([{ computePercent: inner, kernelsUs: [2000], variables }]);
+      expectNear(group!.share, 25);
+    }
   });
 });
 

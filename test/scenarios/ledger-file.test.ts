@@ -100,13 +100,14 @@ describe('where /dev/shm is full', () => {
 describe('a ledger that is deleted in use', () => {
   test.for(['itself', 'with its folder'])('%s comes back with its limit and every charge', async (how, t) => {
     const m = await machine(t);
-    const holders = [await m.start(m.limit(GiB, 3)), await m.start({})];
+    const member = { VGPU_GROUP: 'g' };
+    const holders = [await m.start({ ...member, ...limited(m.limit(GiB, 3)) }), await m.start(member)];
     const blocks = [];
     for (const { cuda } of holders) blocks.push(await granted(cuda.alloc(384 * MiB)));
     const path = m.ledgers()[0]!;
     rmSync(how === 'itself' ? path : dirname(path), { recursive: true });
     await eventually(() => existsSync(path)).toBe(true);
-    const { cuda } = await m.start({});
+    const { cuda } = await m.start(member);
     await expectTrueUse(m, cuda);
     await expectRoom(cuda, 256 * MiB);
     await holders[0]!.cuda.must('cuMemFree_v2', blocks[0]!);

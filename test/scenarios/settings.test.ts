@@ -84,6 +84,9 @@ describe('CUDA_DEVICE_MEMORY_LIMIT', () => {
   });
 });
 
+/** A member of one named group, which takes the limit that the first to join it brings. */
+const member = (limit: number | string = ''): Env => ({ VGPU_GROUP: 'g', ...limited(limit) });
+
 describe('limits from the environment', () => {
   test.for(['stop', 'kill'] as const)('change between two runs (after a %s), with no file deleted', async (end, t) => {
     const m = await machine(t);
@@ -97,25 +100,25 @@ describe('limits from the environment', () => {
 
   test('hold, for both, when an unconfigured process started first', async (t) => {
     const m = await machine(t);
-    const first = await m.start({});
-    const second = await m.start(m.limit(GiB, 2));
+    const first = await m.start(member());
+    const second = await m.start(member(m.limit(GiB, 2)));
     await expectRoom(second.cuda, GiB);
     await expectRoom(first.cuda, GiB);
   });
 
   test.for(['20g', 'none', ''])('of a busy group are not raised by a newcomer’s %j', async (text, t) => {
     const m = await machine(t);
-    const first = await m.start(m.limit(GiB, 2));
-    const { cuda } = await m.start(limited(text));
+    const first = await m.start(member(m.limit(GiB, 2)));
+    const { cuda } = await m.start(member(text));
     await expectRoom(cuda, GiB);
     await first.agent.stop();
     await expectRoom(cuda, GiB + m.context);
   });
 
-  test('that are lower than the group’s cap that process alone', async (t) => {
+  test('that are lower than the group’s hold only the processes that bring them', async (t) => {
     const m = await machine(t);
-    const first = await m.start(m.limit(GiB, 2));
-    const capped = await m.start(m.limit(256 * MiB));
+    const first = await m.start(member(m.limit(GiB, 2)));
+    const capped = await m.start(member(m.limit(256 * MiB)));
     expect(await total(capped)).toBe(m.limit(256 * MiB));
     await expectRoom(first.cuda, GiB);
     await granted(first.cuda.alloc(512 * MiB));
@@ -130,10 +133,10 @@ describe('limits from the environment', () => {
     for (let round = 0; round < 30; round++) {
       const base = (round % 2 ? 1024 : 2048) * MiB;
       const limits = [0, 1, 2, 3].map((i) => base + i * 64 * MiB);
-      const programs = limits.map((limit) => m.spawn(limit));
+      const programs = limits.map((limit) => m.spawn(member(limit)));
       await Promise.all(programs.map(({ cuda }) => cuda.address('cuInit')));
       const seen = await Promise.all(programs.map(total));
-      const witness = m.spawn({});
+      const witness = m.spawn(member());
       const group = await total(witness);
       expect(limits, `round ${round}`).toContain(group);
       expect(seen, `round ${round}`).toEqual(limits.map((own) => Math.min(own, group)));
@@ -145,10 +148,10 @@ describe('limits from the environment', () => {
 describe('set-limit', () => {
   test('reaches running processes, and lasts until unset-limit', async (t) => {
     const m = await machine(t);
-    const { cuda } = await m.start();
-    await m.cli('set-limit', `${m.limit(2 * GiB)}B`);
+    const { cuda } = await m.start(member(m.limit()));
+    await m.cli('set-limit', `${m.limit(2 * GiB)}B`, '--group', 'g');
     await expectRoom(cuda, 2 * GiB);
-    await m.cli('unset-limit');
+    await m.cli('unset-limit', '--group', 'g');
     await expectRoom(cuda, GiB);
   });
 
@@ -156,7 +159,8 @@ describe('set-limit', () => {
     const m = await machine(t);
     const env = { ...underConf(m, 'CUDA_DEVICE_MEMORY_LIMIT=2g\n'), ...limited('5g') };
     const program = await m.start(env);
-    const source = async () => (await m.status('--group', 'all-users')).cards[0]!.memorySource;
+    const source = async () =>
+      JSON.parse(await m.cli('status', '--json', '--group', 'all-users')).groups[0].cards[0]!.memorySource;
     expect([await total(program), await source()]).toEqual([2 * GiB, 'vgpu.conf']);
     await m.cli('set-limit', '3g', '--group', 'all-users');
     expect([await total(program), await source()]).toEqual([3 * GiB, 'set-limit']);
@@ -229,6 +233,7 @@ test('the group is VGPU_LEDGER, else HAMi’s cache, else VGPU_GROUP, else the d
     const before = m.ledgers();
     env[name] = value;
     await expectRoom((await m.start(env)).cuda, GiB);
-    expect(m.ledgers().filter((ledger) => !before.includes(ledger))).toEqual([expect.stringMatching(path)]);
+    const made = m.ledgers().filter((ledger) => !before.includes(ledger) && (value || !ledger.includes('/env@')));
+    expect(made).toEqual([expect.stringMatching(path)]);
   }
 });

@@ -147,7 +147,9 @@ export class Machine {
 
   ledgers(): string[] {
     const files = readdirSync(this.home, { recursive: true, encoding: 'utf8' });
-    return files.filter((file) => file.endsWith('.ledger')).map((file) => join(this.home, file));
+    return files
+      .filter((file) => file.endsWith('.ledger') && !file.includes('.links/'))
+      .map((file) => join(this.home, file));
   }
 
   /** Runs vgpu-ctl, which is always this checkout's own build, and returns its output. */

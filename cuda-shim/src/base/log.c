@@ -11,6 +11,8 @@ static int threshold = LOG_DEFAULT;
 
 void log_set_level(int level) { STORE(&threshold, level); }
 
+bool log_shows(enum log_level level) { return (int)level <= LOAD(&threshold); }
+
 // A closed pipe, or a limit on the size of files, must not kill an application that never wrote there itself.
 static void write_without_signal(const char *text, size_t length) {
   sigset_t held, before, pending;
@@ -28,7 +30,7 @@ static void write_without_signal(const char *text, size_t length) {
 }
 
 void log_line(enum log_level level, const char *format, ...) {
-  if ((int)level > LOAD(&threshold)) return;
+  if (!log_shows(level)) return;
   int saved = errno;
   char line[640] = "vgpu: ";
   size_t length = sizeof "vgpu: " - 1;

@@ -1,6 +1,7 @@
 #include "interpose/exec_environment.h"
 #include "settings/environment.h"
 #include "settings/loaded.h"
+#include "settings/scopes.h"
 #include "settings/text.h"
 
 #include <errno.h>
@@ -62,6 +63,11 @@ static bool preloads_shim(const char *list) {
   return false;
 }
 
+static bool is_replaced(const struct repair *repair, const char *entry) {
+  return (repair->add_library && starts_with(entry, PRELOAD)) ||
+         (repair->scope_count && starts_with(entry, OUTER_VARIABLE "="));
+}
+
 bool repair_plan(char *const *environment, struct repair *repair) {
   static char *const empty[] = {NULL};
   if (!environment) environment = empty;
@@ -72,8 +78,10 @@ bool repair_plan(char *const *environment, struct repair *repair) {
   for (char *const *entry = environment; *entry; entry++, repair->entry_count++)
     if (starts_with(*entry, PRELOAD)) repair->preload = *entry;
   repair->add_library = came_by_variable && !(repair->preload && preloads_shim(repair->preload + strlen(PRELOAD)));
+  if (scope_is_left(loaded()->settings, environment))
+    repair->scope_count = scope_kept_count(loaded()->settings, &repair->scope_bytes);
   for (char *const *setting = loaded()->settings; *setting; setting++)
-    repair->setting_count += comes_back(environment, *setting);
+    repair->setting_count += comes_back(environment, *setting) && !is_replaced(repair, *setting);
   // After a chroot or a change of user, naming the library would only make the dynamic loader complain.
   bool needed = repair_added_count(repair) && access(loaded()->library, R_OK) == 0;
   errno = saved_errno;
@@ -86,22 +94,25 @@ static size_t pointer_count(const struct repair *repair) {
 
 size_t repair_bytes(const struct repair *repair) {
   size_t text_bytes = strlen(repair->preload ? repair->preload : PRELOAD) + strlen(loaded()->library) + 2;
-  return pointer_count(repair) * sizeof(char *) + (repair->add_library ? text_bytes : 0);
+  return pointer_count(repair) * sizeof(char *) + repair->scope_bytes + (repair->add_library ? text_bytes : 0);
 }
 
 char **repair_apply(const struct repair *repair, void *memory) {
   char **entries = memory, **next = entries;
   for (size_t i = 0; i < repair->entry_count; i++)
-    if (!repair->add_library || !starts_with(repair->environment[i], PRELOAD)) *next++ = repair->environment[i];
+    if (!is_replaced(repair, repair->environment[i])) *next++ = repair->environment[i];
   size_t room = repair->setting_count;
   for (char *const *setting = loaded()->settings; *setting && room; setting++) {
-    if (!comes_back(repair->environment, *setting)) continue;
+    if (!comes_back(repair->environment, *setting) || is_replaced(repair, *setting)) continue;
     *next++ = *setting;
     room--;
   }
+  char *text = (char *)(entries + pointer_count(repair));
+  if (repair->scope_count) scope_keep(loaded()->settings, next, text);
+  next += repair->scope_count;
   if (repair->add_library) {
     // Last: sanitizers insist on being first, and a launcher has its reasons for the order that it chose.
-    *next = (char *)(entries + pointer_count(repair));
+    *next = text + repair->scope_bytes;
     char *end = stpcpy(*next, repair->preload ? repair->preload : PRELOAD);
     if (end != *next++ + strlen(PRELOAD)) *end++ = ':';
     strcpy(end, loaded()->library);

@@ -9,6 +9,7 @@ struct repair {
   size_t entry_count, setting_count; // those it has, and those of ours to add
   const char *preload;               // its LD_PRELOAD=… entry, or NULL
   bool add_library;
+  size_t scope_count, scope_bytes; // of the variables that keep it inside our groups, if it would leave them
 };
 
 // False if the environment is to be passed as it is. `environment` may be NULL.
@@ -21,5 +22,5 @@ size_t repair_bytes(const struct repair *repair);
 char **repair_apply(const struct repair *repair, void *memory);
 
 static inline size_t repair_added_count(const struct repair *repair) {
-  return repair->setting_count + repair->add_library;
+  return repair->setting_count + repair->scope_count + repair->add_library;
 }

@@ -34,6 +34,15 @@ static inline struct pair ledger_prepare(struct ledger_file *file, unsigned devi
   }
 }
 
+// For the slot's owner, while it changes nothing.
+static inline units ledger_charge_of(const struct ledger_file *file, unsigned device, unsigned slot) {
+  const struct pair *shared = &file->header.devices[device].head;
+  struct pair head = pair_load(shared);
+  // Once the head has moved on, the charge is in the slot.
+  bool is_last = head_slot(head) == slot && LOAD(&shared->high) == head.high;
+  return is_last ? head_charge(head) : (units)LOAD(&file->slots[slot].charges[device]);
+}
+
 // Changes a live process's own charge, which it knows, and gives the new total. A rise that would take the total past
 // `most` gives -1 instead.
 static inline int64_t ledger_change(struct ledger_file *file, unsigned device, unsigned slot, units charge,

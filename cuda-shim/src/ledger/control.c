@@ -1,7 +1,10 @@
 #include "ledger/control.h"
+#include "base/clock.h"
 #include "ledger/liveness.h"
 #include "ledger/pair.h"
 #include "ledger/precedence.h"
+#include "ledger/record.h"
+#include "ledger/removal.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -23,78 +26,93 @@ static bool add_cards(struct ledger_file *file, const struct limits *limits) {
   return true;
 }
 
-// The limits of `both` that `other` also sets; and those that it does not.
-static card_limits where_set(card_limits both, card_limits other) {
-  return limits_of(limits_memory(other) ? limits_memory(both) : 0, limits_compute(other) ? limits_compute(both) : 0);
+// The environment's limits, if more processes will come with them.
+static card_limits still_brought(int fd, const struct ledger_file *file, unsigned device, struct pair environment) {
+  bool lasts = (LOAD(&file->header.flags) & LEDGER_OF_POD) ||
+               ledger_is_busy(fd, file, device, ledger_epoch(environment), NULL);
+  return lasts ? environment.low : 0;
 }
-static card_limits where_unset(card_limits both, card_limits other) { return both ^ where_set(both, other); }
 
-// A pod's processes go on bringing the limit that it was started with, which must not cap them once it is resized.
-static void note_replaced(int fd, struct ledger_file *file, unsigned index, card_limits live) {
+// A pod's processes go on bringing the limit that it was started with, which must not hold them once it is resized.
+static void note_replaced(int fd, struct ledger_file *file, unsigned index, card_limits general, card_limits live) {
   struct ledger_device *device = &file->header.devices[index];
-  struct pair environment = pair_load(&device->environment);
-  card_limits replaced = LOAD(&device->replaced),
-              above = limits_merge(ledger_live_card_limits(&file->header, device), LOAD(&device->installed));
-  if ((LOAD(&file->header.flags) & LEDGER_OF_POD) || ledger_is_busy(fd, file, index, ledger_epoch(environment), NULL))
-    replaced = limits_merge(where_unset(environment.low, above), replaced);
-  STORE(&device->replaced, where_set(replaced, live));
+  struct sources sources = ledger_sources(&file->header, device);
+  sources.environment = limits_merge(still_brought(fd, file, index, pair_load(&device->environment)), general);
+  STORE(&device->replaced, limits_where_set(limits_merge(limits_taken(sources), LOAD(&device->replaced)), live));
 }
 
 bool ledger_apply_limits(const struct ledger *ledger, const struct limits *limits) {
   struct ledger_header *header = &ledger->file->header;
   if (!add_cards(ledger->file, limits)) return false;
   int fd = ledger_reopen(ledger);
-  card_limits own[LEDGER_DEVICES];
+  card_limits own[LEDGER_DEVICES], brought = still_brought(fd, ledger->file, ANY_DEVICE, pair_load(&header->environment));
   unsigned count = 0;
   // A card keeps its old limits until the general ones have changed, so it has the old or the new at every instant.
   for (; count < LEDGER_DEVICES && ledger_device_in_use(&header->devices[count]); count++) {
     struct ledger_device *device = &header->devices[count];
     struct uuid uuid = uuid_of(device);
     own[count] = limits_for_card_alone(limits, NO_INDEX, &uuid);
-    note_replaced(fd, ledger->file, count, limits_merge(own[count], limits->general));
+    note_replaced(fd, ledger->file, count, brought, limits_merge(own[count], limits->general));
     STORE(&device->live, limits_merge(own[count], LOAD(&device->live)));
   }
+  for (unsigned i = count; i < LEDGER_DEVICES; i++) note_replaced(fd, ledger->file, i, brought, limits->general);
   STORE(&header->live, limits->general);
   for (unsigned i = 0; i < count; i++) STORE(&header->devices[i].live, own[i]);
   if (fd >= 0) close(fd);
   return true;
 }
 
-bool ledger_apply_saved(const struct ledger *ledger, const char *path, struct limits *saved, struct problem *problem) {
+bool ledger_apply_saved(const struct ledger *ledger, const struct group *group, struct limits *saved, struct problem *problem) {
   uint64_t digest = limits_digest(saved);
-  // A missing file proves nothing: this process may have another home than the one that set-limit saved in.
+  // A missing file proves nothing: it may be in a home that this process cannot see.
   if (!digest || digest == LOAD(&ledger->file->header.saved_digest)) return true;
   // set-limit may come between our read and our write, so the last to write reads the file again.
   for (uint64_t applied = 0; digest != applied; digest = limits_digest(saved)) {
     if (!ledger_apply_limits(ledger, saved)) return fail(problem, TOO_MANY_CARDS, LEDGER_DEVICES, ledger->path);
     __atomic_store_n(&ledger->file->header.saved_digest, applied = digest, __ATOMIC_SEQ_CST);
-    if (!limits_from_file(path, saved, problem)) return false;
+    if (!group_read_saved(group, saved, problem)) return false;
   }
   return true;
 }
 
-bool ledger_set_limits(const struct group *group, const struct limits *limits, struct problem *problem) {
-  struct ledger ledger;
-  int fd = group_make_folder(group, problem) ? ledger_open(group->ledger, &ledger, problem) : -1;
-  if (fd < 0) return false;
-  close(fd);
-  bool saves = *group->saved_conf;
-  bool set = (add_cards(ledger.file, limits) || fail(problem, TOO_MANY_CARDS, LEDGER_DEVICES, group->ledger)) &&
-             (!saves || limits_to_file(group->saved_conf, limits, problem)) && ledger_apply_limits(&ledger, limits);
-  if (set && saves) STORE(&ledger.file->header.saved_digest, limits_digest(limits));
-  ledger_unmap(&ledger);
-  return set;
+int ledger_lock_limits(const struct group *group, struct problem *problem) {
+  enum { PATIENCE_S = 20 };
+  for (unsigned tries = 0; tries < 8; tries++) {
+    struct ledger ledger;
+    int fd = ledger_open(group, &ledger, problem);
+    if (fd < 0) return -1;
+    if (LOAD(&ledger.file->header.identity) == ABANDONED) ledger_discard(group->ledger, fd);
+    ledger_unmap(&ledger);
+    bool locked = byte_lock_within(fd, CONTROL_LOCK, PATIENCE_S * SECOND);
+    if (locked && path_leads_to(group->ledger, fd)) return fd;
+    close(fd);
+    if (!locked) break;
+  }
+  fail(problem, "another command has been changing group %s for %d s; end or resume it, and try again",
+       group_label(group), PATIENCE_S);
+  return -1;
 }
 
-bool ledger_make_private(const char *path, const struct limits *limits, struct problem *problem) {
+static void record_live(const struct ledger *ledger, const struct limits *limits) {
+  int fd = ledger_open_record(ledger);
+  if (fd < 0) return;
+  struct record_live live = {LOAD(&ledger->file->header.identity), {.general = limits->general, .count = limits->count}};
+  memcpy(live.limits.cards, limits->cards, limits->count * sizeof *limits->cards);
+  record_write(fd, offsetof(struct record, live), &live, sizeof live);
+  close(fd);
+}
+
+bool ledger_set_limits(const struct group *group, const struct limits *limits, struct problem *problem) {
   struct ledger ledger;
-  int fd = ledger_open(path, &ledger, problem);
+  int fd = ledger_open(group, &ledger, problem);
   if (fd < 0) return false;
   close(fd);
-  ledger_apply_limits(&ledger, limits);
-  for (unsigned i = 0; i < LEDGER_DEVICES; i++) STORE(&ledger.file->header.devices[i].replaced, limits->general);
+  bool set = (add_cards(ledger.file, limits) || fail(problem, TOO_MANY_CARDS, LEDGER_DEVICES, group->ledger)) &&
+             group_save(group, limits, problem) && ledger_apply_limits(&ledger, limits);
+  if (set && *group->saved_confs[SAVED_HERE]) STORE(&ledger.file->header.saved_digest, limits_digest(limits));
+  if (set) record_live(&ledger, limits);
   ledger_unmap(&ledger);
-  return true;
+  return set;
 }
 
 void ledger_live_limits(const struct ledger_header *header, struct limits *limits) {
@@ -106,7 +124,7 @@ void ledger_live_limits(const struct ledger_header *header, struct limits *limit
 }
 
 bool ledger_get_limits(const struct group *group, struct limits *limits, struct problem *problem) {
-  if (!limits_from_file(group->saved_conf, limits, problem)) return false;
+  if (!group_read_saved(group, limits, problem)) return false;
   if (!limits_empty(limits)) return true;
   int fd = ledger_open_checked(group->ledger, O_RDONLY, problem);
   if (fd < 0) return errno == ENOENT;

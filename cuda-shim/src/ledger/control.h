@@ -4,13 +4,13 @@
 #include "ledger/file.h"
 #include "settings/limits.h"
 
-// Makes `limits` the whole of the group's live limits (none at all undoes set-limit), making its ledger if need be,
-// and saves them if the group has a name. Cards must be named by UUID. On failure nothing has changed.
-bool ledger_set_limits(const struct group *group, const struct limits *limits, struct problem *problem);
+// Keeps other changes of the group's limits out until the descriptor is closed, making its ledger if need be. -1 on
+// failure.
+int ledger_lock_limits(const struct group *group, struct problem *problem);
 
-// Makes a private group's ledger. Its processes also carry `limits` in their environment, which outlives the ledger.
-// Those are marked as replaced, on whichever cards come, so that set-limit can raise them later.
-bool ledger_make_private(const char *path, const struct limits *limits, struct problem *problem);
+// Makes `limits` the whole of the group's live limits (none at all undoes set-limit), making its ledger if need be,
+// and saves them if the group has a file for that. Cards must be named by UUID. On failure nothing has changed.
+bool ledger_set_limits(const struct group *group, const struct limits *limits, struct problem *problem);
 
 // The limits that the last ledger_set_limits left: the saved ones, or else the ledger's.
 bool ledger_get_limits(const struct group *group, struct limits *limits, struct problem *problem);
@@ -23,4 +23,4 @@ void ledger_live_limits(const struct ledger_header *header, struct limits *limit
 
 // Applies the saved limits, which a joining process has read into `saved`, if the ledger has not had them: after a
 // reboot, or an edit. Leaves in `saved` what the file then holds.
-bool ledger_apply_saved(const struct ledger *ledger, const char *path, struct limits *saved, struct problem *problem);
+bool ledger_apply_saved(const struct ledger *ledger, const struct group *group, struct limits *saved, struct problem *problem);

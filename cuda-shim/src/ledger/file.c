@@ -1,6 +1,8 @@
 #include "ledger/file.h"
 #include "base/clock.h"
 #include "ledger/pair.h"
+#include "ledger/removal.h"
+#include "settings/folders.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,7 +13,22 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-#define OPEN_FLAGS (O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY)
+bool path_leads_to(const char *path, int fd) {
+  struct stat named, opened;
+  return !lstat(path, &named) && !fstat(fd, &opened) && named.st_dev == opened.st_dev && named.st_ino == opened.st_ino;
+}
+
+bool may_write_up_to(uint64_t bytes) {
+  struct rlimit largest;
+  return getrlimit(RLIMIT_FSIZE, &largest) || largest.rlim_cur >= bytes;
+}
+
+static bool is_zeroed(int fd) {
+  struct stat file;
+  uint64_t start[3];
+  return !fstat(fd, &file) && file.st_size == sizeof(struct ledger_file) &&
+         pread(fd, start, sizeof start, 0) == sizeof start && !(start[0] | start[1] | start[2]);
+}
 
 static bool check(int fd, const char *path, struct problem *problem) {
   struct stat file;
@@ -35,7 +52,7 @@ static bool check(int fd, const char *path, struct problem *problem) {
 }
 
 int ledger_open_checked(const char *path, int access, struct problem *problem) {
-  int fd = open(path, access | OPEN_FLAGS);
+  int fd = open(path, access | LEDGER_OPEN_FLAGS);
   if (fd < 0) {
     if (errno == ELOOP)
       fail(problem, "the ledger %s is a symbolic link; remove it, or use the file's own path", path);
@@ -45,25 +62,11 @@ int ledger_open_checked(const char *path, int access, struct problem *problem) {
     return -1;
   }
   if (check(fd, path, problem)) return fd;
+  bool zeroed = is_zeroed(fd);
+  if (zeroed && access == O_RDWR) ledger_discard(path, fd);
   close(fd);
-  errno = EINVAL;
+  errno = zeroed ? ENOENT : EINVAL;
   return -1;
-}
-
-// Anyone who may replace the file in its folder is also allowed to write to it.
-static void share_as_folder_is(int fd, char *path) {
-  char *slash = strrchr(path, '/');
-  struct stat folder;
-  if (!slash) return;
-  char after = slash[1];
-  slash[1] = '\0';
-  bool known = !stat(path, &folder);
-  slash[1] = after;
-  if (!known || (folder.st_mode & S_ISVTX)) return;
-  if (folder.st_mode & S_IWOTH)
-    fchmod(fd, 0666);
-  else if ((folder.st_mode & S_IWGRP) && !fchown(fd, -1, folder.st_gid))
-    fchmod(fd, 0660);
 }
 
 // The space is allocated before the file has its name: a write to a mapped hole on a full disk would raise SIGBUS.
@@ -82,6 +85,7 @@ static bool create_file(const char *path, struct problem *problem) {
   if (fd >= 0) share_as_folder_is(fd, draft);
   bool made = fd >= 0 && fill(fd) && (!link(draft, path) || errno == EEXIST);
   int cause = errno;
+  if (made) file_add_links(path);
   if (fd >= 0) unlink(draft), close(fd);
   errno = cause;
   // Other processes' drafts may have filled a small disk, and one of those may have become the ledger.
@@ -104,29 +108,49 @@ static bool create(const char *path, struct problem *problem) {
   return made;
 }
 
-int ledger_open(const char *path, struct ledger *ledger, struct problem *problem) {
+static struct ledger_file *map_span(void) {
+  void *span = mmap(NULL, 2 * LEDGER_SPAN, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (span == MAP_FAILED) return NULL;
+  madvise(span, 2 * LEDGER_SPAN, MADV_NOHUGEPAGE);
+  return span;
+}
+
+int ledger_open(const struct group *group, struct ledger *ledger, struct problem *problem) {
+  const char *path = group->ledger;
+  if (!group_make_folder(group, problem)) return -1;
   int fd = ledger_open_checked(path, O_RDWR, problem);
-  if (fd < 0 && errno == ENOENT && create(path, problem)) fd = ledger_open_checked(path, O_RDWR, problem);
+  if (fd < 0 && errno == ENOENT && group->kind == GROUP_ENVIRONMENT) ledger_remove_idle_siblings(path), errno = ENOENT;
+  // A ledger that has just been made is idle, and so may be removed.
+  for (int tries = 0; tries < 3 && fd < 0 && errno == ENOENT && create(path, problem); tries++)
+    fd = ledger_open_checked(path, O_RDWR, problem);
   if (fd < 0) return -1;
   struct stat file;
-  void *mapped = mmap(NULL, sizeof *ledger->file, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-  if (mapped == MAP_FAILED || fstat(fd, &file)) {
+  if (!(ledger->file = map_span()) || fstat(fd, &file) ||
+      mmap(ledger->file, sizeof *ledger->file, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0) == MAP_FAILED) {
     fail(problem, "cannot map the ledger %s: %m; set VGPU_LEDGER to a path on a local file system", path);
+    if (ledger->file) ledger_unmap(ledger);
     close(fd);
     return -1;
   }
-  madvise(mapped, sizeof *ledger->file, MADV_DONTFORK);
-  ledger->file = mapped;
+  madvise(ledger->file, 2 * LEDGER_SPAN, MADV_DONTFORK);
   ledger->device = file.st_dev;
   ledger->inode = file.st_ino;
-  snprintf(ledger->path, sizeof ledger->path, "%s", path);
+  strcpy(ledger->path, path);
+  strcpy(ledger->link, group->link);
   return fd;
 }
 
-void ledger_unmap(struct ledger *ledger) { munmap(ledger->file, sizeof *ledger->file); }
+bool ledger_open_private(struct ledger *ledger) {
+  *ledger = (struct ledger){.file = map_span()};
+  if (ledger->file) ledger->file->header.magic = LEDGER_MAGIC, ledger->file->header.identity = clock_ns(CLOCK_REALTIME);
+  return ledger->file;
+}
+
+void ledger_unmap(struct ledger *ledger) { munmap(ledger->file, 2 * LEDGER_SPAN); }
 
 int ledger_reopen(const struct ledger *ledger) {
-  int fd = open(ledger->path, O_RDWR | OPEN_FLAGS);
+  int fd = open(ledger->path, O_RDWR | LEDGER_OPEN_FLAGS);
+  if (fd < 0 && errno == EACCES && *ledger->link) fd = open(ledger->link, O_RDWR | LEDGER_OPEN_FLAGS);
   struct stat file;
   if (fd < 0 || (!fstat(fd, &file) && file.st_dev == ledger->device && file.st_ino == ledger->inode)) return fd;
   close(fd);

@@ -1,4 +1,5 @@
-// The ledger file's layout. Any change to it needs a new LEDGER_VERSION.
+// The ledger file's layout. Processes of every release share it, so no field may move or change its meaning without a
+// new LEDGER_VERSION. Those marked "optional" are zero in a slot or a ledger of release 0.1.0, which ignores them.
 #pragma once
 
 #include "base/base.h"
@@ -103,9 +104,10 @@ struct __attribute__((aligned(64))) ledger_slot {
   uint64_t joined_ms;   // since 1970
   uint32_t pid;         // in the owner's namespace, for display only
   uint32_t nvml_pid;    // the PID by which NVML knows the owner; zero if not known
-  uint32_t estimated;   // a bit for each device whose overhead is an estimate
+  uint16_t estimated;   // a bit for each device whose overhead is an estimate
+  uint16_t epoch;       // of the header's environment; optional
   uint32_t alive_futex; // see liveness.h
-  card_limits own;      // the owner's cap on its first card, for display
+  uint64_t unused;      // keep it zero
   char command[16];
   // Sequence << 32 | units. While this slot is a head's last change, the head has the newer figure. Others write these,
   // so they share no cache line with what the owner writes.
@@ -113,14 +115,20 @@ struct __attribute__((aligned(64))) ledger_slot {
   struct ledger_account accounts[LEDGER_DEVICES];
 };
 
-enum { LEDGER_OF_POD = 1 }; // its environment is a container's, and stays the same between processes
+enum ledger_flag {
+  LEDGER_OF_POD = 1,  // its environment is a container's, and stays the same between processes
+  LEDGER_OF_RUNS = 2, // all its processes so far were in runs inside it, so it has nothing of its own to show; optional
+};
+
+enum { ABANDONED = 0 }; // its members are to move to whichever ledger has its path
 
 struct ledger_header {
   uint64_t magic;
   uint32_t version, flags;
-  uint64_t identity;     // tells it from an earlier ledger at the same path
-  card_limits live;      // from set-limit, for every card
-  uint64_t saved_digest; // of the saved .conf file, when it was last applied
+  uint64_t identity;       // tells it from an earlier ledger at the same path; or ABANDONED
+  card_limits live;        // from set-limit, for every card
+  uint64_t saved_digest;   // of the saved .conf file, when it was last applied
+  struct pair environment; // as a device's, for every card; optional
   _Alignas(64) uint64_t tickets;
   uint32_t slots_used;     // no slot at or past this has ever been claimed
   uint32_t export_changes; // changes when memory that others have imported may have lost its payer or its maker
@@ -141,7 +149,7 @@ struct ledger_file {
   struct ledger_timeline timelines[LEDGER_DEVICES];
 };
 
-_Static_assert(sizeof(struct ledger_file) < MiB, "a ledger must stay under 1 MiB");
+_Static_assert(sizeof(struct ledger_file) == 1024128, "format 1 has this size");
 
 static inline bool ledger_device_in_use(const struct ledger_device *device) {
   return LOAD(&device->uuid.low) | LOAD(&device->uuid.high);

@@ -12,12 +12,16 @@
 #endif
 
 // The bytes of a ledger that are locked. Tickets count up from one, and each other use has a range past them all.
+#define CONTROL_LOCK 0                          // whoever changes the limits, or removes the file
 #define EXPORT_LOCKS (UINT64_C(1) << 48)        // two for each exported allocation: see quota/exports.h
 #define MAKER_LOCKS (UINT64_C(1) << 49)         // and a third
 #define FIRST_CONTEXT_LOCKS (UINT64_C(1) << 50) // see quota/first_context.h
 
 // Locks or unlocks one byte through this open file, without waiting. `type` is F_RDLCK, F_WRLCK or F_UNLCK.
 bool byte_lock(int fd, uint64_t offset, short type);
+
+// Takes a write lock, waiting for it only so long.
+bool byte_lock_within(int fd, uint64_t offset, uint64_t longest_ns);
 
 // Whether another open file has the byte locked. True if that can't be told.
 bool byte_is_locked(int fd, uint64_t offset);
@@ -38,14 +42,25 @@ static inline bool ledger_has_nvml_pid(const struct ledger_file *file, uint32_t 
 // Whether the slot's fields are those of a live process.
 bool slot_is_live(int fd, const struct ledger_slot *slot);
 
+// In place of a device's index: the group as a whole.
+enum { ANY_DEVICE = LEDGER_DEVICES };
+
+static inline uint32_t slot_epoch(const struct ledger_slot *slot, unsigned device) {
+  return device == ANY_DEVICE ? LOAD(&slot->epoch) : LOAD(&slot->accounts[device].epoch);
+}
+
 // Whether a live process, other than the one in `except`, has this epoch on this device.
 bool ledger_is_busy(int fd, const struct ledger_file *file, unsigned device, uint32_t epoch,
                     const struct ledger_slot *except);
 
-// Spares a refusal from probing every lock. The calling thread puts its ID in the slot as a robust futex, which the
+// Spares a refusal from probing every lock. The calling thread puts its ID in each slot as a robust futex, which the
 // kernel marks when the thread ends, and that is before the process's lock goes. It replaces the thread's robust list,
 // and the thread must last as long as the process.
-void slot_own_alive_futex(struct ledger_slot *slot);
+void slots_own_alive_futex(struct ledger_slot *const *slots, unsigned count);
+
+// What the robust futex says. Neither is true of a process that has no tick.
+bool slot_seems_alive(const struct ledger_slot *slot);
+bool slot_has_died(const struct ledger_slot *slot);
 
 // Empties the slots of dead processes: all of them, or from the shared cursor until `most_live` live ones have been
 // seen. Only the first trusts the robust futexes, which still say "alive" in a ledger on disk after a power cut. False

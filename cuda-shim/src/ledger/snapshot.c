@@ -15,11 +15,11 @@ static void add_process(struct snapshot *snapshot, const struct ledger_header *h
   struct snapshot_process *process = &snapshot->processes[snapshot->process_count++];
   process->pid = slot->pid;
   process->joined_ms = slot->joined_ms;
-  process->own = slot->own;
   process->devices = 0;
   process->estimated = slot->estimated;
   memcpy(process->command, slot->command, sizeof process->command);
   process->command[sizeof process->command - 1] = '\0';
+  if (slot->epoch && slot->epoch == ledger_epoch(header->environment)) *busy |= 1u << ANY_DEVICE;
   for (unsigned d = 0; d < snapshot->device_count; d++) {
     const struct ledger_account *account = &slot->accounts[d];
     struct pair head = header->devices[d].head;
@@ -52,14 +52,14 @@ static void copy_refusals(struct snapshot_device *to, const struct ledger_device
   }
 }
 
-static void describe(struct snapshot_device *to, const struct ledger_header *header, const struct ledger_device *from,
-                     bool environment_holds) {
+static void describe(struct snapshot_device *to, const struct ledger_header *header, struct ledger_device *from,
+                     bool is_busy) {
+  if (!is_busy && !(header->flags & LEDGER_OF_POD)) from->environment.low = 0;
   memcpy(&to->uuid, &from->uuid, sizeof to->uuid);
   to->card_bytes = min64(from->card_bytes, MEMORY_MAX_BYTES);
-  to->environment = from->environment.low;
+  to->is_busy = is_busy;
   to->replaced = from->replaced;
-  to->in_force =
-      resolve_limits(ledger_live_card_limits(header, from), from->installed, environment_holds ? to->environment : 0);
+  to->sources = ledger_sources(header, from);
   to->peak_bytes = from->peak * UNIT_BYTES;
   memcpy(to->counters, from->counters, sizeof to->counters);
   copy_refusals(to, from);
@@ -68,24 +68,59 @@ static void describe(struct snapshot_device *to, const struct ledger_header *hea
   to->held_ns = from->budget.held_ns;
 }
 
-bool snapshot_read(const char *path, struct snapshot *snapshot, struct problem *problem) {
-  int fd = ledger_open_checked(path, O_RDONLY, problem);
-  if (fd < 0) return false;
+static void clear(struct snapshot *snapshot) {
+  snapshot->device_count = snapshot->process_count = 0;
+  memset(&snapshot->unused, 0, sizeof snapshot->unused);
+}
+
+bool snapshot_read_open(int fd, struct snapshot *snapshot) {
   struct ledger_header header;
   uint32_t busy = 0;
-  snapshot->device_count = snapshot->process_count = 0;
-  bool whole = pread(fd, &header, sizeof header, 0) == sizeof header;
-  while (whole && snapshot->device_count < LEDGER_DEVICES &&
-         ledger_device_in_use(&header.devices[snapshot->device_count]))
+  clear(snapshot);
+  if (pread(fd, &header, sizeof header, 0) != sizeof header || header.magic != LEDGER_MAGIC) return false;
+  while (snapshot->device_count < LEDGER_DEVICES && ledger_device_in_use(&header.devices[snapshot->device_count]))
     memset(&snapshot->devices[snapshot->device_count++], 0, sizeof *snapshot->devices);
-  whole = whole && read_processes(fd, &header, snapshot, &busy);
+  if (!read_processes(fd, &header, snapshot, &busy)) return clear(snapshot), false;
+
+  if (!(busy >> ANY_DEVICE) && !(header.flags & LEDGER_OF_POD)) header.environment.low = 0;
+  for (unsigned d = 0; d < snapshot->device_count; d++)
+    describe(&snapshot->devices[d], &header, &header.devices[d], busy >> d & 1);
+  snapshot->unused.sources = (struct sources){.live = header.live, .environment = header.environment.low};
+  snapshot->unused.replaced = header.devices[LEDGER_DEVICES - 1].replaced;
+  return true;
+}
+
+bool snapshot_read(const char *path, struct snapshot *snapshot, struct problem *problem) {
+  clear(snapshot);
+  int fd = ledger_open_checked(path, O_RDONLY, problem);
+  if (fd < 0) return false;
+  bool whole = snapshot_read_open(fd, snapshot);
   close(fd);
   errno = EINVAL;
-  if (!whole) return fail(problem, "the ledger %s was cut short; remove it, and a new one will be made", path);
+  return whole || fail(problem, "the ledger %s was cut short; remove it, and a new one will be made", path);
+}
 
-  snapshot->of_pod = header.flags & LEDGER_OF_POD;
-  snapshot->replaced = header.devices[LEDGER_DEVICES - 1].replaced;
-  for (unsigned d = 0; d < snapshot->device_count; d++)
-    describe(&snapshot->devices[d], &header, &header.devices[d], snapshot->of_pod || (busy >> d & 1));
-  return true;
+struct snapshot_device *snapshot_find_or_add(struct snapshot *snapshot, const struct uuid *uuid) {
+  struct snapshot_device *device = snapshot->devices;
+  for (; device < snapshot->devices + snapshot->device_count; device++)
+    if (uuid_equal(&device->uuid, uuid)) return device;
+  if (snapshot->device_count == LEDGER_DEVICES) return NULL;
+  snapshot->device_count++;
+  *device = snapshot->unused;
+  device->uuid = *uuid;
+  return device;
+}
+
+card_limits snapshot_foresee(const struct snapshot *snapshot, struct snapshot_device *device, const struct level *level,
+                             int index, card_limits own) {
+  struct sources *sources = &device->sources;
+  // Seen from outside its container, a group's vgpu.conf is known only through its ledger.
+  if (*level->group.installed_conf) sources->installed = level_installed_on(level, index, &device->uuid);
+  if (!device->is_busy && !limits_empty(&level->saved)) sources->live = limits_for_card(&level->saved, index, &device->uuid);
+  if (level->group.kind == GROUP_USER) sources->live = 0;
+  card_limits general = snapshot->process_count ? snapshot->unused.sources.environment : 0;
+  card_limits offered = limits_offered(own, level->brought.general, general);
+  sources->environment =
+      device->is_busy ? limits_merge(sources->environment, offered) : limits_merge(offered, sources->environment);
+  return limits_left_over(own, *sources, device->replaced);
 }

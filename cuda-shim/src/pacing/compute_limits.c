@@ -7,43 +7,48 @@ static unsigned in_force(compute_limit limit, bool alone) {
 }
 
 struct compute_limits compute_limits_of(struct card *card, uint64_t now) {
-  struct ledger_device *device = card->entry.device;
-  compute_limit group = limits_compute(group_limits(card)), own = limits_compute(card->own),
-                cap = limits_compute(card->process->cap);
-  if (own == limits_compute(LOAD(&device->replaced))) own = 0;
-  bool alone = now < LOAD(&device->budget.alone_until_ns);
-  struct compute_limits limits = {
-      .limited = min64(in_force(group, false), min64(in_force(own, false), in_force(cap, false))) < 100,
-      .group_percent = in_force(group, alone),
-      .own_percent = min64(in_force(own, alone), in_force(cap, alone)),
-      .header = &card->entry.member->ledger.file->header,
-      .budget = &device->budget,
-      .timeline = &card->entry.member->ledger.file->timelines[card->entry.index],
-      .own_bucket = &card->own_bucket,
-  };
-  if (limits.own_percent >= limits.group_percent) limits.own_percent = 100;
+  struct compute_limits limits;
+  limits.count = 0;
+  const struct ledger_entry *timed = &card->entries[card->entry_count - 1];
+  for (const struct ledger_entry *entry = card->entries; entry < card->entries + card->entry_count; entry++) {
+    compute_limit limit = limits_compute(entry_limits(entry));
+    if (in_force(limit, false) == 100) continue;
+    if (!limits.count) timed = entry;
+    bool alone = now < LOAD(&timed->device->budget.alone_until_ns);
+    limits.levels[limits.count++] = (struct compute_level){&entry->device->budget, in_force(limit, alone)};
+  }
+  limits.limited = limits.count;
+  limits.file = timed->file;
+  limits.device = timed->index;
+  limits.slot = timed->slot;
+  limits.header = &timed->file->header;
+  limits.budget = &timed->device->budget;
+  limits.timeline = &timed->file->timelines[timed->index];
   return limits;
 }
 
+static void correct_from(const struct compute_limits *limits, unsigned first, int64_t work_ns, uint64_t now) {
+  for (const struct compute_level *level = &limits->levels[first]; level < &limits->levels[limits->count]; level++)
+    if (level->percent < 100) bucket_correct(&level->budget->bucket, level->percent, work_ns, now);
+}
+
 uint64_t compute_draw(const struct compute_limits *limits, int64_t work_ns, uint64_t now, uint64_t start) {
-  unsigned own = limits->own_percent, group = limits->group_percent;
-  uint64_t wait = own < 100 ? bucket_draw(limits->own_bucket, own, work_ns, now, start) : 0;
-  if (wait || group == 100) return wait;
-  wait = bucket_draw(&limits->budget->bucket, group, work_ns, now, start);
-  if (wait && own < 100) bucket_correct(limits->own_bucket, own, -work_ns, now);
-  return wait;
+  for (unsigned i = limits->count; i--;) {
+    const struct compute_level *level = &limits->levels[i];
+    uint64_t wait = level->percent < 100 ? bucket_draw(&level->budget->bucket, level->percent, work_ns, now, start) : 0;
+    if (wait) return correct_from(limits, i + 1, -work_ns, now), wait;
+  }
+  return 0;
 }
 
 void compute_correct(const struct compute_limits *limits, int64_t work_ns, uint64_t now) {
-  if (limits->own_percent < 100) bucket_correct(limits->own_bucket, limits->own_percent, work_ns, now);
-  if (limits->group_percent < 100) bucket_correct(&limits->budget->bucket, limits->group_percent, work_ns, now);
-}
-
-static bool is_low(const token_bucket *word, unsigned percent, uint64_t now) {
-  return percent < 100 && LOAD(word) + time_to_earn(BUCKET_CAPACITY_NS / 2, percent) > now;
+  correct_from(limits, 0, work_ns, now);
 }
 
 bool compute_is_low(const struct compute_limits *limits, uint64_t now) {
-  return is_low(&limits->budget->bucket, limits->group_percent, now) ||
-         is_low(limits->own_bucket, limits->own_percent, now);
+  for (const struct compute_level *level = limits->levels; level < &limits->levels[limits->count]; level++)
+    if (level->percent < 100 &&
+        LOAD(&level->budget->bucket) + time_to_earn(BUCKET_CAPACITY_NS / 2, level->percent) > now)
+      return true;
+  return false;
 }

@@ -7,17 +7,26 @@
 // The limits at one moment. A percentage of 100 is no limit.
 struct compute_limits {
   bool limited; // some limit is set, even if it rests while the group has the card to itself
-  unsigned group_percent, own_percent;
+
+  // Work is timed in the outermost group with a limit, so that what its processes run together is charged once.
+  const struct ledger_file *file;
+  unsigned device, slot;
   struct ledger_header *header;
   struct ledger_budget *budget;
   struct ledger_timeline *timeline;
-  token_bucket *own_bucket;
+
+  // Every group with a limit, that one first.
+  unsigned count;
+  struct compute_level {
+    struct ledger_budget *budget;
+    unsigned percent;
+  } levels[LEVELS_MAX];
 };
 
 // The process's lock must be held.
 struct compute_limits compute_limits_of(struct card *card, uint64_t now);
 
-// Draws on both budgets, or on neither: see bucket_draw.
+// Draws on every budget, or on none: see bucket_draw.
 uint64_t compute_draw(const struct compute_limits *limits, int64_t work_ns, uint64_t now, uint64_t start);
 void compute_correct(const struct compute_limits *limits, int64_t work_ns, uint64_t now);
 
@@ -25,13 +34,15 @@ void compute_correct(const struct compute_limits *limits, int64_t work_ns, uint6
 bool compute_is_low(const struct compute_limits *limits, uint64_t now);
 
 static inline unsigned compute_lowest_percent(const struct compute_limits *limits) {
-  return min64(limits->group_percent, limits->own_percent);
+  unsigned lowest = 100;
+  for (unsigned i = 0; i < limits->count; i++) lowest = min64(lowest, limits->levels[i].percent);
+  return lowest;
 }
 
 // Counts work that is done, and gives what it is charged.
 static inline int64_t compute_count(const struct compute_limits *limits, int64_t timed_ns) {
   int64_t used_ns = budget_scaled(limits->budget, timed_ns);
   ADD(&limits->budget->timed_ns, timed_ns);
-  ADD(&limits->budget->used_ns, used_ns);
+  for (unsigned i = 0; i < limits->count; i++) ADD(&limits->levels[i].budget->used_ns, used_ns);
   return used_ns;
 }

@@ -79,7 +79,7 @@ static struct timing *free_timing(struct pacer *pacer) {
 
 static void note_release(struct launch *launch, const struct compute_limits *limits, uint64_t now) {
   if (now == launch->arrived_ns) return;
-  ADD(&limits->budget->held_ns, now - launch->arrived_ns);
+  for (unsigned i = 0; i < limits->count; i++) ADD(&limits->levels[i].budget->held_ns, now - launch->arrived_ns);
   STORE(&limits->header->released_ns, launch->pacer->released_ns = now);
   launch->pacer->released_lane = launch->lane;
 }
@@ -107,7 +107,7 @@ static uint64_t admit(struct launch *launch, uint64_t now) {
   if (!limits.limited) return 0;
   pacer_count_untimed(pacer, &limits);
   pacer_note_lane(pacer, launch->lane);
-  uint64_t self = pacer->card->entry.member->index;
+  uint64_t self = limits.slot;
   if (LOAD(&limits.budget->launcher) != self) STORE(&limits.budget->launcher, self), pacer->switched = true;
   if (pacer->switched) pacer->switched_ns = now;
   pacer->switched = false;

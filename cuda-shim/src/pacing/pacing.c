@@ -88,7 +88,7 @@ void pacing_await(struct launch *launch) {
   for (uint64_t wait = 1; wait;) {
     if (LOAD(&process->launched) != LINGER_TICKS &&
         !__atomic_exchange_n(&process->launched, LINGER_TICKS, __ATOMIC_SEQ_CST))
-      futex(&process->launched, FUTEX_WAKE, 1, 0);
+      pacing_wake(process);
     uint64_t now = now_ns();
     if (begin_collecting(process)) {
       pacer_collect_timings(launch->pacer, now);
@@ -106,6 +106,8 @@ void pacing_sleep(struct process *process, uint64_t longest_ns) {
   else
     futex(&process->launched, FUTEX_WAIT, 0, longest_ns);
 }
+
+void pacing_wake(struct process *process) { futex(&process->launched, FUTEX_WAKE, 1, 0); }
 
 void pacing_tick(struct process *process) {
   uint32_t left = LOAD(&process->launched);

@@ -19,6 +19,7 @@ void pacing_await(struct launch *launch);
 
 // For the tick: sleeps, but while launches are being paced only briefly; and reads their timings.
 void pacing_sleep(struct process *process, uint64_t longest_ns);
+void pacing_wake(struct process *process);
 void pacing_tick(struct process *process);
 
 // Settles what is complete. Then no event of ours is touched until the resumption, so that a context can be destroyed.

@@ -122,7 +122,7 @@ static void correct(const struct compute_limits *limits, struct usage usage, uin
   check->owed_ns -= due_ns;
   check->used_ns += due_ns;
   ADD(&budget->used_ns, due_ns);
-  if (limits->group_percent < 100) bucket_correct(&budget->bucket, limits->group_percent, due_ns, now);
+  if (limits->levels->percent < 100) bucket_correct(&budget->bucket, limits->levels->percent, due_ns, now);
 }
 
 static void publish_share(struct ledger_budget *budget, int64_t used_ns, uint64_t span_ns) {
@@ -132,12 +132,21 @@ static void publish_share(struct ledger_budget *budget, int64_t used_ns, uint64_
   STORE(&budget->share_ms, date);
 }
 
+// A group inside the one that is checked has only its events to go by.
+static void publish_inner_share(struct ledger_budget *budget, uint64_t now) {
+  struct utilisation_check *check = &budget->check;
+  uint64_t last = LOAD(&check->at_ns);
+  if (now - last < PERIOD_NS || !CAS(&check->at_ns, &last, now)) return;
+  uint64_t used_ns = LOAD(&budget->used_ns) - check->used_ns;
+  check->used_ns += used_ns;
+  if (last) publish_share(budget, used_ns, now - last);
+}
+
 void check_utilisation_if_due(struct card *card, uint64_t now) {
   card_lock(card);
   struct compute_limits limits = compute_limits_of(card, now);
-  const struct ledger_file *file = card->entry.member->ledger.file;
-  unsigned device = card->entry.index;
   card_unlock(card);
+  for (unsigned i = 1; i < limits.count; i++) publish_inner_share(limits.levels[i].budget, now);
   struct ledger_budget *budget = limits.budget;
   struct utilisation_check *check = &budget->check;
   uint64_t last = LOAD(&check->at_ns), span_ns = now - last;
@@ -151,14 +160,14 @@ void check_utilisation_if_due(struct card *card, uint64_t now) {
   uint64_t used_before = check->used_ns - used_ns;
   // An idle group asks nothing: a query takes milliseconds.
   if (timed_ns || LOAD(&card->process->launched)) {
-    struct usage usage = ask(LOAD(&card->nvml), file, check);
+    struct usage usage = ask(LOAD(&card->nvml), limits.file, check);
     if (usage.neighbour) check->neighbour_ns = now;
     if (usage.neighbour || usage.known)
       STORE(&budget->alone_until_ns,
             check->neighbour_ns && now - check->neighbour_ns < 2 * SECOND ? 0 : now + 1500 * MILLISECOND);
     // NVML may show the group's processes under PIDs that we don't know, so it is believed only once it has shown one.
     bool shown = usage.percent || check->recent[0][0] || check->recent[1][0];
-    if (has_unknown_pid(file, device))
+    if (has_unknown_pid(limits.file, limits.device))
       STORE(&budget->scale, 0);
     else if (usage.known && shown && span_ns < SECOND)
       correct(&limits, usage, span_ns, timed_ns, used_ns, check->neighbour_ns && now - check->neighbour_ns < SECOND,

@@ -16,21 +16,72 @@ NOT_INLINE void widen_sample_bounds(struct card *card) {
   card->high_bytes = max64(card->high_bytes, resident + card->exposed_bytes + card->making_bytes);
 }
 
-NOT_INLINE void update_tallies(struct card *card) {
-  uint64_t bytes = held(card);
-  // More than the charge less reservations is held only by a call that is about to be undone.
-  bool lasting = bytes + card->reserved_bytes <= card->charged_bytes;
-  for (struct ledger_entry *tally = card->tallies; tally < card->tallies + card->tally_count; tally++) {
-    int64_t change = bytes - tally->charge * UNIT_BYTES;
-    entry_change(tally, change, UNITS_MAX);
-    if (lasting && change > 0) ledger_raise_peak(tally->device, ledger_total(tally->device));
-    for (unsigned kind = 0; kind < KINDS; kind++) tally->account->kinds[kind] = card->held_bytes[kind] / UNIT_BYTES;
-  }
+struct ledger_entry *card_entry_at(struct card *card, unsigned level) {
+  for (struct ledger_entry *entry = card->entries; entry < card->entries + card->entry_count; entry++)
+    if (entry->level == level) return entry;
+  return NULL;
+}
+
+const struct ledger_entry *card_tightest_entry(const struct card *card) {
+  const struct ledger_entry *tightest = card->entries;
+  for (const struct ledger_entry *entry = tightest + 1; entry < card->entries + card->entry_count; entry++)
+    if (entry_limit(entry) <= entry_limit(tightest)) tightest = entry;
+  return tightest;
+}
+
+const struct ledger_entry *card_fullest_entry(const struct card *card) {
+  const struct ledger_entry *fullest = card->entries;
+  for (const struct ledger_entry *entry = fullest + 1; entry < card->entries + card->entry_count; entry++)
+    if (entry_room(entry) <= entry_room(fullest)) fullest = entry;
+  return fullest;
+}
+
+const struct ledger_entry *card_widest_entry(const struct card *card) {
+  const struct ledger_entry *entry = card->entries;
+  while (entry < card->entries + card->entry_count - 1 && entry_limit(entry) == UNLIMITED) entry++;
+  return entry;
+}
+
+bool card_is_current(const struct card *card) {
+  for (const struct ledger_entry *entry = card->entries; entry < card->entries + card->entry_count; entry++)
+    if (UNLIKELY(!entry_is_current(entry))) return false;
+  return true;
+}
+
+uint64_t shortfall_of(const struct card *card, uint64_t bytes) {
+  uint64_t shortfall = 0;
+  for (const struct ledger_entry *entry = card->entries; entry < card->entries + card->entry_count; entry++)
+    shortfall = max64(shortfall, minus(plus(entry_used(entry), bytes), entry_ceiling(entry)));
+  return LIKELY(card_is_current(card)) ? shortfall : max64(shortfall, UNIT_BYTES);
+}
+
+COLD void charge_undo_inside(struct card *card, struct ledger_entry *full, uint64_t bytes) {
+  while (++full < card->entries + card->entry_count) entry_change(full, -bytes, UNITS_MAX);
+}
+
+static void publish_estimated(const struct card *card, const struct ledger_entry *entry) {
+  uint16_t *bits = &entry->member->slot->estimated;
+  STORE(bits, card->is_estimated ? *bits | 1u << entry->index : *bits & ~(1u << entry->index));
+}
+
+void card_set_estimated(struct card *card, bool estimated) {
+  card->is_estimated = estimated;
+  for (unsigned i = 0; i < card->entry_count; i++) publish_estimated(card, &card->entries[i]);
+}
+
+void entry_publish(struct card *card, struct ledger_entry *entry) {
+  STORE(&entry->account->pending, pending_word(card));
+  entry_change(entry, card->charged_bytes - entry->charge * UNIT_BYTES, UNITS_MAX);
+  for (unsigned kind = 0; kind < KINDS; kind++) entry->account->kinds[kind] = card->held_bytes[kind] / UNIT_BYTES;
+  publish_estimated(card, entry);
+  report_growth(card, entry);
 }
 
 bool charges_add_up(const struct card *card) {
+  for (const struct ledger_entry *entry = card->entries; entry < card->entries + card->entry_count; entry++)
+    if (entry_is_current(entry) && card->charged_bytes != entry->charge * UNIT_BYTES) return false;
   return lock_is_held(&card->process->lock) && card->charged_bytes == held(card) + card->reserved_bytes &&
-         card->charged_bytes == card->entry.charge * UNIT_BYTES && card->making_bytes <= card->reserved_bytes;
+         card->making_bytes <= card->reserved_bytes;
 }
 
 uint64_t charge_of_kind(const struct card *card, enum kind kind) { return card->held_bytes[kind]; }
@@ -52,7 +103,6 @@ void charge_as_unverified(struct card *card, enum kind kind, uint64_t bytes) {
 
 void quota_count(struct card *card, enum counter counter) {
   card_lock(card);
-  ADD(&card->entry.device->counters[counter], 1);
-  for (unsigned i = 0; i < card->tally_count; i++) ADD(&card->tallies[i].device->counters[counter], 1);
+  for (unsigned i = 0; i < card->entry_count; i++) ADD(&card->entries[i].device->counters[counter], 1);
   card_unlock(card);
 }

@@ -1,78 +1,101 @@
 // The steps of every change to a process's charges on a card. The process's lock must be held for each.
+//
+// A charge goes to every group on the process's path, from the innermost out, and is undone if one has no room.
 #pragma once
 
 #include "ledger/admission.h"
 #include "ledger/precedence.h"
 #include "quota/process.h"
+#include "quota/report.h"
 
 // With no limit the total stays under this, which leaves room for what is charged without admission.
 #define ADMISSIBLE_BYTES (MEMORY_MAX_BYTES + MEMORY_MAX_BYTES / 2)
 
-static inline card_limits group_limits(const struct card *card) {
-  return ledger_card_limits(&card->entry.member->ledger.file->header, card->entry.device);
+// One group
+
+// False once the ledger has been abandoned or overwritten. Nothing then fits until process_sweep has found a new one.
+static INLINE bool entry_is_current(const struct ledger_entry *entry) {
+  return LOAD(&entry->file->header.identity) == entry->identity;
 }
 
-// From the ledger, so that a percentage means the same to every process and API.
-static inline uint64_t card_size(const struct card *card) { return LOAD(&card->entry.device->card_bytes); }
-
-static inline uint64_t limit_bytes(const struct card *card, memory_limit limit) {
-  return memory_bytes(limit, UNLIKELY(memory_form(limit) == MEMORY_PERCENT) ? card_size(card) : 0);
+static INLINE card_limits entry_limits(const struct ledger_entry *entry) {
+  return ledger_card_limits(&entry->file->header, entry->device);
 }
 
-static inline uint64_t card_limit(const struct card *card, card_limits both) {
-  return limit_bytes(card, limits_memory(both));
+// The card's size is the ledger's, so that a percentage means the same to every process and API.
+static INLINE uint64_t entry_limit(const struct ledger_entry *entry) {
+  memory_limit limit = limits_memory(entry_limits(entry));
+  return memory_bytes(limit, UNLIKELY(memory_form(limit) == MEMORY_PERCENT) ? LOAD(&entry->device->card_bytes) : 0);
 }
 
-static inline uint64_t group_limit(const struct card *card) {
-  return limit_bytes(card, ledger_memory_limit(&card->entry.member->ledger.file->header, card->entry.device));
-}
-
-// The limit on this process alone.
-static inline uint64_t own_limit(const struct card *card) {
-  bool replaced = limits_memory(card->own) == limits_memory(LOAD(&card->entry.device->replaced));
-  return min64(card_limit(card, card->process->cap), replaced ? UNLIMITED : card_limit(card, card->own));
-}
-
-static inline bool card_is_limited(const struct card *card) {
-  return min64(group_limit(card), own_limit(card)) != UNLIMITED;
-}
-
-static inline uint64_t group_used(const struct card *card) { return ledger_total(card->entry.device) * UNIT_BYTES; }
+static INLINE uint64_t entry_used(const struct ledger_entry *entry) { return ledger_total(entry->device) * UNIT_BYTES; }
 
 // The most that the ledger's total may become.
-static inline uint64_t group_ceiling(const struct card *card) {
-  return minus(min64(group_limit(card), ADMISSIBLE_BYTES), card->unreported_bytes);
+static INLINE uint64_t entry_ceiling(const struct ledger_entry *entry) {
+  return minus(min64(entry_limit(entry), ADMISSIBLE_BYTES), entry->unreported_bytes + entry->unmoved_bytes);
 }
 
-// By how much `bytes` more would pass the limit; zero if they fit.
-static inline uint64_t shortfall_of(const struct card *card, uint64_t bytes) {
-  return max64(minus(plus(group_used(card), bytes), group_ceiling(card)),
-               minus(plus(card->charged_bytes, bytes), own_limit(card)));
-}
+// Below zero in a group that is past its limit.
+static INLINE int64_t entry_room(const struct ledger_entry *entry) { return entry_ceiling(entry) - entry_used(entry); }
 
 static INLINE bool entry_change(struct ledger_entry *entry, int64_t bytes, units most) {
   int64_t change = bytes / (int64_t)UNIT_BYTES;
-  ASSERT(bytes % (int64_t)UNIT_BYTES == 0 && entry->charge + change >= 0);
-  int64_t total =
-      ledger_change(entry->member->ledger.file, entry->index, entry->member->index, entry->charge, change, most);
-  if (UNLIKELY(total < 0)) return false;
+  ASSERT(bytes % (int64_t)UNIT_BYTES == 0 && (entry->charge + change >= 0 || !entry_is_current(entry)));
+  if (UNLIKELY(!entry_is_current(entry) ||
+               ledger_change(entry->file, entry->index, entry->slot, entry->charge, change, most) < 0))
+    return false;
   entry->charge += change;
-  entry->total = total;
   return true;
 }
 
-// Changes the charge with no check of the limit: for a refund, or for memory that the driver has taken already.
+static INLINE units entry_settled_total(const struct card *card, const struct ledger_entry *entry) {
+  return minus(ledger_total(entry->device), card->reserved_bytes / UNIT_BYTES);
+}
+
+// Brings a ledger up to all that the process holds on the card.
+void entry_publish(struct card *card, struct ledger_entry *entry);
+
+// All of them
+
+static inline uint64_t card_size(const struct card *card) {
+  return max64(card->known_bytes, LOAD(&card->entries->device->card_bytes));
+}
+
+// NULL if the process has not joined that level.
+struct ledger_entry *card_entry_at(struct card *card, unsigned level);
+
+// The group with the lowest limit, and the one with the least room. Of equals, the innermost.
+const struct ledger_entry *card_tightest_entry(const struct card *card);
+const struct ledger_entry *card_fullest_entry(const struct card *card);
+
+// The outermost group with a memory limit, whose every process bears on this one; or else the innermost.
+const struct ledger_entry *card_widest_entry(const struct card *card);
+
+static inline uint64_t card_limit(const struct card *card) { return entry_limit(card_tightest_entry(card)); }
+static inline bool card_is_limited(const struct card *card) { return card_limit(card) != UNLIMITED; }
+static inline uint64_t group_used(const struct card *card) { return entry_used(card_widest_entry(card)); }
+
+bool card_is_current(const struct card *card);
+
+// By how much `bytes` more would pass a limit; zero if they fit.
+uint64_t shortfall_of(const struct card *card, uint64_t bytes);
+
+// Changes the charge with no check of the limits: for a refund, or for memory that the driver has taken already.
 static INLINE void charge_force(struct card *card, int64_t bytes) {
-  if (bytes) entry_change(&card->entry, bytes, UNITS_MAX);
+  if (!bytes) return;
+  for (struct ledger_entry *entry = card->entries, *end = entry + card->entry_count; entry < end; entry++)
+    entry_change(entry, bytes, UNITS_MAX);
   card->charged_bytes += bytes;
 }
+
+void charge_undo_inside(struct card *card, struct ledger_entry *full, uint64_t bytes);
 
 // Charges if there is room. In a group that is past its limit, a charge of zero bytes fails too.
 static INLINE bool charge_if_room(struct card *card, uint64_t bytes) {
   if (UNLIKELY(!bytes || bytes > MEMORY_MAX_BYTES)) return !bytes && !shortfall_of(card, 0);
-  if (UNLIKELY(card->charged_bytes + bytes > card->own_limit_bytes) && card->charged_bytes + bytes > own_limit(card))
-    return false;
-  if (!entry_change(&card->entry, bytes, group_ceiling(card) / UNIT_BYTES)) return false;
+  for (struct ledger_entry *entry = card->entries + card->entry_count; entry-- > card->entries;)
+    if (UNLIKELY(!entry_change(entry, bytes, entry_ceiling(entry) / UNIT_BYTES)))
+      return charge_undo_inside(card, entry, bytes), false;
   card->charged_bytes += bytes;
   return true;
 }
@@ -81,17 +104,27 @@ static INLINE bool charge_if_room(struct card *card, uint64_t bytes) {
 uint64_t resident_bytes_of(const struct card *card);
 
 void widen_sample_bounds(struct card *card);
-void update_tallies(struct card *card);
 
 // Changes the bytes held of one kind. The caller changes the total charge.
 static INLINE void charge_assign(struct card *card, enum kind kind, int64_t bytes) {
   if (!bytes) return;
   ASSERT(lock_is_held(&card->process->lock) && (int64_t)card->held_bytes[kind] + bytes >= 0);
-  card->entry.account->kinds[kind] = (card->held_bytes[kind] += bytes) / UNIT_BYTES;
-  if (bytes > 0) ledger_raise_peak(card->entry.device, minus(card->entry.total, card->reserved_bytes / UNIT_BYTES));
+  units held = (card->held_bytes[kind] += bytes) / UNIT_BYTES;
+  for (struct ledger_entry *entry = card->entries, *end = entry + card->entry_count; entry < end; entry++) {
+    entry->account->kinds[kind] = held;
+    if (bytes < 0) continue;
+    units highest = UNLIKELY(entry->is_reported) ? entry->report.highest_total : LOAD(&entry->device->peak);
+    if (UNLIKELY(entry_settled_total(card, entry) > highest)) report_growth(card, entry);
+  }
   if (UNLIKELY(card->samplers)) widen_sample_bounds(card);
-  if (UNLIKELY(card->tally_count)) update_tallies(card);
 }
+
+// What the process's calls in flight may yet give back, as its accounts have it.
+static INLINE uint64_t pending_word(const struct card *card) {
+  return (uint64_t)card->calls << 32 | min64(card->pending_bytes / UNIT_BYTES, UNITS_MAX);
+}
+
+void card_set_estimated(struct card *card, bool estimated);
 
 // As claim_try, but also while a sample is being taken between calls.
 bool claim_take(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes, uint64_t worst_bytes);

@@ -6,8 +6,9 @@ static void claim_expect(struct claim *claim, uint64_t pending_bytes) {
   struct card *card = claim->card;
   card->pending_bytes += pending_bytes - claim->pending_bytes;
   claim->pending_bytes = pending_bytes;
-  STORE(&card->entry.account->pending,
-        (uint64_t)card->calls << 32 | min64(card->pending_bytes / UNIT_BYTES, UNITS_MAX));
+  uint64_t word = pending_word(card);
+  for (struct ledger_entry *entry = card->entries, *end = entry + card->entry_count; entry < end; entry++)
+    STORE(&entry->account->pending, word);
 }
 
 void claim_open(struct claim *claim, struct card *card, enum kind kind, uint64_t pending_bytes,

@@ -13,14 +13,21 @@ static const struct {
   uint64_t least, first, unmeasured, most;
 } costs[] = {[API_CUDA] = {64 * MiB, 256 * MiB, 640 * MiB, 1024 * MiB}, [API_VULKAN] = {0, 0, 0, 128 * MiB}};
 
+// By the innermost group that knows it, whose programs are most like this one. No unlimited group above has a say.
 static uint64_t learned_cost(const struct card *card, enum api api) {
-  return api == API_CUDA ? LOAD(&card->entry.device->context_cost) * UNIT_BYTES : 0;
+  units cost = 0;
+  for (const struct ledger_entry *entry = card->entries + card->entry_count, *widest = card_widest_entry(card);
+       api == API_CUDA && !cost && entry-- > widest;)
+    cost = LOAD(&entry->device->context_cost);
+  return cost * UNIT_BYTES;
 }
 
 // The least is kept, since it admits the next context; one that costs more is measured afterwards, and undone.
 static void learn_cost(struct card *card, uint64_t bytes) {
-  units *cost = &card->entry.device->context_cost, fresh = bytes / UNIT_BYTES;
-  for (units known = LOAD(cost); fresh && (!known || fresh < known) && !CAS(cost, &known, fresh);) continue;
+  for (unsigned i = 0; i < card->entry_count; i++) {
+    units *cost = &card->entries[i].device->context_cost, fresh = bytes / UNIT_BYTES;
+    for (units known = LOAD(cost); fresh && (!known || fresh < known) && !CAS(cost, &known, fresh);) continue;
+  }
 }
 
 static bool admit(struct claim *claim, struct card *card, enum api api) {
@@ -60,7 +67,7 @@ static uint64_t rise(const struct client *client, uint64_t before_bytes, uint64_
 
 static uint64_t estimate(struct card *card, const struct client *client, uint64_t seen_bytes, uint64_t used_bytes) {
   card_lock(card);
-  uint64_t learned = learned_cost(card, client->api), in_flight = holders_in_flight(&card->entry);
+  uint64_t learned = learned_cost(card, client->api), in_flight = holders_in_flight(card_widest_entry(card));
   uint64_t explained = minus(group_used(card), in_flight);
   card_unlock(card);
   if (learned || seen_bytes) return seen_bytes ? seen_bytes : learned;

@@ -178,9 +178,9 @@ void quota_export(struct exported_memory **export, struct card *card, uint64_t b
   struct process *process = card->process;
   struct section section = process_enter(process);
   if (!*export) {
-    struct member *member = card->entry.member;
+    struct member *member = process->member;
     uint64_t tag =
-        tag_prefix(member) | (uint64_t)card->entry.index << 32 | (uint32_t)ADD(&member->ledger.file->header.tickets, 1);
+        tag_prefix(member) | (uint64_t)card->entries->index << 32 | (uint32_t)ADD(&member->ledger.file->header.tickets, 1);
     struct exported_memory fresh = {.card = card, .bytes = bytes, .tag = tag, .holders = 1, .exported_fd = -1};
     fresh.made = true;
     if (take_lock(&fresh, &fresh.payer_lock, payer_byte(&fresh), F_WRLCK)) STORE(export, add(process, fresh));
@@ -195,7 +195,7 @@ void quota_export(struct exported_memory **export, struct card *card, uint64_t b
 
 static struct card *card_at(struct process *process, unsigned index) {
   for (unsigned i = 0; i < process->card_count; i++)
-    if (process->cards[i].entry.index == index) return &process->cards[i];
+    if (process->cards[i].entries->index == index) return &process->cards[i];
   return NULL;
 }
 

@@ -8,12 +8,19 @@
 #define PATIENCE (2 * SECOND)
 enum { ROUNDS = 2 };
 
-int first_context_begin(struct card *card) {
+// The outermost group that has a limit, and does not know the cost.
+static bool find_untried(struct card *card, struct ledger_entry *found) {
   card_lock(card);
-  struct ledger_entry entry = card->entry;
-  bool limited = card_is_limited(card);
+  const struct ledger_entry *entry = card->entries, *end = entry + card->entry_count;
+  while (entry < end && (entry_limit(entry) == UNLIMITED || LOAD(&entry->device->context_cost))) entry++;
+  if (entry < end) *found = *entry;
   card_unlock(card);
-  if (!limited || LOAD(&entry.device->context_cost)) return NO_TRIAL;
+  return entry < end;
+}
+
+int first_context_begin(struct card *card) {
+  struct ledger_entry entry;
+  if (!find_untried(card, &entry)) return NO_TRIAL;
 
   int saved = errno, fd = ledger_reopen(&entry.member->ledger), trial = NO_TRIAL;
   for (uint64_t start = now_ns(), round = 0; fd >= 0 && round < ROUNDS; round = (now_ns() - start) / PATIENCE) {

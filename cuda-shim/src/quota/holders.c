@@ -6,7 +6,7 @@
 
 // False if the slot holds nothing on the card.
 static bool read_holder(const struct ledger_entry *entry, unsigned index, struct holder *holder) {
-  const struct ledger_slot *slot = &entry->member->ledger.file->slots[index];
+  const struct ledger_slot *slot = &entry->file->slots[index];
   uint64_t ticket = LOAD(&slot->ticket), bytes = 0;
   if (!ticket || LOAD(&slot->ready) != ticket) return false;
   const units *kinds = slot->accounts[entry->index].kinds;
@@ -23,28 +23,28 @@ static bool read_holder(const struct ledger_entry *entry, unsigned index, struct
   return bytes;
 }
 
-static bool next_holder(const struct ledger_entry *entry, unsigned *cursor, struct holder *holder) {
-  while (*cursor < ledger_slots_used(&entry->member->ledger.file->header))
+bool holders_next(const struct ledger_entry *entry, unsigned *cursor, struct holder *holder) {
+  while (*cursor < ledger_slots_used(&entry->file->header))
     if (read_holder(entry, (*cursor)++, holder)) return true;
   return false;
 }
 
 bool quota_next_holder(struct card *card, unsigned *cursor, struct holder *holder) {
   card_lock(card);
-  struct ledger_entry entry = card->entry;
+  struct ledger_entry entry = *card_tightest_entry(card);
   card_unlock(card);
-  return next_holder(&entry, cursor, holder);
+  return holders_next(&entry, cursor, holder);
 }
 
-uint64_t holders_changes(const struct card *card) { return head_sequence(pair_load(&card->entry.device->head)); }
+uint64_t holders_changes(const struct card *card) { return head_sequence(pair_load(&card_widest_entry(card)->device->head)); }
 
 // Sums are compared, since exported memory can be charged to one process and listed under another. Each PID counts
 // once, though processes in two containers may claim the same PID.
-uint64_t holders_unreported(const struct card *card, const struct process_list *list) {
+static uint64_t unreported(const struct ledger_entry *entry, const struct process_list *list) {
   bool *counted = list ? calloc(list->count + 1, sizeof *counted) : NULL;
   uint64_t listed = 0, managed = 0;
   struct holder holder;
-  for (unsigned cursor = 0; counted && next_holder(&card->entry, &cursor, &holder);) {
+  for (unsigned cursor = 0; counted && holders_next(entry, &cursor, &holder);) {
     const struct listed_process *found = process_list_find(list, holder.nvml_pid);
     managed += holder.managed_bytes; // which NVML leaves out
     // A process that has not yet confirmed its PID is taken at its word, or its context would hide others' memory.
@@ -54,17 +54,39 @@ uint64_t holders_unreported(const struct card *card, const struct process_list *
     counted[found - list->processes] = true;
   }
   free(counted);
-  return minus(listed + managed, group_used(card)); // that has the reservations of calls in flight too
+  return minus(listed + managed, entry_used(entry)); // that has the reservations of calls in flight too
+}
+
+void holders_count_unreported(struct card *card, const struct process_list *list) {
+  for (struct ledger_entry *entry = card->entries; entry < card->entries + card->entry_count; entry++)
+    entry->unreported_bytes = entry_limit(entry) == UNLIMITED ? 0 : unreported(entry, list);
+}
+
+// A process that has moved no longer has its robust futex in the former ledger.
+static uint64_t unmoved(const struct ledger_file *former, unsigned device) {
+  uint64_t bytes = 0;
+  for (unsigned slot = 0; slot < ledger_slots_used(&former->header); slot++) {
+    if (!LOAD(&former->slots[slot].ticket) || !slot_seems_alive(&former->slots[slot])) continue;
+    const struct ledger_account *account = &former->slots[slot].accounts[device];
+    for (unsigned kind = 0; kind < KINDS; kind++) bytes += LOAD(&account->kinds[kind]) * UNIT_BYTES;
+    bytes += (units)LOAD(&account->pending) * UNIT_BYTES;
+  }
+  return bytes;
+}
+
+void holders_count_unmoved(struct card *card) {
+  for (struct ledger_entry *entry = card->entries; entry < card->entries + card->entry_count; entry++)
+    if (entry->former && !(entry->unmoved_bytes = unmoved(entry->former, entry->former_index))) entry->former = NULL;
 }
 
 static struct ledger_account *account_in(const struct ledger_entry *entry, unsigned slot) {
-  struct ledger_slot *found = &entry->member->ledger.file->slots[slot];
+  struct ledger_slot *found = &entry->file->slots[slot];
   return LOAD(&found->ticket) ? &found->accounts[entry->index] : NULL;
 }
 
 uint64_t holders_in_flight(const struct ledger_entry *entry) {
   uint64_t bytes = 0;
-  for (unsigned slot = 0, used = ledger_slots_used(&entry->member->ledger.file->header); slot < used; slot++) {
+  for (unsigned slot = 0, used = ledger_slots_used(&entry->file->header); slot < used; slot++) {
     const struct ledger_account *account = account_in(entry, slot);
     uint64_t pending = account ? LOAD(&account->pending) : 0;
     if (pending && pending >> 32 != LOAD(&account->overdue)) bytes += (units)pending * UNIT_BYTES;
@@ -73,7 +95,7 @@ uint64_t holders_in_flight(const struct ledger_entry *entry) {
 }
 
 void holders_watch_calls(const struct ledger_entry *entry, uint32_t *calls, bool mark) {
-  for (unsigned slot = 0, used = ledger_slots_used(&entry->member->ledger.file->header); calls && slot < used; slot++) {
+  for (unsigned slot = 0, used = ledger_slots_used(&entry->file->header); calls && slot < used; slot++) {
     struct ledger_account *account = account_in(entry, slot);
     uint64_t pending = account ? LOAD(&account->pending) : 0;
     if (mark && (units)pending && calls[slot] == pending >> 32) STORE(&account->overdue, calls[slot]);

@@ -1,13 +1,20 @@
-// The group's processes on a card, as the ledger has them: see also quota.h. Hold the process's lock to give a card.
+// A group's processes on a card, as its ledger has them: see also quota.h. Hold the process's lock to give a card.
 #pragma once
 
 #include "quota/process.h"
 
-// Counts the changes to the group's charges.
+// As quota_next_holder, in any of the card's groups.
+bool holders_next(const struct ledger_entry *entry, unsigned *cursor, struct holder *holder);
+
+// Counts the changes to the charges of all who share a limit with this process.
 uint64_t holders_changes(const struct card *card);
 
-// How far NVML's figures for them are above their charges: unseen memory that their own ticks have yet to find.
-uint64_t holders_unreported(const struct card *card, const struct process_list *list);
+// For each group with a limit, notes how far NVML's figures for its processes are above their charges: unseen memory
+// that their own ticks have yet to find. `list` may be NULL.
+void holders_count_unreported(struct card *card, const struct process_list *list);
+
+// For each group whose ledger has been replaced, notes what the processes hold that have yet to move to the new one.
+void holders_count_unmoved(struct card *card);
 
 // What the group's calls in flight may give back, but for those that someone has already waited out.
 uint64_t holders_in_flight(const struct ledger_entry *entry);

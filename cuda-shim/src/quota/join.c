@@ -1,53 +1,30 @@
-// Joining the group: at first use, and again if its ledger is deleted.
+// Joining a process's groups, at first use, and entering its cards.
+#include "base/clock.h"
 #include "base/log.h"
-#include "ledger/budget.h"
-#include "ledger/control.h"
-#include "ledger/liveness.h"
 #include "quota/charges.h"
-#include "quota/overhead.h"
+#include "quota/levels.h"
 #include "settings/conf.h"
 #include "settings/environment.h"
 #include "settings/loaded.h"
 
-#include <errno.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
-static bool read_cap(char *const *environment, card_limits *cap, struct problem *problem) {
-  const char *size = environment_get(environment, "VGPU_CAP_MEMORY"),
-             *share = environment_get(environment, "VGPU_CAP_COMPUTE");
-  memory_limit memory = 0;
-  compute_limit compute = 0;
-  if (size && !memory_parse(size, DIALECT_ENVIRONMENT, &memory, problem))
-    return fail(problem, "VGPU_CAP_MEMORY: %s", problem->text);
-  if (share && !compute_parse(share, DIALECT_COMMAND, &compute, problem))
-    return fail(problem, "VGPU_CAP_COMPUTE: %s", problem->text);
-  *cap = limits_of(memory, compute);
-  return true;
-}
-
-static bool read_settings(struct process *process, struct problem *problem) {
-  const struct loaded *given = loaded();
-  size_t count = 0;
-  while (given->settings[count]) count++;
-  char **environment = calloc(count + 2, sizeof *environment);
-  if (!environment) return fail(problem, "out of host memory");
-  memcpy(environment, given->settings, count * sizeof *environment);
-  environment[count] = given->home;
-  struct group *group = &process->group;
-  bool read = limits_from_environment(environment, &process->own, problem) &&
-              read_cap(environment, &process->cap, problem) && group_find(environment, given->folder, group, problem) &&
-              limits_from_file(group->installed_conf, &process->installed, problem) &&
-              limits_from_file(group->saved_conf, &process->saved, problem);
-  free(environment);
-  return read;
+static bool find_path(struct process *process, struct problem *problem) {
+  process->environment = loaded_environment();
+  process->path = calloc(1, sizeof *process->path);
+  char **folders = loaded_library_folders();
+  bool found = process->environment && process->path && folders
+                   ? path_find(process->environment, (const char **)folders, process->path, problem)
+                   : fail(problem, "out of host memory");
+  free(folders);
+  return found;
 }
 
 // vgpu.conf may also set the log level, which the environment overrides, and turn control off.
-static bool installed_disables(const struct process *process) {
+static bool installed_disables(const struct path *path) {
   struct problem ignored;
-  struct conf *conf = conf_read(process->group.installed_conf, &ignored);
+  char file[GROUP_PATH_MAX];
+  struct conf *conf = print_path(file, &ignored, "%s/vgpu.conf", path->installed_folder) ? conf_read(file, &ignored) : NULL;
   if (!conf) return false;
   log_set_level(environment_log_level(loaded()->settings, environment_log_level(conf->settings, LOG_DEFAULT)));
   bool disables = environment_disables_control(conf->settings);
@@ -55,59 +32,15 @@ static bool installed_disables(const struct process *process) {
   return disables;
 }
 
-static struct member *new_member(const char *path, struct problem *problem) {
-  struct member *member = malloc(sizeof *member);
-  if (member ? member_join(member, path, problem) : fail(problem, "out of host memory")) return member;
-  free(member);
-  return NULL;
-}
-
-static struct member *join_ledger(struct process *process, struct problem *problem) {
-  const struct group *group = &process->group;
-  struct member *member = group_make_folder(group, problem) ? new_member(group->ledger, problem) : NULL;
-  if (!member) return NULL;
-  if (group->kind == GROUP_POD) __atomic_or_fetch(&member->ledger.file->header.flags, LEDGER_OF_POD, __ATOMIC_RELAXED);
-  if (ledger_apply_saved(&member->ledger, group->saved_conf, &process->saved, problem)) return member;
-  member_leave(member);
-  free(member);
-  return NULL;
-}
-
-static void join_tallies(struct process *process) {
-  const char *value = environment_get(loaded()->settings, "VGPU_TALLY");
-  char *paths = value ? strdup(value) : NULL, *rest = paths;
+static enum join_status join_groups(struct process *process) {
   struct problem problem;
-  for (const char *path; (path = strsep(&rest, ":")) && process->tally_count < TALLIES;) {
-    if (!*path) continue;
-    if ((process->tallies[process->tally_count] = new_member(path, &problem)))
-      process->tally_count++;
-    else
-      log_line(LOG_INFO, "this process is left out of the run's report: %s", problem.text);
-  }
-  free(paths);
-}
-
-static bool has_limits(const struct process *process) {
-  return process->cap || !limits_empty(&process->own) || !limits_empty(&process->installed) ||
-         !limits_empty(&process->saved);
-}
-
-static enum join_status join_group(struct process *process) {
-  struct problem problem;
-  bool read = read_settings(process, &problem);
-  if (*process->group.installed_conf && installed_disables(process)) return JOIN_UNCOUNTED;
-  if (read && (process->member = join_ledger(process, &problem))) {
-    join_tallies(process);
-    log_line(LOG_INFO, "joined %s", process->group.ledger);
-    return JOIN_OK;
-  }
-  // A ledger that exists may hold a limit that this process was not given.
-  if (!read || has_limits(process) || !access(process->group.ledger, F_OK)) {
-    log_line(LOG_ERROR, "%s", problem.text);
-    return JOIN_FAILED;
-  }
-  log_line(LOG_INFO, "no limit is set, and use is not counted: %s", problem.text);
-  return JOIN_UNCOUNTED;
+  process->pid = getpid();
+  process->joined_ms = date_ms();
+  bool found = find_path(process, &problem);
+  if (process->path && *process->path->installed_folder && installed_disables(process->path)) return JOIN_UNCOUNTED;
+  if (!found || !levels_join(process, &problem)) return log_line(LOG_ERROR, "%s", problem.text), JOIN_FAILED;
+  for (unsigned i = 0; i < process->path->count; i++) process->is_reported |= process->path->levels[i].is_reported;
+  return process->member ? JOIN_OK : JOIN_UNCOUNTED;
 }
 
 enum join_status quota_join(void) {
@@ -116,7 +49,7 @@ enum join_status quota_join(void) {
   if (!process) return JOIN_FAILED;
   if (!LOAD(&process->joined)) {
     struct section section = process_enter(process);
-    if (!process->joined) process->status = join_group(process);
+    if (!process->joined) process->status = join_groups(process);
     STORE(&process->joined, true);
     process_leave(process, section);
   }
@@ -125,37 +58,17 @@ enum join_status quota_join(void) {
 
 bool quota_is_limited(void) {
   if (quota_join() != JOIN_OK) return false;
-  const struct process *process = this_process();
-  const struct ledger_header *header = &LOAD(&process->member)->ledger.file->header;
-  bool limited = has_limits(process);
-  for (unsigned i = 0; i < LEDGER_DEVICES; i++) limited |= ledger_card_limits(header, &header->devices[i]) != 0;
+  struct process *process = this_process();
+  bool limited = false;
+  struct section section = process_enter(process);
+  for (unsigned i = 0; i < process->path->count; i++) {
+    const struct member *member = process->memberships[i].member;
+    limited |= level_has_limits(&process->path->levels[i]);
+    for (unsigned d = 0; member && d < LEDGER_DEVICES; d++)
+      limited |= ledger_card_limits(&member->ledger.file->header, &member->ledger.file->header.devices[d]) != 0;
+  }
+  process_leave(process, section);
   return limited;
-}
-
-static bool find_entry(struct ledger_entry *entry, struct member *member, const struct card *card,
-                       uint64_t card_bytes) {
-  int index = ledger_device_index(member->ledger.file, &card->uuid, card_bytes);
-  if (index >= 0)
-    *entry = (struct ledger_entry){.member = member,
-                                   .device = &member->ledger.file->header.devices[index],
-                                   .account = &member->slot->accounts[index],
-                                   .index = index};
-  return index >= 0;
-}
-
-// Applies this process's settings to the card's entry in the group's ledger.
-static void apply_settings(const struct process *process, const struct card *card, const struct ledger_entry *entry,
-                           card_limits from_environment) {
-  struct ledger_device *device = entry->device;
-  bool first = member_enter(entry->member, entry->index, from_environment, process->group.kind == GROUP_BESIDE);
-  if (first) STORE(&device->peak, 0), STORE(&device->context_cost, 0);
-  if (first) budget_restart(&entry->member->ledger.file->header, &device->budget, now_ns());
-  if (first || *process->group.installed_conf)
-    STORE(&device->installed, limits_for_card(&process->installed, card->nvml_index, &card->uuid));
-  // The ledger knows no indices, so a saved limit that names one is applied here.
-  card_limits by_index = limits_for_card_alone(&process->saved, card->nvml_index, &(struct uuid){0}), none = 0;
-  CAS(&device->live, &none, by_index);
-  if (!entry->member->slot->own) entry->member->slot->own = limits_merge(process->cap, card->own);
 }
 
 static struct card *known_card(struct process *process, const struct uuid *uuid) {
@@ -164,28 +77,47 @@ static struct card *known_card(struct process *process, const struct uuid *uuid)
   return NULL;
 }
 
-static struct card *add_card(struct process *process, struct card fresh, uint64_t card_bytes) {
-  if (process->card_count == LEDGER_DEVICES || !find_entry(&fresh.entry, process->member, &fresh, card_bytes)) {
-    log_line(LOG_ERROR,
-             "a group can use %d cards, and %s has no room for more; hide some (CUDA_VISIBLE_DEVICES), or "
-             "remove the file once the group is idle",
-             LEDGER_DEVICES, process->group.ledger);
+// What NVML says of a card, or else the API that asked.
+struct card_facts {
+  nvmlDevice_t nvml;
+  int index;
+  unsigned machine_count; // of cards; zero if unknown
+  uint64_t bytes;
+};
+
+static struct card_facts ask_nvml(struct process *process, const struct uuid *uuid, uint64_t card_bytes, int index) {
+  int saved = errno;
+  struct card_facts facts = {.nvml = nvml_find(uuid, &process->nvml_held, false), .index = index, .bytes = card_bytes};
+  unsigned nvml_index;
+  nvmlMemory_t memory;
+  if (facts.nvml && driver.nvmlDeviceGetIndex(facts.nvml, &nvml_index) == NVML_SUCCESS) facts.index = nvml_index;
+  if (facts.nvml && driver.nvmlDeviceGetMemoryInfo(facts.nvml, &memory) == NVML_SUCCESS && memory.total)
+    facts.bytes = memory.total;
+  if (facts.nvml && environment_get(process->environment, VISIBLE_VARIABLE) &&
+      driver.nvmlDeviceGetCount_v2(&facts.machine_count) != NVML_SUCCESS)
+    facts.machine_count = 0;
+  errno = saved;
+  return facts;
+}
+
+static struct card *add_card(struct process *process, const struct uuid *uuid, struct card_facts facts) {
+  if (process->card_count == LEDGER_DEVICES) {
+    log_line(LOG_ERROR, "a group can use %d cards; hide some (CUDA_VISIBLE_DEVICES)", LEDGER_DEVICES);
     return NULL;
   }
-  fresh.process = process;
-  fresh.number = process->card_count;
-  fresh.own = limits_for_card(&process->own, fresh.nvml_index, &fresh.uuid);
-  fresh.own_limit_bytes = min64(card_limit(&fresh, fresh.own), card_limit(&fresh, process->cap));
-  apply_settings(process, &fresh, &fresh.entry, fresh.own);
-  for (unsigned i = 0; i < process->tally_count; i++) {
-    struct ledger_entry *entry = &fresh.tallies[fresh.tally_count];
-    if (!find_entry(entry, process->tallies[i], &fresh, card_size(&fresh))) continue;
-    member_enter(entry->member, entry->index, 0, false);
-    fresh.tally_count++;
-  }
-  process->cards[fresh.number] = fresh;
-  STORE(&process->card_count, fresh.number + 1);
-  return &process->cards[fresh.number];
+  struct problem problem;
+  struct card *card = &process->cards[process->card_count];
+  card->process = process;
+  card->number = process->card_count;
+  card->uuid = *uuid;
+  card->page_bytes = USUAL_PAGE_BYTES;
+  card->nvml = facts.nvml;
+  card->nvml_index = facts.index;
+  card->environment_index = limits_index_in_environment(process->environment, facts.index, uuid, facts.machine_count);
+  card->entry_count = card->known_bytes = 0;
+  if (!levels_enter_card(process, card, facts.bytes, &problem)) return log_line(LOG_ERROR, "%s", problem.text), NULL;
+  STORE(&process->card_count, card->number + 1);
+  return card;
 }
 
 enum join_status quota_card(const struct uuid *uuid, uint64_t card_bytes, int index, struct card **card) {
@@ -194,28 +126,18 @@ enum join_status quota_card(const struct uuid *uuid, uint64_t card_bytes, int in
   struct process *process = this_process();
   if ((*card = known_card(process, uuid))) return JOIN_OK;
 
-  int saved = errno;
-  struct card fresh = {.uuid = *uuid,
-                       .page_bytes = USUAL_PAGE_BYTES,
-                       .nvml_index = index,
-                       .nvml = nvml_find(uuid, &process->nvml_held, false)};
-  unsigned nvml_index;
-  nvmlMemory_t memory;
-  if (fresh.nvml && driver.nvmlDeviceGetIndex(fresh.nvml, &nvml_index) == NVML_SUCCESS) fresh.nvml_index = nvml_index;
-  if (fresh.nvml && driver.nvmlDeviceGetMemoryInfo(fresh.nvml, &memory) == NVML_SUCCESS && memory.total)
-    card_bytes = memory.total;
-  errno = saved;
-
+  struct card_facts facts = ask_nvml(process, uuid, card_bytes, index);
+  process_sweep(process, 0); // it may have joined long ago
   struct section section = process_enter(process);
-  if (!(*card = known_card(process, uuid))) *card = add_card(process, fresh, card_bytes);
+  if (!(*card = known_card(process, uuid))) *card = add_card(process, uuid, facts);
   process_leave(process, section);
   return *card ? JOIN_OK : JOIN_FAILED;
 }
 
 void quota_card_holds(struct card *card, uint64_t bytes) {
   card_lock(card);
-  ledger_raise_card_bytes(card->entry.device, bytes);
-  for (unsigned i = 0; i < card->tally_count; i++) ledger_raise_card_bytes(card->tallies[i].device, bytes);
+  card->known_bytes = max64(card->known_bytes, bytes);
+  for (unsigned i = 0; i < card->entry_count; i++) ledger_raise_card_bytes(card->entries[i].device, bytes);
   card_unlock(card);
 }
 
@@ -233,63 +155,4 @@ bool quota_knows(const struct uuid *uuid) {
   bool known = process && (known_card(process, uuid) || nvml_find(uuid, &process->nvml_held, false));
   errno = saved;
   return known;
-}
-
-static void move_card(struct card *card, struct ledger_entry *entry) {
-  card_limits none = 0;
-  CAS(&entry->device->replaced, &none, LOAD(&card->entry.device->replaced));
-  entry_change(entry, card->charged_bytes, UNITS_MAX);
-  ledger_raise_peak(entry->device, LOAD(&card->entry.device->peak));
-  STORE(&entry->account->pending, LOAD(&card->entry.account->pending));
-  memcpy(entry->account->kinds, card->entry.account->kinds, sizeof entry->account->kinds);
-  if (charge_overhead_is_estimated(card)) entry->member->slot->estimated |= 1u << entry->index;
-  card->entry = *entry;
-}
-
-static bool rejoin(struct process *process, struct problem *problem) {
-  struct member *old = process->member, *member = NULL;
-  if (limits_from_file(process->group.saved_conf, &process->saved, problem)) member = join_ledger(process, problem);
-  if (!member) return false;
-  struct ledger_entry entries[LEDGER_DEVICES];
-  for (unsigned i = 0; i < process->card_count; i++) {
-    if (find_entry(&entries[i], member, &process->cards[i], card_size(&process->cards[i]))) continue;
-    member_leave(member);
-    free(member);
-    return fail(problem, "the new ledger has no room for this process's cards");
-  }
-  __atomic_or_fetch(&member->ledger.file->header.flags, LOAD(&old->ledger.file->header.flags), __ATOMIC_RELAXED);
-  // A group with a name has its live limits saved. Any other's are only in the old ledger.
-  struct limits live;
-  ledger_live_limits(&member->ledger.file->header, &live);
-  if (!*process->group.saved_conf && limits_empty(&live)) {
-    ledger_live_limits(&old->ledger.file->header, &live);
-    ledger_apply_limits(&member->ledger, &live);
-  }
-  for (unsigned i = 0; i < process->card_count; i++)
-    apply_settings(process, &process->cards[i], &entries[i], LOAD(&process->cards[i].entry.device->environment.low));
-
-  lock_take(&process->lock);
-  for (unsigned i = 0; i < process->card_count; i++) move_card(&process->cards[i], &entries[i]);
-  STORE(&member->slot->nvml_pid, process->nvml_pid);
-  STORE(&process->member, member);
-  lock_drop(&process->lock);
-  // The old mapping stays: other threads may still be reading it.
-  return true;
-}
-
-void process_sweep(struct process *process, unsigned most_live) {
-  int saved = errno;
-  struct member *member = LOAD(&process->member);
-  bool present = ledger_sweep(&member->ledger, most_live);
-  errno = saved;
-  if (present) return;
-  struct problem problem;
-  struct section section = process_enter(process);
-  if (process->member == member) {
-    bool failed = !rejoin(process, &problem);
-    if (failed && !process->rejoin_failed)
-      log_line(LOG_WARNING, "the group's ledger was deleted; its limit still holds here, but %s", problem.text);
-    process->rejoin_failed = failed;
-  }
-  process_leave(process, section);
 }

@@ -21,9 +21,7 @@ void overhead_adjust(struct card *card, int64_t bytes) {
   card->stale_before = card->samples;
 }
 
-bool charge_overhead_is_estimated(const struct card *card) {
-  return card->entry.member->slot->estimated >> card->entry.index & 1;
-}
+bool charge_overhead_is_estimated(const struct card *card) { return card->is_estimated; }
 
 void charge_keep_unverified(struct card *card, uint64_t bytes) { card->lasting_unverified_bytes = bytes; }
 
@@ -72,10 +70,7 @@ static void apply(struct card *card, struct figure figure, uint64_t high_bytes, 
   settle(card, client, whole_units(min64(overhead, card_size(card))) - was);
   card->unverified_bytes = min64(unverified, card->held_bytes[KIND_OVERHEAD]);
   card->has_figure = figure.known;
-
-  uint32_t *estimated = &card->entry.member->slot->estimated, bit = 1u << card->entry.index;
-  *estimated = (has_clients || (card->has_unhooked_client && figure.known)) && !figure.single ? *estimated | bit
-                                                                                              : *estimated & ~bit;
+  card_set_estimated(card, (has_clients || (card->has_unhooked_client && figure.known)) && !figure.single);
 }
 
 uint64_t overhead_card_used(struct card *card) { return nvml_used_bytes(LOAD(&card->nvml), card_size(card)); }
@@ -134,7 +129,7 @@ static enum sample take_sample(struct card *card, struct client *client, uint64_
     struct figure figure = own_pid_figure(card, list, clean ? card->low_bytes : NO_FIGURE);
     apply(card, figure, high_bytes, client);
     STORE(&card->knows_siblings, quiet);
-    card->unreported_bytes = quiet ? holders_unreported(card, list) : 0;
+    holders_count_unreported(card, quiet ? list : NULL);
     if (clean) sample = figure.single ? SAMPLE_MEASURED : SAMPLE_ESTIMATED;
     if (!clean && may_hide_too_much(card, figure, high_bytes)) sample = SAMPLE_UNSAFE;
     card->stale_before = serial;

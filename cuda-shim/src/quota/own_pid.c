@@ -7,12 +7,16 @@
 
 #define LEAST_CONTEXT_BYTES (64 * MiB)
 
-static void set_own_pid(struct card *card, uint32_t pid) {
-  STORE(&card->entry.member->slot->nvml_pid, card->process->nvml_pid = pid);
+static void name_pid(struct card *card, uint32_t pid) {
+  for (unsigned i = 0; i < card->entry_count; i++) STORE(&card->entries[i].member->slot->nvml_pid, pid);
 }
 
+static void set_own_pid(struct card *card, uint32_t pid) { name_pid(card, card->process->nvml_pid = pid); }
+
 static bool is_claimed(const struct card *card, uint32_t pid) {
-  return ledger_has_nvml_pid(card->entry.member->ledger.file, pid, card->entry.member->slot);
+  for (const struct ledger_entry *entry = card->entries; entry < card->entries + card->entry_count; entry++)
+    if (ledger_has_nvml_pid(entry->file, pid, entry->member->slot)) return true;
+  return false;
 }
 
 // gVisor gives this version whatever the host's kernel is.
@@ -27,7 +31,7 @@ static bool in_gvisor(void) {
 // A sandbox's PID, or an MPS server's, also comes with our first context and follows our allocations, but its figure is
 // everyone's. PID 1 is a sandbox's, unless it is ours: no host's init uses a GPU.
 static bool could_be_ours(const struct card *card, uint32_t pid) {
-  return !in_gvisor() && (pid == card->entry.member->slot->pid || (pid != 1 && !card->via_mps));
+  return !in_gvisor() && (pid == card->process->pid || (pid != 1 && !card->via_mps));
 }
 
 static bool is_listed(const struct process_list *list, uint32_t pid, uint32_t which) {
@@ -49,7 +53,7 @@ static void name_shared_pid(struct card *card, const struct process_list *before
     const struct listed_process *was = process_list_find(before, now->pid);
     if (was && now->bytes >= was->bytes + LEAST_CONTEXT_BYTES) pid = now->pid, grown++;
   }
-  if (grown == 1 && could_be_ours(card, pid)) STORE(&card->entry.member->slot->nvml_pid, pid);
+  if (grown == 1 && could_be_ours(card, pid)) name_pid(card, pid);
 }
 
 void own_pid_begin(struct card *card, const struct process_list *before, const struct process_list *after,
@@ -57,7 +61,7 @@ void own_pid_begin(struct card *card, const struct process_list *before, const s
   struct candidates *candidates = &card->candidates;
   if (card->process->nvml_pid || candidates->count || !after || in_gvisor()) return;
   // On the host our PID may be another process's, but hardly one that was listed at this very moment.
-  uint32_t own = card->entry.member->slot->pid;
+  uint32_t own = card->process->pid;
   bool own_listed = is_listed(after, own, which);
   if (before && own_listed && !is_listed(before, own, which)) return set_own_pid(card, own);
 
@@ -93,7 +97,7 @@ static void search(struct card *card, const struct process_list *list, uint64_t 
   for (const struct listed_process *now = list->processes; now < list->processes + list->count; now++) {
     if (!may_be_this_renderer(card, now)) continue;
     const struct listed_process *was = process_list_find(candidates->everyone, now->pid);
-    if (now->bytes >= resident_bytes && (now->pid == card->entry.member->slot->pid || moved_with_us(was, now, ours)))
+    if (now->bytes >= resident_bytes && (now->pid == card->process->pid || moved_with_us(was, now, ours)))
       candidates->processes[candidates->count++] = *now;
   }
   free(candidates->everyone);
@@ -171,7 +175,7 @@ struct figure own_pid_figure(struct card *card, const struct process_list *list,
 
   // Processes in two containers may each be listed under the same PID of their own.
   struct listed_process only = {.pid = only_pid(card)};
-  if ((figure.shared = only.pid && only.pid != card->entry.member->slot->pid && is_claimed(card, only.pid)))
+  if ((figure.shared = only.pid && only.pid != card->process->pid && is_claimed(card, only.pid)))
     return figure;
   const struct listed_process *possible = only.pid ? &only : candidates->processes;
   unsigned count = only.pid ? 1 : candidates->count;

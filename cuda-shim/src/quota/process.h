@@ -3,21 +3,40 @@
 
 #include "base/lock.h"
 #include "driver/nvml.h"
+#include "ledger/history.h"
 #include "ledger/member.h"
 #include "quota/quota.h"
-#include "settings/limits.h"
+#include "settings/path.h"
 
-// A card's entry in one ledger.
-struct ledger_entry {
-  struct member *member;
-  struct ledger_device *device;
-  struct ledger_account *account;
-  unsigned index;      // of the device
-  units charge, total; // this process's, and the whole ledger's as of its last change
+// What a process has seen of a group's use on a card: see report.h.
+struct entry_report {
+  units highest_total; // since it last added to the history
+  struct history_cell highest;
+  uint32_t refusals;
+  uint64_t reported_ms;
+  uint64_t counted_ns; // when it last went through a large group's processes
+  units unheld;        // what the total then had beyond what they held
 };
 
-// A run's own count of what its processes hold: a second ledger, with no limits.
-enum { TALLIES = 4 };
+// A card's entry in the ledger of one group.
+struct ledger_entry {
+  struct ledger_file *file;
+  struct ledger_device *device;
+  struct ledger_account *account;
+  uint64_t identity;         // of the ledger
+  uint64_t unreported_bytes; // unseen memory that others held at the last sample, and had yet to charge
+  uint64_t unmoved_bytes;    // held by those that are still in the former ledger
+  units charge;              // this process's
+  uint16_t index, slot;      // of the device, and of the process
+  bool is_reported;
+  uint8_t level; // its place on the path
+  struct entry_report report;
+
+  struct member *member;
+  card_limits environment;          // the group's, as last seen: for the next ledger, if this one is overwritten
+  const struct ledger_file *former; // the ledger that this one replaced, while others may be in it
+  unsigned former_index;
+};
 
 // The PIDs by which NVML may know this process on a card.
 struct candidates {
@@ -31,27 +50,23 @@ struct candidates {
 // Every figure is a whole number of the ledger's units.
 struct card {
   struct process *process;
-  struct ledger_entry entry;
-  uint64_t charged_bytes;                                // in the ledger: all that is held, and the reservations
+  uint64_t charged_bytes;                                // in each ledger: all that is held, and the reservations
   uint64_t reserved_bytes, pending_bytes, exposed_bytes; // summed over the open claims
   uint64_t held_bytes[KINDS];
-  uint64_t own_limit_bytes;  // at most own_limit(), for the fast path
-  uint64_t unreported_bytes; // unseen memory that siblings held at the last sample, and had yet to charge
   uint64_t page_bytes;       // what the driver rounds an allocation up to
   uint64_t paused_until_ns;  // new claims wait, while a sample is taken between calls; else zero
   uint32_t calls;            // claims opened so far
   uint32_t samplers;         // threads that are reading NVML's figure
-  unsigned tally_count;
+  unsigned entry_count;
+  struct ledger_entry entries[LEVELS_MAX]; // of the groups that the process has joined, outermost first
 
   unsigned number; // its place in process.cards
   struct uuid uuid;
-  int nvml_index;
-  card_limits own;
+  int nvml_index, environment_index; // by which files name it, and variables
+  uint64_t known_bytes;              // its size, as far as this process knows
   bool in_use;  // the process has used the card, not only asked about it
   bool via_mps; // its CUDA contexts are an MPS server's
-  struct ledger_entry tallies[TALLIES];
-
-  token_bucket own_bucket; // for a compute limit on this process alone
+  struct ledger_refusal refused; // the last that was explained
 
   // Measuring overhead.
   nvmlDevice_t nvml;
@@ -71,10 +86,20 @@ struct card {
   uint64_t estimates_bytes;          // the estimates of those that are made
   bool has_unhooked_client;          // see unhooked.h
   bool unsearched;                   // there are clients, and NVML has not yet been searched for them
+  bool is_estimated;                 // NVML has no figure that is surely this process's
   bool has_figure;                   // the last sample gave at least bounds for this process
   bool knows_siblings; // and no charge of the group's changed meanwhile, so `unreported_bytes` is all of it
   struct candidates candidates;
   uint64_t orphaned_bytes, least_orphan_bytes; // imported from the group, and let go by its exporter: see exports.h
+};
+
+// A process's place at one level of its path.
+struct membership {
+  struct member *member; // NULL while it has not joined
+  card_limits general;   // these two are the ledger's, kept as `environment` is in an entry
+  bool is_of_pod;
+  bool has_failed;      // and the user has been told
+  uint64_t files_stamp; // changes with the files of a user's limits
 };
 
 enum tick_state { TICK_NONE, TICK_ASLEEP, TICK_WORKING, TICK_STOPPED };
@@ -82,11 +107,14 @@ enum tick_state { TICK_NONE, TICK_ASLEEP, TICK_WORKING, TICK_STOPPED };
 struct process {
   struct lock lock; // guards the cards, and the hooks' own tables
   _Alignas(64) unsigned card_count;
-  struct member *member;
+  struct member *member; // in the outermost ledger, which the most processes share
   refresh_function *refresh;
   bool nvml_held;
+  bool is_reported;  // some run on its path is
+  uint32_t pid;
   uint32_t nvml_pid; // once it is certain
   uint32_t tick;     // an enum tick_state
+  uint32_t last_tick_wanted;
   uint64_t swept_ns, logged_ns;
   struct pacer *pacers;
   bool collecting;   // some thread is reading the pacers' events
@@ -94,15 +122,14 @@ struct process {
   struct card cards[LEDGER_DEVICES];
 
   struct lock joining; // guards what follows; held across file operations, never across a driver call
-  bool joined, rejoin_failed;
+  bool joined;
   enum join_status status;
-  unsigned tally_count;
-  struct member *tallies[TALLIES];
   struct exported_memory *exports;
   uint32_t export_changes; // the ledger's count, at the last review
-  struct group group;
-  card_limits cap; // on each process of a `run` that stays in its caller's group
-  struct limits own, installed, saved;
+  uint64_t joined_ms;
+  char **environment; // the settings that the path was found by
+  struct path *path;
+  struct membership memberships[LEVELS_MAX];
 };
 
 // NULL if the host is out of memory.
@@ -115,5 +142,5 @@ struct section {
 struct section process_enter(struct process *process);
 void process_leave(struct process *process, struct section section);
 
-// Drops dead processes, as ledger_sweep, and joins a new ledger if the group's has been deleted.
+// Drops dead processes from each ledger, as ledger_sweep, and joins a new one in place of any that has been lost.
 void process_sweep(struct process *process, unsigned most_live);

@@ -32,6 +32,17 @@ static void tick_card(struct card *card) {
   bool runs = cpu_ns > card->tick_cpu_ns + RUNNING_CPU;
   card->tick_cpu_ns = cpu_ns;
   overhead_reconcile_if_moved(card, runs ? OLDEST_WHILE_RUNNING : UINT64_MAX);
+  report_use(card);
+}
+
+static void own_alive_futexes(struct process *process) {
+  struct ledger_slot *slots[LEVELS_MAX];
+  unsigned count = 0;
+  for (unsigned i = 0; i < process->path->count; i++) {
+    const struct member *member = LOAD(&process->memberships[i].member);
+    if (member) slots[count++] = member->slot;
+  }
+  slots_own_alive_futex(slots, count);
 }
 
 static bool move(struct process *process, uint32_t from, uint32_t to) { return CAS(&process->tick, &from, to); }
@@ -50,12 +61,14 @@ static void *run(void *argument) {
   prctl(PR_SET_NAME, "vgpu-tick");
   uint64_t due = now_ns() + PERIOD;
   do {
-    slot_own_alive_futex(LOAD(&process->member)->slot);
+    own_alive_futexes(process);
     pacing_sleep(process, minus(due, now_ns()));
     if (!move(process, TICK_ASLEEP, TICK_WORKING)) break;
     pacing_tick(process);
-    if (now_ns() < due) continue;
+    bool is_last = LOAD(&process->last_tick_wanted);
+    if (now_ns() < due && !is_last) continue;
     tick_all(process);
+    if (is_last) STORE(&process->last_tick_wanted, false);
     due = now_ns() + PERIOD;
   } while (move(process, TICK_WORKING, TICK_ASLEEP));
   for (;;) sleep_ns(3600 * SECOND); // if this thread ended, its robust futex would mark the process dead
@@ -65,7 +78,12 @@ static void *run(void *argument) {
 // Registered after the driver's own exit handlers, so it runs before them. A hung driver must not hang the exit.
 static void stop(void) {
   struct process *process = this_process();
-  for (int waits = 0; waits < 500 && LOAD(&process->tick) != TICK_NONE && LOAD(&process->tick) != TICK_STOPPED; waits++)
+  int waits = 0;
+  // A report must have what the process did since its last tick.
+  STORE(&process->last_tick_wanted, process->is_reported && LOAD(&process->tick) != TICK_NONE);
+  for (; waits < 500 && LOAD(&process->last_tick_wanted) && LOAD(&process->tick) != TICK_STOPPED; waits++)
+    pacing_wake(process), sleep_ns(MILLISECOND);
+  for (; waits < 500 && LOAD(&process->tick) != TICK_NONE && LOAD(&process->tick) != TICK_STOPPED; waits++)
     if (!move(process, TICK_ASLEEP, TICK_STOPPED)) sleep_ns(MILLISECOND);
   STORE(&process->tick, TICK_STOPPED);
 }
@@ -99,5 +117,6 @@ void quota_use_card(struct card *card) {
   quota_count(card, COUNT_USERS);
   pacing_review();
   tick_start(card->process);
+  report_use(card);
   errno = saved;
 }

@@ -38,6 +38,25 @@ static inline card_limits limits_merge(card_limits first, card_limits second) {
                    limits_compute(first) ? limits_compute(first) : limits_compute(second));
 }
 
+#define COMPUTE_BITS UINT64_C(0xff)
+#define MEMORY_BITS (~COMPUTE_BITS)
+
+// The limits of `both` that `other` also sets; those that it does not; and those that it does not have as well.
+static inline card_limits limits_where_set(card_limits both, card_limits other) {
+  return both & ((other & MEMORY_BITS ? MEMORY_BITS : 0) | (other & COMPUTE_BITS ? COMPUTE_BITS : 0));
+}
+static inline card_limits limits_where_unset(card_limits both, card_limits other) {
+  return both ^ limits_where_set(both, other);
+}
+static inline card_limits limits_where_different(card_limits both, card_limits other) {
+  return limits_where_set(both, both ^ other);
+}
+
+// Those that hold a process back: all but `none`.
+static inline card_limits limits_binding(card_limits both) {
+  return limits_where_different(both, limits_of(memory_of(MEMORY_NONE, 0), COMPUTE_NONE));
+}
+
 enum dialect {
   DIALECT_ENVIRONMENT, // and files: a bare number is bytes; zero is unset
   DIALECT_COMMAND,     // a size needs a unit, and zero needs a word

@@ -104,6 +104,7 @@ bool limits_from_environment(char *const *environment, struct limits *limits, st
 }
 
 bool limits_from_file(const char *path, struct limits *limits, struct problem *problem) {
+  if (!*path) return limits->general = limits->count = 0, true;
   struct conf *conf = conf_read(path, problem);
   bool read = conf && read_settings(conf->settings, path, conf->lines, limits, problem);
   free(conf);
@@ -125,17 +126,53 @@ card_limits limits_for_card(const struct limits *limits, int index, const struct
 
 bool limits_empty(const struct limits *limits) { return !limits_digest(limits); }
 
-static uint64_t mix(uint64_t hash, uint64_t word) {
-  hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
-  return hash ^ hash >> 29;
+bool limits_bind(const struct limits *limits) {
+  bool binds = limits_binding(limits->general);
+  for (unsigned i = 0; i < limits->count; i++) binds |= limits_binding(limits->cards[i].limits) != 0;
+  return binds;
 }
 
-uint64_t limits_digest(const struct limits *limits) {
-  uint64_t sum = limits->general ? mix(1, limits->general) : 0; // a sum, so that the cards' order does not matter
+static uint64_t digest_of(const struct limits *limits, card_limits mask) {
+  card_limits general = limits->general & mask;
+  uint64_t sum = general ? hash_mix(1, general) : 0; // a sum, so that the cards' order does not matter
   for (const struct limits_entry *card = limits->cards; card < limits->cards + limits->count; card++) {
     uint64_t name[2] = {card->index, 0};
     if (card->index == NO_INDEX) memcpy(name, &card->uuid, sizeof name);
-    if (card->limits) sum += mix(mix(mix(2, name[0]), name[1]), card->limits);
+    if (card->limits & mask) sum += hash_mix(hash_mix(hash_mix(2, name[0]), name[1]), card->limits & mask);
   }
   return sum;
+}
+
+uint64_t limits_digest(const struct limits *limits) { return digest_of(limits, MEMORY_BITS | COMPUTE_BITS); }
+
+void limits_drop_unchanged(struct limits *limits, const struct limits *before) {
+  card_limits changed = 0;
+  if (digest_of(limits, MEMORY_BITS) != digest_of(before, MEMORY_BITS)) changed |= MEMORY_BITS;
+  if (digest_of(limits, COMPUTE_BITS) != digest_of(before, COMPUTE_BITS)) changed |= COMPUTE_BITS;
+  limits->general &= changed;
+  for (unsigned i = 0; i < limits->count; i++) limits->cards[i].limits &= changed;
+}
+
+int limits_index_in_environment(char *const *environment, int index, const struct uuid *uuid, unsigned card_count) {
+  const char *list = environment_get(environment, VISIBLE_VARIABLE);
+  int by_uuid = NO_INDEX, by_index = NO_INDEX;
+  unsigned count = 0, uuid_count = 0;
+  for (const char *item = list, *end; item; item = *end ? end + 1 : NULL, count++) {
+    end = item + strcspn(item, ",");
+    struct text text = text_trim((struct text){item, end});
+    char name[UUID_TEXT] = "";
+    struct uuid listed;
+    if (text.end - text.at < UUID_TEXT) memcpy(name, text.at, text.end - text.at);
+    if (uuid_parse(name, &listed)) {
+      uuid_count++;
+      if (uuid_equal(&listed, uuid)) by_uuid = count;
+      continue;
+    }
+    if (text_number(&text) == (uint64_t)index) by_index = count;
+    if (!*name || !text_empty(text)) return index; // `all`, `void`, or a MIG device
+  }
+  if (count && count < card_count) return by_uuid == NO_INDEX ? by_index : by_uuid;
+  // HAMi numbers a pod's limits in the order of its list, which need not be NVML's.
+  return count && uuid_count == count && by_uuid != NO_INDEX && environment_get(environment, CACHE_VARIABLE) ? by_uuid
+                                                                                                             : index;
 }

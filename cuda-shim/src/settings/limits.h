@@ -21,7 +21,7 @@ struct limits {
 // `environment` is KEY=VALUE strings, then NULL. The policy variable is folded into the compute limits.
 bool limits_from_environment(char *const *environment, struct limits *limits, struct problem *problem);
 
-// A file that does not exist gives no limits.
+// An empty path, or a file that does not exist, gives no limits.
 bool limits_from_file(const char *path, struct limits *limits, struct problem *problem);
 
 // Replaces the file atomically, making its folders; with no limits, removes it.
@@ -35,6 +35,16 @@ card_limits limits_for_card_alone(const struct limits *limits, int index, const 
 card_limits limits_for_card(const struct limits *limits, int index, const struct uuid *uuid);
 
 bool limits_empty(const struct limits *limits);
+
+// Whether any of them holds a process back: `none` does not.
+bool limits_bind(const struct limits *limits);
+
+// Drops the memory limits if they are all as `before`, and likewise the compute limits.
+void limits_drop_unchanged(struct limits *limits, const struct limits *before);
+
+// The index by which the environment's limits name the card with this index of NVML's. A privileged container sees all
+// of the machine's cards, but its limits count only those in NVIDIA_VISIBLE_DEVICES; NO_INDEX for any other.
+int limits_index_in_environment(char *const *environment, int index, const struct uuid *uuid, unsigned card_count);
 
 // Equal for equal limits; zero for none.
 uint64_t limits_digest(const struct limits *limits);

@@ -7,13 +7,17 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
+#include <link.h>
+#include <stdlib.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 static struct loaded *captured;
 
-static bool is_kept(const char *entry) { return environment_is_setting(entry) || starts_with(entry, "HOME="); }
+static bool is_kept(const char *entry) {
+  return environment_is_setting(entry) || starts_with(entry, "HOME=") || starts_with(entry, VISIBLE_VARIABLE "=");
+}
 
 // Not malloc: an allocator that is still starting may be the one that called dlsym.
 static void *take_space(size_t bytes) {
@@ -61,16 +65,14 @@ static COLD struct loaded *capture(void) {
   fresh->folder = text;
   text = mempcpy(text, fresh->library, max64(strrchr(fresh->library, '/') - fresh->library, 1));
   text++;
-  // HOME is needed to find the saved limits, but is no setting of ours.
-  char *home = NULL;
+  // The others help to find and read the limits, but are no settings of ours, and a child does not get them back.
   for (unsigned i = 0; i < COUNT(sources); i++) {
     for (char **entry = sources[i]; *entry; entry++) {
       if (!is_kept(*entry)) continue;
-      *(environment_is_setting(*entry) ? setting++ : &home) = text;
+      *(environment_is_setting(*entry) ? setting++ : &fresh->others[**entry != 'H']) = text;
       text = stpcpy(text, *entry) + 1;
     }
   }
-  fresh->home = home;
   fresh->disabled = environment_disables_control(fresh->settings);
   log_set_level(environment_log_level(fresh->settings, LOG_DEFAULT));
 
@@ -83,6 +85,44 @@ static COLD struct loaded *capture(void) {
 const struct loaded *loaded(void) {
   struct loaded *found = LOAD(&captured);
   return LIKELY(found) ? found : capture();
+}
+
+char **loaded_environment(void) {
+  const struct loaded *given = loaded();
+  size_t count = 0;
+  while (given->settings[count]) count++;
+  char **environment = calloc(count + COUNT(given->others) + 1, sizeof *environment);
+  if (!environment) return NULL;
+  memcpy(environment, given->settings, count * sizeof *environment);
+  for (unsigned i = 0; i < COUNT(given->others); i++)
+    if (given->others[i]) environment[count++] = given->others[i];
+  return environment;
+}
+
+struct folders {
+  char *list[8];
+  char text[7][PATH_MAX];
+  unsigned count;
+};
+
+static int add_folder(struct dl_phdr_info *object, size_t size, void *data) {
+  struct folders *folders = data;
+  const char *name = object->dlpi_name, *file = strrchr(name, '/');
+  bool is_other_copy = *name == '/' && starts_with(file, "/libvgpu.so") && strcmp(name, loaded()->library);
+  if (is_other_copy && file - name < PATH_MAX) {
+    folders->list[folders->count] = memcpy(folders->text[folders->count], name, max64(file - name, 1));
+    folders->count++;
+  }
+  return (void)size, folders->count == COUNT(folders->text);
+}
+
+// The copy whose hooks are called is the first.
+char **loaded_library_folders(void) {
+  struct folders *folders = calloc(1, sizeof *folders);
+  if (!folders) return NULL;
+  folders->list[folders->count++] = (char *)loaded()->folder;
+  dl_iterate_phdr(add_folder, folders);
+  return folders->list;
 }
 
 __attribute__((constructor(101))) static void capture_at_load(void) { loaded(); }

@@ -1,7 +1,7 @@
 // Writing limits to a .conf file.
 #include "settings/environment.h"
 #include "settings/group.h"
-#include "settings/limits.h"
+#include "settings/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -38,7 +38,7 @@ static void print_limits(FILE *file, const struct limits *limits) {
 static void make_parents(char *path) {
   for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
     *slash = '\0';
-    mkdir(path, 0755);
+    if (!mkdir(path, 0755) && ends_with(path, "/" USERS_FOLDER)) chmod(path, 0755); // whatever root's umask
   }
 }
 

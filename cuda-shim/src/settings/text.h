@@ -15,6 +15,22 @@ static inline char lower(char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' :
 static inline bool text_empty(struct text text) { return text.at == text.end; }
 static inline bool starts_with(const char *text, const char *prefix) { return !strncmp(text, prefix, strlen(prefix)); }
 
+static inline bool ends_with(const char *text, const char *suffix) {
+  return strlen(text) >= strlen(suffix) && !strcmp(text + strlen(text) - strlen(suffix), suffix);
+}
+
+// Hashes end up in files and their names, so this must stay as it is.
+static inline uint64_t hash_mix(uint64_t hash, uint64_t word) {
+  hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+  return hash ^ hash >> 29;
+}
+
+static inline uint64_t text_hash(const char *text) {
+  uint64_t hash = 0;
+  while (*text) hash = hash_mix(hash, (unsigned char)*text++);
+  return hash;
+}
+
 // Steps over `word`, which is in lower case, if the text begins with it in any case.
 static inline bool text_skip(struct text *text, const char *word) {
   const char *at = text->at;

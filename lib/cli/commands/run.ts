@@ -5,6 +5,7 @@ import { addon } from '../../core/addon';
 import { VgpuError } from '../../core/errors';
 import { packageRoot } from '../../core/paths';
 import { safeText } from '../../core/text';
+import { findPath } from '../../quota/groups/path';
 import { type Bypass, findBypass } from '../../quota/launch/bypass';
 import { prepare } from '../../quota/launch/prepare';
 import type { LaunchRecord } from '../../quota/launch/report';
@@ -35,9 +36,9 @@ function writablePath(file: string): string {
   }
 }
 
-/** The group's general limits, and over them the command's own. */
-function generalLimits(record: LaunchRecord): Record<string, string> {
-  const entries = [...addon().getLimits(record.group), ...addon().environmentLimits(record.limits)];
+/** The general limits of the command's groups, each over those of the group above it. */
+function generalLimits({ place }: LaunchRecord): Record<string, string> {
+  const entries = [...addon().environmentLimits(place.env), ...findPath(place).groups.flatMap(addon().getLimits)];
   return toVariables(entries.filter(({ card }) => card === null));
 }
 
@@ -54,7 +55,7 @@ function run(command: string[], options: RunOptions): void {
   );
 
   if (options.simulate) note('simulated GPU: the command will not see a real card.');
-  if (record.owned.includes(group.ledger)) {
+  if (record.ledger === group.ledger) {
     note(
       `running in group ${group.name}. To resize it: vgpu-ctl set-limit SIZE --group ${group.name}${options.simulate ? ' --simulate' : ''}`,
     );

@@ -1,7 +1,7 @@
 import type { Command, ParseOptionsResult } from 'commander';
 import { VgpuError } from '../../core/errors';
 import { parseMemory, type SetLimitOptions, setLimit } from '../../quota/limits';
-import { addDeviceOption, addSharedOptions, MEMORY_HELP, type SharedOptions } from '../options';
+import { addChangeOptions, MEMORY_HELP, type SharedOptions } from '../options';
 import { printResult } from '../output';
 import { changeText } from '../render/change';
 
@@ -31,5 +31,5 @@ export function define(command: Command): void {
     .argument('[size...]', MEMORY_HELP)
     .option('--memory <size>', 'the same, spelled as for run')
     .option('--compute <percent>', "the most of each card's time that the group may take; none for no limit");
-  addSharedOptions(addDeviceOption(command)).action(set);
+  addChangeOptions(command).action(set);
 }

@@ -9,7 +9,7 @@ function status(options: SharedOptions): void {
   if (result.driverError) note(result.driverError);
   printResult(options, result, statusText);
   // One bad ledger among many is a line of the result; one that was asked for is a failure.
-  if (result.unreadable.length > 0 && (options.group ?? options.ledger ?? options.pod) !== undefined)
+  if (result.unreadable.length > 0 && (options.group ?? options.ledger ?? options.pod ?? options.user) !== undefined)
     process.exitCode = 1;
 }
 

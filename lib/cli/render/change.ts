@@ -4,7 +4,7 @@ import { plural, safeText, shellQuote } from '../../core/text';
 import type { GroupStatus } from '../../quota/groups/types';
 import type { LimitChange } from '../../quota/limits/types';
 import { formatTable } from './layout';
-import { capText, cardLabel, limitCells, orderedCards } from './limit';
+import { cardLabel, limitCells, lowerText, orderedCards } from './limit';
 
 const LISTED = 8;
 const LEAST_CONTEXT_BYTES: number = 256 * 2 ** 20;
@@ -22,8 +22,8 @@ function limitTable({ group, cards }: LimitChange): string {
   return formatTable([['CARD', 'NAME', 'MEMORY LIMIT', 'COMPUTE LIMIT'], ...rows], '  ');
 }
 
-/** Warnings about the new limit, and about the caps that stay lower than it. */
-function caveats({ group, cards }: LimitChange): string[] {
+/** Warnings about the new limit, and about the groups above and inside it whose limits are lower. */
+function caveats({ group, cards, above, inside }: LimitChange): string[] {
   const lines: string[] = [];
   for (const card of orderedCards(group, cards)) {
     const label: string = `Card ${cardLabel(card.uuid, cards)}`;
@@ -35,15 +35,16 @@ function caveats({ group, cards }: LimitChange): string[] {
     if (card.usedBytes > limit) {
       lines.push(`${label}: the group already holds more. Nothing is killed; allocations are refused until use falls.`);
     }
-    if (card.environmentCap) {
-      const whose: string = group.pod ? "the pod's" : 'this';
-      lines.push(`${label}: ${whose} environment still caps each new process at ${capText(card.environmentCap)}.`);
-    }
+    const lower = (others: GroupStatus[]): string[] =>
+      others.flatMap((other) => {
+        const theirs = other.cards.find(({ uuid }) => uuid === card.uuid);
+        const text: string = theirs ? lowerText(theirs, card) : '';
+        const isForeseen: boolean = other.kind === 'environment' && other.processes.length === 0;
+        return text ? `${isForeseen ? 'processes started from this environment' : other.name} at ${text}` : [];
+      });
+    if (lower(above).length > 0) lines.push(`${label}: it stays inside ${shortList(lower(above))}.`);
+    if (lower(inside).length > 0) lines.push(`${label}: still lower inside it: ${shortList(lower(inside))}.`);
   }
-  const capped = group.processes.flatMap(({ pid, command, cap }) =>
-    cap ? `${command} (${pid}) at ${capText(cap)}` : [],
-  );
-  if (capped.length > 0) lines.push(`Still capped lower by their own environment: ${shortList(capped)}.`);
   return lines;
 }
 
@@ -55,10 +56,11 @@ function launchLine({ kind, name, ledger }: GroupStatus, simulated: boolean): st
 
 /** `isSet` is false for unset-limit, after which there is no limit to launch a program under. */
 function reachedLines(group: GroupStatus, simulated: boolean, isSet: boolean): string[] {
+  if (group.kind === 'user') return ['It reaches running processes within a second.'];
   const count: number = group.processes.length;
   if (count > 0) return [`Reached ${plural(count, 'running process', 'running processes')}.`];
   if (!isSet) return ['Reached no running process.'];
-  if (group.kind === 'pod' || group.kind === 'private')
+  if (!['default', 'named', 'all-users', 'path'].includes(group.kind))
     return ["Reached no running process; the group's next ones will have it."];
   return [
     'Reached no running process. Only programs started under the shim are limited:',

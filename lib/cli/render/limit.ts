@@ -1,8 +1,8 @@
 // A group's limits and use in words, for status, top, set-limit and unset-limit.
 
 import type { Card } from '../../core/cards';
-import { formatSize } from '../../core/text';
-import type { GroupCard, GroupStatus, Limits, Usage } from '../../quota/groups/types';
+import { formatSize, safeText } from '../../core/text';
+import type { GroupCard, GroupStatus, Limits, Refusal, Usage } from '../../quota/groups/types';
 
 /** `brief` is for the narrow columns of top. */
 export function memoryText({ memoryLimit, memoryLimitBytes: bytes }: Limits, brief = false): string {
@@ -28,11 +28,22 @@ export function limitCells(card: GroupCard): [memory: string, compute: string] {
   return [withSource(memoryText(card), card.memorySource), withSource(computeText(card), card.computeSource)];
 }
 
-/** The limits that a process's own cap lowers, and no others. */
-export function capText(cap: Limits): string {
-  const parts: string[] = cap.memoryLimit === null ? [] : [memoryText(cap)];
-  if (cap.computeLimitPercent !== null) parts.push(`compute ${computeText(cap)}`);
+/** Those of one group's limits on a card that are lower than another's; empty if none is. */
+export function lowerText(card: Limits, than: Limits): string {
+  const isLower = (field: 'memoryLimitBytes' | 'computeLimitPercent'): boolean =>
+    (card[field] ?? Infinity) < (than[field] ?? Infinity);
+  const parts: string[] = isLower('memoryLimitBytes') ? [memoryText(card)] : [];
+  if (isLower('computeLimitPercent')) parts.push(`compute ${computeText(card)}`);
   return parts.join(', ');
+}
+
+/** Whose limit a refusal met, and who held the memory then. */
+export function refusalCause({ group, limitBytes, usedBytes, holders, holderCount }: Refusal): string {
+  if (group === null || limitBytes === null) return `with ${formatSize(usedBytes)} in use`;
+  const listed = holders.map(({ command, pid, usedBytes: bytes }) => `${command} (${pid}) ${formatSize(bytes)}`);
+  const more: string = holderCount > holders.length ? ` and ${holderCount - holders.length} more` : '';
+  const held: string = listed.length > 0 ? `: ${listed.join(', ')}${more}` : '';
+  return safeText(`with ${formatSize(usedBytes)} of group ${group}'s ${formatSize(limitBytes)} in use${held}`);
 }
 
 export function kindsText({ kindBytes }: Usage, estimated = false): string {

@@ -1,9 +1,10 @@
 // What status says.
 import type { Card } from '../../core/cards';
 import { ago, formatSize, plural, safeText } from '../../core/text';
-import type { GroupCard, GroupStatus, Status } from '../../quota/groups/types';
+import { depthsOf } from '../../quota/groups/tree';
+import type { GroupCard, GroupProcess, GroupStatus, Status } from '../../quota/groups/types';
 import { formatTable, paragraphs } from './layout';
-import { capText, cardLabel, heldText, kindsText, limitCells, orderedCards } from './limit';
+import { cardLabel, heldText, kindsText, limitCells, orderedCards, refusalCause } from './limit';
 
 function size(bytes: number | null): string {
   return bytes === null ? '-' : formatSize(bytes);
@@ -24,9 +25,20 @@ function cardTable(shown: readonly GroupCard[], cards: readonly Card[]): string 
   return formatTable([heading, ...rows], '  ');
 }
 
-function cardDetails(card: GroupCard, cards: readonly Card[]): string[] {
+/** What a group above this one leaves it, where that is less than its own limit does. */
+function bindingLines(card: GroupCard, name: string, label: string): string[] {
+  const { memoryBoundBy: memory, memoryRoomBytes: room, computeBoundBy: compute } = card;
+  const lines: string[] = [];
+  if (memory !== null && memory !== name)
+    lines.push(`${label}: the memory limit of ${memory} binds, with ${formatSize(room ?? 0)} left.`);
+  if (compute !== null && compute !== name) lines.push(`${label}: the compute limit of ${compute} binds.`);
+  return lines.map(safeText);
+}
+
+function cardDetails(card: GroupCard, { name }: GroupStatus, cards: readonly Card[]): string[] {
   const label: string = `  Card ${cardLabel(card.uuid, cards)}`;
   const lines: string[] = kindsText(card) ? [`${label} holds ${kindsText(card)}.`] : [];
+  lines.push(...bindingLines(card, name, label));
   const compute: string[] = [];
   if (card.computeUsedPercent !== null) compute.push(`${Math.round(card.computeUsedPercent)}% of its time in use`);
   if (card.computeHeldMs > 0) compute.push(`launches held back for ${heldText(card)} in all`);
@@ -34,49 +46,47 @@ function cardDetails(card: GroupCard, cards: readonly Card[]): string[] {
   const [last] = card.lastRefusals;
   if (last) {
     const asked: string = `${formatSize(last.requestedBytes)} (${last.kind}) to process ${last.pid}`;
-    lines.push(
-      `${label} last refused ${asked} ${ago(Date.now() - last.timeMs)}, with ${formatSize(last.usedBytes)} in use.`,
-    );
+    lines.push(`${label} last refused ${asked} ${ago(Date.now() - last.timeMs)}, ${refusalCause(last)}.`);
   }
-  if (card.environmentCap)
-    lines.push(`${label}: the environment caps each new process at ${capText(card.environmentCap)}.`);
   return lines;
 }
 
-function processTable({ processes }: GroupStatus, cards: readonly Card[]): string {
-  const capped: boolean = processes.some(({ cap }) => cap !== null);
-  const rows = processes.flatMap(({ pid, command, cap, cards: visible }) => {
+function processTable(processes: readonly GroupProcess[], cards: readonly Card[]): string {
+  const rows = processes.flatMap(({ pid, command, cards: visible }) => {
     const used = visible.filter(({ usedBytes }) => usedBytes > 0);
-    const own: string[] = capped ? [cap ? capText(cap) : '-'] : [];
-    if (used.length === 0) return [[pid, command, '-', formatSize(0), ...own]];
+    if (used.length === 0) return [[pid, command, '-', formatSize(0)]];
     return used.map((card) => [
       pid,
       command,
       cardLabel(card.uuid, cards),
       formatSize(card.usedBytes),
-      ...own,
       kindsText(card, card.overheadEstimated),
     ]);
   });
-  return formatTable([['PID', 'COMMAND', 'CARD', 'USED', ...(capped ? ['OWN CAP'] : []), 'BY KIND'], ...rows], '  ');
+  return formatTable([['PID', 'COMMAND', 'CARD', 'USED', 'BY KIND'], ...rows], '  ');
 }
 
-function groupLines(group: GroupStatus, cards: readonly Card[]): string[] {
+/** A process is listed once, in the innermost of its groups. */
+function groupLines(group: GroupStatus, cards: readonly Card[], depth: number): string[] {
   const count: number = group.processes.length;
   const shown: GroupCard[] = orderedCards(group, cards);
-  return [
-    `Group ${safeText(group.name)}: ${count === 0 ? 'idle' : plural(count, 'process', 'processes')}`,
+  const own: GroupProcess[] = group.processes.filter((process) => process.group === group.name);
+  const title: string = safeText(group.parent === null ? group.name : `${group.name}, inside ${group.parent}`);
+  const lines: string[] = [
+    `Group ${title}: ${count === 0 ? 'idle' : plural(count, 'process', 'processes')}`,
     ...(shown.length > 0 ? [cardTable(shown, cards)] : []),
-    ...shown.flatMap((card) => cardDetails(card, cards)),
-    ...(count > 0 ? [processTable(group, cards)] : []),
+    ...shown.flatMap((card) => cardDetails(card, group, cards)),
+    ...(own.length > 0 ? [processTable(own, cards)] : []),
   ];
+  return lines.map((text) => text.replace(/^/gm, '    '.repeat(depth)));
 }
 
 export function statusText({ cards, groups, unreadable }: Status): string {
   const none = "No groups: nothing here is limited. Start with 'vgpu-ctl run --memory 8GiB -- COMMAND'.";
+  const depths: Map<string | null, number> = depthsOf(groups);
   return paragraphs(
     cards.length > 0 ? [machineTable(cards)] : [],
-    ...groups.map((group) => groupLines(group, cards)),
+    ...groups.map((group) => groupLines(group, cards, depths.get(group.name) ?? 0)),
     ...unreadable.map(({ name, error }) => [safeText(`Group ${name} can't be read: ${error}`)]),
     groups.length + unreadable.length === 0 ? [none] : [],
   );

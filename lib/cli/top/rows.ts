@@ -2,20 +2,24 @@
 
 import { ago, formatSize, safeText } from '../../core/text';
 import type { GroupCard, GroupStatus } from '../../quota/groups';
-import { computeUseText, heldText, kindsText, memoryText } from '../render/limit';
+import { computeUseText, heldText, kindsText, memoryText, refusalCause } from '../render/limit';
 import { bar, type Line, type Span, sparkline, toWidth, widthOf } from './widgets';
 
 export interface Row {
   group: GroupStatus;
   card: GroupCard;
   history: number[];
+  /** How many of the listed groups it is inside. */
+  depth: number;
 }
+
+const nameOf = ({ group, depth }: Row): string => (depth ? `${'  '.repeat(depth - 1)}└ ${group.name}` : group.name);
 
 interface Column {
   title: string;
   cell: (card: GroupCard) => string;
   /** If given, the column shows only when some card needs it. */
-  isNeeded?: (card: GroupCard) => boolean;
+  isNeeded?: (card: GroupCard, group: GroupStatus) => boolean;
 }
 
 const NARROWEST_BAR = 10;
@@ -23,10 +27,13 @@ const WIDEST_BAR = 60;
 
 const wasHeld = (card: GroupCard): boolean => card.computeHeldMs > 0;
 
+const isBoundAbove = (card: GroupCard, { name }: GroupStatus): boolean => (card.memoryBoundBy ?? name) !== name;
+
 /** The first two always show. On a narrow screen the rest are dropped, last first. */
 const FIGURES: Column[] = [
   { title: 'USED', cell: (card) => formatSize(card.usedBytes) },
   { title: 'LIMIT', cell: (card) => memoryText(card, true) },
+  { title: 'BOUND BY', cell: (card) => safeText(card.memoryBoundBy ?? '-').slice(0, 20), isNeeded: isBoundAbove },
   { title: 'COMPUTE', cell: computeUseText, isNeeded: (card) => card.computeLimitPercent !== null },
   { title: 'PEAK', cell: (card) => formatSize(card.peakBytes) },
   { title: 'REFUSED', cell: (card) => String(card.refusals) },
@@ -51,10 +58,12 @@ export class Table {
     live: boolean,
   ) {
     const cards = rows.map(({ card }) => card);
-    const longestName = widest(['GROUP', ...rows.map(({ group }) => safeText(group.name))]);
+    const longestName = widest(['GROUP', ...rows.map((row) => safeText(nameOf(row)))]);
     this.nameWidth = live ? Math.min(longestName, Math.max(8, Math.floor(columns / 4))) : Math.min(longestName, 200);
     const history = live && columns >= 70 ? 10 : 0;
-    this.figures = FIGURES.filter(({ isNeeded }) => !isNeeded || cards.some(isNeeded)).map((column) => ({
+    this.figures = FIGURES.filter(
+      ({ isNeeded }) => !isNeeded || rows.some(({ card, group }) => isNeeded(card, group)),
+    ).map((column) => ({
       ...column,
       // Sizes have a fixed width, so that the table doesn't shift as they change.
       width: Math.max(widest([column.title, ...cards.map(column.cell)]), /USED|PEAK/.test(column.title) ? 9 : 0),
@@ -74,7 +83,8 @@ export class Table {
     return [[`  ${toWidth('GROUP', this.nameWidth)}${memory}${figures}${history}`, 'dim']];
   }
 
-  row({ group, card, history }: Row): Line {
+  row(row: Row): Line {
+    const { group, card, history } = row;
     const full = Math.min(card.memoryLimitBytes ?? Infinity, card.cardBytes ?? card.memoryLimitBytes ?? 0);
     const tight = card.memoryLimitBytes !== null && card.usedBytes > 0.9 * card.memoryLimitBytes;
     const figures = this.figures.map(({ title, width, cell }): Span => {
@@ -82,7 +92,7 @@ export class Table {
       return (title === 'USED' && tight) || (title === 'REFUSED' && card.refusals) ? [text, 'yellow'] : text;
     });
     return [
-      [`  ${toWidth(group.name, this.nameWidth)}`, group.processes.length ? 'bold' : 'dim'],
+      [`  ${toWidth(nameOf(row), this.nameWidth)}`, group.processes.length ? 'bold' : 'dim'],
       ...(this.barWidth ? [' ', ...bar(card, full, this.barWidth, this.colour)] : []),
       ...figures,
       [this.historyWidth ? `  ${sparkline(history, full, this.historyWidth)}` : '', 'cyan'],
@@ -90,23 +100,21 @@ export class Table {
   }
 }
 
-/** The group's largest processes on the card, and its latest refusals. */
+/** The group's largest processes on the card, and its latest refusals. Its descendants' processes are under them. */
 export function details({ group, card }: Row, nowMs: number, mostProcesses: number): Line[] {
   const members = group.processes
+    .filter((member) => member.group === group.name)
     .flatMap((member) => member.cards.filter(({ uuid }) => uuid === card.uuid).map((use) => ({ member, use })))
     .sort((a, b) => b.use.usedBytes - a.use.usedBytes);
   const lines = members.slice(0, mostProcesses).map(({ member, use }): Line => {
-    const cap = member.cap?.memoryLimitBytes;
-    const notes = [
-      kindsText(use) + (use.overheadEstimated ? ' (estimated)' : ''),
-      cap ? `capped at ${formatSize(cap)}` : '',
-    ];
+    const kinds = kindsText(use) + (use.overheadEstimated ? ' (estimated)' : '');
     const who = `${String(member.pid).padStart(11)} ${toWidth(member.command, 15)}`;
-    return [`${who} ${formatSize(use.usedBytes).padStart(9)}  `, [notes.filter(Boolean).join('; '), 'dim']];
+    return [`${who} ${formatSize(use.usedBytes).padStart(9)}  `, [kinds, 'dim']];
   });
   if (members.length > mostProcesses) lines.push([[`    and ${members.length - mostProcesses} more`, 'dim']]);
-  for (const { timeMs, pid, kind, requestedBytes, usedBytes } of card.lastRefusals.slice(0, 2)) {
-    const what = `${formatSize(requestedBytes)} ${kind} to ${pid}, with ${formatSize(usedBytes)} in use`;
+  for (const refusal of card.lastRefusals.slice(0, 2)) {
+    const { timeMs, pid, kind, requestedBytes } = refusal;
+    const what = `${formatSize(requestedBytes)} ${kind} to ${pid}, ${refusalCause(refusal)}`;
     lines.push([[`    refused ${ago(nowMs - timeMs)}: ${what}`, 'yellow']]);
   }
   return lines;

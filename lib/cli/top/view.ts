@@ -1,6 +1,7 @@
 import { formatSize, plural } from '../../core/text';
 import type { CardHealth, Health } from '../../monitor/health';
 import type { GroupCard, GroupStatus } from '../../quota/groups';
+import { depthsOf } from '../../quota/groups/tree';
 import { describeVerdict, UNWATCHED_NOTICE } from '../render/health';
 import { SIMULATED_NOTICE } from '../render/layout';
 import type { History } from './history';
@@ -21,7 +22,7 @@ export interface Viewport {
 const HEALTH_STYLES: Record<Health, Style> = { healthy: 'green', unhealthy: 'red', unknown: 'yellow' };
 
 function cardLines(uuid: string | null, health: CardHealth | undefined, rows: Row[]): Line[] {
-  const held = rows.reduce((bytes, { card }) => bytes + card.usedBytes, 0);
+  const held = rows.filter(({ depth }) => depth === 0).reduce((bytes, { card }) => bytes + card.usedBytes, 0);
   const size = rows.find(({ card }) => card.cardBytes)?.card.cardBytes;
   const use = rows.length ? `groups hold ${formatSize(held)}${size ? ` of ${formatSize(size)}` : ''}` : 'no groups';
   if (!health) return [[[`${uuid}`, 'bold'], `  ${use}`]];
@@ -59,10 +60,14 @@ function body(sample: TopSample, view: Omit<Viewport, 'rows' | 'scroll'>, histor
   const cards = sample.health?.cards ?? [];
   const byCard = new Map<string | null, Row[]>(cards.map(({ uuid }) => [uuid, []]));
   // Busy groups come first, and otherwise keep their order, so that rows don't jump about.
-  for (const group of sample.groups.toSorted((a, b) => Number(!a.processes.length) - Number(!b.processes.length))) {
+  const depths = depthsOf(sample.groups);
+  const trees: GroupStatus[][] = [];
+  for (const group of sample.groups) depths.get(group.name) ? trees.at(-1)?.push(group) : trees.push([group]);
+  const isIdle = ([root]: GroupStatus[]): number => Number(!root?.processes.length);
+  for (const group of trees.toSorted((a, b) => isIdle(a) - isIdle(b)).flat()) {
     for (const card of cardsInUse(group)) {
       const rows = byCard.get(card.uuid) ?? [];
-      rows.push({ group, card, history: history?.of(group, card.uuid) ?? [] });
+      rows.push({ group, card, history: history?.of(group, card.uuid) ?? [], depth: depths.get(group.name) ?? 0 });
       byCard.set(card.uuid, rows);
     }
   }

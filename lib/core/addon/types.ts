@@ -15,22 +15,43 @@ export interface Addon {
   fileLimits(path: string): LimitEntry[];
   saveLimits(path: string, limits: readonly LimitEntry[]): void;
   controlDisabled(env: NodeJS.ProcessEnv): boolean;
-  /** The group of a process with this environment, whose libvgpu.so is in `libraryFolder`. */
-  findGroup(env: NodeJS.ProcessEnv, libraryFolder: string): GroupFiles;
+
+  // addon/groups.cc
+  /** The groups of a process with this environment, whose copies of libvgpu.so are in `libraryFolders`. */
+  findPath(env: NodeJS.ProcessEnv, libraryFolders: readonly string[]): GroupPath;
+  namedGroup(env: NodeJS.ProcessEnv, name: string): GroupFiles;
+  userGroup(uid: number, installedFolder: string): GroupFiles;
+  /** Null if there is no account of this name. */
+  findUser(name: string): number | null;
+  /** The NAME=VALUE entries that keep a child inside the groups and limits of this environment. */
+  outerVariables(env: NodeJS.ProcessEnv): string[];
+  /**
+   * Readies the ledgers for a command with this environment, and makes the last one if it `isOwn`. Gives the value for
+   * VGPU_ORIGIN. `limited` names a group whose limit the command must not lose, or is empty.
+   */
+  prepareLaunch(env: NodeJS.ProcessEnv, libraryFolders: readonly string[], isOwn: boolean, limited: string): string;
   makeFolder(group: GroupFiles): void;
   /** The names of a folder's first entries; none if it can't be read. */
   listFolder(folder: string, most: number): string[];
 
   // addon/ledger.cc
-  /** A missing file reads as empty. Each of `cards` that it lacks gets a blank entry, while there is room. */
-  readLedger(path: string, cards: readonly { uuid: string }[]): Ledger;
-  /** What each source says now of each of `cards`. */
-  readSources(group: GroupFiles, env: NodeJS.ProcessEnv, cards: readonly { index: number; uuid: string }[]): Sources[];
-  resolveLimits(sources: Sources): ResolvedLimits;
+  /** A missing file reads as empty. Each of `cards` gets the limits that the group's next process will find there. */
+  readLedger(group: GroupFiles, cards: readonly SizedCard[]): Ledger;
+  /** The same for each group that `findPath` gives, and for that process. Null for one that it would not join. */
+  readPath(env: NodeJS.ProcessEnv, libraryFolders: readonly string[], cards: readonly SizedCard[]): (Ledger | null)[];
+  /** A run's ledger and record, by descriptors, since they may have been deleted. Either may be -1, or no such file. */
+  readRun(ledger: number, record: number): Pick<Ledger, 'cards' | 'processes'> & { histories: History[] };
+
+  // addon/control.cc
   /** These two read and replace the limits that `set-limit` gave. */
   getLimits(group: GroupFiles): LimitEntry[];
   setLimits(group: GroupFiles, limits: readonly LimitEntry[]): void;
-  makePrivateLedger(path: string, limits: readonly LimitEntry[]): void;
+  /** Keeps other changes of those limits out until the descriptor is closed. */
+  lockLimits(group: GroupFiles): number;
+  /** The same for any open file. False if it stayed locked for that long. */
+  lockFile(descriptor: number, longestMs: number): boolean;
+  /** With its record. With `sparesLimits`, only if `set-limit` has given it none. */
+  removeIfIdle(ledger: string, sparesLimits: boolean): void;
 
   // addon/nvml_thread.cc
   /** Null if NVML has not answered in time, or is still stuck in an earlier call. */
@@ -50,7 +71,7 @@ export interface MemoryLimit {
 }
 
 /** What one source says about one card. */
-export interface CardLimits {
+interface CardLimits {
   memory: MemoryLimit | null;
   /** A percentage, where 100 is no limit; null if unset. */
   compute: number | null;
@@ -66,23 +87,34 @@ export interface LimitEntry extends Omit<CardLimits, 'memory'> {
 }
 
 export interface GroupFiles {
-  /** `beside` is a ledger found beside the library. */
-  kind: 'path' | 'pod' | 'named' | 'beside' | 'all-users' | 'default';
+  /** `beside` is a ledger found beside the library, and `report` counts a run that has no limit of its own. */
+  kind: 'path' | 'pod' | 'named' | 'beside' | 'all-users' | 'default' | 'user' | 'environment' | 'run' | 'report';
   /** Null where only a path names the group. */
   name: string | null;
   ledger: string;
-  /** Where `set-limit` saves; null for a group without a name. */
-  savedConf: string | null;
-  /** The vgpu.conf beside the library, if there is one. */
+  /** This user may not change its limits. */
+  isLocked: boolean;
+  /** Where `set-limit` saves, in the order of `enum saved_copy`. The newest counts. */
+  savedConfs: (string | null)[];
+  /** The vgpu.conf whose limits it takes. For a user: that user's file, and the one for each user. */
   installedConf: string | null;
+  fallbackConf: string | null;
 }
+
+export interface GroupPath {
+  /** Outermost first. A process joins those of kind `user` and `environment` only if they are needed. */
+  groups: GroupFiles[];
+  /** The folder of vgpu.conf. */
+  installedFolder: string | null;
+  /** Where the ledger of one more run goes. */
+  childrenFolder: string;
+}
+
+export type SizedCard = Pick<Card, 'index' | 'uuid' | 'totalBytes'>;
 
 // The ledger
 
 export type LimitSource = 'set-limit' | 'vgpu.conf' | 'environment';
-
-/** From `set-limit`, vgpu.conf and the environment. */
-export type Sources = Record<'live' | 'installed' | 'environment', CardLimits>;
 
 interface ResolvedLimits {
   limits: CardLimits;
@@ -104,8 +136,39 @@ export interface Refusal {
   pid: number;
   kind: MemoryKind;
   requestedBytes: number;
-  /** What the group held at the time. */
+  /** What the group whose limit it met held at the time. */
   usedBytes: number;
+  /** That group and its limit. They are null, and there are no holders, where that was not recorded. */
+  group: string | null;
+  limitBytes: number | null;
+  /** The group's largest processes at the time, four at most, and the count of all that held memory. */
+  holders: Holder[];
+  holderCount: number;
+}
+
+export interface Holder {
+  pid: number;
+  command: string;
+  usedBytes: number;
+}
+
+/** The moment of highest use within a stretch of time. */
+export interface HistoryStep extends Usage {
+  /** The tightest limit then. Null if there was none, or if no process was using the card. */
+  limitBytes: number | null;
+  refusals: number;
+  /** At any moment of the stretch. */
+  wasPastLimit: boolean;
+}
+
+/** A run's use of one card over time, in at most 256 steps. */
+export interface History {
+  uuid: string;
+  /** Milliseconds since 1970. */
+  startMs: number;
+  stepMs: number;
+  pastLimitMs: number;
+  steps: HistoryStep[];
 }
 
 /** What a ledger has counted on one card. */
@@ -133,10 +196,6 @@ export interface CardFigures extends Usage {
 
 export interface LedgerCard extends CardFigures {
   inForce: ResolvedLimits;
-  /** What the environment gave, now or when the group was last busy. */
-  environment: CardLimits;
-  /** The environment's limits that `set-limit` has overridden. A process that brings these is not capped by them. */
-  replaced: CardLimits;
 }
 
 /** A process's part of one card. */
@@ -153,13 +212,13 @@ export interface LedgerProcess {
   /** Milliseconds since 1970. */
   joinedMs: number;
   cards: ProcessCard[];
-  /** What its own environment says of its first card. */
-  own: CardLimits;
 }
 
 export interface Ledger {
-  /** Its environment is a container's, and stays the same between processes. */
-  ofPod: boolean;
+  /** Of the group above it, by the path that its last process knew; empty if there is none. Nothing vouches for it. */
+  parentLedger: string;
+  /** On any card, by the ledger or by the files and variables that were read. */
+  isLimited: boolean;
   cards: LedgerCard[];
   /** The live ones. */
   processes: LedgerProcess[];

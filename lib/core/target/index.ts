@@ -23,8 +23,8 @@ export interface Target {
   preloaded: string | undefined;
   /** A shim of another make that is preloaded. */
   rival: string | undefined;
-  /** The folder of the shim that processes here load, which may hold a vgpu.conf. */
-  libraryFolder: string;
+  /** The folders of the copies of our shim that processes here load, in that order. Any may hold a vgpu.conf. */
+  libraryFolders: string[];
 }
 
 const SIMULATED_HOME = /\/vgpu-\d+\/simulated$/;
@@ -36,9 +36,8 @@ export function isSimulated(env: NodeJS.ProcessEnv): boolean {
 
 /** The shim's idea of the group with this name, whatever other group the environment names. */
 export function namedFiles(env: NodeJS.ProcessEnv, name: string): GroupFiles {
-  const homes: NodeJS.ProcessEnv = { VGPU_HOME: env.VGPU_HOME, HOME: env.HOME };
-  // A vgpu.conf may name a group too, and this is a folder that has none.
-  return addon().findGroup({ ...homes, ...absolutePaths(homes), VGPU_GROUP: name }, '/dev/null');
+  const site: NodeJS.ProcessEnv = { VGPU_HOME: env.VGPU_HOME, VGPU_ORIGIN: env.VGPU_ORIGIN, HOME: env.HOME };
+  return addon().namedGroup({ ...site, ...absolutePaths(site) }, name);
 }
 
 /** The folder of this user's ledgers, made and checked as the shim does. */
@@ -49,14 +48,12 @@ export function makeUserFolder(env: NodeJS.ProcessEnv): string {
 }
 
 /** Variables are emptied, not removed, since a preloaded shim puts back the settings that a child lacks. */
-function simulation(env: NodeJS.ProcessEnv, preloaded: boolean): Record<string, string> {
+function simulation(env: NodeJS.ProcessEnv): Record<string, string> {
   const changes: Record<string, string> = {};
   if (!isSimulated(env)) {
     changes.VGPU_HOME = join(makeUserFolder(env), 'simulated');
-    for (const name of ['VGPU_LEDGER', 'CUDA_DEVICE_MEMORY_SHARED_CACHE', 'VGPU_TALLY'])
+    for (const name of ['VGPU_LEDGER', 'CUDA_DEVICE_MEMORY_SHARED_CACHE', 'VGPU_RUN'])
       if (env[name]) changes[name] = '';
-    // In a pod, the shim would otherwise find the real ledger beside itself.
-    if (preloaded && !env.VGPU_GROUP) changes.VGPU_GROUP = 'default';
   }
   const home: string = changes.VGPU_HOME ?? (env.VGPU_HOME as string);
   mkdirSync(home, { recursive: true });
@@ -69,14 +66,14 @@ function simulation(env: NodeJS.ProcessEnv, preloaded: boolean): Record<string, 
 
 export function resolveTarget({ simulate = false, env = process.env }: TargetOptions): Target {
   const shims = preloadedShims(env);
-  const preloaded: string | undefined = shims.find((shim) => shim.kind === 'vgpu-ctl')?.path;
-  const changes: Record<string, string> = simulate ? simulation(env, preloaded !== undefined) : {};
+  const ours: string[] = shims.filter(({ kind }) => kind === 'vgpu-ctl').map(({ path }) => path);
+  const changes: Record<string, string> = simulate ? simulation(env) : {};
   return {
     simulated: simulate,
     env: { ...env, ...changes },
     changes,
-    preloaded,
+    preloaded: ours[0],
     rival: shims.find((shim) => shim.kind !== 'vgpu-ctl')?.path,
-    libraryFolder: preloaded ? dirname(preloaded) : nativeRoot,
+    libraryFolders: ours.length > 0 ? ours.map(dirname) : [nativeRoot],
   };
 }

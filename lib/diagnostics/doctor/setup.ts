@@ -7,9 +7,10 @@ import { shimPath } from '../../core/paths';
 import { makeUserFolder, resolveTarget, type TargetOptions } from '../../core/target';
 import { preloadEntries, preloadedShims } from '../../core/target/shim';
 import { formatSize } from '../../core/text';
-import { groupHere } from '../../harness';
+import { groupsHere } from '../../harness';
 import { withAgent } from '../../harness/agent';
 import { findGroup, type GroupStatus, readGroup } from '../../quota/groups';
+import { lowestLimit } from '../../quota/groups/path';
 import { launchEnvironment } from '../../quota/launch';
 import { type Finding, fail, ok, skip, warn } from './check';
 
@@ -47,20 +48,21 @@ export function checkSettings(target: Required<TargetOptions>, uuid: string | un
     return fail('CUDA_DISABLE_CONTROL is true, so the shim limits nothing', 'Unset CUDA_DISABLE_CONTROL.');
   }
   addon().environmentLimits(target.env);
-  let status: GroupStatus;
+  let groups: GroupStatus[];
   try {
-    status = groupHere(target);
+    groups = groupsHere(target);
   } catch (error) {
     if (error instanceof VgpuError && error.code === 'LEDGER') return skip("it needs the group's ledger");
     throw error;
   }
-  const { name: group, cards } = status;
+  const { name } = findGroup(target);
+  const cards = groups[0]?.cards ?? [];
   const card = cards.find((each) => each.uuid === uuid) ?? cards[0];
-  const limit = card?.environmentCap?.memoryLimit ?? card?.memoryLimit;
-  if (!card) return ok(`the settings of group ${group} are valid`);
-  if (!limit || limit === 'none')
-    return ok(`group ${group} has no memory limit yet: give one with set-limit or run --memory`);
-  const source = card.environmentCap?.memoryLimit ? 'environment' : card.memorySource;
+  if (!card) return ok(`the settings of group ${name} are valid`);
+  const lowest = lowestLimit(groups, card.uuid, 'memoryLimitBytes');
+  if (!lowest) return ok(`group ${name} has no memory limit yet: give one with set-limit or run --memory`);
+  const { memoryLimit: limit, memorySource: source } = lowest.card;
+  const group = lowest.group.kind === 'environment' ? name : lowest.group.name;
   const scope = resolveTarget(target).preloaded ? '' : ', for commands started with vgpu-ctl run or LD_PRELOAD';
   return ok(`group ${group} is limited to ${limit} (from ${source})${scope}`);
 }

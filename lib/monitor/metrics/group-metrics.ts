@@ -14,6 +14,7 @@ export const GROUP_METRICS = {
   vgpu_group_last_refusal_timestamp_seconds: 'When the limit last refused an allocation. Absent if it never has.',
   vgpu_group_driver_out_of_memory_total: 'Allocations that the driver itself refused, for lack of memory.',
   vgpu_group_processes: "The group's live processes that can see the card.",
+  vgpu_group_parent_info: "One for each group that is inside another, whose figures include this group's.",
   vgpu_group_ledger_unreadable: "One for each group whose ledger can't be read.",
   hami_vgpu_memory_used_bytes: "A container's use of the card, under the name that HAMi gives it.",
   hami_vgpu_memory_limit_bytes: "A container's limit on the card, under the name that HAMi gives it. Zero is no limit.",
@@ -52,7 +53,9 @@ export function addGroupMetrics(add: Add<Name>, { groups, unreadable }: GroupLis
   const busyFirst = groups.toSorted((a, b) => Math.sign(b.processes.length) - Math.sign(a.processes.length));
   for (const group of busyFirst) {
     const pod = podLabels(group);
-    const forHami = group.pod && isNew('pod', ...Object.values(pod));
+    const forHami = group.pod && group.kind === 'pod' && isNew('pod', ...Object.values(pod));
+    if (group.parent !== null && isNew('parent', group.name))
+      add('vgpu_group_parent_info', { group: group.name, ...pod, parent: group.parent }, 1);
     group.cards.forEach((card, index) => {
       if (!isNew('card', group.name, card.uuid)) return;
       addCard(add, { group: group.name, ...pod, device_uuid: card.uuid }, group, card);

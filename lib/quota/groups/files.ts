@@ -1,11 +1,29 @@
 import { existsSync, readdirSync } from 'node:fs';
 import type { GroupFiles } from '../../core/addon';
-import type { Group } from './types';
+import type { Group, GroupKind } from './types';
 
 /** A group, with what the addon needs to act on it. */
 export interface Located {
   group: Group;
   files: GroupFiles;
+}
+
+const KINDS: Record<GroupFiles['kind'], GroupKind> = {
+  path: 'path',
+  pod: 'pod',
+  beside: 'pod',
+  named: 'named',
+  'all-users': 'all-users',
+  default: 'default',
+  user: 'user',
+  environment: 'environment',
+  run: 'private',
+  report: 'private',
+};
+
+export function located(files: GroupFiles): Located {
+  const kind: GroupKind = KINDS[files.kind];
+  return { group: { name: files.name ?? (kind === 'pod' ? 'pod' : files.ledger), kind, ledger: files.ledger }, files };
 }
 
 /** None where the folder is absent or closed to this user. */
@@ -17,12 +35,23 @@ export function filesIn(folder: string): string[] {
   }
 }
 
-/** A group without a name has no folder to make and no file to save to. */
+/** A group that is known only by its ledger has no folder to make and no file to save to. */
 export function filesByPath(ledger: string): GroupFiles {
-  return { kind: 'path', name: null, ledger, savedConf: null, installedConf: null };
+  const none = { name: null, savedConfs: [], installedConf: null, fallbackConf: null };
+  return { kind: 'path', ledger, isLocked: false, ...none };
+}
+
+const CHILD_LEDGER = /\/(?:(private-\d+(?:-\d+)?)@\d+-\d+|(env@[0-9a-f]+))\.ledger$/;
+
+/** The group of a run, or of limits in an environment, if this is the ledger of one. */
+export function childAt(ledger: string): Located | undefined {
+  const [, run, environment] = CHILD_LEDGER.exec(ledger) ?? [];
+  if (!run && !environment) return undefined;
+  const name: string = run ?? (environment as string);
+  return { group: { name, kind: run ? 'private' : 'environment', ledger }, files: filesByPath(ledger) };
 }
 
 /** Whether the group has a ledger or saved limits. */
-export function groupExists({ ledger, savedConf }: GroupFiles): boolean {
-  return existsSync(ledger) || (savedConf !== null && existsSync(savedConf));
+export function groupExists({ ledger, savedConfs }: GroupFiles): boolean {
+  return existsSync(ledger) || savedConfs.some((conf) => conf !== null && existsSync(conf));
 }

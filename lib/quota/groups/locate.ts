@@ -1,122 +1,146 @@
 // Finding groups, without reading them.
 import { existsSync } from 'node:fs';
-import { basename, dirname, join, resolve } from 'node:path';
-import { addon, type GroupFiles } from '../../core/addon';
+import { basename, dirname, resolve } from 'node:path';
+import type { GroupFiles, GroupPath } from '../../core/addon';
 import { tryCall, VgpuError } from '../../core/errors';
-import { absolutePaths } from '../../core/paths';
 import { namedFiles, type Target } from '../../core/target';
-import { filesByPath, filesIn, type Located } from './files';
-import { findPods, listPods } from './pods';
-import { PRIVATE_NAME, privateName, sweepPrivate } from './private';
+import { childAt, filesByPath, filesIn, type Located, located } from './files';
+import { currentGroup, findPath } from './path';
+import { findPods, listPods, podChildren } from './pods';
+import { sweep } from './sweep';
 import type { GroupKind, GroupOptions } from './types';
+import { otherUsersGroups, userGroup } from './users';
 
-function located(files: GroupFiles): Located {
-  const { ledger } = files;
-  const owned: string | undefined = privateName(ledger);
-  if (owned) return { group: { name: owned, kind: 'private', ledger }, files };
-  const kind: GroupKind = files.kind === 'beside' ? 'pod' : files.kind;
-  return { group: { name: files.name ?? (kind === 'pod' ? 'pod' : ledger), kind, ledger }, files };
+/** A group on the caller's own path is as the shim has it there, with its vgpu.conf and who may change it. */
+function asOnPath({ groups }: GroupPath, found: Located): Located {
+  const files: GroupFiles | undefined = groups.find(({ ledger }) => ledger === found.files.ledger);
+  return files ? located(files) : found;
 }
 
-export function byPath(ledger: string): Located {
-  return located(filesByPath(resolve(ledger)));
+/** Under a vgpu.conf such a group takes that file's limits, so only those who may change that may change it. */
+function byPath({ groups: [top], installedFolder }: GroupPath, ledger: string): Located {
+  const isShared: boolean = /^(user|all-users)@/.test(basename(ledger)) && process.geteuid?.() !== 0;
+  const { installedConf = null, isLocked = false } = (installedFolder !== null && top) || {};
+  return childAt(ledger) ?? located({ ...filesByPath(ledger), installedConf, isLocked: isLocked || isShared });
 }
 
-/** The group that a process started here would join. */
-export function currentGroup({ env, libraryFolder }: Target): Located {
-  return located(addon().findGroup({ ...env, ...absolutePaths(env) }, libraryFolder));
-}
-
-function namedGroup(target: Target, name: string): Located {
-  const installed: string = join(target.libraryFolder, 'vgpu.conf');
-  return located({ ...namedFiles(target.env, name), installedConf: existsSync(installed) ? installed : null });
-}
-
-export function userFolder(target: Target): string {
+function userFolder(target: Target): string {
   return dirname(namedFiles(target.env, 'default').ledger);
 }
 
-/** A ledger in the user's folder. One that no name leads to belongs to a run, or to another container. */
+/** A ledger in the user's folder. One that no name leads to belongs to a child, or to another container. */
 function groupOfFile(target: Target, ledger: string): Located {
   const name: string = basename(ledger, '.ledger');
-  if (privateName(ledger)) return byPath(ledger);
-  const named: Located | undefined = tryCall(() => namedGroup(target, name.replace(/@.*/, '')));
-  if (named?.group.ledger === ledger) return named;
+  const named: GroupFiles | undefined = tryCall(() => namedFiles(target.env, name.replace(/@.*/, '')));
+  if (named?.ledger === ledger) return located(named);
   const kind: GroupKind = name.startsWith('default@') ? 'default' : 'path';
-  return { group: { name, kind, ledger }, files: filesByPath(ledger) };
+  const files: GroupFiles = { ...filesByPath(ledger), isLocked: name.startsWith('user@') };
+  return childAt(ledger) ?? { group: { name, kind, ledger }, files };
 }
 
 const GROUP_FILE = /^(\w[\w.-]{0,63})\.(ledger|conf)$/;
 const RESERVED_NAMES: string[] = ['default', 'all-users'];
 
-function userGroups(target: Target): Located[] {
+/** The ledgers of reports and of users are no groups to list. */
+const isListed = (file: string): boolean => file.endsWith('.ledger') && !/^(report-\d[\d-]*|user)@/.test(file);
+
+/** The groups with a ledger in the user's folder, or with limits that the user has saved. */
+function ownGroups(target: Target): Located[] {
   // Groups with ordinary names differ in nothing else, so the shim is asked about one, and not about a thousand.
-  const { kind, ledger, savedConf, installedConf } = namedGroup(target, 'any').files;
-  const [folder, confFolder] = [dirname(ledger), savedConf && dirname(savedConf)];
+  const any: GroupFiles = namedFiles(target.env, 'any');
+  const folder: string = dirname(any.ledger);
+  const confFolders: (string | null)[] = any.savedConfs.map((conf) => conf && dirname(conf));
   const ordinary = (name: string | undefined): Located | undefined => {
     if (name === undefined || RESERVED_NAMES.includes(name)) return undefined;
-    const conf: string | null = confFolder && `${confFolder}/${name}.conf`;
-    return located({ kind, name, ledger: `${folder}/${name}.ledger`, savedConf: conf, installedConf });
+    const savedConfs = confFolders.map((confFolder) => confFolder && `${confFolder}/${name}.conf`);
+    return located({ ...any, name, ledger: `${folder}/${name}.ledger`, savedConfs });
   };
-  sweepPrivate(folder);
-  const running = filesIn(folder).filter((file) => file.endsWith('.ledger'));
-  const saved = filesIn(confFolder ?? '').flatMap(
-    (file) => (file.endsWith('.conf') && GROUP_FILE.exec(file)?.[1]) || [],
-  );
+  const saved: string[] = confFolders
+    .flatMap((confFolder) => filesIn(confFolder ?? ''))
+    .flatMap((file) => (file.endsWith('.conf') && GROUP_FILE.exec(file)?.[1]) || []);
+  const running: string[] = filesIn(folder).filter(isListed);
+  const allUsers: GroupFiles = namedFiles(target.env, 'all-users');
   return [
     ...running.map((file) => ordinary(GROUP_FILE.exec(file)?.[1]) ?? groupOfFile(target, `${folder}/${file}`)),
-    ...saved.map((name) => ordinary(name) ?? namedGroup(target, name)),
-    ...[namedGroup(target, 'all-users')].filter(({ group }) => existsSync(group.ledger)),
+    ...saved.map((name) => ordinary(name) ?? located(namedFiles(target.env, name))),
+    ...(existsSync(allUsers.ledger) ? [located(allUsers)] : []),
   ];
 }
 
-function byName(target: Target, text: string): Located {
+/** Of a group that has no name. Any other's are in the user's folder. */
+function childrenOf({ group, files }: Located): Located[] {
+  if (group.pod) return podChildren(group);
+  return files.name ? [] : filesIn(`${files.ledger}.d`).flatMap((file) => childAt(`${files.ledger}.d/${file}`) ?? []);
+}
+
+/** Removes the groups that have ended, or are idle and have no limit: all but `spared`. */
+export function sweepGroups(target: Target, path: GroupPath, spared?: string): void {
+  for (const folder of new Set([userFolder(target), path.childrenFolder])) sweep(folder, spared);
+}
+
+/** Those on this environment's path, the user's own, any that are `chosen`, and on a node every pod's. */
+export function allGroups(target: Target, path: GroupPath, chosen: readonly Located[] = []): Located[] {
+  const current: Located = currentGroup(target, path);
+  const isAlwaysShown = (files: GroupFiles): boolean =>
+    files.kind === 'user'
+      ? existsSync(dirname(files.installedConf as string))
+      : !!files.installedConf ||
+        (files.ledger === current.files.ledger && (current.group.kind === 'pod' || !!target.preloaded));
+  const onPath: Located[] = path.groups
+    .filter((files) => files.kind !== 'report' && (isAlwaysShown(files) || existsSync(files.ledger)))
+    .map(located);
+
+  const groups = new Map<string, Located>();
+  for (const each of [...onPath, ...otherUsersGroups(path), ...ownGroups(target), ...chosen])
+    if (!groups.has(each.group.ledger)) groups.set(each.group.ledger, each);
+  for (const each of listPods(target)) groups.set(each.group.ledger, each);
+  for (const each of [...groups.values()].flatMap(childrenOf)) groups.set(each.group.ledger, each);
+  return [...groups.values()];
+}
+
+/** The names that only a listing can give. */
+const LISTED_NAME = /^private-\d+(-\d+)?$|^(default|env)@|\/(private-|env@)/;
+
+function byName(target: Target, path: GroupPath, text: string): Located {
   const name: string = text.trim();
-  if (name === 'pod' && currentGroup(target).group.kind === 'pod') return currentGroup(target);
-  if (PRIVATE_NAME.test(name) || name.startsWith('default@')) {
-    const found: Located | undefined = userGroups(target).find(({ group }) => group.name === name);
+  const pod: GroupFiles | undefined = path.groups.find(({ kind }) => kind === 'pod' || kind === 'beside');
+  if (name === 'pod' && pod) return located(pod);
+  if (name.startsWith('user:')) return userGroup(path, name.slice('user:'.length));
+  if (LISTED_NAME.test(name)) {
+    sweepGroups(target, path);
+    const found: Located | undefined = allGroups(target, path).find(({ group }) => group.name === name);
     if (found) return found;
     throw new VgpuError('USAGE', `group ${name} has ended, or is another user's; 'vgpu-ctl status' lists the groups`);
   }
   try {
     // An empty variable is unset, and would quietly mean the default group.
-    return namedGroup(target, name || ' ');
+    return asOnPath(path, located(namedFiles(target.env, name || ' ')));
   } catch (error) {
     throw error instanceof VgpuError ? new VgpuError('USAGE', error.message.replace(' (VGPU_GROUP)', '')) : error;
   }
 }
 
 /** The groups that the options pick; undefined if they pick none. Only a pod can be several. */
-export function chosenGroups(target: Target, { group, ledger, pod }: GroupOptions): Located[] | undefined {
-  if ([group, ledger, pod].filter((given) => given !== undefined).length > 1) {
-    throw new VgpuError('USAGE', 'give only one of group, ledger and pod');
+export function chosenGroups(target: Target, path: GroupPath, options: GroupOptions): Located[] | undefined {
+  const { group, ledger, pod, user } = options;
+  if ([group, ledger, pod, user].filter((given) => given !== undefined).length > 1) {
+    throw new VgpuError('USAGE', 'give only one of group, ledger, pod and user');
   }
   if (ledger === '') throw new VgpuError('USAGE', "the ledger's path is empty; give the path of a file");
   if (pod !== undefined) return findPods(target, pod);
+  if (user !== undefined) return [userGroup(path, user)];
   if (ledger !== undefined) {
     // By its name, a group's limits are saved too; otherwise its saved file would undo the change.
-    const path: string = resolve(ledger);
-    const own: boolean = dirname(path) === userFolder(target) && path.endsWith('.ledger');
-    return [own ? groupOfFile(target, path) : byPath(path)];
+    const file: string = resolve(ledger);
+    const isOwn: boolean = dirname(file) === userFolder(target) && file.endsWith('.ledger');
+    return [asOnPath(path, isOwn ? groupOfFile(target, file) : byPath(path, file))];
   }
-  return group === undefined ? undefined : [byName(target, group)];
+  return group === undefined ? undefined : [byName(target, path, group)];
 }
 
-export function oneGroup(target: Target, options: GroupOptions): Located {
-  const [first = currentGroup(target), ...others] = chosenGroups(target, options) ?? [];
+export function oneGroup(target: Target, options: GroupOptions, path: GroupPath = findPath(target)): Located {
+  const [first = currentGroup(target, path), ...others] = chosenGroups(target, path, options) ?? [];
   if (others.length === 0) return first;
   const names: string = [first, ...others].map(({ group }) => group.name).join(', ');
   throw new VgpuError('USAGE', `'${options.pod}' matches several containers; use one of ${names}`);
-}
-
-/** The user's groups, the one for all users, this environment's, and on a node every pod's. */
-export function allGroups(target: Target): Located[] {
-  const current: Located = currentGroup(target);
-  const inUse: boolean = existsSync(current.group.ledger) || current.group.kind === 'pod' || !!target.preloaded;
-  const groups = new Map<string, Located>(
-    inUse || current.files.installedConf ? [[current.group.ledger, current]] : [],
-  );
-  for (const each of userGroups(target)) if (!groups.has(each.group.ledger)) groups.set(each.group.ledger, each);
-  for (const each of listPods(target)) groups.set(each.group.ledger, each);
-  return [...groups.values()];
 }

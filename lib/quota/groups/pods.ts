@@ -4,8 +4,8 @@ import { lstatSync } from 'node:fs';
 import { addon } from '../../core/addon';
 import { VgpuError } from '../../core/errors';
 import type { Target } from '../../core/target';
-import { filesByPath, filesIn, type Located } from './files';
-import type { Pod } from './types';
+import { childAt, filesByPath, filesIn, type Located } from './files';
+import type { Group, Pod } from './types';
 
 /** A container's folder is its tenant's to fill, so no more of it than this is read. */
 const MOST_FILES = 256;
@@ -51,6 +51,16 @@ function locate({ pod, folder }: Container): Located | undefined {
 function modifiedMs(path: string): number {
   const file = lstatSync(path, { throwIfNoEntry: false });
   return file?.isFile() ? file.mtimeMs : 0;
+}
+
+/** The runs in a pod, and the groups that its processes' variables have made. */
+export function podChildren({ name, ledger, pod }: Group): Located[] {
+  const folder: string = `${ledger}.d`;
+  if (!lstatSync(folder, { throwIfNoEntry: false })?.isDirectory()) return [];
+  return addon()
+    .listFolder(folder, MOST_FILES)
+    .flatMap((file) => childAt(`${folder}/${file}`) ?? [])
+    .map(({ group, files }) => ({ group: { ...group, name: `${name}/${group.name}`, pod }, files }));
 }
 
 export function listPods(target: Target): Located[] {

@@ -1,37 +1,90 @@
-import { type Card, tryListCards } from '../../core/cards';
-import { VgpuError } from '../../core/errors';
+import { basename, dirname } from 'node:path';
+import type { SizedCard } from '../../core/addon';
+import { addon, type GroupPath, type Ledger } from '../../core/addon';
+import { tryListCards } from '../../core/cards';
+import { tryCall, VgpuError } from '../../core/errors';
 import { resolveTarget, type Target } from '../../core/target';
-import { type Brought, describeGroup, type MachineCard } from './describe';
+import { describeGroup } from './describe';
 import { groupExists, type Located } from './files';
-import { allGroups, chosenGroups, currentGroup, oneGroup } from './locate';
+import { allGroups, chosenGroups, oneGroup, sweepGroups } from './locate';
+import { currentGroup, findPath, type Level, readPath } from './path';
+import { connect, withDescendants, withoutPassages } from './tree';
 import type { Group, GroupListing, GroupOptions, GroupStatus, Status } from './types';
 
-export function broughtTo(
+/** A pod has only the cards that it was given, not all of its node's; and a child those that it has entered. */
+function readLedger({ group, files }: Located, cards: readonly SizedCard[]): Ledger {
+  return addon().readLedger(files, group.pod || group.kind === 'environment' ? [] : cards);
+}
+
+/** A pod's processes know its files by the container's paths, so a parent is also looked for by its file's name. */
+function findParent(ledger: string, recorded: string, groups: Map<string, GroupStatus>): GroupStatus | undefined {
+  const folder: string = dirname(ledger);
+  if (!folder.endsWith('.d')) return groups.get(recorded);
+  return groups.get(recorded) ?? groups.get(`${folder}/${basename(recorded)}`) ?? groups.get(folder.slice(0, -2));
+}
+
+/** An idle group shows what its next process will get, which in a pod, or under the shim, this environment decides. */
+function foreseen(target: Target, path: GroupPath, cards: readonly SizedCard[]): Level[] {
+  const decides: boolean = !!target.preloaded || path.groups.some(({ kind }) => kind === 'pod');
+  return (decides && cards.length > 0 && tryCall(() => readPath(target, cards, path))) || [];
+}
+
+/** The groups as a tree, each before its descendants. */
+export function readAll(
   target: Target,
-  { group }: Located,
-  current: Located = currentGroup(target),
-): Brought | undefined {
-  if (group.ledger !== current.group.ledger) return undefined;
-  return { env: target.env, holds: group.kind === 'pod' || target.preloaded !== undefined };
-}
-
-export function read({ group, files }: Located, cards: readonly MachineCard[] = [], brought?: Brought): GroupStatus {
-  // A pod has only the cards that it was given, not all of its node's.
-  return { ...group, ...describeGroup(files, group.pod ? [] : cards, brought) };
-}
-
-export function readAll(target: Target, groups: readonly Located[], cards: readonly Card[] = []): GroupListing {
-  const listing: GroupListing = { groups: [], unreadable: [] };
-  const current: Located | undefined = cards.length > 0 ? currentGroup(target) : undefined;
+  path: GroupPath,
+  groups: readonly Located[],
+  cards: readonly SizedCard[] = [],
+): GroupListing {
+  const statuses = new Map<string, GroupStatus>();
+  const parents = new Map<string, string>();
+  const unreadable: GroupListing['unreadable'] = [];
+  const levels: Level[] = foreseen(target, path, cards);
   for (const each of groups) {
     try {
-      listing.groups.push(read(each, cards, current && broughtTo(target, each, current)));
+      const ledger: Ledger = readLedger(each, cards);
+      const status: GroupStatus = describeGroup(each.group, ledger);
+      const level: Level | undefined = levels.find((other) => other.ledger === status.ledger);
+      statuses.set(status.ledger, level && status.processes.length === 0 ? { ...status, cards: level.cards } : status);
+      parents.set(status.ledger, ledger.parentLedger);
     } catch (error) {
       if (!(error instanceof VgpuError) || error.code !== 'LEDGER') throw error;
-      listing.unreadable.push({ ...each.group, error: error.message });
+      unreadable.push({ ...each.group, error: error.message });
     }
   }
-  return listing;
+  for (const [position, { isLimited, ...level }] of levels.entries()) {
+    if (level.kind !== 'environment' || statuses.has(level.ledger)) continue;
+    statuses.set(level.ledger, level);
+    parents.set(level.ledger, levels[position - 1]?.ledger ?? '');
+  }
+  // Under a vgpu.conf, a group that no process has joined yet is where this environment would put it.
+  const [top, user] = path.installedFolder === null ? [] : path.groups.map(({ ledger }) => statuses.get(ledger));
+  const expected = (group: GroupStatus): GroupStatus | undefined => {
+    if (group === top) return undefined;
+    return group.kind === 'user' ? top : ['default', 'named'].includes(group.kind) ? (user ?? top) : undefined;
+  };
+  const parentOf = (group: GroupStatus): GroupStatus | undefined => {
+    const recorded = findParent(group.ledger, parents.get(group.ledger) ?? '', statuses);
+    return group.processes.length === 0 ? (expected(group) ?? recorded) : recorded;
+  };
+  return { groups: connect([...statuses.values()], parentOf), unreadable };
+}
+
+/** The chosen groups with their descendants, or else all. Those above the chosen are read too, for their limits. */
+function list(
+  target: Target,
+  path: GroupPath,
+  chosen: readonly Located[] | undefined,
+  cards: readonly SizedCard[] = [],
+): GroupListing {
+  if (!chosen) sweepGroups(target, path);
+  const { groups, unreadable } = readAll(target, path, allGroups(target, path, chosen), cards);
+  if (!chosen) return { groups: withoutPassages(groups), unreadable };
+  const ledgers: string[] = chosen.map(({ group }) => group.ledger);
+  return {
+    groups: withDescendants(groups, ledgers),
+    unreadable: unreadable.filter(({ ledger }) => ledgers.includes(ledger)),
+  };
 }
 
 /** The group that the options pick. It need not exist yet. */
@@ -39,27 +92,38 @@ export function findGroup(options: GroupOptions = {}): Group {
   return oneGroup(resolveTarget(options), options).group;
 }
 
-/** One group, from its ledger alone: the driver is not asked. A group with no ledger has no cards and no processes. */
+/** One group, from the ledgers alone: the driver is not asked. A group with no ledger has no cards and no processes. */
 export function readGroup(options: GroupOptions = {}): GroupStatus {
-  return read(oneGroup(resolveTarget(options), options));
+  const target: Target = resolveTarget(options);
+  const path: GroupPath = findPath(target);
+  const { groups, unreadable } = list(target, path, [oneGroup(target, options, path)]);
+  if (unreadable[0]) throw new VgpuError('LEDGER', unreadable[0].error);
+  return groups[0] as GroupStatus;
 }
 
 /** Every group, or those that the options pick, from their ledgers alone: the driver is not asked. */
 export function listGroups(options: GroupOptions = {}): GroupListing {
   const target: Target = resolveTarget(options);
-  return readAll(target, chosenGroups(target, options) ?? allGroups(target));
+  const path: GroupPath = findPath(target);
+  return list(target, path, chosenGroups(target, path, options));
+}
+
+/** Fails for a group that was asked for by a name or a path, and that nothing is known of. */
+export function requireExists(target: Target, path: GroupPath, { group, files }: Located): void {
+  const isImplied: boolean = group.ledger === currentGroup(target, path).group.ledger;
+  if (isImplied || groupExists(files) || group.kind === 'user' || (group.kind === 'all-users' && files.installedConf))
+    return;
+  throw new VgpuError('LEDGER', `there is no group ${group.name}; 'vgpu-ctl status' lists the groups`);
 }
 
 /** The cards, and each group's limits and use on every one of them. Without a driver it still gives the groups. */
 export function getStatus(options: GroupOptions = {}): Status {
   const target: Target = resolveTarget(options);
-  const chosen: Located[] | undefined = chosenGroups(target, options);
-  for (const { group, files } of chosen ?? []) {
-    if (groupExists(files) || group.ledger === currentGroup(target).group.ledger) continue;
-    throw new VgpuError('LEDGER', `there is no group ${group.name}; 'vgpu-ctl status' lists the groups`);
-  }
+  const path: GroupPath = findPath(target);
+  const chosen: Located[] | undefined = chosenGroups(target, path, options);
+  for (const each of chosen ?? []) requireExists(target, path, each);
   const { cards, error } = tryListCards(options);
-  const listing: GroupListing = readAll(target, chosen ?? allGroups(target), cards);
+  const listing: GroupListing = list(target, path, chosen, cards);
   if (error && listing.groups.length + listing.unreadable.length === 0) throw error;
   return { cards, driverError: error?.message ?? null, ...listing };
 }

@@ -3,17 +3,22 @@ import type { TargetOptions } from '../../core/target';
 
 export type { LimitSource, MemoryKind, ProcessCard, Refusal, Usage } from '../../core/addon';
 
-/** Picks a group. With none of `group`, `ledger` and `pod`, it is the one that a process started here would join. */
+/** Picks a group. With none of these, it is the one that a process started here would join. */
 export interface GroupOptions extends TargetOptions {
   group?: string;
   /** The path of a ledger. */
   ledger?: string;
   /** On a HAMi node: `[NAMESPACE/]NAME[:CONTAINER]`, or the pod's UID in place of its name. */
   pod?: string;
+  /** Under a vgpu.conf: all of this user's processes, by name or number. */
+  user?: string | number;
 }
 
-/** `private` is the group of one `run --memory`; `path` is known only by its ledger. */
-export type GroupKind = 'default' | 'named' | 'private' | 'all-users' | 'pod' | 'path';
+/**
+ * `private` is the group of one `run --memory`. `environment` has the processes that bring the same limits in their
+ * variables. `path` is known only by its ledger.
+ */
+export type GroupKind = 'default' | 'named' | 'private' | 'all-users' | 'pod' | 'path' | 'user' | 'environment';
 
 export interface Pod {
   uid: string;
@@ -47,18 +52,24 @@ export interface Limits {
 export interface GroupCard extends Limits, CardFigures {
   memorySource: LimitSource | null;
   computeSource: LimitSource | null;
-  /** The lower limits that the pod's environment, or the caller's, holds each new process to; null if none. */
-  environmentCap: Limits | null;
+  /** Of this group and those above it, the one with the least room under its memory limit; and that room. */
+  memoryBoundBy: string | null;
+  memoryRoomBytes: number | null;
+  /** Of the same, the one with the lowest compute limit. */
+  computeBoundBy: string | null;
 }
 
-export interface GroupProcess extends Omit<LedgerProcess, 'own'> {
-  /** The lower limits that its own environment holds it to; null if the group's are all that apply. */
-  cap: Limits | null;
+export interface GroupProcess extends LedgerProcess {
+  /** The innermost of its groups. */
+  group: string;
 }
 
 export interface GroupStatus extends Group {
+  /** The name of the group that it is inside. */
+  parent: string | null;
+  /** Its figures include its descendants'. */
   cards: GroupCard[];
-  /** The live ones. A group with none is idle. */
+  /** The live ones, with those of its descendants. A group with none is idle. */
   processes: GroupProcess[];
 }
 
@@ -67,6 +78,7 @@ export interface UnreadableGroup extends Group {
 }
 
 export interface GroupListing {
+  /** Each comes before its descendants. */
   groups: GroupStatus[];
   /** A ledger that cannot be read costs only its own group. */
   unreadable: UnreadableGroup[];

@@ -1,116 +1,132 @@
-import { statSync } from 'node:fs';
-import { dirname } from 'node:path';
-import { addon } from '../../core/addon';
-import { DRIVER_FIX, driverInstalled, tryListCards } from '../../core/cards';
+import { addon, type GroupFiles, type GroupPath } from '../../core/addon';
 import { VgpuError } from '../../core/errors';
 import { absolutePaths } from '../../core/paths';
-import { makeUserFolder, resolveTarget, type Target } from '../../core/target';
-import type { MachineCard } from '../groups/describe';
+import { resolveTarget, type Target } from '../../core/target';
 import type { Located } from '../groups/files';
-import { byPath, chosenGroups, currentGroup, userFolder } from '../groups/locate';
-import { ownedStem, sweepPrivate } from '../groups/private';
-import { read } from '../groups/read';
+import { chosenGroups, sweepGroups } from '../groups/locate';
+import { currentGroup, findPath, type Level, type Place, readPath } from '../groups/path';
+import { ownedStem } from '../groups/sweep';
 import type { LimitEntry } from '../limits/types';
 import { isSet, parseLimits } from '../limits/values';
-import { COMPUTE, limitVariables, MEMORY } from './inherited';
-import { preloadPath } from './library';
+import { preloading } from './library';
+import { lowerLimits, warnings } from './notes';
 import { type LaunchRecord, readReport, release } from './report';
+import { bringing, joining, running, settingsIn, staying, type Variables } from './scope';
 import type { EnvironmentOptions, Launch, LaunchEnvironment, LaunchOptions } from './types';
 
-const LIMIT_VARIABLE = /^(CUDA_DEVICE_(MEMORY|SM)_LIMIT|GPU_CORE_|VGPU_CAP_)/;
-
-/** Stands for the cards where NVML can't name them. */
-const FIRST_CARD: MachineCard = { index: 0, uuid: 'GPU-ffffffff-ffff-ffff-ffff-ffffffffffff', totalBytes: null };
-
-/** Whether the caller is in a container with a limit, or under a launch with one. */
-function isEnclosed(target: Target, current: Located, inherits: boolean): boolean {
-  const { kind } = current.group;
-  if (kind === 'pod' || kind === 'private' || current.files.installedConf !== null) return true;
-  return target.preloaded !== undefined && (inherits || addon().getLimits(current.files).some(isSet));
+/** Where the caller is, and what it asks for. */
+interface Request {
+  target: Target;
+  path: GroupPath;
+  current: Located;
+  chosen: Located | undefined;
+  given: LimitEntry;
+  /** Whether its environment has limits. */
+  inherits: boolean;
 }
 
-/** The variables that put a process in a group. */
-function joining({ env }: Target, { group, files }: Located): Record<string, string> {
-  if (files.name) return { VGPU_GROUP: files.name, ...(env.VGPU_LEDGER && { VGPU_LEDGER: '' }) };
-  if (!statSync(dirname(group.ledger), { throwIfNoEntry: false })?.isDirectory()) {
-    throw new VgpuError('USAGE', `there is no folder for the ledger ${group.ledger}; make it, or use another path`);
-  }
-  return { VGPU_LEDGER: group.ledger };
+/** Whether the caller is in a container with a limit, or under a launch with one. The command then stays in there. */
+function isEnclosed({ target, path, inherits }: Request): boolean {
+  if (path.installedFolder !== null || path.groups.some(({ kind }) => ['pod', 'beside', 'run'].includes(kind)))
+    return true;
+  return target.preloaded !== undefined && (inherits || readPath(target, [], path).some(({ isLimited }) => isLimited));
 }
 
-function warnings(target: Target, limited: boolean): string[] {
-  const notes: string[] = [];
-  if (addon().controlDisabled(target.env)) {
-    notes.push('CUDA_DISABLE_CONTROL is true, so nothing is limited or counted. Unset it.');
-  }
-  if (target.rival) notes.push(`${target.rival} is preloaded too, and applies its own limits as well.`);
-  if (limited && !target.simulated && !driverInstalled()) notes.push(`found no NVIDIA driver. ${DRIVER_FIX}`);
-  return notes;
+/** The variables that pick the command's group and bring it limits, and those that keep it inside its caller's. */
+function placing(request: Request, enclosed: boolean, brings: boolean): Variables {
+  const { target, current, chosen, given, inherits } = request;
+  const { env } = target;
+  const moves: boolean = chosen !== undefined && chosen.group.ledger !== current.group.ledger;
+  const group: Variables = chosen && moves ? joining(env, chosen) : {};
+  const limits: Variables = brings ? bringing(env, given) : {};
+  const both: Variables = { ...group, ...limits };
+  if (Object.entries(both).every(([name, value]) => env[name] === value)) return both;
+  const isChild: boolean = chosen?.group.kind === 'private' || chosen?.group.kind === 'environment';
+  if (enclosed || isChild || env.VGPU_RUN) return { ...staying(env), ...both };
+  if (!brings || !inherits) return both;
+  // A named group takes the limits given here, so those that were inherited come inside it.
+  if ((chosen ?? current).group.kind === 'default') return { ...staying(env), ...both };
+  return { ...staying({ ...env, ...both }), ...group };
 }
 
 interface Prepared extends LaunchEnvironment {
   record: LaunchRecord;
+  /** Whether any group on the command's path has a limit. */
+  isLimited: boolean;
 }
 
 /** `mayOwn` is false where no process marks the launch's end, so that it can have no files of its own. */
 export function prepare(options: LaunchOptions, mayOwn: boolean): Prepared {
   const given: LimitEntry = parseLimits(options);
   const target: Target = resolveTarget(options);
+  const path: GroupPath = findPath(target);
+  const current: Located = currentGroup(target, path);
+  const [chosen] = chosenGroups(target, path, options) ?? [];
   const inherits: boolean = addon().environmentLimits(target.env).some(isSet);
-  const current: Located = currentGroup(target);
-  const [chosen] = chosenGroups(target, options) ?? [];
-  const enclosed: boolean = (chosen !== undefined || isSet(given)) && isEnclosed(target, current, inherits);
-  const named: boolean = chosen !== undefined || current.group.kind !== 'default';
-  const isPrivate: boolean = mayOwn && isSet(given) && !enclosed && !named;
+  const request: Request = { target, path, current, chosen, given, inherits };
+  const enclosed: boolean = (chosen !== undefined || isSet(given)) && isEnclosed(request);
+  const isPrivate: boolean = mayOwn && isSet(given) && !chosen && (enclosed || current.group.kind === 'default');
+  const owns: boolean = isPrivate || !!options.measure;
+  sweepGroups(target, path, chosen?.group.ledger);
 
-  const changes: Record<string, string> = { ...target.changes, ...absolutePaths(target.env) };
+  const { variables: preload, libraryFolders } = preloading(target);
+  const changes: Variables = { ...target.changes, ...absolutePaths(target.env), ...preload };
+  const absolute: Target = { ...target, env: { ...target.env, ...changes } };
+  Object.assign(changes, placing({ ...request, target: absolute }, enclosed, isSet(given) && !isPrivate));
+  const place = (): Place => ({ env: { ...target.env, ...changes }, libraryFolders });
+
+  const levels: Level[] = readPath(place(), []);
+  const limited: Level | undefined = levels.findLast(({ isLimited }) => isLimited);
+  // Naming `default` keeps a descendant inside it that names another group.
+  if (mayOwn && levels[0]?.kind === 'default' && levels[0].isLimited && !place().env.VGPU_GROUP)
+    changes.VGPU_GROUP = 'default';
+  if (owns) {
+    const { childrenFolder } = findPath(place());
+    const stem: string = ownedStem(childrenFolder, isPrivate ? 'private' : 'report', options.ownerPid ?? process.pid);
+    // The command can read its limits in the usual variables too, unless those are a container's.
+    const showsLimits: boolean = isPrivate && !enclosed;
+    if ((absolute.env.VGPU_RUN || (showsLimits && inherits)) && !changes.VGPU_OUTER)
+      Object.assign(changes, staying(absolute.env));
+    if (showsLimits) Object.assign(changes, bringing(absolute.env, given));
+    Object.assign(changes, running(isPrivate ? given : parseLimits({}), !!options.measure, `${stem}.ledger`));
+  }
+
+  const ownPath: GroupPath = checkedPath(place());
+  const { group } = currentGroup(place(), ownPath);
+  const ledger: string | null = owns ? (ownPath.groups.at(-1) as GroupFiles).ledger : null;
   const notes: string[] = warnings(target, isSet(given));
-  if (!target.preloaded) changes.LD_PRELOAD = [target.env.LD_PRELOAD, preloadPath(options)].filter(Boolean).join(':');
-
-  sweepPrivate(userFolder(target));
-  const stem: string =
-    isPrivate || options.measure ? ownedStem(makeUserFolder(target.env), options.ownerPid ?? process.pid) : '';
-  const located: Located = isPrivate ? byPath(`${stem}.ledger`) : enclosed ? current : (chosen ?? current);
-  const { group } = located;
-  if (group.ledger !== current.group.ledger) Object.assign(changes, joining(target, located));
-  if (enclosed && (isSet(given) || chosen?.group.ledger !== group.ledger)) {
-    const caps: string = isSet(given) ? ', whose limits hold; those given here only cap each process' : '';
-    notes.push(`staying in the enclosing group ${group.name}${caps}.`);
+  // Starting NVML takes longer than all the rest, so it is left out where there can be no other limit.
+  if (isSet(given) && limited) notes.push(...lowerLimits(target, place(), given));
+  if (mayOwn) {
+    const name: string = isPrivate ? group.name : (limited?.name ?? '');
+    changes.VGPU_ORIGIN = addon().prepareLaunch(place().env, libraryFolders, owns, name);
   }
 
-  if (isSet(given)) {
-    // Starting NVML takes longer than all the rest, so it is left out where there can be no other limit.
-    const found: MachineCard[] = isPrivate && !inherits ? [] : tryListCards(options).cards;
-    const cards: MachineCard[] = found.length > 0 ? found : [FIRST_CARD];
-    const limits = read(located, cards, { env: target.env, holds: true }).cards;
-    for (const resource of [MEMORY, COMPUTE]) {
-      const value: string | number | null = given[resource.name];
-      if (value === null) continue;
-      const variables = limitVariables(resource, value, { env: target.env, cards, limits, enclosed });
-      Object.assign(changes, variables.changes);
-      notes.push(...variables.notes);
-    }
+  const { env } = place();
+  const record: LaunchRecord = {
+    place: { env: settingsIn(env), libraryFolders },
+    ledger,
+    isMeasured: !!options.measure,
+  };
+  return { env, changes, group, notes, record, isLimited: isPrivate || limited !== undefined };
+}
+
+/** The caller's own settings have been found sound, so a fault in the command's comes from the options. */
+function checkedPath(place: Place): GroupPath {
+  try {
+    return findPath(place);
+  } catch (error) {
+    throw error instanceof VgpuError ? new VgpuError('USAGE', error.message) : error;
   }
-
-  const tally: string | null = options.measure ? `${stem}.tally` : null;
-  if (tally?.includes(':'))
-    throw new VgpuError('SETTINGS', 'a run cannot be measured with a colon in VGPU_HOME; move it');
-  if (tally) changes.VGPU_TALLY = [target.env.VGPU_TALLY, tally].filter(Boolean).join(':');
-  if (isPrivate) addon().makePrivateLedger(group.ledger, [given]);
-
-  const env: NodeJS.ProcessEnv = { ...target.env, ...changes };
-  const limits = Object.fromEntries(Object.entries(env).filter(([name]) => LIMIT_VARIABLE.test(name)));
-  const owned: string[] = [...(tally ? [tally] : []), ...(isPrivate ? [group.ledger] : [])];
-  return { env, changes, group, notes, record: { group: located.files, tally, limits, owned } };
 }
 
 /**
  * The environment for a command that is to run under the shim. With `memory` or `compute` and no group, the command
- * gets a private group; inside a group that already has a limit, it stays there.
+ * gets a private group, inside those of its caller.
  */
 export function prepareLaunch(options: LaunchOptions = {}): Launch {
-  const { record, ...launch } = prepare(options, true);
-  return { ...launch, report: () => readReport(record, options), release: () => release(record) };
+  const { env, changes, group, notes, record } = prepare(options, true);
+  return { env, changes, group, notes, report: () => readReport(record, options), release: () => release(record) };
 }
 
 /** As `prepareLaunch`, for processes that nobody here will wait for: it makes no private group, and no file. */

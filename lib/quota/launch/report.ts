@@ -1,50 +1,48 @@
-import { addon, type CardFigures, type GroupFiles } from '../../core/addon';
+import { closeSync, existsSync, openSync } from 'node:fs';
+import { addon, type CardFigures } from '../../core/addon';
 import { tryListCards } from '../../core/cards';
 import { tryCall, VgpuError } from '../../core/errors';
 import type { TargetOptions } from '../../core/target';
-import { describeGroup } from '../groups/describe';
-import { removeIfIdle } from '../groups/private';
-import type { GroupCard } from '../groups/types';
-import { COMPUTE, lowestLimit, MEMORY } from './inherited';
+import { findPath, type Level, lowestLimit, type Place, readPath } from '../groups/path';
 import type { LaunchReport, ReportCard } from './types';
 
 /** All that a report needs. It is plain data, since `run` reports from another process than the one that launched. */
 export interface LaunchRecord {
-  group: GroupFiles;
-  /** A second ledger, in which only this launch's processes count. */
-  tally: string | null;
-  /** The limit variables that the command was given. */
-  limits: NodeJS.ProcessEnv;
-  /** The files that are this launch's alone. */
-  owned: string[];
+  /** What decides the command's groups. */
+  place: Place;
+  /** Of the group that has this launch's processes alone, if it has one. */
+  ledger: string | null;
+  isMeasured: boolean;
 }
 
-/** The limits that the launch's processes have now, which a group that has gone idle no longer shows by itself. */
-function limitsOn(used: readonly CardFigures[], record: LaunchRecord, options: TargetOptions): GroupCard[] {
+/** With the limits that the launch's processes have now, which a group that has gone idle no longer shows by itself. */
+function levelsOn(used: readonly CardFigures[], record: LaunchRecord, options: TargetOptions): Level[] {
   const { cards } = tryListCards(options);
-  const described = used.map(({ uuid, cardBytes }, position) => {
-    return { index: cards.find((card) => card.uuid === uuid)?.index ?? position, uuid, totalBytes: cardBytes };
-  });
+  const unknown = used.flatMap(({ uuid, cardBytes }, index) =>
+    cards.some((card) => card.uuid === uuid) ? [] : { index, uuid, totalBytes: cardBytes },
+  );
   // Without the limits, the figures are still worth having.
-  return tryCall(() => describeGroup(record.group, described, { env: record.limits, holds: true }))?.cards ?? [];
+  return tryCall(() => readPath(record.place, [...cards, ...unknown])) ?? [];
+}
+
+function readCards(ledger: string): CardFigures[] {
+  const descriptors = [ledger, `${ledger}.record`].map((file) => (existsSync(file) ? openSync(file, 'r') : -1));
+  const { cards } = addon().readRun(...(descriptors as [number, number]));
+  for (const descriptor of descriptors) if (descriptor >= 0) closeSync(descriptor);
+  return cards;
 }
 
 export function readReport(record: LaunchRecord, options: TargetOptions): LaunchReport {
-  if (record.tally === null)
+  if (!record.isMeasured || record.ledger === null)
     throw new VgpuError('USAGE', 'this launch was not measured; prepare it with measure: true');
-  const used: CardFigures[] = addon().readLedger(record.tally, []).cards;
-  const limits: GroupCard[] = used.length > 0 ? limitsOn(used, record, options) : [];
+  const used: CardFigures[] = readCards(record.ledger);
+  const levels: Level[] = used.length > 0 ? levelsOn(used, record, options) : [];
   const cards: ReportCard[] = used.map(({ uuid, cardBytes, peakBytes, refusals, driverOutOfMemory, ...card }) => {
-    const group: GroupCard | undefined = limits.find((each) => each.uuid === uuid);
-    const limit = (resource: typeof MEMORY): number | null => {
-      const amount: number | undefined = group && lowestLimit(resource, group, record.limits).amount;
-      return amount !== undefined && Number.isFinite(amount) ? amount : null;
-    };
     return {
       uuid,
       cardBytes,
-      memoryLimitBytes: limit(MEMORY),
-      computeLimitPercent: limit(COMPUTE),
+      memoryLimitBytes: lowestLimit(levels, uuid, 'memoryLimitBytes')?.amount ?? null,
+      computeLimitPercent: lowestLimit(levels, uuid, 'computeLimitPercent')?.amount ?? null,
       peakBytes,
       refusals,
       driverOutOfMemory,
@@ -61,5 +59,8 @@ export function readReport(record: LaunchRecord, options: TargetOptions): Launch
 }
 
 export function release(record: LaunchRecord): void {
-  for (const file of record.owned) removeIfIdle(file);
+  if (record.ledger === null) return;
+  addon().removeIfIdle(record.ledger, false);
+  const above = tryCall(() => findPath(record.place))?.groups.find(({ kind }) => kind === 'default');
+  if (above) addon().removeIfIdle(above.ledger, true);
 }

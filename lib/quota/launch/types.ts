@@ -1,7 +1,7 @@
 import type { Group, GroupCard, GroupOptions } from '../groups/types';
 import type { LimitOptions } from '../limits/types';
 
-export interface EnvironmentOptions extends Omit<GroupOptions, 'pod'>, LimitOptions {}
+export interface EnvironmentOptions extends Omit<GroupOptions, 'pod' | 'user'>, LimitOptions {}
 
 export interface LaunchOptions extends EnvironmentOptions {
   /** Count this launch's peaks and refusals apart from the rest of its group, for `report`. */

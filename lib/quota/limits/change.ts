@@ -1,12 +1,16 @@
-import { existsSync } from 'node:fs';
-import { addon } from '../../core/addon';
+import { closeSync, existsSync } from 'node:fs';
+import { addon, type GroupFiles, type GroupPath } from '../../core/addon';
 import { type Card, pickCard, tryListCards } from '../../core/cards';
-import { VgpuError } from '../../core/errors';
+import { tryCall, VgpuError } from '../../core/errors';
 import { resolveTarget, type Target } from '../../core/target';
-import type { Brought } from '../groups/describe';
 import { groupExists, type Located } from '../groups/files';
 import { allGroups, oneGroup } from '../groups/locate';
-import { broughtTo, read, readAll } from '../groups/read';
+import { findPath, readPath } from '../groups/path';
+import { readAll, requireExists } from '../groups/read';
+import { ancestorsOf, withDescendants } from '../groups/tree';
+import type { GroupStatus } from '../groups/types';
+import { eachUserGroup } from '../groups/users';
+import { type Store, storeOf } from './store';
 import type { LimitChange, LimitEntry, SetLimitOptions, UnsetLimitOptions } from './types';
 import { isSet, parseLimits, toVariables } from './values';
 
@@ -26,34 +30,66 @@ function byUuid(entries: LimitEntry[], cards: readonly Card[]): LimitEntry[] {
   ];
 }
 
-function change(options: UnsetLimitOptions, needsDriver: boolean, edit: Edit): LimitChange {
+function pick(target: Target, path: GroupPath, options: UnsetLimitOptions): Located {
+  if (!options.eachUser) return oneGroup(target, options, path);
+  if ((options.group ?? options.ledger ?? options.pod ?? options.user) === undefined) return eachUserGroup(path);
+  throw new VgpuError('USAGE', 'a limit for each user takes no group, ledger, pod or user; leave that out');
+}
+
+/** The groups after a change, as they stand to the one that was changed. */
+function outcome(target: Target, path: GroupPath, changed: Located, cards: Card[]): Omit<LimitChange, 'savedIn'> {
+  const { ledger, kind, name } = changed.group;
+  const known: Located[] = allGroups(target, path, [changed]);
+  const near: Located[] = known.filter(({ group }) => !group.pod || group.ledger.startsWith(ledger));
+  const { groups, unreadable } = readAll(target, path, near, cards);
+  const [group, ...descendants] = withDescendants(groups, [ledger]);
+  if (!group) throw new VgpuError('LEDGER', unreadable.find((each) => each.ledger === ledger)?.error ?? name);
+  const above: GroupStatus[] = ancestorsOf(groups, group);
+  const isBusy = ({ processes }: GroupStatus): boolean => processes.length > 0;
+
+  const levels: GroupStatus[] = tryCall(() => readPath(target, cards, path)) ?? [];
+  const position: number = levels.findIndex((level) => level.ledger === ledger);
+  const fromHere = position < 0 ? [] : levels.slice(position + 1).filter((level) => level.kind === 'environment');
+  const busy: GroupStatus[] = descendants.filter(isBusy);
+  const inside: GroupStatus[] = [
+    ...busy,
+    ...fromHere.filter((level) => !busy.some((each) => each.name === level.name)),
+  ];
+  const others = kind === 'user' ? [] : groups.filter((each) => each !== group && isBusy(each));
+  const leftAlone = others
+    .filter((each) => !above.includes(each) && !busy.includes(each))
+    .filter((each) => each.processes.some((process) => process.group === each.name))
+    .map((each) => ({ name: each.name, kind: each.kind, ledger: each.ledger }));
+  return { group, cards, leftAlone, above, inside };
+}
+
+function change(options: UnsetLimitOptions, sets: boolean, edit: Edit): LimitChange {
   const target: Target = resolveTarget(options);
-  const located: Located = oneGroup(target, options);
+  const path: GroupPath = findPath(target);
+  const located: Located = pick(target, path, options);
   const { files } = located;
+  const store: Store = storeOf(located, path.groups[0] as GroupFiles);
+  if (!sets && files.kind !== 'default') requireExists(target, path, located);
   const devices: (string | number)[] = [options.device ?? []].flat();
   if (devices.length === 0 && options.device !== undefined)
     throw new VgpuError('USAGE', 'the list of devices is empty; name a card, or leave it out to mean every card');
   const { cards, error } = tryListCards(options);
   // A group that has used a card has a driver, though this container may not.
-  if (error && (devices.length > 0 || (needsDriver && read(located).cards.length === 0))) throw error;
+  if (error && (devices.length > 0 || (sets && addon().readLedger(files, []).cards.length === 0))) throw error;
   const uuids: string[] = devices.map((device) => pickCard(cards, device).uuid);
 
-  // All that can fail comes before the change.
-  const brought: Brought | undefined = broughtTo(target, located);
-  addon().environmentLimits(brought?.env ?? {});
-  const others: Located[] = allGroups(target).filter(({ group }) => group.ledger !== files.ledger && !group.pod);
-  const limits: LimitEntry[] = edit(() => byUuid(addon().getLimits(files), cards), uuids);
-  // As in a .conf file, a later entry for a card overrides an earlier one, and one policy holds for all.
-  if (limits.some(isSet) || groupExists(files))
-    addon().setLimits(files, addon().environmentLimits(toVariables(limits)));
-
-  const busy = readAll(target, others).groups.filter(({ processes }) => processes.length > 0);
-  return {
-    group: read(located, cards, brought),
-    cards,
-    savedIn: files.savedConf && existsSync(files.savedConf) ? files.savedConf : null,
-    leftAlone: busy.map(({ name, kind, ledger }) => ({ name, kind, ledger })),
-  };
+  if (sets || groupExists(files) || store.files.some((file) => file && existsSync(file))) {
+    const lock: number = store.lock();
+    try {
+      const limits: LimitEntry[] = edit(() => byUuid(store.read(), cards), uuids);
+      // As in a .conf file, a later entry for a card overrides an earlier one, and one policy holds for all.
+      store.write(addon().environmentLimits(toVariables(limits)));
+    } finally {
+      closeSync(lock);
+    }
+  }
+  const savedIn: string | null = store.files.find((file) => file && existsSync(file)) ?? null;
+  return { ...outcome(target, path, located, cards), savedIn };
 }
 
 /**

@@ -14,6 +14,8 @@ export interface LimitOptions {
 export interface UnsetLimitOptions extends GroupOptions {
   /** An index or a UUID, or several. Default: every card. */
   device?: string | number | readonly (string | number)[];
+  /** Under a vgpu.conf, in place of a group: every user who has no limit of their own. */
+  eachUser?: boolean;
 }
 
 export interface SetLimitOptions extends UnsetLimitOptions, LimitOptions {}
@@ -24,6 +26,9 @@ export interface LimitChange {
   cards: Card[];
   /** The file that keeps the group's limits across reboots; null if there is none. */
   savedIn: string | null;
-  /** The other groups that have running processes, which keep their own limits. */
+  /** The other groups that have running processes, and are neither inside it nor above it. */
   leftAlone: Group[];
+  /** The groups above it, and those inside it that are busy or that this environment makes. Their limits hold too. */
+  above: GroupStatus[];
+  inside: GroupStatus[];
 }

@@ -1,0 +1,110 @@
+// Counting a refusal in every group on the path, and saying whose limit it met and who held the memory.
+#include "base/clock.h"
+#include "base/log.h"
+#include "ledger/liveness.h"
+#include "ledger/record.h"
+#include "ledger/snapshot.h"
+#include "quota/charges.h"
+#include "quota/holders.h"
+#include "quota/report.h"
+#include "settings/environment.h"
+#include "settings/loaded.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#define LOG_INTERVAL (10 * SECOND)
+
+// Keeps the largest, in order.
+static void list_holders(const struct ledger_entry *entry, struct record_refusal *refusal) {
+  struct record_holder *list = refusal->holders;
+  struct holder holder;
+  for (unsigned cursor = 0; holders_next(entry, &cursor, &holder); refusal->holder_count++) {
+    unsigned place = RECORD_HOLDERS;
+    while (place && list[place - 1].bytes < holder.bytes) place--;
+    if (place == RECORD_HOLDERS) continue;
+    memmove(&list[place + 1], &list[place], (RECORD_HOLDERS - 1 - place) * sizeof *list);
+    list[place] = (struct record_holder){.bytes = holder.bytes, .pid = holder.pid};
+    memcpy(list[place].command, entry->file->slots[cursor - 1].command, sizeof list->command - 1);
+  }
+}
+
+static uint64_t mebibytes(uint64_t bytes) { return bytes / MiB; }
+
+// As a problem, since that keeps other processes' names from reaching a terminal as controls.
+static void describe(struct problem *line, const struct card *card, const struct ledger_refusal *brief,
+                     const struct record_refusal *refusal) {
+  char name[UUID_TEXT], holders[200] = "";
+  uuid_format(&card->uuid, name);
+  int length = 0;
+  for (unsigned i = 0; i < min64(refusal->holder_count, 2); i++)
+    length += sprintf(holders + length, "%s %s (%u) with %" PRIu64 " MiB", i ? "," : ", held by",
+                      refusal->holders[i].command, refusal->holders[i].pid, mebibytes(refusal->holders[i].bytes));
+  if (refusal->holder_count > 2) sprintf(holders + length, " and %u more", refusal->holder_count - 2);
+  fail(line, "%" PRIu64 " MiB (%s) on %.12s: group %s uses %" PRIu64 " of its %" PRIu64 " MiB%s",
+       mebibytes(round_up(brief->bytes, MiB)), brief->kind == KIND_OVERHEAD ? "a context" : kind_names[brief->kind],
+       name, refusal->group, mebibytes(brief->used_bytes), mebibytes(refusal->limit_bytes), holders);
+}
+
+// The launcher prints this once the command has ended: see launcher/closing_line.h.
+static void leave_closing_line(const struct problem *line) {
+  const char *path = environment_get(loaded()->settings, REFUSAL_VARIABLE);
+  int fd = path ? open(path, O_WRONLY | LEDGER_OPEN_FLAGS) : -1;
+  if (fd < 0) return;
+  record_write(fd, 0, line->text, strlen(line->text) + 1);
+  close(fd);
+}
+
+struct destination {
+  const struct ledger *ledger;
+  size_t offset;
+};
+
+static COLD void explain(struct card *card, const struct ledger_entry *tightest, const struct ledger_refusal *brief,
+                         const struct destination *destinations, unsigned count, enum log_level level) {
+  struct record_refusal refusal = {
+      .time_ms = brief->time_ms, .bytes = brief->bytes, .limit_bytes = entry_limit(tightest), .pid = brief->pid};
+  snprintf(refusal.group, sizeof refusal.group, "%.127s",
+           group_label(&card->process->path->levels[tightest->level].group));
+  list_holders(tightest, &refusal);
+  struct problem line;
+  describe(&line, card, brief, &refusal);
+  log_line(level, "refused %s; see `vgpu-ctl status`", line.text);
+  if (!count) return;
+
+  struct section section = process_enter(card->process);
+  for (const struct destination *to = destinations; to < destinations + count; to++) {
+    int fd = ledger_open_record(to->ledger);
+    if (fd >= 0) record_write(fd, to->offset, &refusal, sizeof refusal), close(fd);
+  }
+  leave_closing_line(&line);
+  process_leave(card->process, section);
+  report_use(card);
+}
+
+COLD void quota_refuse(struct card *card, enum kind kind, uint64_t bytes, uint64_t charged_bytes) {
+  struct process *process = card->process;
+  uint64_t now = coarse_now_ns(), date = date_ms();
+  struct destination destinations[LEVELS_MAX];
+  unsigned count = 0;
+  card_lock(card);
+  struct ledger_entry tightest = *card_fullest_entry(card);
+  struct ledger_refusal brief = {date, bytes, minus(entry_used(&tightest), charged_bytes), process->pid, kind};
+  // A group at its limit may be refused in a loop.
+  bool repeats = date - card->refused.time_ms < RECORD_REPEAT_MS && card->refused.bytes == bytes &&
+                 card->refused.used_bytes == brief.used_bytes;
+  if (!repeats) card->refused = brief;
+  for (struct ledger_entry *entry = card->entries; entry < card->entries + card->entry_count; entry++) {
+    unsigned place = ADD(&entry->device->counters[COUNT_REFUSALS], 1) % LEDGER_REFUSALS;
+    entry->device->refusals[place] = brief;
+    entry->report.refusals++;
+    size_t offset = (entry->index * LEDGER_REFUSALS + place) * sizeof(struct record_refusal);
+    if (!repeats)
+      destinations[count++] = (struct destination){&entry->member->ledger, offsetof(struct record, refusals) + offset};
+  }
+  enum log_level level = !process->logged_ns || now - process->logged_ns >= LOG_INTERVAL ? LOG_WARNING : LOG_DEBUG;
+  if (level == LOG_WARNING) process->logged_ns = now;
+  card_unlock(card);
+  if (count || log_shows(level)) explain(card, &tightest, &brief, destinations, count, level);
+}

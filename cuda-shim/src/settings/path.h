@@ -1,0 +1,52 @@
+// The groups that a process belongs to, outermost first. It is charged to each, and an allocation must fit them all.
+//
+//   the container or machine    a ledger by path, a pod's, or all users under vgpu.conf
+//   └ the user                  under vgpu.conf
+//     └ default, or a name
+//       └ children              limits from the environment, and runs
+#pragma once
+
+#include "settings/group.h"
+
+enum { LEVELS_MAX = 24, RUNS_MAX = 8, NO_LEVEL = -1 };
+
+struct level {
+  struct group group;
+  struct limits brought; // by this process: from its environment, or the options of its `run`
+  int offered_to;        // for a child that gets only those limits that this other level does not take; or NO_LEVEL
+  bool is_reported;      // a `run` wants its use over time
+
+  // What level_read_files found.
+  struct limits saved, installed, fallback;
+};
+
+// Large, but little of it is touched: take it from calloc.
+struct path {
+  struct site site;                     // of the process's own scope
+  char installed_folder[GROUP_PATH_MAX]; // that has vgpu.conf; empty if there is none
+  char children_folder[GROUP_PATH_MAX];  // for the ledger of one more run
+  unsigned count;
+  struct level levels[LEVELS_MAX];
+};
+
+// Only reads. `library_folders` are those of each libvgpu.so in the process, in the order of loading, and then NULL.
+// The path points into `environment`.
+bool path_find(char *const *environment, const char *const *library_folders, struct path *path,
+               struct problem *problem);
+
+// Reads the limits that files give a level: all of them, or only those of root's.
+bool level_read_files(struct level *level, struct problem *problem);
+bool level_read_installed(struct level *level, struct problem *problem);
+
+// Whether root has ever set a user's limit here. Until then the user's level needs no ledger.
+bool path_has_users(const struct path *path);
+
+static inline card_limits level_installed_on(const struct level *level, int index, const struct uuid *uuid) {
+  return limits_merge(limits_for_card(&level->installed, index, uuid), limits_for_card(&level->fallback, index, uuid));
+}
+
+// Whether this process knows of a limit on the level, without its ledger.
+static inline bool level_has_limits(const struct level *level) {
+  return !limits_empty(&level->brought) || !limits_empty(&level->saved) || !limits_empty(&level->installed) ||
+         !limits_empty(&level->fallback);
+}

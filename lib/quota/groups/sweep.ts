@@ -1,0 +1,66 @@
+// Removing groups that have had their day. The names of a run's files say which process owns them, so whoever comes
+// later can tell when it has ended.
+import { existsSync, lstatSync, readFileSync, rmSync, statSync } from 'node:fs';
+import { join } from 'node:path';
+import { addon } from '../../core/addon';
+import { filesIn } from './files';
+
+const OWNED_FILE = /^(?:private|report)-(\d+)(?:-\d+)?@(\d+)-(\d+)\.(\w+)$/;
+
+/** A named group's, a `default`'s, or that of limits in an environment. */
+const UNOWNED_LEDGER = /^((?:env|default)@[0-9a-f]+|\w[\w.-]*)\.ledger$/;
+
+/** An owner in another PID namespace can't be seen, so its files go only after this long unused. */
+const UNSEEN_OWNER_MS: number = 7 * 24 * 3600 * 1000;
+
+function pidNamespace(): number {
+  return statSync('/proc/self/ns/pid', { throwIfNoEntry: false })?.ino ?? 0;
+}
+
+/** Tells a process from a later one with its PID. Undefined once it has ended. */
+function startTime(pid: number): string | undefined {
+  try {
+    const stat: string = readFileSync(`/proc/${pid}/stat`, 'latin1');
+    const fields: string[] = stat.slice(stat.lastIndexOf(')') + 2).split(' ');
+    const [state, threads, started] = [fields[0], fields[17], fields[19]];
+    return state === 'Z' && threads === '1' ? undefined : started;
+  } catch {
+    return undefined;
+  }
+}
+
+let made = 0;
+
+/** A path, less its extension, for new files that last as long as a process. */
+export function ownedStem(folder: string, prefix: 'private' | 'report', pid: number): string {
+  for (;;) {
+    const name: string = `${prefix}-${pid}${made++ ? `-${made}` : ''}@${pidNamespace()}-${startTime(pid) ?? 0}`;
+    if (!existsSync(join(folder, `${name}.ledger`))) return join(folder, name);
+  }
+}
+
+function hasEnded(path: string, pid: number, namespace: number, started: string | undefined): boolean {
+  if (namespace === pidNamespace()) return startTime(pid) !== started;
+  return Date.now() - (lstatSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0) > UNSEEN_OWNER_MS;
+}
+
+function remove(path: string): void {
+  try {
+    rmSync(path);
+  } catch {
+    // Another command has swept it, or this one sees the folder read-only.
+  }
+}
+
+/** Removes the files of runs whose command and members have all ended, and idle groups that have no limit. */
+export function sweep(folder: string, spared?: string): void {
+  for (const file of filesIn(folder)) {
+    const path: string = join(folder, file);
+    const [, pid, namespace, started, extension] = OWNED_FILE.exec(file) ?? [];
+    if (path === spared) continue;
+    if (UNOWNED_LEDGER.test(file)) addon().removeIfIdle(path, !file.startsWith('env@'));
+    if (!pid || !hasEnded(path, Number(pid), Number(namespace), started)) continue;
+    if (extension === 'ledger') addon().removeIfIdle(path, false);
+    else remove(path);
+  }
+}

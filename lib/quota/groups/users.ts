@@ -1,0 +1,43 @@
+// The groups that hold all of one user's processes, under a vgpu.conf.
+import { existsSync } from 'node:fs';
+import { dirname } from 'node:path';
+import { addon, type GroupFiles, type GroupPath } from '../../core/addon';
+import { VgpuError } from '../../core/errors';
+import { filesIn, type Located, located } from './files';
+
+function requireInstalled({ installedFolder }: GroupPath): string {
+  if (installedFolder !== null) return installedFolder;
+  throw new VgpuError(
+    'USAGE',
+    "users' limits are kept beside vgpu.conf, and no preloaded libvgpu.so has one; run 'vgpu-ctl install /opt/vgpu', " +
+      'and name /opt/vgpu/libvgpu.so in /etc/ld.so.preload',
+  );
+}
+
+/** `user` is a name or a number. */
+export function userGroup(path: GroupPath, user: string | number): Located {
+  const text: string = String(user).trim();
+  const uid: number | null = addon().findUser(text) ?? (/^\d{1,10}$/.test(text) ? Number(text) : null);
+  if (uid === null || uid >= 2 ** 32 - 1)
+    throw new VgpuError('USAGE', `there is no user '${text}'; give a name that 'id' knows, or a number`);
+  return located(addon().userGroup(uid, requireInstalled(path)));
+}
+
+/** Stands for a user who has no limit of their own. No process is ever in it. */
+export function eachUserGroup(path: GroupPath): Located {
+  const { fallbackConf } = addon().userGroup(0, requireInstalled(path));
+  const ledger: string = `${dirname(fallbackConf as string)}/each-user`;
+  const files: GroupFiles = { ...userGroup(path, 0).files, ledger, installedConf: fallbackConf, fallbackConf: null };
+  return located({ ...files, name: 'each user' });
+}
+
+/** For root, the groups of all users who have a limit of their own, or have used a GPU. */
+export function otherUsersGroups({ installedFolder, groups }: GroupPath): Located[] {
+  const own: GroupFiles | undefined = groups.find(({ kind }) => kind === 'user');
+  if (installedFolder === null || !own?.fallbackConf || process.geteuid?.() !== 0) return [];
+  const names: string[] = [...filesIn(dirname(own.fallbackConf)), ...filesIn(dirname(dirname(own.ledger)))];
+  const uids = new Set<string>(names.flatMap((name) => /^(?:vgpu-)?(\d{1,9})(?:\.conf)?$/.exec(name)?.[1] ?? []));
+  return [...uids]
+    .map((uid) => located(addon().userGroup(Number(uid), installedFolder)))
+    .filter(({ files }) => existsSync(files.ledger) || existsSync(files.installedConf as string));
+}
