@@ -41,11 +41,12 @@ function libraries(program: Program): string[] {
 }
 
 describe('the library', () => {
-  test('links only glibc, and can’t be unloaded', () => {
+  test('links only libc.so.6, as old as 2.17, and can’t be unloaded', () => {
     const dynamic = readelf('--dynamic', shim);
     const needed = [...dynamic.matchAll(/\(NEEDED\).*\[(.*)\]/g)].map(([, name]) => name!);
-    expect(needed).toContain('libc.so.6');
-    expect(needed.filter((name) => !GLIBC.test(name))).toEqual([]);
+    expect(needed).toEqual(['libc.so.6']);
+    const versions = [...readelf('--version-info', shim).matchAll(/Name: GLIBC_(\S+)/g)].map(([, version]) => version!);
+    expect(versions.filter((version) => !(Number(version.split('.')[1]) <= 17))).toEqual([]);
     expect(dynamic).toContain('NODELETE');
   });
 

@@ -41,18 +41,22 @@ async function onOldGlibc(prebuild: string, machine: 'x86_64' | 'aarch64'): Prom
   return native;
 }
 
-/** Runs the scenario suite on other binaries. */
-async function expectScenariosToPass(env: NodeJS.ProcessEnv): Promise<void> {
+/** Runs the scenario suite on other binaries, or the tests that `chosen` picks. */
+async function expectScenariosToPass(
+  env: NodeJS.ProcessEnv,
+  // Those in real time always run the checkout's own workload.
+  chosen = ['test/scenarios', '--testNamePattern=^(?!in real time)'],
+  leastShare = 0.75,
+): Promise<void> {
   const report = join(newFolder(), 'report.json');
-  const vitest = [join(packageRoot, 'node_modules/.bin/vitest'), 'run', 'test/scenarios', '--maxWorkers=1'];
-  vitest.push('--testNamePattern=^(?!in real time)'); // those always run the checkout's own workload
+  const vitest = [join(packageRoot, 'node_modules/.bin/vitest'), 'run', '--maxWorkers=1', ...chosen];
   const { status, stdout, stderr } = await attempt(
     [...vitest, '--reporter=dot', '--reporter=json', `--outputFile=${report}`],
     { cwd: packageRoot, env },
   );
   expect(status, stdout + stderr).toBe(0);
   const { numPassedTests, numTotalTests } = JSON.parse(readFileSync(report, 'utf8'));
-  expect(numPassedTests / numTotalTests, 'the share of scenarios that were not skipped').toBeGreaterThan(0.75);
+  expect(numPassedTests / numTotalTests, 'the share of tests that were not skipped').toBeGreaterThan(leastShare);
 }
 
 describe.skipIf(!canPack || process.arch !== 'x64')('the prebuilds', { timeout: SLOW }, () => {
@@ -91,6 +95,12 @@ describe.skipIf(!canPack || process.arch !== 'x64')('the prebuilds', { timeout: 
     const bin = newFolder();
     writeFileSync(join(bin, 'cc'), script, { mode: 0o755 });
     await expectScenariosToPass({ VGPU_TEST_NATIVE: native, PATH: `${bin}:${process.env.PATH}` });
+  });
+
+  // Of the three ways to load the shim, this one takes it from VGPU_TEST_NATIVE and needs no other build.
+  test('pass the matrix of programs, musl and the sanitizers among them', async () => {
+    const chosen = ['test/matrix/programs', '--testNamePattern=by LD_PRELOAD'];
+    await expectScenariosToPass({ VGPU_TEST_NATIVE: prebuild('x64') }, chosen, 0.3);
   });
 
   test('set and read a limit through the addon under glibc 2.28', async (t) => {

@@ -12,13 +12,13 @@ enum { BINDS_CALL = R_AARCH64_JUMP_SLOT, BINDS_ADDRESS = R_AARCH64_GLOB_DAT, BIN
 
 struct elf elf_of(const struct dl_phdr_info *library) {
   struct elf elf = {library->dlpi_addr, NULL, library->dlpi_name, library->dlpi_phdr, library->dlpi_phnum};
-  for (const ElfW(Phdr) *segment = elf.segments; segment < elf.segments + elf.segment_count; segment++)
+  for (const Elf64_Phdr *segment = elf.segments; segment < elf.segments + elf.segment_count; segment++)
     if (segment->p_type == PT_DYNAMIC) elf.dynamic = (const void *)(elf.base + segment->p_vaddr);
   return elf;
 }
 
-static const ElfW(Phdr) * segment_around(const struct elf *elf, const void *address) {
-  for (const ElfW(Phdr) *segment = elf->segments; segment < elf->segments + elf->segment_count; segment++)
+static const Elf64_Phdr *segment_around(const struct elf *elf, const void *address) {
+  for (const Elf64_Phdr *segment = elf->segments; segment < elf->segments + elf->segment_count; segment++)
     if (segment->p_type == PT_LOAD && (uintptr_t)address - elf->base - segment->p_vaddr < segment->p_memsz)
       return segment;
   return NULL;
@@ -48,7 +48,7 @@ struct elf elf_around(const void *address) {
 
 static int add_tls(struct dl_phdr_info *library, size_t bytes, void *sum) {
   (void)bytes;
-  for (const ElfW(Phdr) *segment = library->dlpi_phdr; segment < library->dlpi_phdr + library->dlpi_phnum; segment++)
+  for (const Elf64_Phdr *segment = library->dlpi_phdr; segment < library->dlpi_phdr + library->dlpi_phnum; segment++)
     if (segment->p_type == PT_TLS) *(size_t *)sum += segment->p_memsz + segment->p_align;
   return 0;
 }
@@ -60,14 +60,14 @@ size_t elf_tls_bytes(void) {
 }
 
 // Zero if there is no such entry.
-static uintptr_t value_of(const struct elf *elf, ElfW(Sxword) tag) {
-  for (const ElfW(Dyn) *entry = elf->dynamic; entry && entry->d_tag != DT_NULL; entry++)
+static uintptr_t value_of(const struct elf *elf, Elf64_Sxword tag) {
+  for (const Elf64_Dyn *entry = elf->dynamic; entry && entry->d_tag != DT_NULL; entry++)
     if (entry->d_tag == tag) return entry->d_un.d_val;
   return 0;
 }
 
 // glibc adds the base to these entries where it can write to them. musl never does.
-static void *table_of(const struct elf *elf, ElfW(Sxword) tag) {
+static void *table_of(const struct elf *elf, Elf64_Sxword tag) {
   uintptr_t value = value_of(elf, tag);
   return (void *)(value && value < elf->base ? elf->base + value : value);
 }
@@ -77,40 +77,49 @@ const char *elf_soname(const struct elf *elf) {
   return offset ? (const char *)table_of(elf, DT_STRTAB) + offset : "";
 }
 
-static ElfW(Sym) * if_function_named(const struct elf *elf, uint32_t index, const char *name) {
-  ElfW(Sym) *symbol = (ElfW(Sym) *)table_of(elf, DT_SYMTAB) + index;
-  bool defined = symbol->st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC;
-  return defined && !strcmp((const char *)table_of(elf, DT_STRTAB) + symbol->st_name, name) ? symbol : NULL;
+// Not strcmp, which a sanitizer that is still starting can't pass on.
+static bool is_same_text(const char *a, const char *b) {
+  while (*a && *a == *b) a++, b++;
+  return *a == *b;
+}
+
+static Elf64_Sym *if_function_named(const struct elf *elf, uint32_t index, const char *name) {
+  enum { OLDER_VERSION = 0x8000 };
+  Elf64_Sym *symbol = (Elf64_Sym *)table_of(elf, DT_SYMTAB) + index;
+  if (symbol->st_shndx == SHN_UNDEF || ELF64_ST_TYPE(symbol->st_info) != STT_FUNC) return NULL;
+  if (!is_same_text((const char *)table_of(elf, DT_STRTAB) + symbol->st_name, name)) return NULL;
+  const Elf64_Versym *versions = table_of(elf, DT_VERSYM);
+  return versions && (versions[index] & OLDER_VERSION) ? NULL : symbol;
 }
 
 // The table is four counts, a Bloom filter, the buckets, and then each symbol's hash, odd at the end of its bucket.
-static ElfW(Sym) * find_by_gnu_hash(const struct elf *elf, const uint32_t *table, const char *name) {
+static Elf64_Sym *find_by_gnu_hash(const struct elf *elf, const uint32_t *table, const char *name) {
   uint32_t hash = 5381, bucket_count = table[0], first_hashed = table[1];
   for (const char *c = name; *c; c++) hash = hash * 33 + (unsigned char)*c;
   const uint32_t *buckets = table + 4 + 2 * table[2], *hashes = buckets + bucket_count;
   for (uint32_t index = bucket_count ? buckets[hash % bucket_count] : 0; index; index++) {
     uint32_t listed = hashes[index - first_hashed];
-    ElfW(Sym) *symbol = (listed | 1) == (hash | 1) ? if_function_named(elf, index, name) : NULL;
+    Elf64_Sym *symbol = (listed | 1) == (hash | 1) ? if_function_named(elf, index, name) : NULL;
     if (symbol || (listed & 1)) return symbol;
   }
   return NULL;
 }
 
 // The table is two counts, the buckets, and then for each symbol the next in its bucket.
-static ElfW(Sym) * find_by_hash(const struct elf *elf, const uint32_t *table, const char *name) {
+static Elf64_Sym *find_by_hash(const struct elf *elf, const uint32_t *table, const char *name) {
   uint32_t hash = 0, bucket_count = table[0];
   for (const char *c = name; *c; c++) {
     hash = (hash << 4) + (unsigned char)*c;
     hash = (hash ^ (hash >> 24 & 0xf0)) & 0x0fffffff;
   }
   const uint32_t *buckets = table + 2, *next = buckets + bucket_count;
-  ElfW(Sym) *symbol = NULL;
+  Elf64_Sym *symbol = NULL;
   for (uint32_t index = bucket_count ? buckets[hash % bucket_count] : 0; index && !symbol; index = next[index])
     symbol = if_function_named(elf, index, name);
   return symbol;
 }
 
-ElfW(Sym) * elf_function(const struct elf *elf, const char *name) {
+Elf64_Sym *elf_function(const struct elf *elf, const char *name) {
   const uint32_t *table = table_of(elf, DT_GNU_HASH);
   if (table) return find_by_gnu_hash(elf, table, name);
   table = table_of(elf, DT_HASH);
@@ -119,13 +128,13 @@ ElfW(Sym) * elf_function(const struct elf *elf, const char *name) {
 
 // As the loader leaves the page once it has relocated the library.
 static int protection_of(const struct elf *elf, const void *address, uintptr_t page_bytes) {
-  for (const ElfW(Phdr) *segment = elf->segments; segment < elf->segments + elf->segment_count; segment++) {
+  for (const Elf64_Phdr *segment = elf->segments; segment < elf->segments + elf->segment_count; segment++) {
     uintptr_t start = elf->base + segment->p_vaddr;
     if (segment->p_type == PT_GNU_RELRO && (uintptr_t)address >= round_down(start, page_bytes) &&
         (uintptr_t)address < round_down(start + segment->p_memsz, page_bytes))
       return PROT_READ;
   }
-  const ElfW(Phdr) *segment = segment_around(elf, address);
+  const Elf64_Phdr *segment = segment_around(elf, address);
   return PROT_READ | (segment->p_flags & PF_W ? PROT_WRITE : 0) | (segment->p_flags & PF_X ? PROT_EXEC : 0);
 }
 
@@ -140,11 +149,11 @@ static void write_word(const struct elf *elf, uintptr_t *word, uintptr_t value) 
   if (!is_writable) mprotect(page, page_bytes, protection);
 }
 
-void elf_redirect(const struct elf *elf, ElfW(Sym) * symbol, void *function) {
+void elf_redirect(const struct elf *elf, Elf64_Sym *symbol, void *function) {
   write_word(elf, &symbol->st_value, (uintptr_t)function - elf->base);
 }
 
-static void rebind_some(const struct elf *elf, const ElfW(Rela) * first, size_t skipped, size_t bytes,
+static void rebind_some(const struct elf *elf, const Elf64_Rela *first, size_t skipped, size_t bytes,
                         void *(*replace)(void *, void *), void *argument) {
   for (size_t i = skipped; first && i < bytes / sizeof *first; i++) {
     uint32_t type = ELF64_R_TYPE(first[i].r_info);
@@ -161,9 +170,9 @@ void elf_rebind(const struct elf *elf, void *(*replace)(void *, void *), void *a
   rebind_some(elf, table_of(elf, DT_JMPREL), 0, value_of(elf, DT_PLTRELSZ), replace, argument);
 }
 
-static void redirect_some(const struct elf *elf, const ElfW(Rela) * first, size_t bytes, const char *name,
+static void redirect_some(const struct elf *elf, const Elf64_Rela *first, size_t bytes, const char *name,
                           void *function) {
-  const ElfW(Sym) *symbols = table_of(elf, DT_SYMTAB);
+  const Elf64_Sym *symbols = table_of(elf, DT_SYMTAB);
   const char *names = table_of(elf, DT_STRTAB);
   for (size_t i = 0; first && i < bytes / sizeof *first; i++) {
     uint32_t type = ELF64_R_TYPE(first[i].r_info);

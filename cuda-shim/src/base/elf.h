@@ -7,9 +7,9 @@
 
 struct elf {
   uintptr_t base;
-  const ElfW(Dyn) * dynamic; // NULL in a static program
+  const Elf64_Dyn *dynamic; // NULL in a static program
   const char *path;
-  const ElfW(Phdr) * segments;
+  const Elf64_Phdr *segments;
   unsigned segment_count;
 };
 
@@ -27,14 +27,14 @@ size_t elf_tls_bytes(void);
 const char *elf_soname(const struct elf *elf);
 
 // The symbol by which it exports a plain function, or NULL.
-ElfW(Sym) * elf_function(const struct elf *elf, const char *name);
+Elf64_Sym *elf_function(const struct elf *elf, const char *name);
 
-static inline void *elf_address(const struct elf *elf, const ElfW(Sym) * symbol) {
+static inline void *elf_address(const struct elf *elf, const Elf64_Sym *symbol) {
   return (void *)(elf->base + LOAD(&symbol->st_value));
 }
 
 // Makes every later look-up of the symbol, by anyone, give `function`. Does nothing where the system forbids it.
-void elf_redirect(const struct elf *elf, ElfW(Sym) * symbol, void *function);
+void elf_redirect(const struct elf *elf, Elf64_Sym *symbol, void *function);
 
 // Passes each address that the loader has bound an import to through `replace`. The library must be relocated.
 void elf_rebind(const struct elf *elf, void *(*replace)(void *address, void *argument), void *argument);

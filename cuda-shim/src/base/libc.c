@@ -1,51 +1,126 @@
-// musl refuses to start a program if a preloaded library needs a symbol that it lacks. So whatever only glibc has is
-// weak here, or is defined here.
+// The shim needs libc.so.6 alone, and nothing of it that is newer than 2.17, whichever glibc it is built with. A second
+// library would slow the start of every process, and a missing symbol or version would stop it. So the other functions
+// are defined here, for the shim's own use, and find the real ones at their first call.
 #include "base/libc.h"
 #include "base/elf.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
 #include <stdarg.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
-#ifdef __x86_64__
-#define FIRST_GLIBC "GLIBC_2.2.5"
-#else
-#define FIRST_GLIBC "GLIBC_2.17"
-#endif
+// Where each loader tells debuggers of its libraries: glibc's, and musl's.
+#pragma weak _r_debug
+extern struct r_debug *_dl_debug_addr __attribute__((weak));
 
-#pragma weak dlvsym
+static const struct link_map *first_library(void) { return (&_r_debug ? &_r_debug : _dl_debug_addr)->r_map; }
 
-void *libc_next_version(const char *name, const char *version) {
-  void *volatile found = dlvsym ? dlvsym(RTLD_NEXT, name, version) : NULL; // a tail call would change what is next
-  return found;
+static void *function_in(const struct link_map *library, const char *name) {
+  struct elf elf = {.base = library->l_addr, .dynamic = library->l_ld};
+  const Elf64_Sym *symbol = elf_function(&elf, name);
+  return symbol ? elf_address(&elf, symbol) : NULL;
 }
 
-// musl's handle for the program is the head of its list of libraries.
-static COLD void *musl_dlsym(void) {
-  for (const struct link_map *library = dlopen(NULL, RTLD_LAZY); library; library = library->l_next) {
-    struct elf elf = {.base = library->l_addr, .dynamic = library->l_ld};
-    const ElfW(Sym) *symbol = elf_function(&elf, "dlsym");
-    if (symbol && elf_function(&elf, "__libc_start_main")) return elf_address(&elf, symbol);
+// It and those before it came with the program, and never go, so this much of the list can be read without a lock.
+static const struct link_map *c_library(void) {
+  static const struct link_map *found;
+  const struct link_map *library = LOAD(&found);
+  if (library) return library;
+  for (library = first_library(); !function_in(library, "gnu_get_libc_version") && !function_in(library, "__dls3");)
+    library = library->l_next;
+  STORE(&found, library);
+  return library;
+}
+
+static void *first_from(const struct link_map *library, const char *name) {
+  for (;; library = library->l_next) {
+    void *function = function_in(library, name);
+    if (function || library == c_library()) return function;
   }
-  __builtin_trap();
+}
+
+void *libc_next(const char *name) {
+  const struct link_map *library = first_library();
+  while (library != c_library() && library->l_ld != _DYNAMIC) library = library->l_next;
+  return first_from(library == c_library() ? library : library->l_next, name);
+}
+
+static const struct link_map *library_with(const char *name) {
+  const struct link_map *library = first_library();
+  while (library && !function_in(library, name)) library = library->l_next;
+  return library;
+}
+
+// Before 2.34, glibc keeps these functions in libraries of their own, and has a way to load those without libdl. A
+// program that has libdl keeps it, and may call dlsym before the loader could be used.
+static void *in_own_library(const char *name) {
+  const struct link_map *(*open_library)(const char *, int) = function_in(c_library(), "__libc_dlopen_mode");
+  const struct link_map *library = *name == 'd' ? library_with("dladdr1") : NULL;
+  if (!library) library = open_library(*name == 'd' ? "libdl.so.2" : "libpthread.so.0", RTLD_LAZY);
+  if (!library) __builtin_trap();
+  return function_in(library, name);
+}
+
+// A sanitizer's or a tool's function is taken, if there is one, as the loader would have.
+static COLD void *find(void **cache, const struct link_map *from, const char *name) {
+  void *function = first_from(from, name);
+  STORE(cache, function ? function : in_own_library(name));
+  return LOAD(cache);
 }
 
 dlsym_function *libc_dlsym(void) {
-  static dlsym_function *found;
-  if (UNLIKELY(!LOAD(&found))) {
-    void *function = libc_next_version("dlsym", FIRST_GLIBC);
-    STORE(&found, (dlsym_function *)(function ? function : musl_dlsym()));
+  static void *found;
+  return LIKELY(LOAD(&found)) ? LOAD(&found) : find(&found, c_library(), "dlsym");
+}
+
+bool libc_has_threads(void) { return library_with("pthread_key_create"); }
+
+#define FORWARD(type, name, parameters, ...)                                                                           \
+  HIDDEN type name parameters {                                                                                        \
+    static void *found;                                                                                                \
+    __typeof__(&name) real = LIKELY(LOAD(&found)) ? LOAD(&found) : find(&found, first_library(), #name);               \
+    return real(__VA_ARGS__);                                                                                          \
   }
-  return LOAD(&found);
-}
 
-// glibc's pthread_atfork is linked in statically, and makes this call.
+// clang-format off
+FORWARD(void *, dlopen, (const char *file, int flags), file, flags)
+FORWARD(int, dlclose, (void *handle), handle)
+FORWARD(char *, dlerror, (void))
+FORWARD(int, dladdr, (const void *address, Dl_info *info), address, info)
+FORWARD(int, pthread_create, (pthread_t *thread, const pthread_attr_t *how, void *(*run)(void *), void *argument), thread, how, run, argument)
+FORWARD(int, pthread_detach, (pthread_t thread), thread)
+FORWARD(int, pthread_attr_setstacksize, (pthread_attr_t *attributes, size_t bytes), attributes, bytes)
+FORWARD(int, pthread_sigmask, (int how, const sigset_t *set, sigset_t *before), how, set, before)
+FORWARD(int, pthread_once, (pthread_once_t *once, void (*run)(void)), once, run)
+FORWARD(int, pthread_key_create, (pthread_key_t *key, void (*destroy)(void *)), key, destroy)
+FORWARD(int, pthread_setspecific, (pthread_key_t key, const void *value), key, value)
+FORWARD(int, sem_init, (sem_t *semaphore, int shared, unsigned value), semaphore, shared, value)
+FORWARD(int, sem_post, (sem_t *semaphore), semaphore)
+FORWARD(int, sem_trywait, (sem_t *semaphore), semaphore)
+// clang-format on
+
+// glibc's pthread_atfork is linked in statically, and makes a call that musl lacks.
 typedef void fork_handler(void);
-int __register_atfork(fork_handler *, fork_handler *, fork_handler *, void *library) __attribute__((weak));
-
 HIDDEN int pthread_atfork(fork_handler *before, fork_handler *in_parent, fork_handler *in_child) {
-  __typeof__(&pthread_atfork) own = __register_atfork ? NULL : libc_dlsym()(RTLD_NEXT, "pthread_atfork");
-  return own ? own(before, in_parent, in_child) : __register_atfork(before, in_parent, in_child, NULL);
+  int (*add)(fork_handler *, fork_handler *, fork_handler *, void *library) = libc_next("__register_atfork");
+  if (!add) add = libc_next("pthread_atfork");
+  return add(before, in_parent, in_child, NULL);
 }
+
+// Before 2.33 these were inline. On both architectures the kernel's structure is glibc's.
+#if __GLIBC_PREREQ(2, 33)
+HIDDEN int fstatat(int folder, const char *path, struct stat *found, int flags) {
+  return syscall(SYS_newfstatat, folder, path, found, flags);
+}
+HIDDEN int stat(const char *path, struct stat *found) { return fstatat(AT_FDCWD, path, found, 0); }
+HIDDEN int lstat(const char *path, struct stat *found) { return fstatat(AT_FDCWD, path, found, AT_SYMLINK_NOFOLLOW); }
+HIDDEN int fstat(int fd, struct stat *found) { return syscall(SYS_fstat, fd, found); }
+#endif
 
 // From glibc 2.38, the headers turn these calls into forms that also read binary numbers.
 #if __GLIBC_PREREQ(2, 38)

@@ -42,7 +42,7 @@ static void set_function(struct driver *table, unsigned field, void *function) {
 static void read_functions(struct copy *copy) {
   bool is_kept = driver_bound[copy->library] && copy == in_use[copy->library];
   for (struct field f = field_first(copy->library); f.name && !is_kept; f = field_next(f)) {
-    const ElfW(Sym) *symbol = elf_function(&copy->elf, f.name);
+    const Elf64_Sym *symbol = elf_function(&copy->elf, f.name);
     void *function = symbol ? elf_address(&copy->elf, symbol) : NULL;
     if (elf_contains(&copy->elf, function)) set_function(&copy->real, f.index, function);
     if (!symbol) STORE(&copy->is_complete, false);

@@ -12,7 +12,8 @@
 static dlsym_function *next_dlsym(void) {
   static dlsym_function *found;
   if (UNLIKELY(!LOAD(&found))) {
-    void *next = libc_dlsym()(RTLD_NEXT, "dlsym");
+    void *next = libc_next("dlsym");
+    if (!next) next = libc_dlsym();
     struct elf owner = next == libc_dlsym() ? (struct elf){0} : elf_around(next);
     STORE(&found, is_shim(&owner) ? libc_dlsym() : (dlsym_function *)next);
   }

@@ -1,5 +1,6 @@
 // Every form of exec and posix_spawn, so that a launcher that rewrites the environment does not shed the limit. glibc's
 // own forms call each other directly, so each needs its hook. All are async-signal-safe, and safe after vfork.
+#include "base/libc.h"
 #include "interpose/exec_environment.h"
 #include "interpose/exec_next.h"
 
@@ -65,9 +66,11 @@ static void unmap_last(void *unused) {
   last_mapping.address = NULL;
 }
 
-// At load, because setting one of the first 32 keys takes no memory, and so is safe after vfork.
+// At load, because setting one of the first 32 keys takes no memory, and so is safe after vfork once the
+// function has been found.
 __attribute__((constructor(200))) static void watch_threads(void) {
-  watches_threads = !pthread_key_create(&thread_end, unmap_last) && thread_end < 32;
+  watches_threads = libc_has_threads() && !pthread_key_create(&thread_end, unmap_last) && thread_end < 32 &&
+                    !pthread_setspecific(thread_end, NULL);
 }
 
 static NOT_INLINE int launch_from_stack(const struct launch *launch, const struct repair *repair, size_t bytes) {

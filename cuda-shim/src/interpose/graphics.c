@@ -36,7 +36,7 @@ static void hide_from_loader(const struct elf *loader) {
 }
 
 static void redirect_entry(const struct elf *elf, const char *name, wrapping *wrap) {
-  ElfW(Sym) *symbol = elf_function(elf, name);
+  Elf64_Sym *symbol = elf_function(elf, name);
   void *entry = symbol ? elf_address(elf, symbol) : NULL;
   if (entry && elf_contains(elf, entry) && shim_acts()) elf_redirect(elf, symbol, wrap(entry));
 }

@@ -5,8 +5,6 @@
 #include "base/libc.h"
 #include "interpose/trampoline.h"
 
-#include <dlfcn.h>
-
 typedef int visitor(struct dl_phdr_info *library, size_t bytes, void *argument);
 typedef int iterator(visitor *visit, void *argument);
 
@@ -16,7 +14,7 @@ __attribute__((constructor(101))) static void on_load(void) { STORE(&has_started
 
 static iterator *next_iterator(void) {
   static iterator *found;
-  if (UNLIKELY(!LOAD(&found))) STORE(&found, (iterator *)libc_dlsym()(RTLD_NEXT, "dl_iterate_phdr"));
+  if (UNLIKELY(!LOAD(&found))) STORE(&found, (iterator *)libc_next("dl_iterate_phdr"));
   return LOAD(&found);
 }
 

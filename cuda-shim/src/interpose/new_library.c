@@ -22,7 +22,7 @@ static void redirect(void *argument) {
   for (struct copy *copy = first; copy < first + COPIES; copy++) {
     if (!copy->is_loaded || copy->elf.dynamic != elf->dynamic) continue;
     for (struct field f = field_first(copy->library); f.name; f = field_next(f)) {
-      ElfW(Sym) *symbol = hook_at(f.index) ? elf_function(elf, f.name) : NULL;
+      Elf64_Sym *symbol = hook_at(f.index) ? elf_function(elf, f.name) : NULL;
       if (symbol && driver_has(driver_function(&copy->real, f.index)))
         elf_redirect(elf, symbol, entry_at(copy, f.index));
     }

@@ -1,10 +1,10 @@
 #include "settings/loaded.h"
+#include "base/elf.h"
 #include "base/log.h"
 #include "settings/environment.h"
 #include "settings/pod.h"
 #include "settings/text.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
 #include <link.h>
@@ -29,13 +29,6 @@ static void *take_space(size_t bytes) {
   return mapped;
 }
 
-// glibc reports the name that the library was loaded by, which may be relative to where the process started.
-static const char *library_name(void) {
-  Dl_info self = {.dli_fname = "libvgpu.so"};
-  dladdr(&captured, &self);
-  return self.dli_fname;
-}
-
 static size_t library_path(const char *name, char *path, size_t room) {
   size_t length = strlen(name);
   if (!path) return length + (*name == '/' ? 1 : PATH_MAX + 1);
@@ -47,7 +40,8 @@ static size_t library_path(const char *name, char *path, size_t room) {
 static COLD struct loaded *capture(void) {
   int saved = errno;
   char *none[] = {NULL};
-  const char *name = library_name();
+  // The name that the library was loaded by, which may be relative to where the process started.
+  const char *name = elf_around(&captured).path;
   struct pod_settings of_pod;
   pod_settings_exchange(name, environ ? environ : none, &of_pod);
   char **sources[] = {environ ? environ : none, of_pod.entries};
