@@ -8,8 +8,9 @@ endif()
 add_library(vgpu SHARED ${shim_sources})
 set_target_properties(vgpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${VGPU_OUT})
 target_compile_options(vgpu PRIVATE -ffunction-sections -fdata-sections)
-# musl has neither glibc's checked functions nor its loader, which holds __tls_get_addr and aarch64's stack guard.
-target_compile_options(vgpu PRIVATE -U_FORTIFY_SOURCE -ftls-model=initial-exec)
+# musl has neither the helpers that glibc's headers call, nor its loader, which holds __tls_get_addr and aarch64's stack
+# guard.
+target_compile_options(vgpu PRIVATE -U_FORTIFY_SOURCE -D__NO_STRING_INLINES -ftls-model=initial-exec)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
   target_compile_options(vgpu PRIVATE -fno-stack-protector)
 endif()

@@ -1,16 +1,17 @@
 // The released binaries under glibc 2.17 and 2.28's own loaders, and on aarch64 under qemu-user.
-import { readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { packageRoot } from '../../lib/core/paths';
 import { Agent } from '../../lib/harness/agent';
-import { simulated } from '../support';
+import { exportsOf, readelf, simulated } from '../support';
 import { canPack, installRelease, sysroot, toolchain } from './support/release';
 import { attempt, has, run, SLOW, scratch } from './support/tools';
 
 const newFolder = scratch();
 // The static emulator, because a dynamic one would itself try to preload the aarch64 shim.
 const QEMU = 'qemu-aarch64-static';
+const MUSL = '/lib/ld-musl-x86_64.so.1';
 const GLIBC_OWN = /^(lib(c|dl|m|pthread|rt)\.so\.\d|ld-linux-.*)$/;
 
 const files = (folder: string) =>
@@ -84,6 +85,16 @@ describe.skipIf(!canPack || process.arch !== 'x64')('the prebuilds', { timeout: 
       for (const [, library] of headers.matchAll(/Shared library: \[(.*)\]/g)) expect(library).toMatch(GLIBC_OWN);
     }
   });
+
+  test.skipIf(!existsSync(MUSL)).for(['x64', 'arm64'])(
+    'have a shim for %s that needs nothing that musl lacks',
+    (arch) => {
+      const imports = readelf('--dyn-syms', join(prebuild(arch), 'libvgpu.so')).match(/(?<=GLOBAL +\w+ +UND )\w+/g)!;
+      const offered = exportsOf(MUSL);
+      expect(imports).toContain('mmap');
+      expect(imports.filter((name) => !offered.has(name))).toEqual([]);
+    },
+  );
 
   test.skipIf(!has('patchelf'))('pass the scenarios under glibc 2.17', async () => {
     const native = await onOldGlibc(prebuild('x64'), 'x86_64');

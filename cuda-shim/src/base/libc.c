@@ -10,6 +10,7 @@
 #include <semaphore.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <sys/auxv.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -111,6 +112,11 @@ HIDDEN int pthread_atfork(fork_handler *before, fork_handler *in_parent, fork_ha
   if (!add) add = libc_next("pthread_atfork");
   return add(before, in_parent, in_child, NULL);
 }
+
+// libgcc's atomics ask under this name, which musl lacks.
+#ifdef __aarch64__
+HIDDEN unsigned long __getauxval(unsigned long type) { return getauxval(type); }
+#endif
 
 // Before 2.33 these were inline. On both architectures the kernel's structure is glibc's.
 #if __GLIBC_PREREQ(2, 33)
