@@ -1,6 +1,8 @@
 import { mkdirSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import type { ShimKind, ShimLibrary } from '../../core/target/identify';
+import { running, staying, type Variables } from '../../quota/launch/scope';
+import { parseLimits } from '../../quota/limits/values';
 import { cleanEnvironment } from '../environment';
 import { privateFolders } from './namespace';
 
@@ -8,6 +10,8 @@ export interface Limits {
   memoryBytes?: number;
   /** A strict cap, in percent. */
   computePercent?: number;
+  /** How our shim gets the memory limit, if not as a pod does. A peer has only the one way. */
+  nesting?: 'run' | 'three limits';
 }
 
 interface ShimGroupOptions extends Limits {
@@ -25,6 +29,17 @@ export interface ShimGroup {
   command(argv: string[], env: NodeJS.ProcessEnv): { argv: string[]; env: NodeJS.ProcessEnv };
 }
 
+/** As `run --memory` places a job; and as two of those do, one inside the other, in a pod. */
+function ourGroups({ folder, memoryBytes, nesting }: ShimGroupOptions): NodeJS.ProcessEnv {
+  const run = (name: string): Variables =>
+    running(parseLimits({ memory: memoryBytes }), false, join(folder, `private-${name}@0-0.ledger`));
+  const pod: Variables = { VGPU_LEDGER: join(folder, 'group.ledger') };
+  if (nesting === 'run') return { VGPU_HOME: folder, ...run('1') };
+  if (nesting === undefined) return pod;
+  const limited: Variables = { ...pod, CUDA_DEVICE_MEMORY_LIMIT: `${2 * (memoryBytes ?? 0)}` };
+  return { ...limited, ...staying({ ...limited, ...run('1') }), ...run('2') };
+}
+
 function settings(library: ShimLibrary, options: ShimGroupOptions): NodeJS.ProcessEnv {
   const { folder, memoryBytes, computePercent } = options;
   const memory = memoryBytes?.toString();
@@ -35,7 +50,7 @@ function settings(library: ShimLibrary, options: ShimGroupOptions): NodeJS.Proce
     GPU_CORE_UTILIZATION_POLICY: compute && 'force',
   };
   const byKind: Record<ShimKind, NodeJS.ProcessEnv> = {
-    'vgpu-ctl': { ...hami, VGPU_LEDGER: join(folder, 'group.ledger') },
+    'vgpu-ctl': { ...hami, ...ourGroups(options) },
     'hami-core': { ...hami, CUDA_DEVICE_MEMORY_SHARED_CACHE: join(folder, 'group.cache'), CUDA_REDIRECT: library.path },
     'vgpu-manager': {
       CUDA_MEM_LIMIT: memory,

@@ -44,6 +44,9 @@ function sized(id: string, bytes: number, how: string, options: WorkloadArgument
 
 const times = (timesLess: number): Extras => ({ target: { timesLess } });
 
+const flatWith = (id: string): Extras => ({ target: { flatWith: id, factor: 1.5 } });
+const NESTED: Extras = { limits: { nesting: 'three limits' } };
+
 /** A GPU gets as many as its memory has room for. */
 function processCount({ simulated, card }: Site, wanted: number): number {
   return simulated ? wanted : Math.max(2, Math.min(wanted, Math.floor((card.freeBytes * 0.7) / CONTEXT_BYTES)));
@@ -57,10 +60,12 @@ function mainRows(site: Site): Row[] {
   const processes = processCount(site, 64);
   // There are more threads than cores, so the wall clock would measure the queue for a core.
   const crowded: Extras = { ...times(5), clock: 'cpuNs', machine: { contextBytes: 64 * MiB } };
-  const flat: Extras = { target: { flatWith: 'live-1', factor: 1.5 } };
+  const flat: Extras = flatWith('live-1');
   return [
     sized('allocate-small', SMALL, '', {}, times(10)),
     sized('allocate-large', LARGE, '', {}, times(10)),
+    sized('allocate-run', LARGE, 'under run --memory', {}, { ...times(10), limits: { nesting: 'run' } }),
+    sized('allocate-nested', LARGE, 'three nested limits', {}, { ...times(5), ...NESTED }),
     sized('pool-small', SMALL, 'warm pool', { allocator: 'pool' }, times(10)),
     sized('pool-large', LARGE, 'warm pool', { allocator: 'pool' }, times(10)),
     sized(
@@ -137,7 +142,13 @@ function wideRows(site: Site): Row[] {
       { bytes: LARGE },
       { machine: { cards: Array(16).fill({ bytes: 24 * GiB }) } },
     ),
-    allocation('crowd', `group of ${many}`, { bytes: LARGE, idle }, packed),
+    allocation('crowd', `group of ${many}`, { bytes: LARGE, idle }, { ...packed, ...flatWith('allocate-large') }),
+    allocation(
+      'crowd-nested',
+      `three nested limits, group of ${many}`,
+      { bytes: LARGE, idle },
+      { ...packed, ...NESTED, ...flatWith('allocate-nested') },
+    ),
     call('crowd-memory-info', `cuMemGetInfo, group of ${many}`, 'memory-info', { idle }, packed),
     call('refused', 'refusal at the limit', 'refuse', refused, full),
     call('refused-threads', 'refusal at the limit, 8 threads', 'refuse', { ...refused, threads: 8 }, full),
