@@ -194,10 +194,11 @@ static void add_team(struct team *team, const char *text) {
     job->wakes = START + team->start_ms * MILLISECOND;
     job->process.launched = 1;
     job->pacer.card = job->process.cards;
-    *job->pacer.card = (struct card){.process = &job->process,
-                                     .entry_count = 1,
-.entries = {{.file = file, .device = file->header.devices, .slot = job->member.index}},
-                                     .nvml = (nvmlDevice_t)1};
+    *job->pacer.card =
+        (struct card){.process = &job->process,
+                      .entries_end = job->pacer.card->entries + 1,
+                      .entries = {{.file = file, .device = file->header.devices, .slot = job->member.index}},
+                      .nvml = (nvmlDevice_t)1};
   }
 }
 

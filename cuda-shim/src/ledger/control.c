@@ -28,8 +28,8 @@ static bool add_cards(struct ledger_file *file, const struct limits *limits) {
 
 // The environment's limits, if more processes will come with them.
 static card_limits still_brought(int fd, const struct ledger_file *file, unsigned device, struct pair environment) {
-  bool lasts = (LOAD(&file->header.flags) & LEDGER_OF_POD) ||
-               ledger_is_busy(fd, file, device, ledger_epoch(environment), NULL);
+  bool lasts =
+      (LOAD(&file->header.flags) & LEDGER_OF_POD) || ledger_is_busy(fd, file, device, ledger_epoch(environment), NULL);
   return lasts ? environment.low : 0;
 }
 
@@ -37,7 +37,8 @@ static card_limits still_brought(int fd, const struct ledger_file *file, unsigne
 static void note_replaced(int fd, struct ledger_file *file, unsigned index, card_limits general, card_limits live) {
   struct ledger_device *device = &file->header.devices[index];
   struct sources sources = ledger_sources(&file->header, device);
-  sources.environment = limits_merge(still_brought(fd, file, index, pair_load(&device->environment)), general);
+  sources.environment = still_brought(fd, file, index, pair_load(&device->environment));
+  sources.general_environment = general;
   STORE(&device->replaced, limits_where_set(limits_merge(limits_taken(sources), LOAD(&device->replaced)), live));
 }
 
@@ -45,7 +46,8 @@ bool ledger_apply_limits(const struct ledger *ledger, const struct limits *limit
   struct ledger_header *header = &ledger->file->header;
   if (!add_cards(ledger->file, limits)) return false;
   int fd = ledger_reopen(ledger);
-  card_limits own[LEDGER_DEVICES], brought = still_brought(fd, ledger->file, ANY_DEVICE, pair_load(&header->environment));
+  card_limits own[LEDGER_DEVICES],
+      brought = still_brought(fd, ledger->file, ANY_DEVICE, pair_load(&header->environment));
   unsigned count = 0;
   // A card keeps its old limits until the general ones have changed, so it has the old or the new at every instant.
   for (; count < LEDGER_DEVICES && ledger_device_in_use(&header->devices[count]); count++) {
@@ -62,7 +64,8 @@ bool ledger_apply_limits(const struct ledger *ledger, const struct limits *limit
   return true;
 }
 
-bool ledger_apply_saved(const struct ledger *ledger, const struct group *group, struct limits *saved, struct problem *problem) {
+bool ledger_apply_saved(const struct ledger *ledger, const struct group *group, struct limits *saved,
+                        struct problem *problem) {
   uint64_t digest = limits_digest(saved);
   // A missing file proves nothing: it may be in a home that this process cannot see.
   if (!digest || digest == LOAD(&ledger->file->header.saved_digest)) return true;
@@ -96,7 +99,8 @@ int ledger_lock_limits(const struct group *group, struct problem *problem) {
 static void record_live(const struct ledger *ledger, const struct limits *limits) {
   int fd = ledger_open_record(ledger);
   if (fd < 0) return;
-  struct record_live live = {LOAD(&ledger->file->header.identity), {.general = limits->general, .count = limits->count}};
+  struct record_live live = {LOAD(&ledger->file->header.identity),
+                             {.general = limits->general, .count = limits->count}};
   memcpy(live.limits.cards, limits->cards, limits->count * sizeof *limits->cards);
   record_write(fd, offsetof(struct record, live), &live, sizeof live);
   close(fd);

@@ -5,9 +5,9 @@
 
 enum source { SOURCE_NONE, SOURCE_SET_LIMIT, SOURCE_INSTALLED, SOURCE_ENVIRONMENT };
 
-// What each source says of the card.
+// What each source says of the card itself, and of every card.
 struct sources {
-  card_limits live, installed, environment;
+  card_limits live, general_live, installed, environment, general_environment;
 };
 
 struct resolved_limits {
@@ -15,34 +15,43 @@ struct resolved_limits {
   enum source memory_source, compute_source;
 };
 
-static inline enum source first_source(struct sources sources, card_limits mask, card_limits *limits) {
-  const card_limits in_order[] = {sources.live & mask, sources.installed & mask, sources.environment & mask};
-  for (unsigned i = 0; i < COUNT(in_order); i++)
-    if (in_order[i]) return *limits |= in_order[i], (enum source)(SOURCE_SET_LIMIT + i);
-  return SOURCE_NONE;
+// Each limit is what set-limit last gave the group, or else what it was made with: vgpu.conf, then an environment.
+// `mask` is MEMORY_BITS or COMPUTE_BITS.
+static INLINE card_limits limit_in_force(struct sources sources, card_limits mask, enum source *source) {
+  *source = SOURCE_SET_LIMIT;
+  if (sources.live & mask) return sources.live & mask;
+  if (sources.general_live & mask) return sources.general_live & mask;
+  *source = SOURCE_INSTALLED;
+  if (sources.installed & mask) return sources.installed & mask;
+  *source = SOURCE_ENVIRONMENT;
+  if (sources.environment & mask) return sources.environment & mask;
+  if (!(sources.general_environment & mask)) *source = SOURCE_NONE;
+  return sources.general_environment & mask;
 }
 
-// Each limit is what set-limit last gave the group, or else what it was made with: vgpu.conf, then an environment.
 static INLINE struct resolved_limits resolve_limits(struct sources sources) {
-  struct resolved_limits resolved = {0, SOURCE_NONE, SOURCE_NONE};
-  resolved.memory_source = first_source(sources, MEMORY_BITS, &resolved.limits);
-  resolved.compute_source = first_source(sources, COMPUTE_BITS, &resolved.limits);
+  struct resolved_limits resolved;
+  resolved.limits = limit_in_force(sources, MEMORY_BITS, &resolved.memory_source) |
+                    limit_in_force(sources, COMPUTE_BITS, &resolved.compute_source);
   return resolved;
 }
 
-// Within a source, what is said of the card comes before what is said of every card.
 static INLINE struct sources ledger_sources(const struct ledger_header *header, const struct ledger_device *device) {
-  return (struct sources){limits_merge(LOAD(&device->live), LOAD(&header->live)), LOAD(&device->installed),
-                          limits_merge(LOAD(&device->environment.low), LOAD(&header->environment.low))};
+  return (struct sources){LOAD(&device->live), LOAD(&header->live), LOAD(&device->installed),
+                          LOAD(&device->environment.low), LOAD(&header->environment.low)};
 }
 
-static INLINE card_limits ledger_card_limits(const struct ledger_header *header, const struct ledger_device *device) {
-  return resolve_limits(ledger_sources(header, device)).limits;
+static INLINE card_limits ledger_limit(const struct ledger_header *header, const struct ledger_device *device,
+                                       card_limits mask) {
+  enum source source;
+  return limit_in_force(ledger_sources(header, device), mask, &source);
 }
 
 // The environment's limits that no other source overrides.
 static inline card_limits limits_taken(struct sources sources) {
-  return limits_where_unset(sources.environment, limits_merge(sources.live, sources.installed));
+  struct resolved_limits in_force = resolve_limits(sources);
+  return in_force.limits & ((in_force.memory_source == SOURCE_ENVIRONMENT ? MEMORY_BITS : 0) |
+                            (in_force.compute_source == SOURCE_ENVIRONMENT ? COMPUTE_BITS : 0));
 }
 
 // What a process offers a card, of the limits that it brings. A general limit that the group took from another process

@@ -85,7 +85,8 @@ bool snapshot_read_open(int fd, struct snapshot *snapshot) {
   if (!(busy >> ANY_DEVICE) && !(header.flags & LEDGER_OF_POD)) header.environment.low = 0;
   for (unsigned d = 0; d < snapshot->device_count; d++)
     describe(&snapshot->devices[d], &header, &header.devices[d], busy >> d & 1);
-  snapshot->unused.sources = (struct sources){.live = header.live, .environment = header.environment.low};
+  snapshot->unused.sources =
+      (struct sources){.general_live = header.live, .general_environment = header.environment.low};
   snapshot->unused.replaced = header.devices[LEDGER_DEVICES - 1].replaced;
   return true;
 }
@@ -116,9 +117,10 @@ card_limits snapshot_foresee(const struct snapshot *snapshot, struct snapshot_de
   struct sources *sources = &device->sources;
   // Seen from outside its container, a group's vgpu.conf is known only through its ledger.
   if (*level->group.installed_conf) sources->installed = level_installed_on(level, index, &device->uuid);
-  if (!device->is_busy && !limits_empty(&level->saved)) sources->live = limits_for_card(&level->saved, index, &device->uuid);
-  if (level->group.kind == GROUP_USER) sources->live = 0;
-  card_limits general = snapshot->process_count ? snapshot->unused.sources.environment : 0;
+  if (!device->is_busy && !limits_empty(&level->saved))
+    sources->live = limits_for_card(&level->saved, index, &device->uuid), sources->general_live = 0;
+  if (level->group.kind == GROUP_USER) sources->live = sources->general_live = 0;
+  card_limits general = snapshot->process_count ? sources->general_environment : 0;
   card_limits offered = limits_offered(own, level->brought.general, general);
   sources->environment =
       device->is_busy ? limits_merge(sources->environment, offered) : limits_merge(offered, sources->environment);

@@ -9,9 +9,9 @@ static unsigned in_force(compute_limit limit, bool alone) {
 struct compute_limits compute_limits_of(struct card *card, uint64_t now) {
   struct compute_limits limits;
   limits.count = 0;
-  const struct ledger_entry *timed = &card->entries[card->entry_count - 1];
-  for (const struct ledger_entry *entry = card->entries; entry < card->entries + card->entry_count; entry++) {
-    compute_limit limit = limits_compute(entry_limits(entry));
+  const struct ledger_entry *timed = card->entries_end - 1;
+  EACH_ENTRY (entry, card) {
+    compute_limit limit = limits_compute(ledger_limit(&entry->file->header, entry->device, COMPUTE_BITS));
     if (in_force(limit, false) == 100) continue;
     if (!limits.count) timed = entry;
     bool alone = now < LOAD(&timed->device->budget.alone_until_ns);

@@ -17,46 +17,45 @@ NOT_INLINE void widen_sample_bounds(struct card *card) {
 }
 
 struct ledger_entry *card_entry_at(struct card *card, unsigned level) {
-  for (struct ledger_entry *entry = card->entries; entry < card->entries + card->entry_count; entry++)
+  EACH_ENTRY (entry, card)
     if (entry->level == level) return entry;
   return NULL;
 }
 
 const struct ledger_entry *card_tightest_entry(const struct card *card) {
   const struct ledger_entry *tightest = card->entries;
-  for (const struct ledger_entry *entry = tightest + 1; entry < card->entries + card->entry_count; entry++)
+  for (const struct ledger_entry *entry = tightest + 1; entry < card->entries_end; entry++)
     if (entry_limit(entry) <= entry_limit(tightest)) tightest = entry;
   return tightest;
 }
 
 const struct ledger_entry *card_fullest_entry(const struct card *card) {
   const struct ledger_entry *fullest = card->entries;
-  for (const struct ledger_entry *entry = fullest + 1; entry < card->entries + card->entry_count; entry++)
+  for (const struct ledger_entry *entry = fullest + 1; entry < card->entries_end; entry++)
     if (entry_room(entry) <= entry_room(fullest)) fullest = entry;
   return fullest;
 }
 
 const struct ledger_entry *card_widest_entry(const struct card *card) {
   const struct ledger_entry *entry = card->entries;
-  while (entry < card->entries + card->entry_count - 1 && entry_limit(entry) == UNLIMITED) entry++;
+  while (entry < card->entries_end - 1 && entry_limit(entry) == UNLIMITED) entry++;
   return entry;
 }
 
 bool card_is_current(const struct card *card) {
-  for (const struct ledger_entry *entry = card->entries; entry < card->entries + card->entry_count; entry++)
+  EACH_ENTRY (entry, card)
     if (UNLIKELY(!entry_is_current(entry))) return false;
   return true;
 }
 
 uint64_t shortfall_of(const struct card *card, uint64_t bytes) {
   uint64_t shortfall = 0;
-  for (const struct ledger_entry *entry = card->entries; entry < card->entries + card->entry_count; entry++)
-    shortfall = max64(shortfall, minus(plus(entry_used(entry), bytes), entry_ceiling(entry)));
+  EACH_ENTRY (entry, card) shortfall = max64(shortfall, minus(plus(entry_used(entry), bytes), entry_ceiling(entry)));
   return LIKELY(card_is_current(card)) ? shortfall : max64(shortfall, UNIT_BYTES);
 }
 
 COLD void charge_undo_inside(struct card *card, struct ledger_entry *full, uint64_t bytes) {
-  while (++full < card->entries + card->entry_count) entry_change(full, -bytes, UNITS_MAX);
+  while (++full < card->entries_end) entry_change(full, -bytes, UNITS_MAX);
 }
 
 static void publish_estimated(const struct card *card, const struct ledger_entry *entry) {
@@ -66,7 +65,7 @@ static void publish_estimated(const struct card *card, const struct ledger_entry
 
 void card_set_estimated(struct card *card, bool estimated) {
   card->is_estimated = estimated;
-  for (unsigned i = 0; i < card->entry_count; i++) publish_estimated(card, &card->entries[i]);
+  EACH_ENTRY (entry, card) publish_estimated(card, entry);
 }
 
 void entry_publish(struct card *card, struct ledger_entry *entry) {
@@ -78,7 +77,7 @@ void entry_publish(struct card *card, struct ledger_entry *entry) {
 }
 
 bool charges_add_up(const struct card *card) {
-  for (const struct ledger_entry *entry = card->entries; entry < card->entries + card->entry_count; entry++)
+  EACH_ENTRY (entry, card)
     if (entry_is_current(entry) && card->charged_bytes != entry->charge * UNIT_BYTES) return false;
   return lock_is_held(&card->process->lock) && card->charged_bytes == held(card) + card->reserved_bytes &&
          card->making_bytes <= card->reserved_bytes;
@@ -103,6 +102,6 @@ void charge_as_unverified(struct card *card, enum kind kind, uint64_t bytes) {
 
 void quota_count(struct card *card, enum counter counter) {
   card_lock(card);
-  for (unsigned i = 0; i < card->entry_count; i++) ADD(&card->entries[i].device->counters[counter], 1);
+  EACH_ENTRY (entry, card) ADD(&entry->device->counters[counter], 1);
   card_unlock(card);
 }

@@ -18,13 +18,9 @@ static INLINE bool entry_is_current(const struct ledger_entry *entry) {
   return LOAD(&entry->file->header.identity) == entry->identity;
 }
 
-static INLINE card_limits entry_limits(const struct ledger_entry *entry) {
-  return ledger_card_limits(&entry->file->header, entry->device);
-}
-
 // The card's size is the ledger's, so that a percentage means the same to every process and API.
 static INLINE uint64_t entry_limit(const struct ledger_entry *entry) {
-  memory_limit limit = limits_memory(entry_limits(entry));
+  memory_limit limit = limits_memory(ledger_limit(&entry->file->header, entry->device, MEMORY_BITS));
   return memory_bytes(limit, UNLIKELY(memory_form(limit) == MEMORY_PERCENT) ? LOAD(&entry->device->card_bytes) : 0);
 }
 
@@ -46,10 +42,6 @@ static INLINE bool entry_change(struct ledger_entry *entry, int64_t bytes, units
     return false;
   entry->charge += change;
   return true;
-}
-
-static INLINE units entry_settled_total(const struct card *card, const struct ledger_entry *entry) {
-  return minus(ledger_total(entry->device), card->reserved_bytes / UNIT_BYTES);
 }
 
 // Brings a ledger up to all that the process holds on the card.
@@ -83,8 +75,7 @@ uint64_t shortfall_of(const struct card *card, uint64_t bytes);
 // Changes the charge with no check of the limits: for a refund, or for memory that the driver has taken already.
 static INLINE void charge_force(struct card *card, int64_t bytes) {
   if (!bytes) return;
-  for (struct ledger_entry *entry = card->entries, *end = entry + card->entry_count; entry < end; entry++)
-    entry_change(entry, bytes, UNITS_MAX);
+  EACH_ENTRY (entry, card) entry_change(entry, bytes, UNITS_MAX);
   card->charged_bytes += bytes;
 }
 
@@ -93,7 +84,7 @@ void charge_undo_inside(struct card *card, struct ledger_entry *full, uint64_t b
 // Charges if there is room. In a group that is past its limit, a charge of zero bytes fails too.
 static INLINE bool charge_if_room(struct card *card, uint64_t bytes) {
   if (UNLIKELY(!bytes || bytes > MEMORY_MAX_BYTES)) return !bytes && !shortfall_of(card, 0);
-  for (struct ledger_entry *entry = card->entries + card->entry_count; entry-- > card->entries;)
+  for (struct ledger_entry *entry = card->entries_end; entry-- > card->entries;)
     if (UNLIKELY(!entry_change(entry, bytes, entry_ceiling(entry) / UNIT_BYTES)))
       return charge_undo_inside(card, entry, bytes), false;
   card->charged_bytes += bytes;
@@ -110,11 +101,12 @@ static INLINE void charge_assign(struct card *card, enum kind kind, int64_t byte
   if (!bytes) return;
   ASSERT(lock_is_held(&card->process->lock) && (int64_t)card->held_bytes[kind] + bytes >= 0);
   units held = (card->held_bytes[kind] += bytes) / UNIT_BYTES;
-  for (struct ledger_entry *entry = card->entries, *end = entry + card->entry_count; entry < end; entry++) {
+  uint64_t reserved = card->reserved_bytes / UNIT_BYTES;
+  EACH_ENTRY (entry, card) {
     entry->account->kinds[kind] = held;
     if (bytes < 0) continue;
     units highest = UNLIKELY(entry->is_reported) ? entry->report.highest_total : LOAD(&entry->device->peak);
-    if (UNLIKELY(entry_settled_total(card, entry) > highest)) report_growth(card, entry);
+    if (UNLIKELY(ledger_total(entry->device) > highest + reserved)) report_growth(card, entry);
   }
   if (UNLIKELY(card->samplers)) widen_sample_bounds(card);
 }

@@ -7,8 +7,7 @@ static void claim_expect(struct claim *claim, uint64_t pending_bytes) {
   card->pending_bytes += pending_bytes - claim->pending_bytes;
   claim->pending_bytes = pending_bytes;
   uint64_t word = pending_word(card);
-  for (struct ledger_entry *entry = card->entries, *end = entry + card->entry_count; entry < end; entry++)
-    STORE(&entry->account->pending, word);
+  EACH_ENTRY (entry, card) STORE(&entry->account->pending, word);
 }
 
 void claim_open(struct claim *claim, struct card *card, enum kind kind, uint64_t pending_bytes,

@@ -16,7 +16,7 @@ static const struct {
 // By the innermost group that knows it, whose programs are most like this one. No unlimited group above has a say.
 static uint64_t learned_cost(const struct card *card, enum api api) {
   units cost = 0;
-  for (const struct ledger_entry *entry = card->entries + card->entry_count, *widest = card_widest_entry(card);
+  for (const struct ledger_entry *entry = card->entries_end, *widest = card_widest_entry(card);
        api == API_CUDA && !cost && entry-- > widest;)
     cost = LOAD(&entry->device->context_cost);
   return cost * UNIT_BYTES;
@@ -24,8 +24,8 @@ static uint64_t learned_cost(const struct card *card, enum api api) {
 
 // The least is kept, since it admits the next context; one that costs more is measured afterwards, and undone.
 static void learn_cost(struct card *card, uint64_t bytes) {
-  for (unsigned i = 0; i < card->entry_count; i++) {
-    units *cost = &card->entries[i].device->context_cost, fresh = bytes / UNIT_BYTES;
+  EACH_ENTRY (entry, card) {
+    units *cost = &entry->device->context_cost, fresh = bytes / UNIT_BYTES;
     for (units known = LOAD(cost); fresh && (!known || fresh < known) && !CAS(cost, &known, fresh);) continue;
   }
 }

@@ -11,7 +11,7 @@ enum { ROUNDS = 2 };
 // The outermost group that has a limit, and does not know the cost.
 static bool find_untried(struct card *card, struct ledger_entry *found) {
   card_lock(card);
-  const struct ledger_entry *entry = card->entries, *end = entry + card->entry_count;
+  const struct ledger_entry *entry = card->entries, *end = card->entries_end;
   while (entry < end && (entry_limit(entry) == UNLIMITED || LOAD(&entry->device->context_cost))) entry++;
   if (entry < end) *found = *entry;
   card_unlock(card);

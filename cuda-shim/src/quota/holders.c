@@ -36,7 +36,9 @@ bool quota_next_holder(struct card *card, unsigned *cursor, struct holder *holde
   return holders_next(&entry, cursor, holder);
 }
 
-uint64_t holders_changes(const struct card *card) { return head_sequence(pair_load(&card_widest_entry(card)->device->head)); }
+uint64_t holders_changes(const struct card *card) {
+  return head_sequence(pair_load(&card_widest_entry(card)->device->head));
+}
 
 // Sums are compared, since exported memory can be charged to one process and listed under another. Each PID counts
 // once, though processes in two containers may claim the same PID.
@@ -58,8 +60,7 @@ static uint64_t unreported(const struct ledger_entry *entry, const struct proces
 }
 
 void holders_count_unreported(struct card *card, const struct process_list *list) {
-  for (struct ledger_entry *entry = card->entries; entry < card->entries + card->entry_count; entry++)
-    entry->unreported_bytes = entry_limit(entry) == UNLIMITED ? 0 : unreported(entry, list);
+  EACH_ENTRY (entry, card) entry->unreported_bytes = entry_limit(entry) == UNLIMITED ? 0 : unreported(entry, list);
 }
 
 // A process that has moved no longer has its robust futex in the former ledger.
@@ -75,7 +76,7 @@ static uint64_t unmoved(const struct ledger_file *former, unsigned device) {
 }
 
 void holders_count_unmoved(struct card *card) {
-  for (struct ledger_entry *entry = card->entries; entry < card->entries + card->entry_count; entry++)
+  EACH_ENTRY (entry, card)
     if (entry->former && !(entry->unmoved_bytes = unmoved(entry->former, entry->former_index))) entry->former = NULL;
 }
 

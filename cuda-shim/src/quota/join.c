@@ -24,7 +24,8 @@ static bool find_path(struct process *process, struct problem *problem) {
 static bool installed_disables(const struct path *path) {
   struct problem ignored;
   char file[GROUP_PATH_MAX];
-  struct conf *conf = print_path(file, &ignored, "%s/vgpu.conf", path->installed_folder) ? conf_read(file, &ignored) : NULL;
+  struct conf *conf =
+      print_path(file, &ignored, "%s/vgpu.conf", path->installed_folder) ? conf_read(file, &ignored) : NULL;
   if (!conf) return false;
   log_set_level(environment_log_level(loaded()->settings, environment_log_level(conf->settings, LOG_DEFAULT)));
   bool disables = environment_disables_control(conf->settings);
@@ -65,7 +66,8 @@ bool quota_is_limited(void) {
     const struct member *member = process->memberships[i].member;
     limited |= level_has_limits(&process->path->levels[i]);
     for (unsigned d = 0; member && d < LEDGER_DEVICES; d++)
-      limited |= ledger_card_limits(&member->ledger.file->header, &member->ledger.file->header.devices[d]) != 0;
+      limited |= resolve_limits(ledger_sources(&member->ledger.file->header, &member->ledger.file->header.devices[d]))
+                     .limits != 0;
   }
   process_leave(process, section);
   return limited;
@@ -114,7 +116,8 @@ static struct card *add_card(struct process *process, const struct uuid *uuid, s
   card->nvml = facts.nvml;
   card->nvml_index = facts.index;
   card->environment_index = limits_index_in_environment(process->environment, facts.index, uuid, facts.machine_count);
-  card->entry_count = card->known_bytes = 0;
+  card->entries_end = card->entries;
+  card->known_bytes = 0;
   if (!levels_enter_card(process, card, facts.bytes, &problem)) return log_line(LOG_ERROR, "%s", problem.text), NULL;
   STORE(&process->card_count, card->number + 1);
   return card;
@@ -137,7 +140,7 @@ enum join_status quota_card(const struct uuid *uuid, uint64_t card_bytes, int in
 void quota_card_holds(struct card *card, uint64_t bytes) {
   card_lock(card);
   card->known_bytes = max64(card->known_bytes, bytes);
-  for (unsigned i = 0; i < card->entry_count; i++) ledger_raise_card_bytes(card->entries[i].device, bytes);
+  EACH_ENTRY (entry, card) ledger_raise_card_bytes(entry->device, bytes);
   card_unlock(card);
 }
 

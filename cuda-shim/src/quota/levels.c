@@ -84,15 +84,15 @@ static void enter_card(const struct level *level, const struct card *card, struc
 // With the process's lock held.
 static void put_entry(struct card *card, struct ledger_entry *entry) {
   struct ledger_entry *place = card->entries;
-  while (place < card->entries + card->entry_count && place->level < entry->level) place++;
-  if (place < card->entries + card->entry_count && place->level == entry->level) {
+  while (place < card->entries_end && place->level < entry->level) place++;
+  if (place < card->entries_end && place->level == entry->level) {
     entry->report = place->report;
     if (member_has_slot(place->member)) {
       entry->former = place->file, entry->former_index = place->index;
       ledger_raise_peak(entry->device, LOAD(&place->device->peak));
     }
   } else {
-    memmove(place + 1, place, (card->entries + card->entry_count++ - place) * sizeof *place);
+    memmove(place + 1, place, (card->entries_end++ - place) * sizeof *place);
   }
   *place = *entry;
   entry_publish(card, place);
@@ -212,14 +212,13 @@ bool levels_enter_card(struct process *process, struct card *card, uint64_t card
     struct member *member = process->memberships[i].member;
     if (!member) continue;
 
-    struct ledger_entry *entry = &card->entries[card->entry_count++];
+    struct ledger_entry *entry = card->entries_end++;
     if (!find_entry(entry, member, i, card, card_bytes, problem)) return false;
     const struct ledger_header *header = &entry->file->header;
     enter_card(level, card, entry, limits_offered(own, level->brought.general, LOAD(&header->environment.low)));
     left_over[i] = limits_left_over(own, ledger_sources(header, entry->device), LOAD(&entry->device->replaced));
     card->known_bytes = max64(card->known_bytes, LOAD(&entry->device->card_bytes));
   }
-  for (const struct ledger_entry *entry = card->entries; entry < card->entries + card->entry_count; entry++)
-    ledger_raise_card_bytes(entry->device, card->known_bytes);
+  EACH_ENTRY (entry, card) ledger_raise_card_bytes(entry->device, card->known_bytes);
   return true;
 }

@@ -8,13 +8,13 @@
 #define LEAST_CONTEXT_BYTES (64 * MiB)
 
 static void name_pid(struct card *card, uint32_t pid) {
-  for (unsigned i = 0; i < card->entry_count; i++) STORE(&card->entries[i].member->slot->nvml_pid, pid);
+  EACH_ENTRY (entry, card) STORE(&entry->member->slot->nvml_pid, pid);
 }
 
 static void set_own_pid(struct card *card, uint32_t pid) { name_pid(card, card->process->nvml_pid = pid); }
 
 static bool is_claimed(const struct card *card, uint32_t pid) {
-  for (const struct ledger_entry *entry = card->entries; entry < card->entries + card->entry_count; entry++)
+  EACH_ENTRY (entry, card)
     if (ledger_has_nvml_pid(entry->file, pid, entry->member->slot)) return true;
   return false;
 }
@@ -175,8 +175,7 @@ struct figure own_pid_figure(struct card *card, const struct process_list *list,
 
   // Processes in two containers may each be listed under the same PID of their own.
   struct listed_process only = {.pid = only_pid(card)};
-  if ((figure.shared = only.pid && only.pid != card->process->pid && is_claimed(card, only.pid)))
-    return figure;
+  if ((figure.shared = only.pid && only.pid != card->process->pid && is_claimed(card, only.pid))) return figure;
   const struct listed_process *possible = only.pid ? &only : candidates->processes;
   unsigned count = only.pid ? 1 : candidates->count;
   for (unsigned i = 0; i < count; i++) {

@@ -53,20 +53,20 @@ struct card {
   uint64_t charged_bytes;                                // in each ledger: all that is held, and the reservations
   uint64_t reserved_bytes, pending_bytes, exposed_bytes; // summed over the open claims
   uint64_t held_bytes[KINDS];
-  uint64_t page_bytes;       // what the driver rounds an allocation up to
-  uint64_t paused_until_ns;  // new claims wait, while a sample is taken between calls; else zero
-  uint32_t calls;            // claims opened so far
-  uint32_t samplers;         // threads that are reading NVML's figure
-  unsigned entry_count;
+  uint64_t page_bytes;      // what the driver rounds an allocation up to
+  uint64_t paused_until_ns; // new claims wait, while a sample is taken between calls; else zero
+  uint32_t calls;           // claims opened so far
+  uint32_t samplers;        // threads that are reading NVML's figure
+  struct ledger_entry *entries_end;
   struct ledger_entry entries[LEVELS_MAX]; // of the groups that the process has joined, outermost first
 
   unsigned number; // its place in process.cards
   struct uuid uuid;
   int nvml_index, environment_index; // by which files name it, and variables
   uint64_t known_bytes;              // its size, as far as this process knows
-  bool in_use;  // the process has used the card, not only asked about it
-  bool via_mps; // its CUDA contexts are an MPS server's
-  struct ledger_refusal refused; // the last that was explained
+  bool in_use;                       // the process has used the card, not only asked about it
+  bool via_mps;                      // its CUDA contexts are an MPS server's
+  struct ledger_refusal refused;     // the last that was explained
 
   // Measuring overhead.
   nvmlDevice_t nvml;
@@ -93,6 +93,10 @@ struct card {
   uint64_t orphaned_bytes, least_orphan_bytes; // imported from the group, and let go by its exporter: see exports.h
 };
 
+#define EACH_ENTRY(entry, card)                                                                                        \
+  for (__typeof__(*(card)->entries) *entry = (card)->entries, *entry##_end = (card)->entries_end;                      \
+       entry != entry##_end; entry++)
+
 // A process's place at one level of its path.
 struct membership {
   struct member *member; // NULL while it has not joined
@@ -110,7 +114,7 @@ struct process {
   struct member *member; // in the outermost ledger, which the most processes share
   refresh_function *refresh;
   bool nvml_held;
-  bool is_reported;  // some run on its path is
+  bool is_reported; // some run on its path is
   uint32_t pid;
   uint32_t nvml_pid; // once it is certain
   uint32_t tick;     // an enum tick_state

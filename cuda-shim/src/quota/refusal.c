@@ -95,7 +95,7 @@ COLD void quota_refuse(struct card *card, enum kind kind, uint64_t bytes, uint64
   bool repeats = date - card->refused.time_ms < RECORD_REPEAT_MS && card->refused.bytes == bytes &&
                  card->refused.used_bytes == brief.used_bytes;
   if (!repeats) card->refused = brief;
-  for (struct ledger_entry *entry = card->entries; entry < card->entries + card->entry_count; entry++) {
+  EACH_ENTRY (entry, card) {
     unsigned place = ADD(&entry->device->counters[COUNT_REFUSALS], 1) % LEDGER_REFUSALS;
     entry->device->refusals[place] = brief;
     entry->report.refusals++;

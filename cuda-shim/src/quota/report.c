@@ -28,7 +28,7 @@ static void note_moment(struct ledger_entry *entry, struct history_cell *cell) {
 }
 
 COLD void report_growth(struct card *card, struct ledger_entry *entry) {
-  units most = entry_settled_total(card, entry);
+  units most = minus(ledger_total(entry->device), card->reserved_bytes / UNIT_BYTES);
   uint64_t now = ledger_slots_used(&entry->file->header) > FEW_SLOTS ? coarse_now_ns() : 0;
   if (now && now == entry->report.counted_ns) {
     entry->report.highest_total = max64(entry->report.highest_total, most);

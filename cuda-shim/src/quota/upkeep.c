@@ -78,7 +78,7 @@ static void apply_user_limits(struct process *process, unsigned number) {
     card_limits limits = level_installed_on(&process->path->levels[number], card->nvml_index, &card->uuid);
     struct sources sources = ledger_sources(&entry->file->header, entry->device);
     if (sources.installed != limits) STORE(&entry->device->installed, limits);
-    if (sources.live) STORE(&entry->device->live, 0), STORE(&entry->file->header.live, 0);
+    if (sources.live || sources.general_live) STORE(&entry->device->live, 0), STORE(&entry->file->header.live, 0);
   }
   lock_drop(&process->lock);
 }
@@ -100,7 +100,7 @@ static void follow_user_limits(struct process *process, unsigned number) {
 
 // Another process may have brought the group's limit, and may have gone by the time that the ledger is overwritten.
 static void remember_environment(struct card *card) {
-  for (struct ledger_entry *entry = card->entries; entry < card->entries + card->entry_count; entry++) {
+  EACH_ENTRY (entry, card) {
     card_limits own = LOAD(&entry->device->environment.low), general = LOAD(&entry->file->header.environment.low);
     if (entry_is_current(entry)) entry->environment = own, card->process->memberships[entry->level].general = general;
   }

@@ -10,11 +10,26 @@ static COLD void sweep_now_and_then(struct process *process) {
   if (now - last >= 100 * MILLISECOND && CAS(&process->swept_ns, &last, now)) process_sweep(process, SWEEP_ALL);
 }
 
-// Whether all its ledgers are in use by all their members.
-static bool card_is_settled(const struct card *card) {
-  for (const struct ledger_entry *entry = card->entries; entry < card->entries + card->entry_count; entry++)
-    if (entry->former || !entry_is_current(entry)) return false;
-  return true;
+// What all of a process's groups come to on a card.
+struct standing {
+  uint64_t limit_bytes, room_bytes; // the least of each
+  uint64_t used_bytes;              // as group_used
+  bool is_moving;                   // to a new ledger, or others still are
+};
+
+// In one pass, since some programs ask before every allocation.
+static INLINE struct standing standing_on(const struct card *card) {
+  struct standing standing = {UNLIMITED, UNLIMITED, 0, false};
+  EACH_ENTRY (entry, card) {
+    uint64_t limit = entry_limit(entry), used = entry_used(entry);
+    standing.is_moving |= entry->former || !entry_is_current(entry);
+    if (standing.limit_bytes == UNLIMITED) standing.used_bytes = used;
+    if (limit == UNLIMITED) continue;
+    standing.limit_bytes = min64(standing.limit_bytes, limit);
+    standing.room_bytes =
+        min64(standing.room_bytes, minus(limit, used + entry->unreported_bytes + entry->unmoved_bytes));
+  }
+  return standing;
 }
 
 // The card's free memory plus the group's charges. The group's own calls leave it as it is, so it moves only when
@@ -38,12 +53,14 @@ static COLD void catch_up(struct card *card, enum api api, uint64_t free_bytes) 
 struct view quota_view(struct card *card, enum api api, uint64_t total_bytes, uint64_t free_bytes) {
   if (UNLIKELY(LOAD(&card->process->tick) == TICK_NONE)) sweep_now_and_then(card->process);
   card_lock(card);
-  if (UNLIKELY(!card_is_settled(card))) card_unlock(card), process_sweep(card->process, 0), card_lock(card);
-  uint64_t tightest = card_limit(card);
-  bool checks_balance = free_bytes != NO_FIGURE && tightest != UNLIMITED && card->in_use;
-  if (checks_balance && UNLIKELY(balance(card, free_bytes) != card->balances[api])) catch_up(card, api, free_bytes);
-  const struct ledger_entry *fullest = card_fullest_entry(card);
-  uint64_t room = tightest == UNLIMITED ? UNLIMITED : min64(minus(entry_ceiling(fullest), entry_used(fullest)), tightest);
+  struct standing standing = standing_on(card);
+  bool checks_balance = free_bytes != NO_FIGURE && standing.limit_bytes != UNLIMITED && card->in_use;
+  if (UNLIKELY(standing.is_moving || (checks_balance && free_bytes + standing.used_bytes != card->balances[api]))) {
+    if (standing.is_moving) card_unlock(card), process_sweep(card->process, 0), card_lock(card);
+    if (checks_balance) catch_up(card, api, free_bytes);
+    standing = standing_on(card);
+  }
+  uint64_t tightest = standing.limit_bytes, room = standing.room_bytes;
   uint64_t page = max64(card->page_bytes, USUAL_PAGE_BYTES);
   card_unlock(card);
 

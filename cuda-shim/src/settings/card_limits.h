@@ -41,12 +41,9 @@ static inline card_limits limits_merge(card_limits first, card_limits second) {
 #define COMPUTE_BITS UINT64_C(0xff)
 #define MEMORY_BITS (~COMPUTE_BITS)
 
-// The limits of `both` that `other` also sets; those that it does not; and those that it does not have as well.
+// The limits of `both` that `other` also sets; and those that it does not have as well.
 static inline card_limits limits_where_set(card_limits both, card_limits other) {
   return both & ((other & MEMORY_BITS ? MEMORY_BITS : 0) | (other & COMPUTE_BITS ? COMPUTE_BITS : 0));
-}
-static inline card_limits limits_where_unset(card_limits both, card_limits other) {
-  return both ^ limits_where_set(both, other);
 }
 static inline card_limits limits_where_different(card_limits both, card_limits other) {
   return limits_where_set(both, both ^ other);
