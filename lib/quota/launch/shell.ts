@@ -15,6 +15,9 @@ const PIECE_BYTES = 120_000;
 /** What bin/vgpu-ctl keeps from its Node, since it is meant for the caller's own programs. */
 const COMMAND_ONLY = /^(LD_PRELOAD|NODE_OPTIONS|NODE_EXTRA_CA_CERTS)=/;
 
+/** Dash acts on a change of these, and reads past the end of one that is unset. */
+const SHELL_OWN = /^(PATH|MAIL|MAILPATH|OPTIND|HISTSIZE)$/;
+
 export interface Caller {
   /** The shell's, and so the command's. */
   pid: number;
@@ -60,7 +63,9 @@ export function execScript(caller: Caller, changes: Record<string, string>, skip
   ].join('');
   const pieces: string[] = text.match(new RegExp(`.{1,${PIECE_BYTES}}`, 'gs')) ?? [];
   // A second copy of a large environment would be more than exec takes. Bash refuses to unset a few names.
-  const names: string[] = caller.entries.map(nameOf).filter((name) => /^[A-Za-z_]\w*$/.test(name) && name !== 'OPTIND');
+  const names: string[] = caller.entries
+    .map(nameOf)
+    .filter((name) => /^[A-Za-z_]\w*$/.test(name) && !SHELL_OWN.test(name));
   const launcher: string[] = [requireBuilt(join(nativeRoot, 'vgpu-launch')), String(after.length), ...after];
   const lines: string[] = [
     `command unset -v ${names.join(' ')} 2>/dev/null`,
