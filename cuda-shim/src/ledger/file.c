@@ -51,8 +51,24 @@ static bool check(int fd, const char *path, struct problem *problem) {
               ours ? "damaged (it has the wrong size)" : "empty");
 }
 
+// A job of root's that has changed its user can make a ledger only among the links (see settings/folders.h). A second
+// one at the path would be a second quota. It is checked under the draft's name, where that user can't swap it.
+static int adopt(const char *path) {
+  char draft[GROUP_PATH_MAX + 32];
+  struct problem ignored;
+  snprintf(draft, sizeof draft, "%s.adopted-%d", path, getpid());
+  if (file_link_from_other_user(path, draft)) {
+    int fd = open(draft, O_RDWR | LEDGER_OPEN_FLAGS);
+    if (fd >= 0 && check(fd, path, &ignored) && !link(draft, path)) share_as_folder_is(fd, path);
+    if (fd >= 0) close(fd);
+    unlink(draft);
+  }
+  return open(path, O_RDWR | LEDGER_OPEN_FLAGS);
+}
+
 int ledger_open_checked(const char *path, int access, struct problem *problem) {
   int fd = open(path, access | LEDGER_OPEN_FLAGS);
+  if (fd < 0 && errno == ENOENT && access == O_RDWR) fd = adopt(path);
   if (fd < 0) {
     if (errno == ELOOP)
       fail(problem, "the ledger %s is a symbolic link; remove it, or use the file's own path", path);

@@ -143,6 +143,21 @@ static void change_links(const char *path, bool add) {
 
 void file_add_links(const char *path) { change_links(path, true); }
 
+bool file_link_from_other_user(const char *path, const char *draft) {
+  path_text folder, link;
+  struct stat file;
+  bool linked = false;
+  DIR *links = strchr(path, '/') ? open_links(folder_of(path, folder)) : NULL;
+  for (const char *key; !linked && (key = next_key(links));) {
+    snprintf(link, sizeof link, "%s%s", key, strrchr(path, '/'));
+    if (fstatat(dirfd(links), link, &file, AT_SYMLINK_NOFOLLOW) || file.st_uid == geteuid()) continue;
+    mkdir(folder, 0700); // that user could not make it either
+    linked = !linkat(dirfd(links), link, AT_FDCWD, draft, 0);
+  }
+  if (links) closedir(links);
+  return linked;
+}
+
 void file_remove(const char *path) {
   change_links(path, false);
   unlink(path);

@@ -23,6 +23,9 @@ bool site_make_key(struct site *site, struct problem *problem);
 void file_add_links(const char *path);
 void file_remove(const char *path);
 
+// Gives the name `draft` to a file that another user has made in the place of this path's link. False if there is none.
+bool file_link_from_other_user(const char *path, const char *draft);
+
 // Lets anyone write to a new file, or folder, who could replace it in its own folder. The folder's owner gets it, if
 // root has made it in another user's folder.
 void share_as_folder_is(int fd, const char *path);

@@ -52,9 +52,15 @@ function remove(path: string): void {
   }
 }
 
+/** Also those that only have a link yet, which a job of root's made after a change of user: see settings/folders.h. */
+function filesOf(folder: string): Set<string> {
+  const links: string = `${folder}.links`;
+  return new Set([...filesIn(folder), ...filesIn(links).flatMap((key) => filesIn(join(links, key)))]);
+}
+
 /** Removes the files of runs whose command and members have all ended, and idle groups that have no limit. */
 export function sweep(folder: string, spared?: string): void {
-  for (const file of filesIn(folder)) {
+  for (const file of filesOf(folder)) {
     const path: string = join(folder, file);
     const [, pid, namespace, started, extension] = OWNED_FILE.exec(file) ?? [];
     if (path === spared) continue;
