@@ -1,0 +1,100 @@
+// Ordinary ways to start a program that must not give it a second quota, or none.
+import { join } from 'node:path';
+import { describe, expect, test } from 'vitest';
+import { bin, write } from '../cli/helpers';
+import { GiB, granted, MiB, simulated } from '../support';
+import { environmentOf, expectMost, forked, started } from './support';
+import { expectWithNewJob, UIDS, Workstation } from './workstation';
+
+const SETPRIV = `setpriv --reuid=${UIDS.first} --regid=${UIDS.first} --clear-groups`;
+
+describe.for([
+  ['--memory 2GiB', ''],
+  ['--group team --memory 2GiB', ''],
+  ['--group team', 'set-limit 2GiB --group team'],
+  ['', 'set-limit 2GiB'],
+])('a change of user under root’s `run %s` keeps the quota', ([options, before]) => {
+  test('by setpriv, as gosu makes it, and by setuid()', async (t) => {
+    const w = await Workstation.boot(t);
+    if (before) await w.must('root', before);
+    const parent = w.spawn('root', { under: `vgpu-ctl run ${options} --`, forks: 1 });
+    const dropped = { cuda: await forked(parent) };
+    const env = environmentOf(parent);
+
+    // It is the first to use the GPU, so root has made nothing for it but what `run` did.
+    const first = await w.start('root', { env, under: SETPRIV });
+    await expectMost(w.m, [first], 2 * GiB);
+    await granted((await started(parent)).cuda.alloc(512 * MiB));
+    await expectMost(w.m, [first], 2 * GiB);
+
+    // gosu is static, so no hook sees its exec. It also changes HOME.
+    const second = await w.start('second', { env: { ...env, HOME: w.home('second') } });
+    await expectMost(w.m, [second], 2 * GiB);
+
+    expect((await dropped.cuda.caller.call('setuid', UIDS.second)).status).toBe(0);
+    await dropped.cuda.start();
+    await expectMost(w.m, [dropped], 2 * GiB);
+    await first.agent.kill();
+    await expectMost(w.m, [dropped, second, parent], 2 * GiB);
+  });
+});
+
+test('root sees and limits a group that only a job with a changed user has joined', async (t) => {
+  const w = await Workstation.boot(t);
+  const job = await w.start('root', { under: `vgpu-ctl run --group team -- ${SETPRIV}` });
+  const listed = async () => JSON.parse(await w.must('root', 'status --json')).groups;
+  expect(await listed()).toMatchObject([{ name: 'team', processes: [{ pid: job.agent.pid }] }]);
+  await w.must('root', 'set-limit 2GiB --group team');
+  await expectMost(w.m, [job], 2 * GiB);
+
+  await job.agent.stop();
+  await w.must('root', 'unset-limit --group team');
+  expect(await listed()).toEqual([]);
+  expect(w.m.ledgers()).toEqual([]);
+});
+
+describe('a sandbox with a /dev/shm of its own, as bwrap makes', () => {
+  const sandbox = (options: string) => [
+    ...`vgpu-ctl run ${options} -- unshare --mount sh -ec`.split(/ +/),
+    'mount -n -t tmpfs sandbox /dev/shm; exec "$0"',
+  ];
+
+  test.for([
+    ['--group team --memory 2GiB', '', /team/],
+    ['--group team', 'set-limit 2GiB --group team', /team/],
+    ['--memory 2GiB', '', /private-\d+/],
+  ] as const)('is refused by name under `run %s`', async ([options, before, name], t) => {
+    const w = await Workstation.boot(t);
+    if (before) await w.must('root', before);
+    const job = w.spawn('root', { under: sandbox(options) });
+    expect(await job.cuda.call('cuInit', 0)).not.toBe(0);
+    expect(job.stderr().match(/^vgpu: .*/gm)).toEqual([expect.stringMatching(name)]);
+    await job.cuda.start().catch(() => {});
+    expect(await w.m.used()).toBe(0);
+  });
+
+  test('works under a run that has no limit', async (t) => {
+    const w = await Workstation.boot(t);
+    await expectMost(w.m, [await w.start('root', { under: sandbox('--group team') })], w.m.cardBytes);
+  });
+});
+
+describe('the limit of an image’s vgpu.conf holds', () => {
+  test('with `LD_PRELOAD=$(vgpu-ctl path)`, or the package’s own library, beside /etc/ld.so.preload', async (t) => {
+    const w = await Workstation.boot(t);
+    await w.install('--memory 2GiB');
+    await granted((await w.start('second')).cuda.alloc(512 * MiB));
+    for (const LD_PRELOAD of [(await w.must('first', 'path')).trim(), w.shim])
+      for (const route of ['link', 'dlsym'] as const)
+        await expectWithNewJob(w, 'first', 2 * GiB, 0, { env: { LD_PRELOAD }, route });
+  });
+
+  test('with `LD_PRELOAD=$(vgpu-ctl path)` where the image sets LD_PRELOAD', async (t) => {
+    const m = simulated(t);
+    const { folder, env } = m.install();
+    write(join(folder, 'vgpu.conf'), 'CUDA_DEVICE_MEMORY_LIMIT=2GiB\n');
+    await granted((await m.start(env)).cuda.alloc(512 * MiB));
+    const wrapper = ['sh', '-c', 'LD_PRELOAD=$("$0" path) exec "$1"', bin];
+    await expectMost(m, [await m.start(env, { wrapper })], 2 * GiB);
+  });
+});
