@@ -5,7 +5,7 @@
       "sources": [
         "<!@(find addon -name '*.cc')",
         "cuda-shim/src/base/problem.c",
-        "<!@(find cuda-shim/src/settings cuda-shim/src/ledger -name '*.c' ! -name loaded.c)"
+        "<!@(find cuda-shim/src/settings cuda-shim/src/ledger cuda-shim/src/machine -name '*.c' ! -name loaded.c)"
       ],
       "include_dirs": [".", "cuda-shim/src", "<!(node -p \"require('node-addon-api').include_dir\")"],
       "defines": [

@@ -14,6 +14,7 @@ extern "C" {
 #include "ledger/record.h"
 #include "ledger/removal.h"
 #include "ledger/snapshot.h"
+#include "machine/survey.h"
 #include "settings/environment.h"
 #include "settings/folders.h"
 #include "settings/scopes.h"

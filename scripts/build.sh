@@ -13,7 +13,7 @@ shim() {
 addon() {
   # binding.gyp lists these folders' files.
   if [ ! -f build/Makefile ] ||
-    [ -n "$(find binding.gyp addon cuda-shim/src/ledger cuda-shim/src/settings -prune -newer build/Makefile)" ]; then
+    [ -n "$(find binding.gyp addon cuda-shim/src/ledger cuda-shim/src/settings cuda-shim/src/machine -prune -newer build/Makefile)" ]; then
     # Without --nodedir, node-gyp would download the headers that this Node already has.
     node-gyp configure --loglevel=error --nodedir="$(node -p 'path.resolve(process.execPath, "../..")')"
   fi

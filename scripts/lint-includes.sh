@@ -18,8 +18,8 @@ forbid 'interpose/' src ':!src/interpose'
 forbid 'hooks/' src ':!src/interpose' ':!src/hooks'
 forbid 'quota/(?!quota\.h)|pacing/(?!pacing\.h)|ledger/' src/interpose src/hooks
 forbid '(interpose|hooks|quota|pacing|driver)/' ../addon
-forbid '(quota|pacing)/' src/driver src/ledger src/settings src/base src/abi
-forbid '(driver|ledger|settings)/' src/base src/abi
+forbid '(quota|pacing)/' src/driver src/ledger src/machine src/settings src/base src/abi
+forbid '(driver|ledger|machine|settings)/' src/base src/abi
 # The simulator judges the shim, so it shares no code with it, but for the Vulkan stand-in's declarations.
 forbid '(interpose|hooks|quota|pacing|driver|ledger|settings|base)/|abi/(?!vulkan\.h)' simulator
 forbid 'abi/' simulator ':!simulator/vulkan'

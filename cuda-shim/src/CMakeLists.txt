@@ -1,5 +1,5 @@
 # libvgpu.so.
-file(GLOB shim_sources CONFIGURE_DEPENDS base/*.c settings/*.c ledger/*.c driver/*.c quota/*.c pacing/*.c hooks/*/*.c interpose/*.c)
+file(GLOB shim_sources CONFIGURE_DEPENDS base/*.c settings/*.c ledger/*.c machine/*.c driver/*.c quota/*.c pacing/*.c hooks/*/*.c interpose/*.c)
 if(VGPU_SANITIZE)
   # The sanitizers call these before they can run instrumented code.
   list(FILTER shim_sources EXCLUDE REGEX "interpose/(dlsym|exec[^/]*|library_order|new_library)\\.c$")

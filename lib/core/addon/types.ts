@@ -53,6 +53,17 @@ export interface Addon {
   /** With its record. With `sparesLimits`, only if `set-limit` has given it none. */
   removeIfIdle(ledger: string, sparesLimits: boolean): void;
 
+  // addon/notices.cc
+  machineFolder(env: NodeJS.ProcessEnv): string;
+  /** Makes the folder if need be, and throws unless this user can publish a notice there. */
+  tryMachineFolder(folder: string): void;
+  /** By which notices name the group with this ledger. */
+  groupId(ledger: string): string;
+  /** The live ones, in no order; none if the folder can't be read. It removes the dead ones that this user may. */
+  readNotices(folder: string): Notice[];
+  /** Reads the notices before and after the cards, so that no allocation or free meanwhile makes the room too large. */
+  readRoom(folder: string, readCards: () => readonly Card[]): { notices: Notice[]; rooms: CardRoom[] };
+
   // addon/nvml_thread.cc
   /** Null if NVML has not answered in time, or is still stuck in an earlier call. */
   listCards(library: string, timeoutMs: number): Answer | null;
@@ -222,6 +233,78 @@ export interface Ledger {
   cards: LedgerCard[];
   /** The live ones. */
   processes: LedgerProcess[];
+}
+
+// Notices: see machine/notice.h. Ids are 16 hex digits. Only `uid` is vouched for; the rest is what the owner says.
+
+interface NoticeHeader {
+  id: string;
+  uid: number;
+  /** In the owner's PID namespace, which is given by the inode of /proc/PID/ns/pid. */
+  pid: number;
+  pidNamespace: number | null;
+  /** Milliseconds since 1970, with a fraction. */
+  arrivalMs: number;
+}
+
+export interface ProcessNotice extends NoticeHeader {
+  kind: 'process';
+  /** By which NVML's lists know it, once that is certain. */
+  nvmlPid: number | null;
+  /** Outermost first. */
+  groups: string[];
+  /** Those that it is inside, outermost first. They hold even if their launchers' notices have gone. */
+  reserves: { group: string; size: MemoryLimit | null; cards: string[] }[];
+  /** The use is a lower bound. The lease is the most that it may hold without asking, its use included. */
+  cards: { uuid: string; usedBytes: number; leaseBytes: number }[];
+}
+
+export interface LauncherNotice extends NoticeHeader {
+  kind: 'launcher';
+  /** False once the launcher has gone, and only its job keeps the notice live. */
+  hasOwner: boolean;
+  state: 'waiting' | 'running' | 'leaving';
+  priority: 'low' | 'normal' | 'high';
+  isPreemptible: boolean;
+  /** Of its run, which is also the id of its reserve. */
+  group: string;
+  /** Outermost first. */
+  ancestors: { group: string; limit: MemoryLimit | null }[];
+  /** The reserve that this one is carved from. */
+  enclosing: string | null;
+  /** On each card. */
+  size: MemoryLimit | null;
+  cardsWanted: number;
+  /** The cards that it may take, where none stands for all; and those that it has. */
+  allowed: string[];
+  held: string[];
+  startedMs: number | null;
+  /** What it tells other launchers, as the queue's leader. The shim keeps the room of one that is to hold or start. */
+  decisions: { launcher: string; verdict: 'hold' | 'start' | 'leave'; cards: string[] }[];
+}
+
+export type Notice = ProcessNotice | LauncherNotice;
+
+/** A reserve that the shim keeps on one card. */
+export interface KeptReserve {
+  group: string;
+  /** Outermost first, and ending with its own. */
+  groups: string[];
+  enclosing: string | null;
+  bytes: number;
+  /** A lower bound, with the reserves inside it. */
+  usedBytes: number;
+  /** What one more reserve could be carved from. Below zero while it bursts. */
+  roomBytes: number;
+}
+
+export interface CardRoom {
+  card: Card;
+  /** Promised by reserves and leases, and not yet used. */
+  unusedBytes: number;
+  /** The card's free memory less that: what a new reserve can have. Below zero if too much is promised. */
+  roomBytes: number;
+  reserves: KeptReserve[];
 }
 
 // NVML

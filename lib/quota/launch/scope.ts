@@ -40,6 +40,20 @@ export function running({ memory, compute }: LimitEntry, isReported: boolean, le
   return { VGPU_RUN: [memory ?? '', compute ?? '', isReported ? 'report' : '', ledger].join() };
 }
 
+/**
+ * The one that gives the run with this ledger a reserve, of a size as `parseMemory` reads it. It holds on the cards
+ * that `CARDS_VARIABLE` names.
+ */
+export function reserving(size: string, ledger: string): Variables {
+  return { VGPU_RESERVE: [size, ledger].join() };
+}
+
+/**
+ * UUIDs with commas between them. The shim denies the command every other card, which Vulkan then does not list. A
+ * caller's value goes on binding once `staying` has kept it. The launcher sets it for a job that has waited.
+ */
+export const CARDS_VARIABLE = 'VGPU_CARDS';
+
 const SETTING = /^(VGPU_|CUDA_DEVICE_|GPU_CORE_|NVIDIA_VISIBLE_DEVICES$|HOME$)/;
 
 /** The part of an environment that decides its groups. */

@@ -1,0 +1,175 @@
+// The notices in the machine's folder, and the room that they leave on each card.
+#include "addon/convert.h"
+
+#include <cinttypes>
+
+enum { MOST_NOTICES = 1 << 14 };
+
+static const char *const STATES[] = {"waiting", "running", "leaving"};
+static const char *const PRIORITIES[] = {"low", "normal", "high"};
+static const char *const VERDICTS[] = {"", "hold", "start", "leave"};
+
+static std::string id_text(uint64_t id) {
+  char text[17];
+  snprintf(text, sizeof text, "%016" PRIx64, id);
+  return text;
+}
+
+static Napi::Value id_or_null(Napi::Env env, uint64_t id) { return id ? to_js(env, id_text(id)) : env.Null(); }
+
+static std::vector<std::string> id_texts(const uint64_t *ids, unsigned count) {
+  std::vector<std::string> texts;
+  while (count--) texts.push_back(id_text(*ids++));
+  return texts;
+}
+
+static std::vector<uuid> chosen(const notice_cards &cards, uint32_t among = UINT32_MAX) {
+  std::vector<uuid> uuids;
+  for (unsigned i = 0; i < cards.count; i++)
+    if (among >> i & 1) uuids.push_back(cards.uuids[i]);
+  return uuids;
+}
+
+static Fields header_fields(Napi::Env env, const seen_notice &seen, const char *kind) {
+  const notice_header &header = seen.notice.header;
+  return Fields(env)
+      .add("kind", kind)
+      .add("id", id_text(header.id))
+      .add("uid", seen.uid)
+      .add("pid", header.pid)
+      .add("pidNamespace", or_null(env, header.pid_namespace))
+      .add("arrivalMs", header.arrival_ns / 1e6);
+}
+
+static Napi::Value process_to_js(Napi::Env env, const seen_notice &seen) {
+  const process_notice &process = seen.notice.process;
+  std::vector<Napi::Value> reserves, cards;
+  for (const notice_reserve *each = process.reserves; each < process.reserves + process.reserve_count; each++)
+    reserves.push_back(Fields(env)
+                           .add("group", id_text(process.groups[each->level]))
+                           .add("size", memory_to_js(env, each->size))
+                           .add("cards", chosen(process.placed, each->cards))
+                           .object());
+  for (const notice_use *use = process.uses; use < process.uses + process.use_count; use++)
+    cards.push_back(Fields(env)
+                        .add("uuid", use->uuid)
+                        .add("usedBytes", min64(minus(use->added_bytes, use->removed_bytes), MEMORY_MAX_BYTES))
+                        .add("leaseBytes", use->lease_bytes)
+                        .object());
+  return header_fields(env, seen, "process")
+      .add("nvmlPid", or_null(env, process.nvml_pid))
+      .add("groups", id_texts(process.groups, process.group_count))
+      .add("reserves", reserves)
+      .add("cards", cards)
+      .object();
+}
+
+static Napi::Value launcher_to_js(Napi::Env env, const seen_notice &seen) {
+  const launcher_notice &launcher = seen.notice.launcher;
+  std::vector<Napi::Value> ancestors, decisions;
+  for (const notice_ancestor *each = launcher.ancestors; each < launcher.ancestors + launcher.ancestor_count; each++)
+    ancestors.push_back(
+        Fields(env).add("group", id_text(each->group)).add("limit", memory_to_js(env, each->limit)).object());
+  for (const notice_decision *each = launcher.decisions; each < launcher.decisions + launcher.decision_count; each++)
+    if (each->verdict && each->verdict < COUNT(VERDICTS))
+      decisions.push_back(Fields(env)
+                              .add("launcher", id_text(each->launcher))
+                              .add("verdict", VERDICTS[each->verdict])
+                              .add("cards", chosen(launcher.decided, each->cards))
+                              .object());
+  return header_fields(env, seen, "launcher")
+      .add("hasOwner", seen.has_owner)
+      .add("state", STATES[launcher.state])
+      .add("priority", PRIORITIES[launcher.priority - PRIORITY_LOW])
+      .add("isPreemptible", bool(launcher.is_preemptible))
+      .add("group", id_text(launcher.group))
+      .add("ancestors", ancestors)
+      .add("enclosing", id_or_null(env, launcher.enclosing))
+      .add("size", memory_to_js(env, launcher.size))
+      .add("cardsWanted", launcher.cards_wanted)
+      .add("allowed", chosen(launcher.allowed))
+      .add("held", chosen(launcher.held))
+      .add("startedMs", or_null(env, launcher.started_ns / 1e6))
+      .add("decisions", decisions)
+      .object();
+}
+
+static Napi::Value to_js(Napi::Env env, const seen_notice &seen) {
+  return (seen.notice.header.kind == NOTICE_PROCESS ? process_to_js : launcher_to_js)(env, seen);
+}
+
+static std::vector<seen_notice> read_all(Napi::Value folder) {
+  std::vector<seen_notice> all;
+  auto keep = [](const seen_notice *seen, void *context) {
+    auto &kept = *static_cast<std::vector<seen_notice> *>(context);
+    if (kept.size() < MOST_NOTICES) kept.push_back(*seen);
+  };
+  notices_visit(path_from_js(folder).c_str(), keep, &all);
+  return all;
+}
+
+static Napi::Value read_notices(Call call) { return to_js(call.Env(), read_all(call[0])); }
+
+static Napi::Value room_on(Napi::Value card, const std::vector<seen_notice> &before,
+                           const std::vector<seen_notice> &after) {
+  Napi::Env env = card.Env();
+  survey found{};
+  std::unique_ptr<survey, decltype(&survey_free)> freed(&found, survey_free);
+  uuid_parse(c_string(field(card, "uuid")).c_str(), &found.uuid);
+  found.card_bytes = field(card, "totalBytes").ToNumber().Int64Value();
+  for (const seen_notice &seen : before) survey_add(&seen, &found);
+  survey_turn(&found);
+  for (const seen_notice &seen : after) survey_add(&seen, &found);
+  survey_close(&found);
+  uint64_t unused_bytes = survey_total(&found);
+
+  std::vector<Napi::Value> reserves;
+  for (const surveyed_reserve *each = found.reserves; each < found.reserves + found.reserve_count; each++)
+    reserves.push_back(Fields(env)
+                           .add("group", id_text(each->id))
+                           .add("groups", id_texts(each->groups.ids, each->groups.count))
+                           .add("enclosing", id_or_null(env, each->enclosing))
+                           .add("bytes", each->bytes)
+                           .add("usedBytes", each->used_bytes)
+                           .add("roomBytes", double(each->bytes) - double(each->asked_bytes))
+                           .object());
+  return Fields(env)
+      .add("card", card)
+      .add("unusedBytes", unused_bytes)
+      .add("roomBytes", field(card, "freeBytes").ToNumber().DoubleValue() - double(unused_bytes))
+      .add("reserves", reserves)
+      .object();
+}
+
+static Napi::Value read_room(Call call) {
+  std::vector<seen_notice> before = read_all(call[0]);
+  std::vector<Napi::Value> rooms = items(call[1].As<Napi::Function>().Call({}));
+  std::vector<seen_notice> after = read_all(call[0]);
+  for (Napi::Value &card : rooms) card = room_on(card, before, after);
+  return Fields(call.Env()).add("notices", after).add("rooms", rooms).object();
+}
+
+static Napi::Value machine_folder(Call call) {
+  char folder[GROUP_PATH_MAX];
+  check(call.Env(), "SETTINGS", machine_folder_find, Environment(call[0]).get(), folder);
+  return to_js(call.Env(), folder);
+}
+
+static void try_machine_folder(Call call) {
+  auto own = std::make_unique<own_notice>();
+  notice_begin(own.get(), path_from_js(call[0]).c_str(), NOTICE_PROCESS);
+  check(call.Env(), "LEDGER", notice_publish, own.get());
+  notice_withdraw(own.get());
+}
+
+static Napi::Value group_id(Call call) {
+  return to_js(call.Env(), id_text(notice_group_id(path_from_js(call[0]).c_str())));
+}
+
+void export_notices(Napi::Env env, Napi::Object exports) {
+  exports["machineFolder"] = Napi::Function::New<machine_folder>(env);
+  exports["tryMachineFolder"] = Napi::Function::New<try_machine_folder>(env);
+  exports["groupId"] = Napi::Function::New<group_id>(env);
+  exports["readNotices"] = Napi::Function::New<read_notices>(env);
+  exports["readRoom"] = Napi::Function::New<read_room>(env);
+}

@@ -1,0 +1,58 @@
+// What the notices come to on one card: the room that is promised to someone, and not yet used.
+//
+// The card's free memory and the notices can't be read at one instant. So add every notice, read the card, call
+// survey_turn, and add them all again: a use counts only as far as it was published all that time.
+#pragma once
+
+#include "machine/notice.h"
+
+struct group_ids {
+  unsigned count;
+  uint64_t ids[NOTICE_GROUPS]; // outermost first
+};
+
+struct surveyed_process {
+  uint64_t id, pid_namespace;
+  uint32_t pid;
+  uid_t uid;
+  struct group_ids groups;
+  uint64_t reserve; // the innermost on this card that it is inside; or zero
+  bool is_current;  // seen since the turn
+  bool is_steady;   // its use was not raised between the rounds
+  struct notice_use use;
+  uint64_t used_bytes; // all the time between the rounds
+};
+
+struct surveyed_reserve {
+  uint64_t id, bytes;
+  struct group_ids groups; // its own is the last
+  uint64_t enclosing;
+  uint64_t launcher; // the id of its notice, while it only waits
+  bool is_kept;
+
+  // By survey_total, of all that is inside it. The last is at least the reserve.
+  uint64_t used_bytes, asked_bytes, promised_bytes;
+};
+
+struct survey {
+  struct uuid uuid;
+  uint64_t card_bytes;
+  bool has_turned;
+  struct surveyed_process *processes;
+  struct surveyed_reserve *reserves;
+  uint64_t *granted; // launchers that a leader has given this card
+  size_t process_count, reserve_count, granted_count;
+};
+
+// A notice_visitor, whose context is a survey that begins as zeros but for its card.
+void survey_add(const struct seen_notice *seen, void *survey);
+void survey_turn(struct survey *survey);
+
+// Sorts what was added, and drops what is gone or is not kept. Call it once, after the second round.
+void survey_close(struct survey *survey);
+
+// All that is promised and unused, by the leases as they now stand in the survey.
+uint64_t survey_total(struct survey *survey);
+
+struct surveyed_reserve *survey_reserve(const struct survey *survey, uint64_t id);
+void survey_free(struct survey *survey);
