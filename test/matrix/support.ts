@@ -29,7 +29,7 @@ export interface Job {
 }
 
 /** Runs a job under a limit. `/etc/ld.so.preload` is that of a mount namespace, and names a folder as in an image. */
-export function runBy(t: TestContext, m: Machine, way: Way, limitBytes: number, job: Job): Promise<Outcome> {
+function runBy(t: TestContext, m: Machine, way: Way, limitBytes: number, job: Job): Promise<Outcome> {
   const { command } = job;
   const env: Env = { LIBCUDA_LOG_LEVEL: '0', ...job.env };
   if (way === 'run') {

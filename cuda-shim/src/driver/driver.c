@@ -41,5 +41,6 @@ struct field field_first(enum library library) {
 
 struct field field_next(struct field field) {
   struct field next = after(field);
-  return next.index == FIRST_NVML_FIELD || next.index == DRIVER_FIELDS ? (struct field){0} : next;
+  if (next.index == FIRST_NVML_FIELD || next.index == DRIVER_FIELDS) next.name = NULL;
+  return next;
 }

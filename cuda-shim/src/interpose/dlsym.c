@@ -14,7 +14,8 @@ static dlsym_function *next_dlsym(void) {
   if (UNLIKELY(!LOAD(&found))) {
     void *next = libc_next("dlsym");
     if (!next) next = libc_dlsym();
-    struct elf owner = next == libc_dlsym() ? (struct elf){0} : elf_around(next);
+    struct elf owner = {0};
+    if (next != libc_dlsym()) owner = elf_around(next);
     STORE(&found, is_shim(&owner) ? libc_dlsym() : (dlsym_function *)next);
   }
   return LOAD(&found);
