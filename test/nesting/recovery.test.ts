@@ -1,5 +1,4 @@
 // Jobs keep their limits and their charges when their files go, or when they look for them in another place.
-import { rmSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { expectRoom, GiB, granted, limited, MiB, simulated } from '../support';
 import { DAMAGES, environmentOf, expectMost, mappedLedgers, runs, started, ticks } from './support';
@@ -43,8 +42,6 @@ describe('a job with another HOME gets the saved limit', () => {
 });
 
 describe('when the user’s folder in /dev/shm is deleted in use, as at a logout', () => {
-  const folder = (w: Workstation) => w.outside(`/dev/shm/vgpu-${UIDS.first}`);
-
   test('a run goes on, with its limits, and its later processes share them', async (t) => {
     const w = await Workstation.boot(t);
     await w.must('first', 'set-limit 6GiB');
@@ -53,7 +50,7 @@ describe('when the user’s folder in /dev/shm is deleted in use, as at a logout
     await w.must('first', `set-limit 3GiB --group ${group}`);
     const block = await granted(job.cuda.alloc(GiB));
 
-    rmSync(folder(w), { recursive: true });
+    w.removeFromShm(`vgpu-${UIDS.first}`);
     await ticks(w.m, [job]);
     const later = await w.start('first', { env: environmentOf(job) });
     await expectMost(w.m, [later], 3 * GiB);
@@ -69,7 +66,7 @@ describe('when the user’s folder in /dev/shm is deleted in use, as at a logout
       const w = await Workstation.boot(t);
       const job = w.spawn('first', { under: `vgpu-ctl run ${run} --` });
       await job.agent.call('getpid');
-      rmSync(folder(w), { recursive: true, force: true });
+      w.emptyShm();
       await expectMost(w.m, [await started(job)], 2 * GiB);
     },
   );

@@ -1,6 +1,6 @@
 // A simulated machine with several users. It is a mount namespace whose /etc and /dev/shm are folders of the sandbox,
 // so its accounts, its /etc/ld.so.preload and its ledgers are never the real machine's.
-import { chmodSync, chownSync, copyFileSync, existsSync, mkdirSync, readdirSync, rmSync } from 'node:fs';
+import { chmodSync, chownSync, copyFileSync, existsSync, mkdirSync, readdirSync, renameSync, rmSync } from 'node:fs';
 import { join, relative } from 'node:path';
 import { expect, type TestContext } from 'vitest';
 import { packageRoot, shimPath, simulatorDir, workloadPath } from '../../lib/core/paths';
@@ -71,11 +71,15 @@ export class Workstation {
     return this.path(relative('/dev', path));
   }
 
+  /** Deletes a folder of its /dev/shm. That goes by a rename, or a running job could fill it again meanwhile. */
+  removeFromShm(name: string): void {
+    renameSync(this.path('shm', name), this.path('removed'));
+    rmSync(this.path('removed'), { recursive: true });
+  }
+
   /** As at a reboot. */
   emptyShm(): void {
-    const shm = this.outside('/dev/shm');
-    // A running job may make its folder again meanwhile.
-    for (const name of readdirSync(shm)) rmSync(join(shm, name), { recursive: true, force: true, maxRetries: 5 });
+    for (const name of readdirSync(this.path('shm'))) this.removeFromShm(name);
   }
 
   /** Root installs the shim with these options, and has every program load it. */
