@@ -65,10 +65,11 @@ export class Workstation {
     return this.path('home', user);
   }
 
-  /** Where a file of its /dev/shm is, seen from outside. */
+  /** Where a file of its /dev/shm or of the sandbox is, seen from outside. */
   outside(path: string): string {
-    expect(path).toMatch(/^\/dev\/shm(\/|$)/);
-    return this.path(relative('/dev', path));
+    const found = path.startsWith('/dev/shm/') ? this.path(relative('/dev', path)) : path;
+    expect(found.startsWith(`${this.m.home}/`), `${path} is in the sandbox`).toBe(true);
+    return found;
   }
 
   /** Deletes a folder of its /dev/shm. That goes by a rename, or a running job could fill it again meanwhile. */

@@ -44,7 +44,7 @@ async function startShell(world: World, parent: Shell, options: string, group: (
 const runWithLimit: Step = async (world) => {
   const shallow = world.shells.filter(({ path }) => path.filter(isRun).length < MOST_RUNS_DEEP);
   // With no vgpu.conf, a run in a named login would bring its limit to that group.
-  const parent = world.pick([...shallow, anyLogin(world, world.isInstalled ? undefined : 'default')])!;
+  const parent = world.pick([...shallow, anyLogin(world, world.top === 'none' ? 'default' : undefined)])!;
   const limit = newLimit(world);
   await startShell(world, parent, `--memory ${size(limit)}`, (pid) =>
     world.group(`private-${pid}`, { by: parent.user, options: `--group private-${pid}` }, limit),
@@ -82,11 +82,12 @@ const startJob: Step = async (world) => {
   const shell = (world.below(2) && world.pick(world.shells)) || anyLogin(world);
   const { limit, path } = world.below(3) ? { limit: undefined, path: shell.path } : bringLimit(world, shell);
   const [card, brought] = [anyCard(world), limit ? limited(size(limit)) : {}];
-  // A login has its variables from the start. Under a run, a process of that run sets them.
+  // A login has its variables from the start. In a run or a pod, a process that is in there sets them.
   const settings = Object.entries(brought).map(([name, value]) => `${name}=${value}`);
-  const options = shell.program
-    ? { env: shell.env, under: ['env', ...settings] }
-    : { env: { ...shell.env, ...brought } };
+  const options =
+    shell.program || world.top === 'pod'
+      ? { env: shell.env, under: ['env', ...settings] }
+      : { env: { ...shell.env, ...brought } };
   const program = world.w.spawn(shell.user, options);
   const name = `job ${program.agent.pid}`;
   const job: Job = { name, program, path, card, heldBytes: 0, blocks: [], isStopped: false };
@@ -154,7 +155,7 @@ async function changeLimit(world: World, group: Group | undefined, limit: number
   const words = [limit === undefined ? 'unset-limit' : `set-limit ${size(limit)}`, options];
   const command = [...words, ...(card === undefined ? [] : [`--device ${card}`])].join(' ');
   world.note(`${by}: ${command}`);
-  await world.w.must(by, command);
+  await world.w.must(by, command, world.env);
   group.change(limit, card);
   if (isByTick) await world.tick();
 }
@@ -182,7 +183,7 @@ const unsetLimit: Step = (world) =>
 const list: Step = async (world) => {
   const user = world.pick(USERS)!;
   world.note(`${user}: status`);
-  await world.w.must(user, 'status');
+  await world.w.must(user, 'status', world.env);
 };
 
 const kill: Step = async (world) => {

@@ -1,14 +1,18 @@
 // A workstation with real processes, beside the model of its groups, and the check that the two agree.
+import { join } from 'node:path';
 import fc from 'fast-check';
 import { expect, type TestContext } from 'vitest';
-import { type Env, expectRoom, GiB, MiB, type Program } from '../../support';
+import { sharedFolder } from '../../ship/support/tools';
+import { type Env, expectRoom, GiB, limited, MiB, type Program } from '../../support';
 import { ticks } from '../support';
 import { type User, Workstation } from '../workstation';
 import { Group, type Member, tightest } from './groups';
 
 export const CARDS = [0, 1];
 export const CONTEXT_BYTES = 100 * MiB;
-const MACHINE_BYTES = 5 * GiB;
+const TOP_BYTES = 5 * GiB;
+/** What is above the users' own groups: a vgpu.conf with users' limits, a HAMi pod, or nothing. The seed picks one. */
+const TOPS = ['installed', 'installed', 'pod', 'none'] as const;
 const DRAWS = 20_000;
 
 /** Where programs are started: a login, or a command under `run` that does not use the GPU itself. */
@@ -42,8 +46,9 @@ export interface Handle {
 
 export class World {
   readonly w: Workstation;
-  /** Whether there is a vgpu.conf, and so a machine's group and users' groups. */
-  readonly isInstalled: boolean;
+  readonly top: (typeof TOPS)[number];
+  /** What every login has, and so every command. */
+  readonly env: Env = {};
   readonly history: string[] = [];
   readonly handles = new Map<Group, Handle>();
   shells: Shell[] = [];
@@ -53,14 +58,20 @@ export class World {
 
   private constructor(w: Workstation, seed: number) {
     this.w = w;
-    this.isInstalled = seed % 3 !== 0;
+    this.top = TOPS[seed % TOPS.length]!;
     this.draws = fc.sample(fc.noBias(fc.nat()), { seed, numRuns: DRAWS });
   }
 
   static async boot(t: TestContext, seed: number): Promise<World> {
     const cards = CARDS.map(() => ({ bytes: 16 * GiB }));
     const world = new World(await Workstation.boot(t, { cards, contextBytes: CONTEXT_BYTES }), seed);
-    if (world.isInstalled) await world.w.install(`--memory ${MACHINE_BYTES}B`);
+    const { w, top, env } = world;
+    if (top === 'installed') await w.install(`--memory ${TOP_BYTES}B`);
+    else env.LD_PRELOAD = w.shim;
+    if (top === 'pod') {
+      const cache = join(sharedFolder(w.path('pod')), 'pod.cache');
+      Object.assign(env, limited(TOP_BYTES), { CUDA_DEVICE_MEMORY_SHARED_CACHE: cache });
+    }
     return world;
   }
 
@@ -94,14 +105,16 @@ export class World {
     return this.group(`${user}/${name}`, { by: user, options: `--group ${name}` });
   }
 
-  /** A login of this user's, in `default` or with a group's name in its environment. */
+  /** A login of this user's, in `default` or with a group's name in its environment. A pod has neither. */
   login(user: User, name: string): Shell {
+    if (this.top === 'pod')
+      return { user, env: this.env, path: [this.group('the pod', { by: 'root', options: '' }, TOP_BYTES)] };
     const own = this.userGroup(user, name);
     const isNamed = name !== 'default';
     return {
       user,
-      env: { ...(!this.isInstalled && { LD_PRELOAD: this.w.shim }), ...(isNamed && { VGPU_GROUP: name }) },
-      path: [...(this.isInstalled ? this.groupsAbove(user) : []), own],
+      env: { ...this.env, ...(isNamed && { VGPU_GROUP: name }) },
+      path: [...(this.top === 'installed' ? this.groupsAbove(user) : []), own],
       named: isNamed ? own : undefined,
     };
   }
@@ -158,7 +171,7 @@ export class World {
   private groupsAbove(user: User): Group[] {
     const eachUser = this.group('each user', { by: 'root', options: '--each-user', isByTick: true });
     return [
-      this.group('the machine', { by: 'root', options: '' }, MACHINE_BYTES),
+      this.group('the machine', { by: 'root', options: '' }, TOP_BYTES),
       this.group(user, { by: 'root', options: `--user ${user}`, isByTick: true }, undefined, eachUser),
     ];
   }
