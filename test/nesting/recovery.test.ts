@@ -76,11 +76,12 @@ describe.for(Object.keys(DAMAGES))('a ledger that is %s in use', (damage) => {
   test.for([
     ['set-limit', {}, []],
     ['the environment', limited('3GiB'), []],
-    ['a run', {}, runs('--memory 3GiB')],
+    ['a run’s resize', {}, runs('--memory 2GiB')],
   ] as const)('comes back with every charge, and the limit from %s', async ([source, env, wrapper], t) => {
     const m = simulated(t);
     await m.cli('set-limit', source === 'set-limit' ? '3GiB' : '5GiB');
     const first = await m.start(env, { wrapper: [...wrapper] });
+    if (wrapper.length > 0) await m.cli('set-limit', '3GiB', '--group', `private-${first.agent.pid}`);
     const jobs = [first, await m.start(environmentOf(first))];
     const early = await granted(first.cuda.alloc(512 * MiB));
     const late = await granted(first.cuda.alloc(768 * MiB));

@@ -4,8 +4,8 @@ import { existsSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, type TestContext, test } from 'vitest';
 import { bin, execute, hamiPod, json, launch, TWO_CARDS, vgpu, write } from '../cli/helpers';
-import { expectMost, started, ticks, words } from '../nesting/support';
-import { type Env, expectRoom, GiB, granted, limited, type Machine, MiB, simulated } from '../support';
+import { environmentOf, expectMost, started, ticks, words } from '../nesting/support';
+import { type Env, expectRoom, GiB, granted, limited, type Machine, MiB, shim, simulated } from '../support';
 import { toolsRoot } from './support/tools';
 
 const release = join(toolsRoot, '0.1.0');
@@ -103,6 +103,27 @@ describe('the release’s files', () => {
   });
 });
 
+test('a private group of the release’s run is shared by a new process of that run, and can be resized', async (t) => {
+  const m = upgradable(t);
+  const old = await started(m.bare({}, { wrapper: [releasedBin, 'run', '--memory', '2GiB', '--'] }));
+  await granted(old.cuda.alloc(512 * MiB));
+  const fresh = await m.start({ ...environmentOf(old), LD_PRELOAD: shim });
+  await expectMost(m, [fresh], 2 * GiB);
+  await m.cli('set-limit', '3GiB', '--group', `private-${old.agent.pid}`);
+  for (const job of [old, fresh]) await expectMost(m, [job], 3 * GiB);
+});
+
+test('what root saved for all users with the release holds for root after a reboot', async (t) => {
+  const m = upgradable(t);
+  const env = { LD_PRELOAD: JSON.parse(await released(m, 'install vgpu --memory 8GiB --json')).library };
+  await released(m, 'set-limit 2GiB', env);
+  await json(m, 'install vgpu');
+  for (const ledger of m.ledgers()) rmSync(ledger);
+  await expectMost(m, [await m.start(env)], 2 * GiB);
+  await json(m, 'unset-limit', env);
+  await expectMost(m, [await m.start(env)], 8 * GiB);
+});
+
 interface Deployment {
   /** The options of the release's `install`. Without them, the folder has no vgpu.conf. */
   install?: string;
@@ -155,5 +176,20 @@ describe.for(Object.keys(DEPLOYMENTS))('after install over a folder in use, unde
     await expectMost(m, [old, fresh, await m.start(settings)], 2 * GiB);
     await old.agent.kill();
     await expectRoom(fresh.cuda, 2 * GiB - 768 * MiB - 2 * m.context);
+  });
+
+  test('set-limit reaches both, and they go on sharing once their ledgers have been deleted', async (t) => {
+    const m = upgradable(t);
+    const { old, fresh, settings } = await upgrade(m, true);
+    await granted(old.cuda.alloc(256 * MiB));
+    await granted(fresh.cuda.alloc(256 * MiB));
+    const { name: group } = parse(await released(m, 'status --json', settings)).groups.find(({ processes }) =>
+      processes.some(({ pid }) => pid === old.agent.pid),
+    );
+    await json(m, `set-limit 1536MiB --group ${group}`, settings);
+    for (const job of [old, fresh]) await expectMost(m, [job], 1536 * MiB);
+    for (const ledger of m.ledgers()) rmSync(ledger);
+    await ticks(m, [old, fresh]);
+    for (const job of [old, fresh]) await expectMost(m, [job], 1536 * MiB);
   });
 });
