@@ -1,6 +1,7 @@
 // The public API.
 export { benchMarkdown, benchText } from './cli/render/bench';
 export { benchChart } from './cli/render/bench-chart';
+export { reportChart } from './cli/render/report-chart';
 export type {
   Card,
   Holder,
@@ -72,6 +73,7 @@ export type {
   LaunchOptions,
   LaunchReport,
   ReportCard,
+  Stretch,
 } from './quota/launch/types';
 export { setLimit, unsetLimit } from './quota/limits/change';
 export type { LimitChange, LimitOptions, SetLimitOptions, UnsetLimitOptions } from './quota/limits/types';

@@ -1,13 +1,18 @@
 // The last step of `vgpu-ctl run`: what neither Node nor a shell can do without changing what the command inherits.
 //
-//   vgpu-launch N AFTER... COMMAND...
+//   vgpu-launch REFUSAL_FILE LEDGER N AFTER... COMMAND...
 //
 // A shell can't carry every name, so the environment comes as one text, cut into _VGPU_LAUNCH_0, _VGPU_LAUNCH_1 and so
 // on. Each variable in it is its length, a letter, and NAME=VALUE. The letter is `c` for the command, `a` for AFTER, or
 // `b` for both.
-// With N zero, we become the command. Otherwise we wait for it, and then run the N words of AFTER with two more: `exit`
-// or `signal`, and the number. We end as the command did, or if it succeeded, as AFTER did.
+// REFUSAL_FILE is for the closing line, and empty if there is to be none.
+// With N zero, we become the command. Otherwise we wait for it, holding the files of LEDGER open, and then run the N
+// words of AFTER with three more: `exit` or `signal`, the number, and those files' descriptors. We end as the command
+// did, or if it succeeded, as AFTER did.
+#include "launcher/closing_line.h"
+#include "launcher/held_files.h"
 #include "launcher/supervise.h"
+#include "settings/environment.h"
 
 #include <errno.h>
 #include <stdbool.h>
@@ -66,10 +71,11 @@ static int run_after(char **given, int count, int status) {
   pid_t child = fork();
   if (child < 0) give_up("cannot start a process");
   if (child == 0) {
-    char **after = memcpy(words(count + 2), given, count * sizeof *given), number[16];
+    char **after = memcpy(words(count + 3), given, count * sizeof *given), number[16];
     snprintf(number, sizeof number, "%d", WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status));
     after[count] = WIFSIGNALED(status) ? "signal" : "exit";
     after[count + 1] = number;
+    after[count + 2] = held_files_hand_over();
     setsid(); // a second Ctrl-C must not cost the report
     environ = environment_for('a');
     become(after);
@@ -79,16 +85,20 @@ static int run_after(char **given, int count, int status) {
 }
 
 int main(int argc, char **argv) {
-  int after_count = argc > 2 ? atoi(argv[1]) : -1;
-  if (after_count < 0 || after_count > argc - 3) {
+  int after_count = argc > 4 ? atoi(argv[3]) : -1;
+  if (after_count < 0 || after_count > argc - 5) {
     fputs("vgpu-launch is a part of 'vgpu-ctl run'. Use that.\n", stderr);
     return 2;
   }
-  int status = after_count > 0 ? supervise_child() : -1;
+  char *refusal_file = argv[1], *ledger = argv[2], **after = argv + 4;
+  bool has_refusal_file = *refusal_file && (after_count > 0 ? closing_line_make_file(refusal_file)
+                                                            : closing_line_watch(refusal_file, argv));
+  int status = after_count > 0 ? supervise_child(held_files_update, ledger) : -1;
   if (status < 0) {
     environ = environment_for('c');
-    become(argv + 2 + after_count);
+    if (has_refusal_file) setenv(REFUSAL_VARIABLE, refusal_file, true);
+    become(after + after_count);
   }
-  int after_status = run_after(argv + 2, after_count, status);
+  int after_status = run_after(after, after_count, status);
   end_like(status != 0 ? status : after_status);
 }

@@ -73,7 +73,8 @@ static bool has_stopped(pid_t child) {
   return waitid(P_PID, child, &info, WSTOPPED | WNOHANG) == 0 && info.si_pid == child;
 }
 
-int supervise_child(void) {
+int supervise_child(void (*attend)(const char *), const char *argument) {
+  attend(argument);
   sigset_t all, before;
   sigfillset(&all);
   sigprocmask(SIG_BLOCK, &all, &before);
@@ -89,7 +90,8 @@ int supervise_child(void) {
   struct witness witness = witness_start();
 
   for (int status;;) {
-    int number = sigwaitinfo(&all, NULL);
+    int number = sigtimedwait(&all, NULL, &(struct timespec){.tv_nsec = 500 * 1000 * 1000});
+    attend(argument);
     if (number < 0) continue;
     if (has_stopped(witness.pid)) { // the group got SIGSTOP, and then we alone SIGCONT
       kill(witness.pid, SIGCONT);

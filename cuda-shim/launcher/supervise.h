@@ -2,8 +2,9 @@
 #pragma once
 
 // Forks. In the child, which has the caller's signal mask, returns -1. In the parent, passes on the signals that were
-// meant for the child, and returns its wait status once it has ended, with every signal blocked.
-int supervise_child(void);
+// meant for the child, and returns its wait status once it has ended, with every signal blocked. It calls
+// `attend` before the fork, twice a second while it waits, and at the end.
+int supervise_child(void (*attend)(const char *), const char *argument);
 
 // Ends this process in the way that a wait status describes.
 _Noreturn void end_like(int status);

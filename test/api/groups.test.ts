@@ -14,7 +14,7 @@ test('prepareLaunch gives a child a limit, a report, and files that go with rele
   const env = m.bareEnv();
   const [launch, another] = [prepareLaunch({ env, memory: GiB, measure: true }), prepareLaunch({ env, memory: '2g' })];
   expect(launch.group.name).not.toBe(another.group.name);
-  expect(launch.report()).toEqual({ sawGpu: false, refusals: 0, cards: [] });
+  expect(launch.report()).toMatchObject({ sawGpu: false, refusals: 0, cards: [] });
   expect(() => another.report()).toThrow(/measure/);
 
   const program = await m.start(launch.env);

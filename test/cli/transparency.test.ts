@@ -75,7 +75,7 @@ describe.for([[[]], [['--report', '/dev/null']]] as const)('run %j', ([options])
     const { stdout, stderr } = await execute(bin, [...run, 'cat', '/proc/self/environ'], given);
     expect(stderr).toBe('');
     const expected = Object.entries({ ...given, LD_PRELOAD: `libm.so.6:${shim}` }).map((pair) => pair.join('='));
-    const entries = stdout.split('\0').filter((entry) => entry && !/^VGPU_(RUN|ORIGIN)=/.test(entry));
+    const entries = stdout.split('\0').filter((entry) => entry && !/^VGPU_(RUN|ORIGIN|LAST_REFUSAL)=/.test(entry));
     expect(entries.sort()).toEqual(expected.sort());
   });
 

@@ -1,4 +1,5 @@
 #include "ledger/history.h"
+#include "base/clock.h"
 #include "ledger/liveness.h"
 #include "ledger/record.h"
 
@@ -29,23 +30,27 @@ static size_t cell_offset(unsigned number, unsigned cell) {
 
 void history_cell_merge(struct history_cell *into, const struct history_cell *other) {
   if (!other->is_written) return;
-  struct history_cell merged = !into->is_written || history_cell_total(other) >= history_cell_total(into) ? *other : *into;
+  struct history_cell merged =
+      !into->is_written || history_cell_total(other) >= history_cell_total(into) ? *other : *into;
   merged.refusals = min64(into->refusals + other->refusals, UINT16_MAX);
   merged.was_past_limit = into->was_past_limit || other->was_past_limit;
   *into = merged;
 }
 
-bool history_add(int fd, const struct uuid *uuid, const struct history_cell *seen, bool is_past_limit, uint64_t from_ms,
+void history_add(int fd, const struct uuid *uuid, const struct history_cell *seen, bool is_past_limit, uint64_t from_ms,
                  uint64_t to_ms) {
-  if (!byte_lock(fd, 0, F_WRLCK)) return false;
+  // The lock's holder may have been stopped. Going on without it risks one sample; giving up would lose them all.
+  byte_lock_within(fd, 0, 20 * MILLISECOND);
   struct history_head head;
   unsigned number = 0;
   do record_read(fd, head_offset(number), &head, sizeof head);
   while (head.start_ms && !uuid_equal(&head.uuid, uuid) && ++number < LEDGER_DEVICES);
   if (!head.start_ms) head = (struct history_head){.uuid = *uuid, .start_ms = from_ms};
 
-  // The cell in which the stretch began has had the sample before this one.
-  unsigned last = cell_at(step_at(&head, to_ms)), first = min64(cell_at(step_at(&head, from_ms)) + 1, last);
+  // Ticks don't keep to the cells, so a sample goes to those that it covers most of, or else to the one at its middle.
+  uint64_t margin_ms = min64(minus(to_ms, from_ms), HISTORY_STEP_MS) / 2;
+  unsigned last = cell_at(step_at(&head, to_ms - margin_ms));
+  unsigned first = min64(cell_at(step_at(&head, from_ms + margin_ms)), last);
   for (unsigned at = first; at <= last && number < LEDGER_DEVICES; at++) {
     struct history_cell cell, added = *seen;
     if (at < last) added.refusals = 0;
@@ -53,11 +58,12 @@ bool history_add(int fd, const struct uuid *uuid, const struct history_cell *see
     history_cell_merge(&cell, &added);
     record_write(fd, cell_offset(number, at), &cell, sizeof cell);
   }
-  if (is_past_limit) head.past_limit_ms += minus(to_ms, max64(from_ms, head.last_ms));
+  // A process that has just begun saw nothing of the time since another's last sample, but the run went on.
+  bool follows = minus(from_ms, head.last_ms) <= HISTORY_STEP_MS;
+  if (is_past_limit) head.past_limit_ms += minus(to_ms, follows ? head.last_ms : from_ms);
   head.last_ms = max64(head.last_ms, to_ms);
   if (number < LEDGER_DEVICES) record_write(fd, head_offset(number), &head, sizeof head);
   byte_lock(fd, 0, F_UNLCK);
-  return true;
 }
 
 bool history_read(int fd, unsigned number, struct history_series *series) {

@@ -37,8 +37,7 @@ static inline uint64_t history_cell_total(const struct history_cell *cell) {
 void history_cell_merge(struct history_cell *into, const struct history_cell *other);
 
 // Adds what one process saw between `from_ms` and `to_ms`, at the end of which the run may have been past its limit.
-// False if another process is adding just now.
-bool history_add(int record_fd, const struct uuid *uuid, const struct history_cell *seen, bool is_past_limit,
+void history_add(int record_fd, const struct uuid *uuid, const struct history_cell *seen, bool is_past_limit,
                  uint64_t from_ms, uint64_t to_ms);
 
 // A history, in cells of one width.

@@ -21,8 +21,18 @@ static struct history_cell held_in(const struct card *card, const struct ledger_
   return cell;
 }
 
+// Memory that one process frees and another takes while they are gone through is seen twice. False if that goes on.
+static bool read_held(const struct card *card, const struct ledger_entry *entry, struct history_cell *cell) {
+  for (int tries = 0; tries < 3; tries++) {
+    *cell = held_in(card, entry);
+    if (history_cell_total(cell) <= ledger_total(entry->device)) return true;
+  }
+  return false;
+}
+
 static void note_moment(struct ledger_entry *entry, struct history_cell *cell) {
-  cell->was_past_limit = history_cell_total(cell) > cell->limit;
+  // A call in flight may yet be undone, so it is no proof of use past the limit.
+  cell->was_past_limit = history_cell_total(cell) > cell->limit && !holders_in_flight(entry);
   history_cell_merge(&entry->report.highest, cell);
   entry->report.highest_total = history_cell_total(&entry->report.highest);
 }
@@ -47,10 +57,9 @@ static void report_level(struct card *card, unsigned level) {
   uint64_t now_ms = date_ms();
   card_lock(card);
   struct ledger_entry *entry = card_entry_at(card, level);
-  if (!entry) return card_unlock(card);
-  struct history_cell now = held_in(card, entry);
-  // A call in flight may yet be undone, so it is no proof of use past the limit.
-  if (history_cell_total(&now) <= now.limit || !holders_in_flight(entry)) note_moment(entry, &now);
+  struct history_cell now;
+  if (!entry || !read_held(card, entry, &now)) return card_unlock(card);
+  note_moment(entry, &now);
   struct entry_report seen = entry->report;
   entry->report = (struct entry_report){.reported_ms = now_ms};
   const struct ledger *ledger = &entry->member->ledger;
@@ -60,9 +69,7 @@ static void report_level(struct card *card, unsigned level) {
   int fd = ledger_open_record(ledger);
   if (fd < 0) return;
   uint64_t from_ms = seen.reported_ms ? seen.reported_ms : now_ms;
-  for (int tries = 0; tries < 20 && !history_add(fd, &card->uuid, &seen.highest, now.was_past_limit, from_ms, now_ms);
-       tries++)
-    sleep_ns(200 * MICROSECOND);
+  history_add(fd, &card->uuid, &seen.highest, now.was_past_limit, from_ms, now_ms);
   close(fd);
 }
 

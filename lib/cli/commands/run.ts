@@ -1,5 +1,4 @@
-import { accessSync, constants, statSync } from 'node:fs';
-import { dirname, join, resolve } from 'node:path';
+import { join } from 'node:path';
 import type { Command } from 'commander';
 import { addon } from '../../core/addon';
 import { VgpuError } from '../../core/errors';
@@ -8,32 +7,33 @@ import { safeText } from '../../core/text';
 import { findPath } from '../../quota/groups/path';
 import { type Bypass, findBypass } from '../../quota/launch/bypass';
 import { prepare } from '../../quota/launch/prepare';
+import { findRefusalFile } from '../../quota/launch/refusal-file';
 import type { LaunchRecord } from '../../quota/launch/report';
-import { type Caller, execScript, readCaller } from '../../quota/launch/shell';
+import { type Caller, type Ending, execScript, readCaller } from '../../quota/launch/shell';
 import type { EnvironmentOptions } from '../../quota/launch/types';
 import { toVariables } from '../../quota/limits/values';
 import type { AfterRun } from '../after-run';
 import { addLaunchOptions } from '../options';
 import { note } from '../output';
+import { checkOutput, clearOutput, type OutputFile } from '../output-file';
 
 interface RunOptions extends EnvironmentOptions {
   report?: string;
+  chart?: string;
   strict?: boolean;
 }
 
-/** Checked before the command starts, so that a bad path does not cost the report of a long run. */
-function writablePath(file: string): string {
-  const path: string = file === '-' ? '/dev/stdout' : resolve(file);
-  if (/^\/dev\/(std|fd\/)/.test(path)) return path; // the command's descriptors, which are not this process's
-  try {
-    const found = statSync(path, { throwIfNoEntry: false });
-    if (found?.isDirectory()) throw Object.assign(new Error(), { code: 'EISDIR' });
-    accessSync(found ? path : dirname(path), constants.W_OK);
-    return path;
-  } catch (error) {
-    const { code } = error as NodeJS.ErrnoException;
-    throw new VgpuError('USAGE', `cannot write the report to ${path} (${code}); name a file in a writable folder`);
-  }
+function checkOutputs(options: RunOptions): { report: OutputFile | null; chart: OutputFile | null } {
+  const report: OutputFile | null = options.report === undefined ? null : checkOutput(options.report, 'report');
+  const chart: OutputFile | null = options.chart === undefined ? null : checkOutput(options.chart, 'chart');
+  if (chart?.isRegular && !/\.svg$/i.test(options.chart ?? ''))
+    throw new VgpuError(
+      'USAGE',
+      `the chart is an SVG picture, so give --chart a name that ends in .svg, not ${options.chart}`,
+    );
+  if (chart?.isRegular && chart.path === report?.path)
+    throw new VgpuError('USAGE', `--report and --chart both name ${chart.path}; give each a file of its own`);
+  return { report, chart };
 }
 
 /** The general limits of the command's groups, each over those of the group above it. */
@@ -47,9 +47,9 @@ function run(command: string[], options: RunOptions): void {
   if (second === '--' && /^[\d.]+\s*([kmgt]i?b?|%)$/i.test(first))
     throw new VgpuError('USAGE', `a limit needs its option here: vgpu-ctl run --memory ${first} -- COMMAND`);
   const caller: Caller = readCaller();
-  const reportPath: string | null = options.report === undefined ? null : writablePath(options.report);
-  const measure: boolean = reportPath !== null || options.strict === true;
-  const { changes, group, notes, record } = prepare(
+  const { report, chart } = checkOutputs(options);
+  const measure: boolean = report !== null || chart !== null || options.strict === true;
+  const { env, changes, group, notes, record, isLimited } = prepare(
     { ...options, env: caller.env, measure, ownerPid: caller.pid },
     true,
   );
@@ -74,19 +74,14 @@ function run(command: string[], options: RunOptions): void {
     process.stderr.write(`  ${safeText(bypass.instead)}\n`);
   }
 
-  const after: AfterRun = {
-    record,
-    group: group.name,
-    simulate: !!options.simulate,
-    reportPath,
-    strict: !!options.strict,
-  };
-  const afterRunCommand: string[] = [
-    process.execPath,
-    join(packageRoot, 'dist', 'cli', 'after-run.js'),
-    JSON.stringify(after),
-  ];
-  process.stdout.write(execScript(caller, changes, runWords.length, measure ? afterRunCommand : []));
+  const refusalFile: string | null = measure || isLimited ? findRefusalFile(env, caller.pid) : null;
+  const job: AfterRun = { record, report, chart, strict: !!options.strict, refusalFile };
+  const afterRun: string[] = [process.execPath, join(packageRoot, 'dist', 'cli', 'after-run.js'), JSON.stringify(job)];
+  const ending: Ending = { refusalFile, after: measure ? afterRun : [], ledger: record.ledger };
+  const script: Buffer = execScript(caller, changes, runWords.length, ending);
+  // Last, so that bad input costs no earlier report.
+  for (const output of [report, chart]) if (output) clearOutput(output);
+  process.stdout.write(script);
 }
 
 export function define(command: Command): void {
@@ -94,8 +89,9 @@ export function define(command: Command): void {
     .description("run a command under its group's limits, or with --memory or --compute under its own")
     .usage('[options] -- <command...>')
     .argument('<command...>', 'the program and its arguments')
-    .option('--report <file>', 'at the end, write peaks and refusals there as JSON (- for stdout)')
-    .option('--strict', 'fail if an allocation was refused, or if the shim never saw the GPU')
+    .option('--report <file>', 'at the end, write peaks, refusals and a suggested limit there as JSON (- for stdout)')
+    .option('--chart <file.svg>', 'at the end, draw memory use over time there')
+    .option('--strict', 'fail if an allocation was refused, the limit was passed, or the shim never saw the GPU')
     .passThroughOptions()
     .action(run);
 }

@@ -1,18 +1,9 @@
-import { safeText } from '../../core/text';
 import { type BenchResult, PLAIN, type RowResult } from '../../diagnostics/bench/types';
 import { formatValue } from '../../diagnostics/bench/units';
 import { describeMachine } from './bench';
+import { CHARACTER, COLOURS, GRID, MARGIN, page, text } from './svg';
 
-/** Told apart with any common colour blindness. */
-const COLOURS: string[] = ['#0072b2', '#e69f00', '#8c8c8c', '#009e73', '#cc79a7', '#56b4e9'];
-const [PLOT, PAST_PLOT, TOP, BAR, GAP, MARGIN] = [520, 80, 112, 12, 12, 16];
-/** Enough for an average character of a title, in a wide sans-serif font. */
-const CHARACTER = 6.6;
-
-function text(x: number, y: number, content: string, attributes = ''): string {
-  const escaped = safeText(content).replace(/[&<>]/g, (character) => `&#${character.charCodeAt(0)};`);
-  return `<text x="${x.toFixed(1)}" y="${y}"${attributes && ` ${attributes}`}>${escaped}</text>`;
-}
+const [PLOT, PAST_PLOT, TOP, BAR, GAP] = [520, 80, 112, 12, 12];
 
 function box(x: number, y: number, width: number, subject: number): string {
   return `<rect x="${x}" y="${y}" width="${width.toFixed(1)}" height="${BAR - 2}" fill="${COLOURS[subject % COLOURS.length]}"/>`;
@@ -31,7 +22,7 @@ export function benchChart(result: BenchResult): string {
     .flatMap(({ cells }) => names.map((name) => cells[name]))
     .map((cell) => (cell?.outcome === 'ok' ? cell.figure : 0));
   const left = Math.max(300, ...rows.map(({ title }) => MARGIN + Math.ceil(title.length * CHARACTER)));
-  const page = left + PLOT + PAST_PLOT;
+  const pageWidth = left + PLOT + PAST_PLOT;
   const decades = Math.ceil(Math.log10(Math.max(10, ...figures)));
   const xOf = (ns: number): number => left + (PLOT * Math.log10(Math.max(ns, 1))) / decades;
 
@@ -53,23 +44,17 @@ export function benchChart(result: BenchResult): string {
   rows.forEach(drawRow);
 
   const grid = Array.from({ length: decades + 1 }, (_, decade) => [
-    `<path d="M${xOf(10 ** decade).toFixed(1)} ${TOP}V${y}" stroke="#e2e2e2"/>`,
+    `<path d="M${xOf(10 ** decade).toFixed(1)} ${TOP}V${y}" stroke="${GRID}"/>`,
     text(xOf(10 ** decade), TOP - 6, formatValue(10 ** decade, 'ns'), 'text-anchor="middle" fill="#555"'),
   ]);
-  const pitch = Math.min(170, (page - 2 * MARGIN) / names.length);
+  const pitch = Math.min(170, (pageWidth - 2 * MARGIN) / names.length);
   const legend = names.map((name, subject) => [
     box(MARGIN + subject * pitch, 64, BAR, subject),
     text(MARGIN + subject * pitch + BAR + 6, 73, name),
   ]);
   const title = 'Time added to a call (shorter is better; logarithmic scale)';
-  return [
-    `<svg xmlns="http://www.w3.org/2000/svg" width="${page}" height="${y + MARGIN}" viewBox="0 0 ${page} ${y + MARGIN}" role="img" font-family="sans-serif" font-size="12" fill="#222">`,
-    `<title>${title}</title>`,
-    '<rect width="100%" height="100%" fill="#fff"/>',
-    text(MARGIN, 28, title, 'font-size="16" font-weight="bold"'),
-    text(MARGIN, 48, describeMachine(result), 'fill="#555"'),
+  return page(pageWidth, y + MARGIN, title, describeMachine(result), [
     ...legend.flat(),
     ...(rows.length ? [...grid.flat(), ...bars] : [text(MARGIN, TOP, 'No call was timed in this run.')]),
-    '</svg>\n',
-  ].join('\n');
+  ]);
 }

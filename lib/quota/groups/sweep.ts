@@ -52,10 +52,13 @@ function remove(path: string): void {
   }
 }
 
+function linkFolders(folder: string): string[] {
+  return filesIn(`${folder}.links`).map((key) => join(`${folder}.links`, key));
+}
+
 /** Also those that only have a link yet, which a job of root's made after a change of user: see settings/folders.h. */
 function filesOf(folder: string): Set<string> {
-  const links: string = `${folder}.links`;
-  return new Set([...filesIn(folder), ...filesIn(links).flatMap((key) => filesIn(join(links, key)))]);
+  return new Set([folder, ...linkFolders(folder)].flatMap(filesIn));
 }
 
 /** Removes the files of runs whose command and members have all ended, and idle groups that have no limit. */
@@ -67,6 +70,6 @@ export function sweep(folder: string, spared?: string): void {
     if (UNOWNED_LEDGER.test(file)) addon().removeIfIdle(path, !file.startsWith('env@'));
     if (!pid || !hasEnded(path, Number(pid), Number(namespace), started)) continue;
     if (extension === 'ledger') addon().removeIfIdle(path, false);
-    else remove(path);
+    else for (const each of [folder, ...linkFolders(folder)]) remove(join(each, file));
   }
 }

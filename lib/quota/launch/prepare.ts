@@ -1,7 +1,7 @@
 import { addon, type GroupFiles, type GroupPath } from '../../core/addon';
 import { VgpuError } from '../../core/errors';
 import { absolutePaths } from '../../core/paths';
-import { resolveTarget, type Target } from '../../core/target';
+import { isSimulated, resolveTarget, type Target } from '../../core/target';
 import type { Located } from '../groups/files';
 import { chosenGroups, sweepGroups } from '../groups/locate';
 import { currentGroup, findPath, type Level, type Place, readPath } from '../groups/path';
@@ -10,7 +10,7 @@ import type { LimitEntry } from '../limits/types';
 import { isSet, parseLimits } from '../limits/values';
 import { preloading } from './library';
 import { lowerLimits, warnings } from './notes';
-import { type LaunchRecord, readReport, release } from './report';
+import { follow, type LaunchRecord } from './report';
 import { bringing, joining, running, settingsIn, staying, type Variables } from './scope';
 import type { EnvironmentOptions, Launch, LaunchEnvironment, LaunchOptions } from './types';
 
@@ -107,6 +107,9 @@ export function prepare(options: LaunchOptions, mayOwn: boolean): Prepared {
     place: { env: settingsIn(env), libraryFolders },
     ledger,
     isMeasured: !!options.measure,
+    group: group.name,
+    simulated: isSimulated(env),
+    startMs: Date.now(),
   };
   return { env, changes, group, notes, record, isLimited: isPrivate || limited !== undefined };
 }
@@ -126,7 +129,7 @@ function checkedPath(place: Place): GroupPath {
  */
 export function prepareLaunch(options: LaunchOptions = {}): Launch {
   const { env, changes, group, notes, record } = prepare(options, true);
-  return { env, changes, group, notes, report: () => readReport(record, options), release: () => release(record) };
+  return { env, changes, group, notes, ...follow(record, options) };
 }
 
 /** As `prepareLaunch`, for processes that nobody here will wait for: it makes no private group, and no file. */

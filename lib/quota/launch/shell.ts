@@ -51,8 +51,17 @@ export function readCaller(): Caller {
   return { pid, entries, env: Object.fromEntries(pairs) };
 }
 
-/** What the shell evaluates to start the command, which follows `skipped` of its arguments. `after` runs at its end. */
-export function execScript(caller: Caller, changes: Record<string, string>, skipped: number, after: string[]): Buffer {
+/** What the launcher does about the command's end. */
+export interface Ending {
+  /** For the closing line; null if there is to be none. */
+  refusalFile: string | null;
+  /** What to run at the end, if anything, and the ledger that it will read. */
+  after: string[];
+  ledger: string | null;
+}
+
+/** What the shell evaluates to start the command, which follows `skipped` of its arguments. */
+export function execScript(caller: Caller, changes: Record<string, string>, skipped: number, ending: Ending): Buffer {
   const marked = (letter: string, entry: string): string => `${entry.length}${letter}${entry}`;
   const text: string = [
     ...caller.entries.map((entry) => {
@@ -66,7 +75,9 @@ export function execScript(caller: Caller, changes: Record<string, string>, skip
   const names: string[] = caller.entries
     .map(nameOf)
     .filter((name) => /^[A-Za-z_]\w*$/.test(name) && !SHELL_OWN.test(name));
-  const launcher: string[] = [requireBuilt(join(nativeRoot, 'vgpu-launch')), String(after.length), ...after];
+  const { refusalFile, ledger, after } = ending;
+  const program: string = requireBuilt(join(nativeRoot, 'vgpu-launch'));
+  const launcher: string[] = [program, refusalFile ?? '', ledger ?? '', String(after.length), ...after];
   const lines: string[] = [
     `command unset -v ${names.join(' ')} 2>/dev/null`,
     ...pieces.map((piece, position) => `export _VGPU_LAUNCH_${position}=${shellQuote(piece)}`),

@@ -1,3 +1,4 @@
+import type { MemoryKind } from '../../core/addon/types';
 import type { Group, GroupCard, GroupOptions } from '../groups/types';
 import type { LimitOptions } from '../limits/types';
 
@@ -21,13 +22,28 @@ export interface LaunchEnvironment {
 }
 
 export interface Launch extends LaunchEnvironment {
-  /** What the processes started with `env` have done so far. Needs `measure`. */
+  /** What the processes started with `env` have done so far. Needs `measure`. It still works after `release`. */
   report(): LaunchReport;
   /** Removes this launch's files, unless a process still uses them. */
   release(): void;
 }
 
-export type ReportCard = Pick<
+/** A stretch of a launch's time on one card, with the figures of its moment of highest use. */
+export interface Stretch {
+  /** Both since the launch began. */
+  fromMs: number;
+  toMs: number;
+  usedBytes: number;
+  /** The kinds that were in use. */
+  kindBytes: Partial<Record<MemoryKind, number>>;
+  /** The tightest limit on the launch's path; null if there was none. */
+  limitBytes: number | null;
+  refusals: number;
+  /** At any moment of the stretch. */
+  wasPastLimit: boolean;
+}
+
+type GroupFigures = Pick<
   GroupCard,
   | 'uuid'
   | 'cardBytes'
@@ -41,10 +57,30 @@ export type ReportCard = Pick<
   | 'lastRefusals'
 >;
 
+export interface ReportCard extends GroupFigures {
+  /** Whether the launch's processes ever held more than their limit, and for about how long. */
+  wasPastLimit: boolean;
+  pastLimitMs: number;
+  /** What the launch needed here, with headroom. Null if it needed nothing. */
+  suggestedLimitBytes: number | null;
+  /** In order, and at most 256. Times when it had no process on the card are left out. */
+  history: Stretch[];
+}
+
 export interface LaunchReport {
+  simulated: boolean;
+  /** The name of the group that it ran in. */
+  group: string;
+  /** Milliseconds since 1970. */
+  startMs: number;
+  durationMs: number;
   /** False if no process asked for a context, a Vulkan device or an allocation under the shim. */
   sawGpu: boolean;
   /** On all cards. */
   refusals: number;
+  /** The largest of the cards' suggestions, as `--memory` takes it. */
+  suggestedLimit: string | null;
+  /** An allocation failed, so the job may need more than it got to ask for. */
+  suggestionIsLowerBound: boolean;
   cards: ReportCard[];
 }

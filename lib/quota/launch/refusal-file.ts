@@ -1,0 +1,24 @@
+// Where the shim leaves the text of a run's last refusal: see cuda-shim/launcher/closing_line.h.
+import { existsSync } from 'node:fs';
+import { basename, join } from 'node:path';
+import { tryCall } from '../../core/errors';
+import { makeUserFolder } from '../../core/target';
+import { ownedStem } from '../groups/sweep';
+
+/** Root's job may change its user, and can then reach only the folder of links: see settings/folders.h. */
+function reachableFolder(userFolder: string, origin = ''): string {
+  const key: string = origin.split(':')[5] ?? '-';
+  return key === '-' || basename(userFolder) === key ? userFolder : join(`${userFolder}.links`, key);
+}
+
+/** A path for the command that has this environment and PID. Null if the user can have no folder. */
+export function findRefusalFile(env: NodeJS.ProcessEnv, pid: number): string | null {
+  const userFolder: string | undefined = tryCall(() => makeUserFolder(env));
+  if (userFolder === undefined) return null;
+  const folder: string = reachableFolder(userFolder, env.VGPU_ORIGIN);
+  for (;;) {
+    // A run that is the command of another has its PID.
+    const path: string = `${ownedStem(folder, 'report', pid)}.refusal`;
+    if (!existsSync(path)) return path;
+  }
+}
