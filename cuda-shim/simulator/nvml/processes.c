@@ -1,18 +1,50 @@
 // Who is on a card, and how busy they keep it.
 #include "library.h"
 
+#include <dirent.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 enum { COMPUTE = 1, GRAPHICS = 2, MPS_CLIENTS = 4 };
 enum { MPS_SERVER_PID = 3999999, NEIGHBOUR_PID = 4000000 };
 #define SAMPLE_NS (1000 * MS / 6)
 
-// A process of another PID namespace has no PID of its own that means anything to the caller.
+// Whether the process that /proc lists under this name is the slot's. NSpid ends with its PID in its own namespace.
+static bool is_process_of(const char *name, const struct slot *slot) {
+  char text[300];
+  struct stat space;
+  snprintf(text, sizeof text, "/proc/%s/ns/pid", name);
+  if (stat(text, &space) || space.st_ino != slot->pid_namespace) return false;
+  snprintf(text, sizeof text, "/proc/%s/status", name);
+  FILE *status = fopen(text, "re");
+  bool found = false;
+  while (status && !found && fgets(text, sizeof text, status))
+    found = !strncmp(text, "NSpid:\t", 7) && strtoul(strrchr(text, '\t'), NULL, 10) == slot->pid;
+  if (status) fclose(status);
+  return found;
+}
+
+// As a host sees its containers' processes. Zero unless the process is in a namespace inside the caller's.
+static unsigned pid_from_outside(const struct slot *slot) {
+  char self[16] = "";
+  if (readlink("/proc/self", self, sizeof self - 1) < 0 || atoi(self) != getpid()) return 0;
+  DIR *all = opendir("/proc");
+  unsigned pid = 0;
+  for (struct dirent *entry; all && !pid && (entry = readdir(all));)
+    if (is_process_of(entry->d_name, slot)) pid = atoi(entry->d_name);
+  if (all) closedir(all);
+  return pid;
+}
+
+// Any other process of another PID namespace has no PID that means anything to the caller.
 static unsigned shown_pid(const struct slot *slot, bool of_host, uint64_t own_namespace) {
   bool foreign = own_namespace && slot->pid_namespace && slot->pid_namespace != own_namespace;
-  return of_host || foreign ? slot->host_pid : slot->pid;
+  unsigned pid = of_host ? 0 : foreign ? pid_from_outside(slot) : slot->pid;
+  return pid ? pid : slot->host_pid;
 }
 
 // The one PID that stands for all the machine's processes in a list, or zero if each has its own.
