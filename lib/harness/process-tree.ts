@@ -12,7 +12,7 @@ export function hasMark(pid: number, mark: string): boolean {
   }
 }
 
-function processesWith(mark: string): number[] {
+export function processesWith(mark: string): number[] {
   const pids = readdirSync('/proc').map(Number).filter(Number.isInteger);
   return pids.filter((pid) => hasMark(pid, mark));
 }

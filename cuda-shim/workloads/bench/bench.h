@@ -74,4 +74,5 @@ void job_first(void);
 void job_idle(void);
 void job_memory(void);
 void job_hold(void);
+void job_task(void);
 void job_unseen(void);

@@ -7,6 +7,7 @@
 //   bench hold                  takes up to `blocks` blocks, and keeps them until its input ends; managed ones
 //                               must all fit in `room`, which by default is the free memory that it is shown
 //   bench unseen                times how long modules of `bytes` go uncounted, for up to `budget-us`
+//   bench task                  holds `bytes` for `budget-us`, or until its input ends, and prints its start and end
 //   bench stand                 keeps `processes` on each of `cards` until its input ends
 //
 // With `limit`, in bytes, a result also says whether that limit was in force.
@@ -17,8 +18,8 @@
 static const struct {
   const char *name;
   void (*run)(void);
-} JOBS[] = {{"start", job_start}, {"first", job_first}, {"idle", job_idle},    {"memory", job_memory},
-            {"hold", job_hold},   {"stand", job_stand}, {"unseen", job_unseen}};
+} JOBS[] = {{"start", job_start}, {"first", job_first}, {"idle", job_idle}, {"memory", job_memory},
+            {"hold", job_hold},   {"stand", job_stand}, {"task", job_task}, {"unseen", job_unseen}};
 
 void end_with_limit_check(void) {
   size_t limit_bytes = option("limit", 0), total_bytes = 0, free_bytes;

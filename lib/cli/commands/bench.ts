@@ -57,7 +57,7 @@ async function bench(options: Options, signal: AbortSignal): Promise<void> {
 export function define(command: Command): void {
   addSimulateOption(addJsonOption(command))
     .description('measure what the shim costs and whether it holds, beside other shims')
-    .option('--peer <path>', "another shim's library, such as HAMi-core's or vgpu-manager's (repeatable)", repeated)
+    .option('--peer <path>', "another shim's library, such as HAMi-core's, or task-spooler's ts (repeatable)", repeated)
     .option('--baseline <file>', 'fail on a regression from this earlier --json result')
     .option('--out <dir>', 'also write bench.json, bench.md and bench.svg there')
     .option('--wide', 'add every other hook, and the extreme sizes')

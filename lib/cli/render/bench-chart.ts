@@ -1,5 +1,5 @@
 import { safeText } from '../../core/text';
-import { type BenchResult, PLAIN, type RowResult } from '../../diagnostics/bench/types';
+import { type BenchResult, PLAIN, type RowResult, SPOOLER } from '../../diagnostics/bench/types';
 import { formatValue } from '../../diagnostics/bench/units';
 import { describeMachine } from './bench';
 
@@ -26,7 +26,7 @@ function addedText(ns: number, { resolution }: RowResult): string {
 export function benchChart(result: BenchResult): string {
   const calls = result.rows.filter(({ section }) => section === 'calls');
   const rows = calls.some(({ target }) => target) ? calls.filter(({ target }) => target) : calls;
-  const names = result.subjects.flatMap(({ name }) => (name === PLAIN ? [] : [name]));
+  const names = result.subjects.flatMap(({ name }) => (name === PLAIN || name.startsWith(SPOOLER) ? [] : [name]));
   const figures = rows
     .flatMap(({ cells }) => names.map((name) => cells[name]))
     .map((cell) => (cell?.outcome === 'ok' ? cell.figure : 0));

@@ -12,7 +12,7 @@ import { type BenchResult, type Cell, type Failure, type Hardware, OURS, PLAIN, 
 
 export interface BenchOptions {
   simulate?: boolean;
-  /** Paths of other shims' libraries. */
+  /** Paths of other shims' libraries, or of task-spooler's command. */
   peers?: readonly string[];
   /** Rows' ids, the start of some with `*`, or sections. */
   only?: readonly string[];
@@ -31,7 +31,8 @@ export interface BenchOptions {
 
 const PRELOAD_FILE = '/etc/ld.so.preload';
 
-function takesPart({ subjects }: Row, { name }: Subject): boolean {
+function takesPart({ subjects }: Row, { name, spooler }: Subject): boolean {
+  if (subjects === 'queues' || spooler) return subjects === 'queues' && (name === OURS || !!spooler);
   if (subjects === 'shims') return name !== PLAIN;
   return subjects !== 'plain and ours' || name === PLAIN || name === OURS;
 }
@@ -49,7 +50,9 @@ async function measureRow(row: Row, subjects: Subject[], site: Site, options: Be
     if (entry.failure) return;
     try {
       entry.measured.push(
-        await withSandbox(setup, (sandbox) => row.measure({ ...site, sandbox, library: entry.library })),
+        await withSandbox(setup, (sandbox) =>
+          row.measure({ ...site, sandbox, library: entry.library, spooler: entry.spooler }),
+        ),
       );
     } catch (error) {
       if (!(error instanceof WorkloadError)) throw error;

@@ -35,6 +35,7 @@ export function trails(row: RowResult): boolean {
 
 export function describeTarget(target: Target, unit: Unit): string {
   if ('timesLess' in target) return `${target.timesLess}× less`;
+  if ('timesSooner' in target) return `${target.timesSooner}× sooner`;
   if ('atMost' in target) return `at most ${formatValue(target.atMost, unit)}`;
   if ('timesPlain' in target) return `at most ${target.timesPlain}×`;
   return `at most ${target.factor}× ${target.flatWith}`;
@@ -49,6 +50,10 @@ export function verdictOf(row: RowResult, rows: readonly RowResult[]): Verdict |
   if ('timesLess' in target) {
     const times = timesLess(row);
     return times === undefined ? undefined : { met: times >= target.timesLess, text: '' };
+  }
+  if ('timesSooner' in target) {
+    const times = Math.min(...peersOf(row).map(({ figure }) => figure)) / ours.figure;
+    return times === Infinity ? undefined : { met: times >= target.timesSooner, text: `${formatNumber(times)}×` };
   }
   if ('timesPlain' in target) {
     const times = 1 + ours.figure / (figuresOf(row, PLAIN)?.median ?? Number.NaN);

@@ -1,12 +1,14 @@
 import type { FailureKind } from '../../harness';
 
-export type Section = 'calls' | 'process' | 'commands' | 'holding' | 'compute' | 'pytorch';
+export type Section = 'calls' | 'process' | 'commands' | 'holding' | 'compute' | 'queue' | 'pytorch';
 export type Unit = 'ns' | 'bytes' | 'percent' | 'points';
 
 /** What vgpu-ctl should reach in a row. */
 export type Target =
   /** The best peer adds at least this many times as much. */
   | { timesLess: number }
+  /** The best peer takes at least this many times as long. */
+  | { timesSooner: number }
   /** The row's figure is at most this. */
   | { atMost: number }
   /** The median is at most this many times the one with no shim. */
@@ -84,3 +86,4 @@ export interface BenchResult {
 
 export const PLAIN = 'no shim';
 export const OURS = 'vgpu-ctl';
+export const SPOOLER = 'task-spooler';

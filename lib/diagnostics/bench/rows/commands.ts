@@ -8,7 +8,7 @@ import type { Row } from './row';
 export const cliPath: string = join(packageRoot, 'bin', 'vgpu-ctl');
 
 /** These slow every start of Node, which would flatter a comparison with it. */
-const PLAIN_NODE: NodeJS.ProcessEnv = { NODE_OPTIONS: undefined, NODE_EXTRA_CA_CERTS: undefined };
+export const PLAIN_NODE: NodeJS.ProcessEnv = { NODE_OPTIONS: undefined, NODE_EXTRA_CA_CERTS: undefined };
 
 /** From the spawn to the exit, on the wall clock. */
 export async function timeProgram(sandbox: Sandbox, argv: string[]): Promise<number> {

@@ -5,6 +5,7 @@ import { computeRows } from './compute';
 import { holdingRows } from './holding';
 import { processRows } from './process';
 import { pytorchRows } from './pytorch';
+import { queueRows } from './queue';
 import type { Row, Site } from './row';
 import { vulkanRow } from './vulkan';
 
@@ -26,6 +27,7 @@ export function chooseRows(
     ...commandRows,
     ...holdingRows,
     ...computeRows,
+    ...queueRows(),
     ...pytorchRows,
   ];
   const usual = all.filter((row) => wide || !row.wide);

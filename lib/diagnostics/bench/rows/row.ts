@@ -26,13 +26,15 @@ export interface Turn extends Site {
   sandbox: Sandbox;
   /** Null is no shim. */
   library: ShimLibrary | null;
+  /** The path of task-spooler's command, where that is the subject. */
+  spooler?: string;
 }
 
 export interface Row extends Omit<RowResult, 'cells' | 'verdict'> {
   /** Left out of the default run. */
   wide?: boolean;
-  /** Default: everyone. */
-  subjects?: 'shims' | 'plain and ours';
+  /** Default: no shim, and every shim. */
+  subjects?: 'shims' | 'plain and ours' | 'queues';
   /** The most rounds that it is worth. */
   rounds?: number;
   /** It mostly sleeps, so on the simulator its subjects can run at once. */
