@@ -1,6 +1,7 @@
 // Groups: which a process would join, and where their files are.
 #include "addon/convert.h"
 
+#include <cinttypes>
 #include <dirent.h>
 #include <pwd.h>
 
@@ -36,6 +37,18 @@ static Napi::Value find_user(Call call) {
   char strings[4096];
   getpwnam_r(c_string(call[0]).c_str(), &entry, strings, sizeof strings, &user);
   return user ? to_js(call.Env(), user->pw_uid) : call.Env().Null();
+}
+
+static Napi::Value user_name(Call call) {
+  char name[GROUP_NAME_MAX + 1], home[GROUP_PATH_MAX];
+  account_find(call[0].ToNumber().Uint32Value(), name, home);
+  return to_js(call.Env(), std::string(name));
+}
+
+static Napi::Value container_suffix(Call call) {
+  char text[24];
+  snprintf(text, sizeof text, "%012" PRIx64, root_identity(c_string(call[0]).c_str()));
+  return to_js(call.Env(), std::string(text));
 }
 
 static Napi::Value outer_variables(Call call) {
@@ -76,6 +89,8 @@ void export_groups(Napi::Env env, Napi::Object exports) {
   exports["namedGroup"] = Napi::Function::New<named_group>(env);
   exports["userGroup"] = Napi::Function::New<user_group>(env);
   exports["findUser"] = Napi::Function::New<find_user>(env);
+  exports["userName"] = Napi::Function::New<user_name>(env);
+  exports["containerSuffix"] = Napi::Function::New<container_suffix>(env);
   exports["outerVariables"] = Napi::Function::New<outer_variables>(env);
   exports["prepareLaunch"] = Napi::Function::New<prepare_launch>(env);
   exports["makeFolder"] = Napi::Function::New<make_folder>(env);

@@ -91,7 +91,22 @@ int Nvml::renew_set() {
 // Any query may be unsupported, but each can tell that the card is gone.
 static bool is_down(int result) { return result == GPU_IS_LOST || result == RESET_REQUIRED; }
 
-int Nvml::read(Reading &reading) {
+// A list may grow between two calls.
+void Nvml::read_processes(void *device, const char *list, Reading &reading) {
+  enum : unsigned { SPARE = 64, MOST = 1 << 16, TRIES = 4 };
+  std::vector<ProcessInfo> found;
+  unsigned count = 0;
+  int result = INSUFFICIENT_SIZE;
+  for (unsigned tries = 0; result == INSUFFICIENT_SIZE && count < MOST && tries < TRIES; tries++) {
+    found.resize(count += SPARE);
+    result = call(list, device, &count, found.data());
+  }
+  if (result != SUCCESS || count > found.size()) return;
+  if (!reading.processes) reading.processes.emplace();
+  reading.processes->insert(reading.processes->end(), found.begin(), found.begin() + count);
+}
+
+int Nvml::read(Reading &reading, bool with_processes) {
   void *device = nullptr;
   char text[TEXT_BYTES + 1] = "";
   int result = call("nvmlDeviceGetHandleByIndex_v2", reading.index, &device);
@@ -102,6 +117,9 @@ int Nvml::read(Reading &reading) {
   if (!wanted_events) {
     Memory memory;
     if (call("nvmlDeviceGetMemoryInfo", device, &memory) == SUCCESS) reading.memory = memory;
+    if (!with_processes) return SUCCESS;
+    read_processes(device, "nvmlDeviceGetComputeRunningProcesses", reading);
+    read_processes(device, "nvmlDeviceGetGraphicsRunningProcesses", reading);
     return SUCCESS;
   }
 
@@ -125,14 +143,14 @@ int Nvml::read(Reading &reading) {
   return SUCCESS;
 }
 
-Answer Nvml::inspect(const std::vector<unsigned> &skip) {
+Answer Nvml::inspect(const std::vector<unsigned> &skip, bool with_processes) {
   unsigned count = 0;
   Answer answer{{}, {}, failure_of(call("nvmlDeviceGetCount_v2", &count))};
   for (unsigned index = 0; !answer.failure && index < count; index++) {
     Reading &reading = answer.readings.emplace_back();
     reading.index = index;
     if (std::count(skip.begin(), skip.end(), index)) continue;
-    if (int result = read(reading)) reading.failure = failure_of(result);
+    if (int result = read(reading, with_processes)) reading.failure = failure_of(result);
     if (set_broken) answer.failure = failure_of(renew_set());
   }
   return answer;

@@ -20,6 +20,7 @@ struct Reading {
   std::optional<std::string> uuid, name;
   std::optional<uint64_t> events, recovery_action, energy_millijoules;
   std::optional<nvml_abi::Memory> memory;
+  std::optional<std::vector<nvml_abi::ProcessInfo>> processes;
   bool persistent = false;
   std::optional<NvmlFailure> failure;
 };
@@ -40,7 +41,7 @@ public:
   // `library` is a soname or a path, and is never unloaded. With no `event_types` it makes no event set,
   // and reads each card's memory in place of its health.
   Answer open(const std::string &library, bool attach, uint64_t event_types);
-  Answer inspect(const std::vector<unsigned> &skip);
+  Answer inspect(const std::vector<unsigned> &skip, bool with_processes = false);
   Answer wait(unsigned timeout_ms, unsigned most);
   Answer close();
 
@@ -59,7 +60,8 @@ private:
   std::optional<NvmlFailure> failure_of(int result) const;
   int create_set();
   int renew_set();
-  int read(Reading &reading);
+  int read(Reading &reading, bool with_processes);
+  void read_processes(void *device, const char *list, Reading &reading);
   int subscribe(void *device, Reading &reading);
   std::optional<std::string> uuid_of(void *device);
 

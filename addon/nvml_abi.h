@@ -3,13 +3,28 @@
 
 namespace nvml_abi {
 
-enum { SUCCESS = 0, NOT_SUPPORTED = 3, TIMEOUT = 10, LIBRARY_NOT_FOUND = 12, FUNCTION_NOT_FOUND = 13 };
+enum {
+  SUCCESS = 0,
+  NOT_SUPPORTED = 3,
+  INSUFFICIENT_SIZE = 7,
+  TIMEOUT = 10,
+  LIBRARY_NOT_FOUND = 12,
+  FUNCTION_NOT_FOUND = 13
+};
 enum { GPU_IS_LOST = 15, RESET_REQUIRED = 16, UNKNOWN = 999 };
 enum : unsigned { INIT_FLAG_NO_ATTACH = 2, FIELD_RECOVERY_ACTION = 230, TEXT_BYTES = 96 };
 
 struct Memory {
   unsigned long long total, free, used;
 };
+
+// Of the process lists that have no version in their names, which every driver has.
+struct ProcessInfo {
+  unsigned pid;
+  unsigned long long bytes;
+};
+
+constexpr unsigned long long NOT_AVAILABLE = -1;
 
 struct EventData {
   void *device;

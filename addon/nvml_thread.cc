@@ -14,6 +14,15 @@ static Napi::Value to_js(Napi::Env env, const NvmlFailure &failure) {
   return Fields(env).add("call", failure.call).add("code", failure.code).add("message", failure.message).object();
 }
 
+static Napi::Value processes_to_js(Napi::Env env, const std::vector<nvml_abi::ProcessInfo> &processes) {
+  std::vector<Napi::Value> entries;
+  for (auto [pid, bytes] : processes) {
+    Napi::Value used = bytes == nvml_abi::NOT_AVAILABLE ? env.Null() : to_js(env, bytes);
+    entries.push_back(Fields(env).add("pid", pid).add("usedBytes", used).object());
+  }
+  return to_js(env, entries);
+}
+
 static Napi::Value to_js(Napi::Env env, const Reading &reading) {
   auto bytes = [&](auto field) { return reading.memory ? to_js(env, (*reading.memory).*field) : env.Undefined(); };
   return Fields(env)
@@ -23,6 +32,7 @@ static Napi::Value to_js(Napi::Env env, const Reading &reading) {
       .add("totalBytes", bytes(&nvml_abi::Memory::total))
       .add("usedBytes", bytes(&nvml_abi::Memory::used))
       .add("freeBytes", bytes(&nvml_abi::Memory::free))
+      .add("processes", reading.processes ? processes_to_js(env, *reading.processes) : env.Undefined())
       .add("events", reading.events)
       .add("recoveryAction", reading.recovery_action)
       .add("energyMillijoules", reading.energy_millijoules)
@@ -155,7 +165,8 @@ private:
   Napi::Value inspect(Call call) {
     std::vector<unsigned> skip;
     for (Napi::Value index : items(call[0])) skip.push_back(index.ToNumber());
-    return post([skip](Nvml &nvml) { return nvml.inspect(skip); });
+    bool with_processes = call[1].ToBoolean();
+    return post([=](Nvml &nvml) { return nvml.inspect(skip, with_processes); });
   }
 
   Napi::Value wait(Call call) {

@@ -12,6 +12,7 @@ export type {
   Usage,
 } from './core/addon/types';
 export { listCards } from './core/cards';
+export type { Container } from './core/containers';
 export { VgpuError, type VgpuErrorCode } from './core/errors';
 export { shimPath } from './core/paths';
 export type { TargetOptions } from './core/target';
@@ -46,6 +47,17 @@ export type {
   XidCount,
 } from './monitor/health/types';
 export { type HealthWatcher, type WatchOptions, watchHealth } from './monitor/health/watch';
+export { getMachine, type MachineOptions, type WatchMachineOptions, watchMachine } from './monitor/machine/index';
+export type {
+  CardUse,
+  MachineCard,
+  MachineStatus,
+  OtherGroup,
+  OutsideProcess,
+  Owner,
+  QueuedJob,
+  Reserve,
+} from './monitor/machine/types';
 export { renderMetrics } from './monitor/metrics/render';
 export { DEFAULT_ADDRESS, type MetricsServer, type ServeOptions, serveMetrics } from './monitor/metrics/server';
 export { findGroup, getStatus, listGroups, readGroup } from './quota/groups/read';
@@ -58,6 +70,7 @@ export type {
   GroupProcess,
   GroupStatus,
   Limits,
+  MachineFolder,
   Pod,
   Status,
   UnreadableGroup,

@@ -29,13 +29,15 @@ function addLocalGroupOptions(command: Command): Command {
     .addOption(new Option('--ledger <path>', 'the group with this ledger file').conflicts(['pod', 'user']));
 }
 
-/** `--json`, `--simulate`, and at most one of `--group`, `--ledger`, `--pod` and `--user`. */
+/** `--json`, `--simulate`, and at most one of `--group`, `--ledger`, `--pod`, `--user` and `--container`. */
 export function addSharedOptions(command: Command): Command {
   addLocalGroupOptions(command).option(
     '--pod <pod>',
     "on a HAMi node, a pod's container: [NAMESPACE/]NAME[:CONTAINER], or the pod's UID",
   );
   command.addOption(new Option('--user <user>', "under a vgpu.conf, all of this user's jobs").conflicts('pod'));
+  const container = new Option('--container <name>', 'on its host, a running container, by its name or ID');
+  command.addOption(container.conflicts(['group', 'ledger', 'pod', 'user']));
   return addSimulateOption(addJsonOption(command));
 }
 
@@ -55,5 +57,5 @@ export function addChangeOptions(command: Command): Command {
     'only this card, by index or UUID; may be repeated, or a list with commas',
     commaSeparated,
   );
-  return addSharedOptions(command.addOption(eachUser.conflicts(['group', 'ledger', 'pod', 'user'])));
+  return addSharedOptions(command.addOption(eachUser.conflicts(['group', 'ledger', 'pod', 'user', 'container'])));
 }

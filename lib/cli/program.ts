@@ -36,7 +36,7 @@ async function parse(args: string[], names: string[], load: Load): Promise<void>
     .hook('preAction', (_, command) => rejectMissingValues(command));
 
   const position: number = args.findIndex((arg) => names.includes(arg));
-  if (position > 0 && /^--(json|simulate|group|ledger|pod)\b/.test(args[0] ?? '')) {
+  if (position > 0 && /^--(json|simulate|group|ledger|pod|container|all)\b/.test(args[0] ?? '')) {
     throw new VgpuError('USAGE', `options go after the command: vgpu-ctl ${args[position]} ${args[0]} ...`);
   }
   if (args[0] === 'repro' && /^--(?!help)/.test(args[1] ?? '')) {

@@ -14,11 +14,13 @@ const TIMEOUT_SECONDS = 30;
 
 export const HANG_FIX = 'Look for Xid errors in dmesg. If nvidia-smi hangs too, reset the card or reboot.';
 
-export class DriverHang extends VgpuError {
-  static readonly problem: string = `NVIDIA's driver hangs (NVML gave no answer in ${TIMEOUT_SECONDS} s)`;
+const hangText = (seconds: number): string => `NVIDIA's driver hangs (NVML gave no answer in ${seconds} s)`;
 
-  constructor() {
-    super('NVML', `${DriverHang.problem}. ${HANG_FIX}`);
+export class DriverHang extends VgpuError {
+  static readonly problem: string = hangText(TIMEOUT_SECONDS);
+
+  constructor(seconds: number = TIMEOUT_SECONDS) {
+    super('NVML', `${hangText(seconds)}. ${HANG_FIX}`);
   }
 }
 
@@ -51,20 +53,30 @@ function toCard({ index, uuid, name = '', ...reading }: Reading): Card[] {
     : [{ index, uuid: addon().parseUuid(uuid) ?? uuid, name, totalBytes, usedBytes, freeBytes }];
 }
 
-/** The whole cards, even from inside a limited process. NVML is shut down again before this returns. */
-export function listCards(options: TargetOptions = {}): Card[] {
+/** At least one. */
+export function cardsOf({ readings, failure }: { readings: Reading[]; failure?: NvmlFailure }): Card[] {
+  if (failure) throw driverError(failure);
+  const cards: Card[] = readings.flatMap(toCard);
+  if (cards.length === 0) throw new VgpuError('NO_DEVICE', `NVIDIA's driver shows no card. ${DRIVER_FIX}`);
+  return cards;
+}
+
+/** As `nvmlLibrary`, but only for as long as `use` runs. */
+export function withNvmlLibrary<Result>(options: TargetOptions, use: (library: string) => Result): Result {
   const state: string | undefined = process.env.VGPU_SIM_STATE;
   try {
-    const answer = addon().listCards(nvmlLibrary(options), 1000 * TIMEOUT_SECONDS);
-    if (answer === null) throw new DriverHang();
-    if (answer.failure) throw driverError(answer.failure);
-    const cards: Card[] = answer.readings.flatMap(toCard);
-    if (cards.length === 0) throw new VgpuError('NO_DEVICE', `NVIDIA's driver shows no card. ${DRIVER_FIX}`);
-    return cards;
+    return use(nvmlLibrary(options));
   } finally {
     if (state === undefined) delete process.env.VGPU_SIM_STATE;
     else process.env.VGPU_SIM_STATE = state;
   }
+}
+
+/** The whole cards, even from inside a limited process. NVML is shut down again before this returns. */
+export function listCards(options: TargetOptions = {}): Card[] {
+  const answer = withNvmlLibrary(options, (library) => addon().listCards(library, 1000 * TIMEOUT_SECONDS));
+  if (answer === null) throw new DriverHang();
+  return cardsOf(answer);
 }
 
 /** For work that can go on without the driver: no cards, and why. */

@@ -9,6 +9,7 @@ import { vendorHeaders } from '../support';
 
 const errors = [
   'NOT_SUPPORTED',
+  'INSUFFICIENT_SIZE',
   'TIMEOUT',
   'LIBRARY_NOT_FOUND',
   'FUNCTION_NOT_FOUND',
@@ -27,6 +28,8 @@ const equal = [
   ['TEXT_BYTES', 'NVML_DEVICE_UUID_V2_BUFFER_SIZE'],
   ['TEXT_BYTES', 'NVML_DEVICE_NAME_V2_BUFFER_SIZE'],
   ...layout('Memory', 'nvmlMemory_t', { total: 'total', free: 'free', used: 'used' }),
+  ['NOT_AVAILABLE', 'NVML_VALUE_NOT_AVAILABLE'],
+  ...layout('ProcessInfo', 'nvmlProcessInfo_v1_t', { pid: 'pid', bytes: 'usedGpuMemory' }),
   ...layout('EventData', 'nvmlEventData_t', { device: 'device', type: 'eventType', data: 'eventData' }),
   ...layout('FieldValue', 'nvmlFieldValue_t', { field: 'fieldId', result: 'nvmlReturn', value: 'value' }),
   [ours.NVML_DRIVER_NOT_LOADED, 'NVML_ERROR_DRIVER_NOT_LOADED'],

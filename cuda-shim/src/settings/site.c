@@ -38,7 +38,7 @@ void account_find(uid_t uid, char name[GROUP_NAME_MAX + 1], char home[GROUP_PATH
 
 // Tells apart containers that share /dev/shm. A later container may get the same device and inode, but its root has
 // another time of birth. glibc 2.17 has no statx, so the buffer is spelled out: stx_btime is words 10 and 11.
-static uint64_t root_identity(void) {
+uint64_t root_identity(const char *folder) {
 #ifdef __x86_64__
   const long statx_call = 332;
 #else
@@ -47,8 +47,8 @@ static uint64_t root_identity(void) {
   const unsigned birth_time = 0x800;
   struct stat root = {0};
   uint64_t extended[32] = {0};
-  stat("/", &root);
-  syscall(statx_call, AT_FDCWD, "/", 0, birth_time, extended);
+  stat(folder, &root);
+  syscall(statx_call, AT_FDCWD, folder, 0, birth_time, extended);
   uint64_t parts[] = {root.st_dev, root.st_ino, extended[10], (uint32_t)extended[11]}, hash = 0;
   for (unsigned i = 0; i < ((extended[0] & birth_time) ? 4 : 2); i++)
     hash = (hash ^ hash >> 32 ^ parts[i]) * UINT64_C(0x9e3779b97f4a7c15);
@@ -123,7 +123,7 @@ static bool follow_origin(const char *value, struct site *site, struct problem *
 
 bool site_find(char *const *environment, const char *moved_to, struct site *site, struct problem *problem) {
   *site = (struct site){.uid = geteuid(),
-                        .container = root_identity(),
+                        .container = root_identity("/"),
                         .moved_to = moved_to,
                         .home = environment_get(environment, "HOME")};
   const char *origin = environment_get(environment, ORIGIN_VARIABLE);

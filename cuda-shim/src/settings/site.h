@@ -27,6 +27,9 @@ void site_format_origin(const struct site *site, const char *limited, char text[
 
 static inline const char *site_runtime(const struct site *site) { return site->moved_to ? site->moved_to : "/dev/shm"; }
 
+// The `container` of the processes that have this folder as their root.
+uint64_t root_identity(const char *folder);
+
 // Whether this is the VGPU_HOME that `--simulate` gives, whose groups are kept apart from the real ones.
 bool is_simulated_home(const char *moved_to);
 

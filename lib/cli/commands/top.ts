@@ -16,7 +16,7 @@ async function run(flags: WatchFlags & { once?: boolean }): Promise<void> {
 
 export function define(command: Command): void {
   command
-    .description("show each group's use of each card, live")
+    .description("show everyone's use of each card, the reserves and the queue, live")
     .option('--once', 'print once and exit, as when the output is not a terminal');
   addSharedOptions(addStateOption(command)).action(run);
 }

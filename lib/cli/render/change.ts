@@ -60,7 +60,7 @@ function reachedLines(group: GroupStatus, simulated: boolean, isSet: boolean): s
   const count: number = group.processes.length;
   if (count > 0) return [`Reached ${plural(count, 'running process', 'running processes')}.`];
   if (!isSet) return ['Reached no running process.'];
-  if (!['default', 'named', 'all-users', 'path'].includes(group.kind))
+  if (group.container || !['default', 'named', 'all-users', 'path'].includes(group.kind))
     return ["Reached no running process; the group's next ones will have it."];
   return [
     'Reached no running process. Only programs started under the shim are limited:',

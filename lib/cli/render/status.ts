@@ -1,12 +1,13 @@
 // What status says.
 import type { Card } from '../../core/cards';
 import { ago, formatSize, plural, safeText } from '../../core/text';
+import { MISSED_WITHOUT_FOLDER } from '../../quota/groups/machine-folder';
 import { depthsOf } from '../../quota/groups/tree';
-import type { GroupCard, GroupProcess, GroupStatus, Status } from '../../quota/groups/types';
+import type { GroupCard, GroupProcess, GroupStatus, MachineFolder, Status } from '../../quota/groups/types';
 import { formatTable, paragraphs } from './layout';
 import { cardLabel, heldText, kindsText, limitCells, orderedCards, refusalCause } from './limit';
 
-function size(bytes: number | null): string {
+export function size(bytes: number | null): string {
   return bytes === null ? '-' : formatSize(bytes);
 }
 
@@ -81,13 +82,29 @@ function groupLines(group: GroupStatus, cards: readonly Card[], depth: number): 
   return lines.map((text) => text.replace(/^/gm, '    '.repeat(depth)));
 }
 
-export function statusText({ cards, groups, unreadable }: Status): string {
-  const none = "No groups: nothing here is limited. Start with 'vgpu-ctl run --memory 8GiB -- COMMAND'.";
+export const NO_GROUPS = "No groups: nothing here is limited. Start with 'vgpu-ctl run --memory 8GiB -- COMMAND'.";
+
+export function groupParagraphs({ cards, groups, unreadable }: Status): string[][] {
   const depths: Map<string | null, number> = depthsOf(groups);
-  return paragraphs(
-    cards.length > 0 ? [machineTable(cards)] : [],
+  return [
     ...groups.map((group) => groupLines(group, cards, depths.get(group.name) ?? 0)),
     ...unreadable.map(({ name, error }) => [safeText(`Group ${name} can't be read: ${error}`)]),
-    groups.length + unreadable.length === 0 ? [none] : [],
+  ];
+}
+
+export function folderLines({ error }: MachineFolder): string[] {
+  if (error === null) return [];
+  return [
+    `A group started here can't use the machine's folder: ${MISSED_WITHOUT_FOLDER}.`,
+    safeText(`Cause: ${error}.`),
+  ];
+}
+
+export function statusText(status: Status): string {
+  const groups: string[][] = groupParagraphs(status);
+  return paragraphs(
+    status.cards.length > 0 ? [machineTable(status.cards)] : [],
+    ...(groups.length > 0 ? groups : [[NO_GROUPS]]),
+    folderLines(status.machineFolder),
   );
 }

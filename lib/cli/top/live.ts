@@ -1,4 +1,5 @@
 import { setInterval } from 'node:timers/promises';
+import { settlesWithin } from '../../core/timers';
 import { History } from './history';
 import { Sampler, type TopOptions } from './sample';
 import { Terminal } from './terminal';
@@ -35,12 +36,13 @@ export async function showLive(options: TopOptions): Promise<void> {
   });
   try {
     draw();
-    void sampler.refreshHealth().then(() => {
-      sample = { ...sample, ...sampler.latest };
-      if (!ending.signal.aborted) draw();
-    });
+    // The first answers are shown as soon as they come.
+    await settlesWithin(sampler.refresh(), REFRESH_MS);
+    if (ending.signal.aborted) return;
+    sample = sampler.sample();
+    draw();
     for await (const _ of setInterval(REFRESH_MS, undefined, { signal: ending.signal })) {
-      void sampler.refreshHealth();
+      void sampler.refresh();
       sample = sampler.sample();
       history.record(sample.groups);
       draw();

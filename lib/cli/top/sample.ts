@@ -1,9 +1,13 @@
 import { checkHealth, type HealthOptions, type HealthStatus, watchedHealth } from '../../monitor/health';
+import { type MachineStatus, SURVEY_EVERY_MS as USE_EVERY_MS } from '../../monitor/machine';
+import { MachineReader } from '../../monitor/machine/reader';
 import { type GroupListing, type GroupOptions, listGroups } from '../../quota/groups';
+import { picksGroup } from '../../quota/groups/locate';
 
 export type TopOptions = GroupOptions & HealthOptions;
 
-export interface TopSample extends GroupListing {
+/** With a group picked, it has no more of the machine than that. */
+export interface TopSample extends GroupListing, Partial<Omit<MachineStatus, keyof GroupListing>> {
   timeMs: number;
   /** Null until it is known, or if it can't be had: `healthError` then says why. */
   health: HealthStatus | null;
@@ -18,17 +22,30 @@ export class Sampler {
   latest: Pick<TopSample, 'health' | 'healthError'> = { health: null };
   private surveyedAt = -Infinity;
   private asking = false;
+  private readonly machine: MachineReader | undefined;
+  private useAskedAt = -Infinity;
 
   constructor(
     private readonly options: TopOptions,
     private readonly signal?: AbortSignal,
-  ) {}
-
-  sample(): TopSample {
-    return { timeMs: Date.now(), ...this.latest, ...listGroups(this.options) };
+  ) {
+    this.machine = picksGroup(options) ? undefined : new MachineReader(options);
   }
 
-  async refreshHealth(): Promise<void> {
+  sample(): TopSample {
+    return { timeMs: Date.now(), ...this.latest, ...(this.machine?.read() ?? listGroups(this.options)) };
+  }
+
+  /** Never rejects. */
+  async refresh(): Promise<void> {
+    await this.refreshHealth();
+    const { health } = this.latest;
+    if (!health || performance.now() - this.useAskedAt < USE_EVERY_MS) return;
+    this.useAskedAt = performance.now();
+    await this.machine?.refreshHealthy(health, this.signal).catch(() => this.machine?.forget());
+  }
+
+  private async refreshHealth(): Promise<void> {
     if (this.asking) return;
     this.asking = true;
     try {
@@ -47,6 +64,6 @@ export class Sampler {
 
 export async function sampleOnce(options: TopOptions): Promise<TopSample> {
   const sampler = new Sampler(options);
-  await sampler.refreshHealth();
+  await sampler.refresh();
   return sampler.sample();
 }

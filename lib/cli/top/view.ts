@@ -1,9 +1,11 @@
 import { formatSize, plural } from '../../core/text';
 import type { CardHealth, Health } from '../../monitor/health';
+import type { MachineCard, MachineStatus, OtherGroup } from '../../monitor/machine';
 import type { GroupCard, GroupStatus } from '../../quota/groups';
 import { depthsOf } from '../../quota/groups/tree';
 import { describeVerdict, UNWATCHED_NOTICE } from '../render/health';
-import { SIMULATED_NOTICE } from '../render/layout';
+import { formatTable, SIMULATED_NOTICE } from '../render/layout';
+import { apartLines, machineSections } from '../render/machine';
 import type { History } from './history';
 import { details, type Row, Table } from './rows';
 import type { TopSample } from './sample';
@@ -21,10 +23,20 @@ export interface Viewport {
 
 const HEALTH_STYLES: Record<Health, Style> = { healthy: 'green', unhealthy: 'red', unknown: 'yellow' };
 
-function cardLines(uuid: string | null, health: CardHealth | undefined, rows: Row[]): Line[] {
-  const held = rows.filter(({ depth }) => depth === 0).reduce((bytes, { card }) => bytes + card.usedBytes, 0);
+function cardLines(
+  uuid: string | null,
+  health: CardHealth | undefined,
+  rows: Row[],
+  others: OtherGroup[] = [],
+): Line[] {
+  const roots = rows.filter(({ depth }) => depth === 0);
+  // The group for all users has the other users' use in it already.
+  const hasOthers = roots.some(({ group }) => group.kind === 'all-users' && !group.container);
+  const theirs = hasOthers ? [] : others.flatMap(({ cards }) => cards.filter((card) => card.uuid === uuid));
+  const held = [...roots.map(({ card }) => card), ...theirs].reduce((bytes, card) => bytes + card.usedBytes, 0);
   const size = rows.find(({ card }) => card.cardBytes)?.card.cardBytes;
-  const use = rows.length ? `groups hold ${formatSize(held)}${size ? ` of ${formatSize(size)}` : ''}` : 'no groups';
+  const use =
+    rows.length || held ? `groups hold ${formatSize(held)}${size ? ` of ${formatSize(size)}` : ''}` : 'no groups';
   if (!health) return [[[`${uuid}`, 'bold'], `  ${use}`]];
   const style = HEALTH_STYLES[health.health];
   const state: Line = [[`GPU ${health.index ?? '-'}`, 'bold'], '  ', [health.health, style]];
@@ -38,14 +50,37 @@ function cardLines(uuid: string | null, health: CardHealth | undefined, rows: Ro
   return lines;
 }
 
-function notices({ health, healthError, groups, unreadable }: TopSample, simulate = false): Line[] {
+function memoryLines({ freeBytes, reservedBytes, reservedUsedBytes, outsideBytes, roomBytes }: MachineCard): Line[] {
+  if (freeBytes === null || roomBytes === null) return [];
+  const parts: string[] = [
+    ...(reservedBytes ? [`reserved ${formatSize(reservedBytes)}, of which ${formatSize(reservedUsedBytes)} used`] : []),
+    ...(outsideBytes ? [`outside ${formatSize(outsideBytes)}`] : []),
+    `free ${formatSize(freeBytes)}`,
+    `room ${formatSize(roomBytes)}`,
+  ];
+  return [[`  ${parts.join('  ')}`]];
+}
+
+const isWhole = (sample: TopSample): sample is TopSample & MachineStatus => sample.queue !== undefined;
+
+function machineLines(sample: TopSample): Line[][] {
+  if (!isWhole(sample)) return [];
+  const tables = machineSections(sample).map(({ title, heading, rows }): Line[] => {
+    const [head = '', ...lines] = formatTable([heading, ...rows], '  ').split('\n');
+    return [[[title, 'bold']], [[head, 'dim']], ...lines.map((line): Line => [line])];
+  });
+  return [...tables, apartLines(sample).map((line): Line => [[line, 'yellow']])];
+}
+
+function notices(sample: TopSample, simulate = false): Line[] {
+  const { health, healthError, groups, unreadable, otherGroups, reserves } = sample;
   const lines: Line[] = [];
   if (healthError) lines.push([[`Health is unknown: ${healthError}`, 'red']]);
   if (health?.overall && !health.cards.length) {
     lines.push([[describeVerdict(health.overall), HEALTH_STYLES[health.overall.health]]]);
   }
   if (health && !health.watchedSince) lines.push([[UNWATCHED_NOTICE, 'dim']]);
-  if (!groups.length && !unreadable.length)
+  if (!groups.length && !unreadable.length && !otherGroups?.length && !reserves?.length)
     lines.push([`No groups yet. Start one: vgpu-ctl run${simulate ? ' --simulate' : ''} --memory 8GiB -- COMMAND`]);
   return lines;
 }
@@ -78,13 +113,19 @@ function body(sample: TopSample, view: Omit<Viewport, 'rows' | 'scroll'>, histor
   ];
   const sections = [...byCard].map(([uuid, rows]): Line[] => {
     const health = cards.find((card) => card.uuid === uuid);
-    return [...cardLines(uuid, health, rows), ...(rows.length ? [table.heading()] : []), ...rows.flatMap(rowLines)];
+    const memory = sample.cards?.filter((card) => card.uuid === uuid).flatMap(memoryLines) ?? [];
+    return [
+      ...cardLines(uuid, health, rows, sample.otherGroups),
+      ...memory,
+      ...(rows.length ? [table.heading()] : []),
+      ...rows.flatMap(rowLines),
+    ];
   });
   const unused = sample.groups
     .filter((group) => !group.cards.length)
     .map(({ name }): Line => [[`${name}: no card used yet`, 'dim']]);
   const unreadable = sample.unreadable.map(({ name, error }): Line => [[`${name}: unreadable: ${error}`, 'red']]);
-  return [notices(sample, view.simulate), ...sections, [...unreadable, ...unused]]
+  return [notices(sample, view.simulate), ...sections, [...unreadable, ...unused], ...machineLines(sample)]
     .filter((section) => section.length)
     .flatMap((section, i) => (i ? [[], ...section] : section));
 }
@@ -101,7 +142,8 @@ export function renderScreen(sample: TopSample, history: History, view: Viewport
   const title: Line = [
     [view.simulate ? ' SIMULATED ' : '', 'inverse'],
     [view.simulate ? ' vgpu-ctl top' : 'vgpu-ctl top', 'bold'],
-    `  ${new Date(sample.timeMs).toTimeString().slice(0, 8)}  ${plural(sample.groups.length, 'group')}`,
+    `  ${new Date(sample.timeMs).toTimeString().slice(0, 8)}  ${plural(sample.groups.length + (sample.otherGroups?.length ?? 0), 'group')}`,
+    sample.queue?.length ? `  ${sample.queue.length} waiting` : '',
     [unhealthy ? `  ${plural(unhealthy, 'card')} unhealthy` : '', 'red'],
   ];
   const place = lines.length > room ? `  ↑↓ scroll (${view.scroll + 1}-${view.scroll + room} of ${lines.length})` : '';

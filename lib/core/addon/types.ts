@@ -23,6 +23,10 @@ export interface Addon {
   userGroup(uid: number, installedFolder: string): GroupFiles;
   /** Null if there is no account of this name. */
   findUser(name: string): number | null;
+  /** The account's name, or the number if there is none. */
+  userName(uid: number): string;
+  /** What follows the `@` in the ledgers' names of the container with this root folder. */
+  containerSuffix(root: string): string;
   /** The NAME=VALUE entries that keep a child inside the groups and limits of this environment. */
   outerVariables(env: NodeJS.ProcessEnv): string[];
   /**
@@ -333,10 +337,12 @@ export interface Reading {
   index: number;
   uuid?: string;
   name?: string;
-  /** Only `listCards` reads these three, and not the card's health. */
+  /** These are read by `listCards` and by a session with no event types, in place of the card's health. */
   totalBytes?: number;
   usedBytes?: number;
   freeBytes?: number;
+  /** The compute list, then the graphics list. A process that is in both has its whole figure in each. */
+  processes?: { pid: number; usedBytes: number | null }[];
   /** The event types that the card is registered for. */
   events?: number;
   /** An `nvmlDeviceGpuRecoveryAction_t`; 0 is none. */
@@ -367,7 +373,7 @@ export interface NvmlSession {
   /** With `attach` false, NVML is asked to leave each card alone until its handle is taken. */
   open(attach: boolean): Promise<Answer>;
   /** Reads every card but those at the indices in `skip`, and registers any that is not registered yet. */
-  inspect(skip: number[]): Promise<Answer>;
+  inspect(skip: number[], withProcesses?: boolean): Promise<Answer>;
   /** Waits for one event, then takes those that are queued behind it, up to `most` in all. */
   wait(timeoutMs: number, most: number): Promise<Answer>;
   close(): Promise<Answer>;

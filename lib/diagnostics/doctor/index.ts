@@ -10,8 +10,9 @@ import {
   withCard,
 } from '../../harness';
 import { SOFTWARE_VULKAN_FIX } from '../../harness/vulkan';
+import { MACHINE_FOLDER_FIX } from '../../quota/groups/machine-folder';
 import { attempt, type Check, type CheckName, type Finding, fail, ok, skip } from './check';
-import { checkLedger, checkPreloads, checkSettings, checkShim } from './setup';
+import { checkLedger, checkMachine, checkPreloads, checkSettings, checkShim } from './setup';
 import { BYPASS_FIX, checkCuda, checkVulkan } from './trials';
 
 export type { Check, CheckName, CheckStatus } from './check';
@@ -46,6 +47,7 @@ async function examine(sandbox: Sandbox, mayHaveVulkan: boolean): Promise<Diagno
   record('shim', await attempt(() => checkShim(target), 'Do as that message says.'));
   record('settings', await attempt(() => checkSettings(target, device?.uuid), SETTINGS_FIX));
   record('ledger', await attempt(() => checkLedger(target), LEDGER_FIX));
+  record('machine', await attempt(() => checkMachine(target), MACHINE_FOLDER_FIX));
   record('preloads', checkPreloads(target));
 
   /** Records a trial's two findings. If it breaks down, the one named `main` fails. */

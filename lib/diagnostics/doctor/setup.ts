@@ -10,6 +10,7 @@ import { formatSize } from '../../core/text';
 import { groupsHere } from '../../harness';
 import { withAgent } from '../../harness/agent';
 import { findGroup, type GroupStatus, readGroup } from '../../quota/groups';
+import { checkMachineFolder, MACHINE_FOLDER_FIX, MISSED_WITHOUT_FOLDER } from '../../quota/groups/machine-folder';
 import { lowestLimit } from '../../quota/groups/path';
 import { launchEnvironment } from '../../quota/launch';
 import { type Finding, fail, ok, skip, warn } from './check';
@@ -86,6 +87,21 @@ export function checkLedger(target: Required<TargetOptions>): Finding {
     );
   }
   return ok(`${folder} can hold ledgers`);
+}
+
+export function checkMachine(target: Required<TargetOptions>): Finding {
+  const { path, error } = checkMachineFolder(resolveTarget(target));
+  if (error !== null)
+    return warn(
+      `a group here can't use the machine's folder, so ${MISSED_WITHOUT_FOLDER}: ${error}`,
+      MACHINE_FOLDER_FIX,
+    );
+  const isInContainer: boolean = ['/.dockerenv', '/run/.containerenv'].some((mark) => existsSync(mark));
+  const reach: string =
+    isInContainer && !target.env.VGPU_MACHINE_DIR && path?.startsWith('/dev/shm/')
+      ? "; other containers' jobs count only if they share it (VGPU_MACHINE_DIR)"
+      : '';
+  return ok(`reserves and the queue are shared through ${path}${reach}`);
 }
 
 export function checkPreloads({ env }: Required<TargetOptions>): Finding {

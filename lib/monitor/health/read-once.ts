@@ -19,13 +19,14 @@ const MOST_RUNNING = 4;
 
 /**
  * Reads every card once. NVML gives up a card's handle only when it shuts down, which would interrupt the watch on the
- * other cards, so this is done by a process of its own.
+ * other cards, so this is done by a process of its own. With `use` it reads their memory and processes in place of their
+ * health, and leaves the cards at the indices in `skip` alone.
  */
-export async function readOnce(library: string, signal?: AbortSignal): Promise<ReadResult> {
+export async function readOnce(library: string, signal?: AbortSignal, use?: { skip: number[] }): Promise<ReadResult> {
   addon(); // fails here if it is not built
   if (running >= MOST_RUNNING) return { readings: [], hungCall: 'an earlier call' };
   const main = join(packageRoot, 'dist', 'monitor', 'health', 'read-once-main.js');
-  const child = fork(main, [library, String(READ_DEADLINE_MS)], {
+  const child = fork(main, [library, String(READ_DEADLINE_MS), ...(use ? [JSON.stringify(use.skip)] : [])], {
     execArgv: [],
     stdio: ['ignore', 'ignore', 'ignore', 'ipc'],
     killSignal: 'SIGKILL',

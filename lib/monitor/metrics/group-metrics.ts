@@ -22,8 +22,9 @@ export const GROUP_METRICS = {
 
 type Name = keyof typeof GROUP_METRICS;
 
-function podLabels({ pod }: Group): Labels {
-  return pod ? { namespace: pod.namespace ?? '', pod: pod.name ?? pod.uid, container: pod.container } : {};
+function ownerLabels({ pod, container, user }: Group): Labels {
+  if (pod) return { namespace: pod.namespace ?? '', pod: pod.name ?? pod.uid, container: pod.container };
+  return container ? { container: container.name } : user ? { user } : {};
 }
 
 function addCard(add: Add<Name>, labels: Labels, group: GroupStatus, card: GroupCard): void {
@@ -52,7 +53,7 @@ export function addGroupMetrics(add: Add<Name>, { groups, unreadable }: GroupLis
   const isNew = (...key: string[]): boolean => seen.size < seen.add(key.join('\0')).size;
   const busyFirst = groups.toSorted((a, b) => Math.sign(b.processes.length) - Math.sign(a.processes.length));
   for (const group of busyFirst) {
-    const pod = podLabels(group);
+    const pod = ownerLabels(group);
     const forHami = group.pod && group.kind === 'pod' && isNew('pod', ...Object.values(pod));
     if (group.parent !== null && isNew('parent', group.name))
       add('vgpu_group_parent_info', { group: group.name, ...pod, parent: group.parent }, 1);
@@ -65,5 +66,5 @@ export function addGroupMetrics(add: Add<Name>, { groups, unreadable }: GroupLis
       add('hami_vgpu_memory_limit_bytes', labels, card.memoryLimitBytes ?? 0);
     });
   }
-  for (const group of unreadable) add('vgpu_group_ledger_unreadable', { group: group.name, ...podLabels(group) }, 1);
+  for (const group of unreadable) add('vgpu_group_ledger_unreadable', { group: group.name, ...ownerLabels(group) }, 1);
 }

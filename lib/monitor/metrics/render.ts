@@ -1,8 +1,10 @@
 import type { Metric } from 'prom-client';
 import type { GroupListing } from '../../quota/groups';
 import type { HealthStatus } from '../health';
+import type { MachineStatus } from '../machine';
 import { addCardMetrics, CARD_METRICS } from './card-metrics';
 import { addGroupMetrics, GROUP_METRICS } from './group-metrics';
+import { addMachineMetrics, MACHINE_METRICS } from './machine-metrics';
 
 export const CONTENT_TYPE = 'text/plain; version=0.0.4; charset=utf-8';
 
@@ -16,12 +18,21 @@ interface Sample {
 }
 
 /** Names that end in `_total` are counters; the rest are gauges. */
-const HELP = { vgpu_simulated: 'Whether these figures come from the simulator.', ...CARD_METRICS, ...GROUP_METRICS };
+const HELP = {
+  vgpu_simulated: 'Whether these figures come from the simulator.',
+  ...CARD_METRICS,
+  ...GROUP_METRICS,
+  ...MACHINE_METRICS,
+};
 
 export type Add<Name> = (name: Name, sharedLabels: Labels, value: number, labels?: Labels) => void;
 
 /** One scrape, in Prometheus's text format. */
-export async function renderMetrics(health: HealthStatus, listing: GroupListing, simulated = false): Promise<string> {
+export async function renderMetrics(
+  health: HealthStatus,
+  listing: GroupListing | MachineStatus,
+  simulated = false,
+): Promise<string> {
   const samples = new Map<keyof typeof HELP, Sample[]>();
   const add: Add<keyof typeof HELP> = (name, sharedLabels, value, labels) => {
     if (!samples.get(name)?.push({ value, sharedLabels, labels })) samples.set(name, [{ value, sharedLabels, labels }]);
@@ -29,6 +40,7 @@ export async function renderMetrics(health: HealthStatus, listing: GroupListing,
   add('vgpu_simulated', {}, Number(simulated));
   addCardMetrics(add, health);
   addGroupMetrics(add, listing);
+  if ('queue' in listing) addMachineMetrics(add, listing);
 
   // The figures are a snapshot, so they go to the registry as they are: a Gauge would hash every set of labels first.
   const { Registry } = await import('prom-client');

@@ -1,12 +1,18 @@
 import { once } from 'node:events';
 import { createServer, type IncomingMessage, type Server } from 'node:http';
 import type { AddressInfo } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { VgpuError } from '../../core/errors';
-import { type GroupOptions, listGroups } from '../../quota/groups';
+import { type GroupListing, type GroupOptions, listGroups } from '../../quota/groups';
+import { picksGroup } from '../../quota/groups/locate';
 import { type HealthWatcher, type WatchOptions, watchHealth } from '../health';
+import { MachineReader } from '../machine/reader';
 import { CONTENT_TYPE, renderMetrics } from './render';
 
 export const DEFAULT_ADDRESS = '127.0.0.1:9395';
+
+const SURVEY_EVERY_MS = 10_000;
+const WATCHER_POLL_MS = 500;
 
 export interface ServeOptions extends WatchOptions, GroupOptions {
   /** `PORT` on loopback, `HOST:PORT`, or `:PORT` on every interface. Port 0 takes a free one. */
@@ -33,15 +39,19 @@ function parseAddress(address: string): { host: string | undefined; port: number
   );
 }
 
-async function respond(request: IncomingMessage, watcher: HealthWatcher, options: ServeOptions): Promise<Response> {
+async function respond(
+  request: IncomingMessage,
+  watcher: HealthWatcher,
+  read: () => GroupListing,
+  simulated: boolean,
+): Promise<Response> {
   if (request.method !== 'GET' && request.method !== 'HEAD') return { status: 405, body: 'Use GET.\n' };
-  const simulated = options.simulate === true;
   switch (request.url?.split('?')[0]) {
     case '/metrics':
       return {
         status: 200,
         type: CONTENT_TYPE,
-        body: await renderMetrics(watcher.status(), listGroups(options), simulated),
+        body: await renderMetrics(watcher.status(), read(), simulated),
       };
     case '/healthz': {
       const health = watcher.status();
@@ -65,16 +75,26 @@ async function bind(server: Server, address: string): Promise<string> {
   return `http://${family === 'IPv6' ? `[${host}]` : host}:${port}`;
 }
 
-/** Runs the health watcher and an HTTP server for it and for every group that this user can see. */
+/** Keeps the driver's figures fresh, so that no scrape has to wait for them. */
+async function surveyUntil(signal: AbortSignal, machine: MachineReader, watcher: HealthWatcher): Promise<never> {
+  for (;;) {
+    const hasAsked: boolean = await machine.refreshHealthy(watcher.status(), signal);
+    await sleep(hasAsked ? SURVEY_EVERY_MS : WATCHER_POLL_MS, undefined, { signal, ref: false });
+  }
+}
+
+/** Runs the health watcher, and an HTTP server for it and for the whole machine, or for the group that is picked. */
 export async function serveMetrics(options: ServeOptions = {}): Promise<MetricsServer> {
+  const machine: MachineReader | undefined = picksGroup(options) ? undefined : new MachineReader(options);
+  const read = (): GroupListing => machine?.read() ?? listGroups(options);
   // A wrong choice of group is an error now, and not at each scrape. Nor does the first scrape wait for code to load.
-  await renderMetrics({ ok: true, watchedSince: null, overall: null, cards: [] }, listGroups(options));
+  await renderMetrics({ ok: true, watchedSince: null, overall: null, cards: [] }, read());
   const server = createServer();
   const url = await bind(server, options.listen ?? DEFAULT_ADDRESS);
   const starting = watchHealth(options);
   server.on('request', async (request, response) => {
     const { status, body, type }: Response = await starting
-      .then((watcher) => respond(request, watcher, options))
+      .then((watcher) => respond(request, watcher, read, options.simulate === true))
       .catch((error: Error) => ({ status: 500, body: `${error.message}\n` }));
     const headers = { 'content-type': type ?? 'text/plain; charset=utf-8', 'x-content-type-options': 'nosniff' };
     response.writeHead(status, { ...headers, allow: 'GET, HEAD' }).end(body);
@@ -83,10 +103,19 @@ export async function serveMetrics(options: ServeOptions = {}): Promise<MetricsS
     server.close();
     throw error;
   });
+  const stopping = new AbortController();
+  if (machine)
+    surveyUntil(stopping.signal, machine, watcher).catch((error: Error) => {
+      const detail: string = `the cards' memory is no longer read: ${error.message}`;
+      if (!stopping.signal.aborted)
+        options.onChange?.({ type: 'warning', time: new Date().toISOString(), cards: [], detail });
+      machine.forget();
+    });
   return {
     url,
     status: watcher.status,
     stop(): void {
+      stopping.abort();
       watcher.stop();
       server.close();
       server.closeAllConnections();

@@ -6,6 +6,8 @@ import type { Group, GroupKind } from './types';
 export interface Located {
   group: Group;
   files: GroupFiles;
+  /** Only for another user's or a container's: what leads to the root folder of its processes. Empty for the caller's. */
+  root?: string;
 }
 
 const KINDS: Record<GroupFiles['kind'], GroupKind> = {

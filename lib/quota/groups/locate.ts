@@ -5,6 +5,7 @@ import type { GroupFiles, GroupPath } from '../../core/addon';
 import { tryCall, VgpuError } from '../../core/errors';
 import { namedFiles, type Target } from '../../core/target';
 import { childAt, filesByPath, filesIn, type Located, located } from './files';
+import { containerGroups, outermostGroup } from './foreign';
 import { currentGroup, findPath } from './path';
 import { findPods, listPods, podChildren } from './pods';
 import { sweep } from './sweep';
@@ -68,7 +69,8 @@ function ownGroups(target: Target): Located[] {
 }
 
 /** Of a group that has no name. Any other's are in the user's folder. */
-function childrenOf({ group, files }: Located): Located[] {
+function childrenOf({ group, files, root }: Located): Located[] {
+  if (root !== undefined) return [];
   if (group.pod) return podChildren(group);
   return files.name ? [] : filesIn(`${files.ledger}.d`).flatMap((file) => childAt(`${files.ledger}.d/${file}`) ?? []);
 }
@@ -120,14 +122,19 @@ function byName(target: Target, path: GroupPath, text: string): Located {
   }
 }
 
-/** The groups that the options pick; undefined if they pick none. Only a pod can be several. */
+export function picksGroup({ group, ledger, pod, user, container }: GroupOptions): boolean {
+  return (group ?? ledger ?? pod ?? user ?? container) !== undefined;
+}
+
+/** The groups that the options pick; undefined if they pick none. Only a pod or a container can be several. */
 export function chosenGroups(target: Target, path: GroupPath, options: GroupOptions): Located[] | undefined {
-  const { group, ledger, pod, user } = options;
-  if ([group, ledger, pod, user].filter((given) => given !== undefined).length > 1) {
-    throw new VgpuError('USAGE', 'give only one of group, ledger, pod and user');
+  const { group, ledger, pod, user, container } = options;
+  if ([group, ledger, pod, user, container].filter((given) => given !== undefined).length > 1) {
+    throw new VgpuError('USAGE', 'give only one of group, ledger, pod, user and container');
   }
   if (ledger === '') throw new VgpuError('USAGE', "the ledger's path is empty; give the path of a file");
   if (pod !== undefined) return findPods(target, pod);
+  if (container !== undefined) return containerGroups(container);
   if (user !== undefined) return [userGroup(path, user)];
   if (ledger !== undefined) {
     // By its name, a group's limits are saved too; otherwise its saved file would undo the change.
@@ -141,6 +148,7 @@ export function chosenGroups(target: Target, path: GroupPath, options: GroupOpti
 export function oneGroup(target: Target, options: GroupOptions, path: GroupPath = findPath(target)): Located {
   const [first = currentGroup(target, path), ...others] = chosenGroups(target, path, options) ?? [];
   if (others.length === 0) return first;
+  if (options.container !== undefined) return outermostGroup([first, ...others]);
   const names: string = [first, ...others].map(({ group }) => group.name).join(', ');
   throw new VgpuError('USAGE', `'${options.pod}' matches several containers; use one of ${names}`);
 }

@@ -6,14 +6,16 @@ import { tryCall, VgpuError } from '../../core/errors';
 import { resolveTarget, type Target } from '../../core/target';
 import { describeGroup } from './describe';
 import { groupExists, type Located } from './files';
+import { fileKey } from './foreign';
 import { allGroups, chosenGroups, oneGroup, sweepGroups } from './locate';
+import { checkMachineFolder } from './machine-folder';
 import { currentGroup, findPath, type Level, readPath } from './path';
 import { connect, withDescendants, withoutPassages } from './tree';
 import type { Group, GroupListing, GroupOptions, GroupStatus, Status } from './types';
 
-/** A pod has only the cards that it was given, not all of its node's; and a child those that it has entered. */
-function readLedger({ group, files }: Located, cards: readonly SizedCard[]): Ledger {
-  return addon().readLedger(files, group.pod || group.kind === 'environment' ? [] : cards);
+/** A pod has only the cards that it was given, not all of its node's; and a child or a foreign group those that it has entered. */
+function readLedger({ group, files, root }: Located, cards: readonly SizedCard[]): Ledger {
+  return addon().readLedger(files, group.pod || root !== undefined || group.kind === 'environment' ? [] : cards);
 }
 
 /** A pod's processes know its files by the container's paths, so a parent is also looked for by its file's name. */
@@ -40,13 +42,18 @@ export function readAll(
   const parents = new Map<string, string>();
   const unreadable: GroupListing['unreadable'] = [];
   const levels: Level[] = foreseen(target, path, cards);
+  // A foreign group's processes know its parent by a path of their own.
+  const foreign = new Set<string>(groups.flatMap(({ group, root }) => (root === undefined ? [] : group.ledger)));
+  const byFile = new Map(foreign.size > 0 ? groups.map(({ group }) => [fileKey(group.ledger), group.ledger]) : []);
+  byFile.delete(undefined);
   for (const each of groups) {
     try {
       const ledger: Ledger = readLedger(each, cards);
       const status: GroupStatus = describeGroup(each.group, ledger);
       const level: Level | undefined = levels.find((other) => other.ledger === status.ledger);
       statuses.set(status.ledger, level && status.processes.length === 0 ? { ...status, cards: level.cards } : status);
-      parents.set(status.ledger, ledger.parentLedger);
+      const parent: string = ledger.parentLedger;
+      parents.set(status.ledger, each.root === undefined ? parent : (byFile.get(fileKey(each.root + parent)) ?? ''));
     } catch (error) {
       if (!(error instanceof VgpuError) || error.code !== 'LEDGER') throw error;
       unreadable.push({ ...each.group, error: error.message });
@@ -60,7 +67,7 @@ export function readAll(
   // Under a vgpu.conf, a group that no process has joined yet is where this environment would put it.
   const [top, user] = path.installedFolder === null ? [] : path.groups.map(({ ledger }) => statuses.get(ledger));
   const expected = (group: GroupStatus): GroupStatus | undefined => {
-    if (group === top) return undefined;
+    if (group === top || foreign.has(group.ledger)) return undefined;
     return group.kind === 'user' ? top : ['default', 'named'].includes(group.kind) ? (user ?? top) : undefined;
   };
   const parentOf = (group: GroupStatus): GroupStatus | undefined => {
@@ -125,5 +132,5 @@ export function getStatus(options: GroupOptions = {}): Status {
   const { cards, error } = tryListCards(options);
   const listing: GroupListing = list(target, path, chosen, cards);
   if (error && listing.groups.length + listing.unreadable.length === 0) throw error;
-  return { cards, driverError: error?.message ?? null, ...listing };
+  return { cards, driverError: error?.message ?? null, ...listing, machineFolder: checkMachineFolder(target) };
 }

@@ -1,4 +1,5 @@
 import type { Card, CardFigures, LedgerProcess, LimitSource } from '../../core/addon';
+import type { Container } from '../../core/containers';
 import type { TargetOptions } from '../../core/target';
 
 export type { LimitSource, MemoryKind, ProcessCard, Refusal, Usage } from '../../core/addon';
@@ -12,6 +13,8 @@ export interface GroupOptions extends TargetOptions {
   pod?: string;
   /** Under a vgpu.conf: all of this user's processes, by name or number. */
   user?: string | number;
+  /** On its host: a running container's name, or the start of its ID. */
+  container?: string;
 }
 
 /**
@@ -35,6 +38,10 @@ export interface Group {
   ledger: string;
   /** Only as seen from a HAMi node. */
   pod?: Pod;
+  /** Only in a view of the whole machine: the other user whose group it is. */
+  user?: string;
+  /** Only as seen from its host. */
+  container?: Container;
 }
 
 export interface Limits {
@@ -84,8 +91,17 @@ export interface GroupListing {
   unreadable: UnreadableGroup[];
 }
 
+/** Where the groups of one machine learn of each other. */
+export interface MachineFolder {
+  /** Null if the settings name none that could be used. */
+  path: string | null;
+  /** Why a process started here could not use it. */
+  error: string | null;
+}
+
 export interface Status extends GroupListing {
   cards: Card[];
   /** Why there are no `cards`, if the driver could not be asked. */
   driverError: string | null;
+  machineFolder: MachineFolder;
 }

@@ -4,7 +4,8 @@ import { type Card, pickCard, tryListCards } from '../../core/cards';
 import { tryCall, VgpuError } from '../../core/errors';
 import { resolveTarget, type Target } from '../../core/target';
 import { groupExists, type Located } from '../groups/files';
-import { allGroups, oneGroup } from '../groups/locate';
+import { containerGroups, withPinnedFiles } from '../groups/foreign';
+import { allGroups, oneGroup, picksGroup } from '../groups/locate';
 import { findPath, readPath } from '../groups/path';
 import { readAll, requireExists } from '../groups/read';
 import { ancestorsOf, withDescendants } from '../groups/tree';
@@ -32,14 +33,15 @@ function byUuid(entries: LimitEntry[], cards: readonly Card[]): LimitEntry[] {
 
 function pick(target: Target, path: GroupPath, options: UnsetLimitOptions): Located {
   if (!options.eachUser) return oneGroup(target, options, path);
-  if ((options.group ?? options.ledger ?? options.pod ?? options.user) === undefined) return eachUserGroup(path);
-  throw new VgpuError('USAGE', 'a limit for each user takes no group, ledger, pod or user; leave that out');
+  if (!picksGroup(options)) return eachUserGroup(path);
+  throw new VgpuError('USAGE', 'a limit for each user takes no group, ledger, pod, user or container; leave that out');
 }
 
 /** The groups after a change, as they stand to the one that was changed. */
 function outcome(target: Target, path: GroupPath, changed: Located, cards: Card[]): Omit<LimitChange, 'savedIn'> {
   const { ledger, kind, name } = changed.group;
-  const known: Located[] = allGroups(target, path, [changed]);
+  const { container } = changed.group;
+  const known: Located[] = container ? containerGroups(container.id) : allGroups(target, path, [changed]);
   const near: Located[] = known.filter(({ group }) => !group.pod || group.ledger.startsWith(ledger));
   const { groups, unreadable } = readAll(target, path, near, cards);
   const [group, ...descendants] = withDescendants(groups, [ledger]);
@@ -67,9 +69,21 @@ function change(options: UnsetLimitOptions, sets: boolean, edit: Edit): LimitCha
   const target: Target = resolveTarget(options);
   const path: GroupPath = findPath(target);
   const located: Located = pick(target, path, options);
-  const { files } = located;
-  const store: Store = storeOf(located, path.groups[0] as GroupFiles);
-  if (!sets && files.kind !== 'default') requireExists(target, path, located);
+  const { cards, savedIn } = withPinnedFiles(located, (files) => {
+    const store: Store = storeOf({ ...located, files }, path.groups[0] as GroupFiles);
+    if (!sets && files.kind !== 'default') requireExists(target, path, located);
+    return editStore(store, files, options, sets, edit);
+  });
+  return { ...outcome(target, path, located, cards), savedIn };
+}
+
+function editStore(
+  store: Store,
+  files: GroupFiles,
+  options: UnsetLimitOptions,
+  sets: boolean,
+  edit: Edit,
+): Pick<LimitChange, 'cards' | 'savedIn'> {
   const devices: (string | number)[] = [options.device ?? []].flat();
   if (devices.length === 0 && options.device !== undefined)
     throw new VgpuError('USAGE', 'the list of devices is empty; name a card, or leave it out to mean every card');
@@ -88,8 +102,7 @@ function change(options: UnsetLimitOptions, sets: boolean, edit: Edit): LimitCha
       closeSync(lock);
     }
   }
-  const savedIn: string | null = store.files.find((file) => file && existsSync(file)) ?? null;
-  return { ...outcome(target, path, located, cards), savedIn };
+  return { cards, savedIn: store.files.find((file) => file && existsSync(file)) ?? null };
 }
 
 /**

@@ -1,0 +1,139 @@
+// What `status --all` and `top` say of the rest of the machine. Each table is a heading and rows, as `formatTable` takes.
+import type { Card } from '../../core/cards';
+import { ago, formatSize, plural, safeText } from '../../core/text';
+import type { MachineCard, MachineStatus, OtherGroup, Owner, QueuedJob, Reserve } from '../../monitor/machine';
+import { MISSED_WITHOUT_FOLDER } from '../../quota/groups/machine-folder';
+import { formatTable, paragraphs } from './layout';
+import { cardLabel } from './limit';
+import { folderLines, groupParagraphs, NO_GROUPS, size } from './status';
+
+type Cell = string | number;
+
+export interface Section {
+  title: string;
+  heading: string[];
+  rows: Cell[][];
+}
+
+const LONGEST_COMMAND = 200;
+const LONGEST_NAME = 40;
+
+const shortened = (text: string, most: number): string => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+
+const OWNER: string[] = ['USER', 'PID', 'COMMAND'];
+
+function ownerCells({ user, pid, command, container }: Owner): Cell[] {
+  const inside: string = container ? ` in ${shortened(container.name, LONGEST_NAME)}` : '';
+  return [(user ?? '-') + inside, pid ?? '-', shortened(command ?? '-', LONGEST_COMMAND)];
+}
+
+const duration = (ms: number): string => ago(ms).replace(/ ago$/, '');
+
+const priorityText = ({ priority, preemptible }: Reserve | QueuedJob): string =>
+  (priority ?? '-') + (preemptible ? ', preemptible' : '');
+
+function stateText({ state, startedMs, inside }: Reserve, nowMs: number): string {
+  if (state !== 'running') return state === 'waiting' ? 'kept for a waiting job' : 'asked to leave';
+  return `running${startedMs === null ? '' : ` ${duration(nowMs - startedMs)}`}${inside ? ', inside another' : ''}`;
+}
+
+function otherRows({ id, processes }: OtherGroup, cards: readonly Card[]): Cell[][] {
+  return processes.flatMap((process) => {
+    const uses = process.cards.map(({ uuid, usedBytes }) => [cardLabel(uuid, cards), formatSize(usedBytes)]);
+    return (uses.length > 0 ? uses : [['-', formatSize(0)]]).map((use) => [
+      id.slice(0, 8),
+      ...use,
+      ...ownerCells(process),
+    ]);
+  });
+}
+
+function wantedText({ size: each, cardCount, devices }: QueuedJob, cards: readonly Card[]): string {
+  const isNarrowed: boolean = devices.length > 0 && cards.some(({ uuid }) => !devices.includes(uuid));
+  const among: string = isNarrowed ? ` of ${devices.map((uuid) => cardLabel(uuid, cards)).join(',')}` : '';
+  return `${each ? `${each} on ` : ''}${plural(cardCount, 'card')}${among}`;
+}
+
+/** Those that have rows. */
+export function machineSections({ timeMs, cards, reserves, otherGroups, outside, queue }: MachineStatus): Section[] {
+  const sections: Section[] = [
+    {
+      title: 'Reserves',
+      heading: ['CARD', 'RESERVED', 'USED', 'PRIORITY', 'STATE', ...OWNER],
+      rows: reserves.map((each) => [
+        cardLabel(each.uuid, cards),
+        formatSize(each.bytes),
+        formatSize(each.usedBytes),
+        priorityText(each),
+        stateText(each, timeMs),
+        ...ownerCells(each),
+      ]),
+    },
+    {
+      title: 'Other groups, whose names and limits this user may not read',
+      heading: ['GROUP', 'CARD', 'USED', ...OWNER],
+      rows: otherGroups.flatMap((group) => otherRows(group, cards)),
+    },
+    {
+      title: 'Outside the shim, and so able to take reserved room',
+      heading: ['CARD', 'USED', ...OWNER],
+      rows: outside.map((each) => [
+        cardLabel(each.uuid, cards),
+        size(each.usedBytes),
+        ...ownerCells({ ...each, pid: each.nvmlPid }),
+      ]),
+    },
+    {
+      title: `Queue: ${plural(queue.length, 'job')}`,
+      heading: ['PLACE', 'WANTS', 'PRIORITY', 'WAITED', ...OWNER],
+      rows: queue.map((job) => [
+        job.place,
+        wantedText(job, cards),
+        priorityText(job),
+        duration(timeMs - job.arrivalMs),
+        ...ownerCells(job),
+      ]),
+    },
+  ];
+  return sections.filter(({ rows }) => rows.length > 0);
+}
+
+/** Where the caller itself can't use the folder, that says it all. */
+export function apartLines({ apart, machineFolder }: MachineStatus): string[] {
+  if (machineFolder.error) return folderLines(machineFolder);
+  const fix: string = `Let its processes write in ${machineFolder.path}; mount that into a container, and name it in VGPU_MACHINE_DIR.`;
+  const lines = apart.map((name) => `Group ${name} does not use the machine's folder: ${MISSED_WITHOUT_FOLDER}.`);
+  return (lines.length > 0 ? [...lines, fix] : []).map(safeText);
+}
+
+function cardTable(cards: readonly MachineCard[]): string {
+  const rows = cards.map((card) => [
+    card.index,
+    card.name,
+    ...[
+      card.totalBytes,
+      card.freeBytes,
+      card.reservedBytes,
+      card.reservedUsedBytes,
+      card.outsideBytes,
+      card.roomBytes,
+    ].map(size),
+    card.uuid,
+  ]);
+  return formatTable([
+    ['CARD', 'NAME', 'TOTAL', 'REALLY FREE', 'RESERVED', 'USED OF IT', 'OUTSIDE', 'ROOM', 'UUID'],
+    ...rows,
+  ]);
+}
+
+export function machineText(machine: MachineStatus): string {
+  const body: string[][] = [
+    ...groupParagraphs(machine),
+    ...machineSections(machine).map(({ title, heading, rows }) => [title, formatTable([heading, ...rows], '  ')]),
+  ];
+  return paragraphs(
+    machine.cards.length > 0 ? [cardTable(machine.cards)] : [],
+    ...(body.length > 0 ? body : [[NO_GROUPS]]),
+    apartLines(machine),
+  );
+}

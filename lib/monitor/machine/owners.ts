@@ -1,0 +1,42 @@
+// From a notice or a PID to a user and a command line.
+import { addon, type Notice } from '../../core/addon';
+import { Containers } from '../../core/containers';
+import { argumentsOf, type ProcessFacts, ProcessTable } from '../../core/processes';
+import { shellQuote } from '../../core/text';
+import type { Owner } from './types';
+
+/** A launcher's own words come before the job's. */
+function jobWords(words: string[]): string[] {
+  const end: number = words.indexOf('--');
+  return end > 0 && /(^|\/)(vgpu-launch|vgpu-ctl)$/.test(words[0] ?? '') ? words.slice(end + 1) : words;
+}
+
+/** For one look at the machine. */
+export class Owners {
+  readonly processes: ProcessTable = new ProcessTable();
+  readonly #containers: Containers = new Containers(this.processes);
+  readonly #users: Map<number, string> = new Map();
+
+  userName(uid: number): string {
+    if (!this.#users.has(uid)) this.#users.set(uid, addon().userName(uid));
+    return this.#users.get(uid) as string;
+  }
+
+  /** A notice may name any PID, so it is believed only of its own user's processes. Root's may have changed user. */
+  processOf({ pid, pidNamespace, uid }: Notice): ProcessFacts | undefined {
+    const found: ProcessFacts | undefined = this.processes.find(pid, pidNamespace ?? 0, uid);
+    return uid === 0 || found?.uid === uid ? found : undefined;
+  }
+
+  ofProcess(found: ProcessFacts | undefined): Owner {
+    if (!found) return { pid: null, user: null, command: null, container: null };
+    const { pid, uid, name } = found;
+    const command: string = jobWords(argumentsOf(pid)).map(shellQuote).join(' ') || name;
+    return { pid, user: this.userName(uid), command, container: this.#containers.of(pid) ?? null };
+  }
+
+  ofNotice(notice: Notice): Owner & { user: string } {
+    const isGone: boolean = notice.kind === 'launcher' && !notice.hasOwner;
+    return { ...this.ofProcess(isGone ? undefined : this.processOf(notice)), user: this.userName(notice.uid) };
+  }
+}

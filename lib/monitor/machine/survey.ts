@@ -1,0 +1,75 @@
+// All that has to be asked of the driver: the cards' memory, and who holds it.
+import { addon, type Card, type CardRoom, type Notice, type ProcessNotice } from '../../core/addon';
+import { cardsOf, DriverHang, type TargetOptions, withNvmlLibrary } from '../../core/cards';
+import { type Mappings, readMappings } from '../../quota/groups/foreign';
+import { READ_DEADLINE_MS, readOnce } from '../health/read-once';
+import { type Evidence, findOutside, type Outside } from './outside';
+import { Owners } from './owners';
+
+export interface SurveyedCard {
+  card: Card;
+  roomBytes: number | null;
+  outside: Outside;
+}
+
+export interface Survey {
+  cards: SurveyedCard[];
+  /** The ledgers of the listed processes that have no notice, by PID. */
+  ledgers: Map<number, string[]>;
+}
+
+export interface SurveyOptions extends TargetOptions {
+  signal?: AbortSignal;
+  /** The indices of cards to leave alone. */
+  skip?: number[];
+}
+
+export const isProcess = (notice: Notice): notice is ProcessNotice => notice.kind === 'process';
+
+export function readRooms(folder: string | null, cards: Card[]): { notices: Notice[]; rooms: CardRoom[] } {
+  if (folder !== null) return addon().readRoom(folder, () => cards);
+  return {
+    notices: [],
+    rooms: cards.map((card) => ({ card, unusedBytes: 0, roomBytes: card.freeBytes ?? 0, reserves: [] })),
+  };
+}
+
+/** Rejects with a VgpuError if the driver is missing, fails or hangs. */
+export async function surveyCards(folder: string | null, options: SurveyOptions): Promise<Survey> {
+  const before: ProcessNotice[] = readRooms(folder, []).notices.filter(isProcess);
+  const answer = await withNvmlLibrary(options, (library) =>
+    readOnce(library, options.signal, { skip: options.skip ?? [] }),
+  );
+  if (answer.hungCall) throw new DriverHang(READ_DEADLINE_MS / 1000);
+  const { notices, rooms } = readRooms(folder, cardsOf(answer));
+
+  const owners = new Owners();
+  const earlier = new Set<string>(before.map(({ id }) => id));
+  const after: ProcessNotice[] = notices.filter(isProcess);
+  const mappings = new Map<number, Mappings | undefined>();
+  const evidence: Evidence = {
+    owners,
+    notices: [...new Map([...before, ...after].map((notice) => [notice.id, notice])).values()],
+    lasting: new Set(after.flatMap(({ id }) => (earlier.has(id) ? id : []))),
+    mappingsOf(pid: number): Mappings | undefined {
+      if (!mappings.has(pid)) mappings.set(pid, readMappings(pid));
+      return mappings.get(pid);
+    },
+  };
+  const pidsOf = (notice: ProcessNotice): number[] => {
+    const hasEnded: boolean = notice.pidNamespace === owners.processes.namespace && !owners.processes.get(notice.pid);
+    const pid: number | undefined = hasEnded ? notice.pid : owners.processOf(notice)?.pid;
+    return [pid ?? [], notice.nvmlPid ?? []].flat();
+  };
+  const cards: SurveyedCard[] = rooms.map(({ card, roomBytes }) => ({
+    card,
+    roomBytes: card.freeBytes === null ? null : Math.max(0, roomBytes),
+    outside: findOutside(
+      card.uuid,
+      answer.readings.find(({ index }) => index === card.index)?.processes,
+      evidence,
+      pidsOf,
+    ),
+  }));
+  return { cards, ledgers: new Map([...mappings].map(([pid, found]) => [pid, found?.ledgers ?? []])) };
+}

@@ -1,0 +1,67 @@
+// The metrics of reserves, the queue and the cards' memory. A new one needs a line in MACHINE_METRICS, and a call of `add`.
+// Jobs come and go by the thousand, so these are sums for each user, and have no series for a job.
+import type { MachineStatus } from '../machine';
+import type { Add, Labels } from './render';
+
+export const MACHINE_METRICS = {
+  vgpu_card_memory_total_bytes: "The card's size.",
+  vgpu_card_memory_free_bytes: "The card's free memory, by the driver.",
+  vgpu_card_memory_reserved_bytes: 'Memory that running jobs have reserved on the card.',
+  vgpu_card_memory_reserved_used_bytes: 'The part of the reserved memory that is in use.',
+  vgpu_card_memory_room_bytes: 'What a new reserve could have: free memory less all that is promised and unused.',
+  vgpu_card_memory_outside_bytes: 'Memory held by processes outside the shim. Absent if NVML has no figures for them.',
+  vgpu_reserve_jobs: "A user's running jobs with a reserve on the card.",
+  vgpu_reserve_bytes: 'What those jobs have reserved.',
+  vgpu_reserve_used_bytes: 'What those jobs use, with any burst past their reserves.',
+  vgpu_queue_jobs: 'Jobs that wait for room.',
+  vgpu_queue_user_jobs: "A user's jobs that wait for room.",
+  vgpu_queue_longest_wait_seconds: 'How long the earliest of them has waited. Zero if none waits.',
+  vgpu_other_memory_used_bytes: "Memory held by those of a user's groups whose ledgers the exporter may not read.",
+  vgpu_outside_memory_used_bytes: "Memory held by a user's processes outside the shim.",
+};
+
+type Name = keyof typeof MACHINE_METRICS;
+
+const PRIORITIES = ['high', 'normal', 'low'] as const;
+
+export function addMachineMetrics(add: Add<Name>, machine: MachineStatus): void {
+  for (const card of machine.cards) {
+    const labels: Labels = { device_uuid: card.uuid, device_index: String(card.index), device_type: card.name };
+    const figures: [Name, number | null][] = [
+      ['vgpu_card_memory_total_bytes', card.totalBytes],
+      ['vgpu_card_memory_free_bytes', card.freeBytes],
+      ['vgpu_card_memory_reserved_bytes', card.reservedBytes],
+      ['vgpu_card_memory_reserved_used_bytes', card.reservedUsedBytes],
+      ['vgpu_card_memory_room_bytes', card.roomBytes],
+      ['vgpu_card_memory_outside_bytes', card.outsideBytes],
+    ];
+    for (const [name, bytes] of figures) if (bytes !== null) add(name, labels, bytes);
+  }
+  for (const priority of PRIORITIES) {
+    const jobs = machine.queue.filter((job) => job.priority === priority);
+    const earliestMs: number = jobs.reduce((ms, { arrivalMs }) => Math.min(ms, arrivalMs), machine.timeMs);
+    add('vgpu_queue_jobs', { priority }, jobs.length);
+    add('vgpu_queue_longest_wait_seconds', { priority }, Math.round(machine.timeMs - earliestMs) / 1000);
+  }
+
+  const sums = new Map<string, { name: Name; labels: Labels; value: number }>();
+  const count = (name: Name, labels: Labels, value: number): void => {
+    const key: string = [name, ...Object.values(labels)].join('\0');
+    sums.set(key, { name, labels, value: value + (sums.get(key)?.value ?? 0) });
+  };
+  for (const { user, uuid, bytes, usedBytes, inside, state } of machine.reserves) {
+    if (inside || state === 'waiting') continue;
+    const labels: Labels = { user: user ?? '', device_uuid: uuid };
+    count('vgpu_reserve_jobs', labels, 1);
+    count('vgpu_reserve_bytes', labels, bytes);
+    count('vgpu_reserve_used_bytes', labels, usedBytes);
+  }
+  for (const { user } of machine.queue) count('vgpu_queue_user_jobs', { user: user ?? '' }, 1);
+  const known = new Set<string>(machine.cards.map(({ uuid }) => uuid));
+  for (const { user, cards } of machine.otherGroups)
+    for (const { uuid, usedBytes } of cards)
+      if (known.has(uuid)) count('vgpu_other_memory_used_bytes', { user, device_uuid: uuid }, usedBytes);
+  for (const { user, uuid, usedBytes } of machine.outside)
+    if (usedBytes !== null) count('vgpu_outside_memory_used_bytes', { user: user ?? '', device_uuid: uuid }, usedBytes);
+  for (const { name, labels, value } of sums.values()) add(name, labels, value);
+}
