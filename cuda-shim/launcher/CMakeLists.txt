@@ -1,4 +1,4 @@
-add_executable(vgpu-launch launch.c supervise.c)
+add_executable(vgpu-launch launch.c closing_line.c held_files.c supervise.c)
 set_target_properties(vgpu-launch PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${VGPU_OUT})
 
 # The shim's own code for notices. The linker drops what the launcher does not call.
