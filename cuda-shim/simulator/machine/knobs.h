@@ -4,6 +4,7 @@
 #define MACHINE_KNOBS(KNOB)                                                                                            \
   KNOB("contextBytes", context_bytes, 300 * MIB, .most = MAX_CARD_BYTES)                                               \
   KNOB("contextMs", context_ms, 0, .most = UINT32_MAX)                                                                 \
+  KNOB("releaseMs", release_ms, 0, .most = UINT32_MAX)                                                                 \
   KNOB("moduleBytes", module_bytes, 0, .most = MAX_CARD_BYTES)                                                         \
   KNOB("cudaVersion", cuda_version, 13020, .most = INT32_MAX)                                                          \
   KNOB("sliceUs", slice_us, 2000, .most = UINT32_MAX)                                                                  \

@@ -67,6 +67,7 @@ process_id machine_join(void) {
   struct slot *slot = &machine->slots[slot_of(claimed)];
   memset(slot->usage, 0, sizeof slot->usage);
   memset(slot->imports, 0, sizeof slot->imports);
+  slot->release_ns = 0;
   slot->pid = getpid();
   slot->host_pid = 4000001 + machine->joins++ % 190000;
   slot->pid_namespace = pid_namespace();

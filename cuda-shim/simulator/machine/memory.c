@@ -60,9 +60,17 @@ static bool set_account(struct card *card, unsigned account, uint64_t bytes, con
   }
 }
 
+// A driver takes a while to free what a dead process held.
+static bool is_released(struct slot *slot) {
+  uint64_t delay_ms = PEEK(machine->knobs.release_ms), unset = 0;
+  if (!delay_ms) return true;
+  atomic_compare_exchange_strong(&slot->release_ns, &unset, now_ns() + delay_ms * MS);
+  return now_ns() >= slot->release_ns;
+}
+
 static void reap(unsigned slot) {
   uint64_t mark = machine->marks[slot];
-  if (!mark_is_dead(mark)) return;
+  if (!mark_is_dead(mark) || !is_released(&machine->slots[slot])) return;
   for (unsigned card = 0; card < machine->card_count; card++)
     set_account(&machine->cards[card], slot, 0, &machine->marks[slot], mark);
   atomic_compare_exchange_strong(&machine->marks[slot], &mark, ((mark >> 32) + 1) << 32);

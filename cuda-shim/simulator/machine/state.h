@@ -100,6 +100,7 @@ struct usage {
 struct slot {
   shared32 who, pid, host_pid;
   shared64 pid_namespace;
+  shared64 release_ns; // when its memory comes back, once it has been found dead; else zero
   struct usage usage[CARDS];
   shared64 imports[EXPORTS / 64]; // a bit for each export that it has imported
 };

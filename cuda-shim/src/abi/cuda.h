@@ -60,7 +60,7 @@ typedef enum { CU_MEM_ALLOCATION_TYPE_PINNED = 1, CU_MEM_ALLOCATION_TYPE_MANAGED
 typedef enum { CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR = 1 } CUmemAllocationHandleType;
 typedef enum { CU_MEM_HANDLE_TYPE_GENERIC = 0 } CUmemHandleType;
 typedef enum { CU_MEM_OPERATION_TYPE_MAP = 1 } CUmemOperationType;
-typedef enum { CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT = 5 } CUmemPool_attribute;
+typedef enum { CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT = 5 } CUmemPool_attribute;
 typedef enum { CU_RESOURCE_TYPE_ARRAY = 0 } CUresourcetype;
 typedef enum { CU_ARRAY_SPARSE_SUBRESOURCE_TYPE_SPARSE_LEVEL = 0 } CUarraySparseSubresourceType;
 typedef enum { CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT = 2 } CUgraphMem_attribute;

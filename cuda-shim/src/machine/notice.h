@@ -21,7 +21,7 @@ enum notice_kind { NOTICE_PROCESS = 1, NOTICE_LAUNCHER };
 
 struct notice_header {
   uint64_t magic;
-  uint64_t checksum; // of all that follows; zero in a process's, whose words change one by one
+  uint64_t checksum; // of all that follows
   uint16_t version, kind;
   uint32_t bytes;
   uint64_t id;            // random, and its file's name
@@ -45,7 +45,9 @@ struct notice_use {
   uint64_t lease_bytes;   // the most that it may hold before it looks at the others again, its use included
   uint64_t asked_bytes;   // a larger lease that it is deciding on; else zero
   uint64_t asked_ns;      // since when, since 1970
-  uint64_t spare[9];      // for turns and priorities
+  uint64_t settles_ns;    // when it will give back what it has not used, and publish its exact use; or zero
+  uint64_t cap;           // a reserve that is also its group's limit, so that leases inside it may overlap; or zero
+  uint64_t spare[7];      // for turns and priorities
 };
 
 // A reserve that a process is inside. It repeats it, since the launcher's notice may go first.
@@ -154,7 +156,8 @@ struct seen_notice {
 // False unless this is a live notice.
 bool notice_read(const char *folder, uint64_t id, struct seen_notice *seen);
 
-// Visits each live notice, and removes the dead ones that this user may. False if the folder can't be listed.
+// Visits each live notice, and removes the dead ones that this user may. False, with errno, if the folder can't
+// be listed, or a notice can't be opened for want of descriptors.
 typedef void notice_visitor(const struct seen_notice *seen, void *context);
 bool notices_visit(const char *folder, notice_visitor *visit, void *context);
 

@@ -32,7 +32,7 @@ static bool write_to(int fd, struct notice *notice) {
   struct notice_header *header = &notice->header;
   struct rlimit largest; // past it, a write raises SIGXFSZ
   if (!getrlimit(RLIMIT_FSIZE, &largest) && largest.rlim_cur < header->bytes) return errno = EFBIG, false;
-  if (header->kind != NOTICE_PROCESS) header->checksum = notice_checksum(notice, header->bytes);
+  header->checksum = notice_checksum(notice, header->bytes);
   errno = ENOSPC; // if it is cut short
   return pwrite(fd, notice, header->bytes, 0) == (ssize_t)header->bytes;
 }

@@ -4,10 +4,9 @@
 #include "settings/text.h"
 
 #include <dirent.h>
-#include <sched.h>
 #include <stdlib.h>
 
-enum { MOST_ENTRIES = 1 << 16, ID_DIGITS = 16, TORN_TRIES = 4 };
+enum { MOST_ENTRIES = 1 << 16, ID_DIGITS = 16, TORN_TRIES = 3, TORN_PAUSES = 100 };
 
 uint64_t notice_checksum(const void *notice, uint32_t bytes) {
   uint64_t sum = 0, word;
@@ -56,6 +55,8 @@ static bool is_sound_launcher(struct launcher_notice *launcher) {
 
 // Too large for the stack of an application's thread.
 struct reader {
+  unsigned pauses; // over all files, or a folder of corrupt ones could hold it up
+  int shortage;    // the errno of a failure that was ours
   struct seen_notice seen;
   union {
     struct notice_header header;
@@ -66,12 +67,13 @@ struct reader {
 // A read that overlaps a write may get some of each. One system call writes it all, so no stopped writer is waited for.
 static bool read_whole(int fd, uint64_t id, struct reader *reader) {
   const struct notice_header *header = &reader->file.header;
-  for (int tries = 0; tries < TORN_TRIES; tries++, sched_yield()) {
+  for (int tries = 0; tries < TORN_TRIES || reader->pauses < TORN_PAUSES; tries++) {
+    if (tries >= TORN_TRIES) reader->pauses++, sleep_ns(100 * MICROSECOND);
     ssize_t bytes = pread(fd, &reader->file, sizeof reader->file, 0);
     if (bytes < (ssize_t)sizeof *header || header->magic != NOTICE_MAGIC || header->id != id || !header->version ||
         header->bytes < sizeof *header || header->bytes > bytes)
       return false;
-    if (header->kind == NOTICE_PROCESS || header->checksum == notice_checksum(header, header->bytes)) return true;
+    if (header->checksum == notice_checksum(header, header->bytes)) return true;
   }
   return false;
 }
@@ -93,6 +95,7 @@ static void remove_dead(int folder, const char *name, const struct stat *dead) {
 
 static bool read_entry(int folder, const char *name, uint64_t id, struct reader *reader) {
   int fd = openat(folder, name, O_RDONLY | NOTICE_OPEN_FLAGS);
+  if (fd < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM)) reader->shortage = errno;
   if (fd < 0) return false;
   struct stat file;
   bool is_plain = !fstat(fd, &file) && S_ISREG(file.st_mode), is_live = is_plain && is_write_locked(fd, LIVE_LOCK);
@@ -108,7 +111,7 @@ static bool read_entry(int folder, const char *name, uint64_t id, struct reader 
 
 bool notice_read(const char *folder, uint64_t id, struct seen_notice *seen) {
   notice_path path;
-  struct reader *reader = malloc(sizeof *reader);
+  struct reader *reader = calloc(1, sizeof *reader);
   bool found = reader && read_entry(AT_FDCWD, notice_path_of(folder, id, NOTICE_SUFFIX, path), id, reader);
   if (found) *seen = reader->seen;
   free(reader);
@@ -130,13 +133,15 @@ static uint64_t id_of(const char *name) {
 
 bool notices_visit(const char *folder, notice_visitor *visit, void *context) {
   DIR *listed = opendir(folder);
-  struct reader *reader = listed ? malloc(sizeof *reader) : NULL;
-  bool is_listed = reader;
+  if (!listed) return false;
+  struct reader *reader = calloc(1, sizeof *reader);
   struct dirent *entry;
   for (unsigned count = 0; reader && count < MOST_ENTRIES && (entry = readdir(listed)); count++)
     if (is_ours(entry) && read_entry(dirfd(listed), entry->d_name, id_of(entry->d_name), reader))
       visit(&reader->seen, context);
+  int shortage = reader ? reader->shortage : ENOMEM;
   free(reader);
-  if (listed) closedir(listed);
-  return is_listed;
+  closedir(listed);
+  errno = shortage;
+  return !shortage;
 }

@@ -64,6 +64,7 @@ static void add_process(struct survey *survey, const struct seen_notice *seen) {
   *process = (struct surveyed_process){.id = header->id,
                                        .pid_namespace = header->pid_namespace,
                                        .pid = header->pid,
+                                       .nvml_pid = notice->nvml_pid,
                                        .uid = seen->uid,
                                        .groups = groups,
                                        .reserve = innermost,
@@ -153,6 +154,10 @@ void survey_close(struct survey *survey) {
   close_reserves(survey);
 }
 
+static uint64_t promised_to(const struct surveyed_process *process) {
+  return max64(max64(process->use.lease_bytes, process->use.asked_bytes), process->used_bytes);
+}
+
 uint64_t survey_total(struct survey *survey) {
   struct surveyed_reserve *reserves_end = survey->reserves + survey->reserve_count, card = {0};
   for (struct surveyed_reserve *each = survey->reserves; each < reserves_end; each++)
@@ -160,19 +165,45 @@ uint64_t survey_total(struct survey *survey) {
   for (size_t i = 0; i < survey->process_count; i++) {
     const struct surveyed_process *process = &survey->processes[i];
     struct surveyed_reserve *inside = survey_reserve(survey, process->reserve) ?: &card;
+    struct surveyed_reserve *cap = survey_reserve(survey, process->use.cap);
+    if (cap) cap->is_capped = true;
     inside->used_bytes += process->used_bytes;
-    inside->promised_bytes += max64(max64(process->use.lease_bytes, process->use.asked_bytes), process->used_bytes);
+    inside->promised_bytes += promised_to(process);
   }
   for (unsigned depth = NOTICE_GROUPS; depth; depth--) {
     for (struct surveyed_reserve *each = survey->reserves; each < reserves_end; each++) {
       if (each->groups.count != depth) continue;
       struct surveyed_reserve *inside = enclosing_of(survey, each) ?: &card;
       each->asked_bytes = each->promised_bytes;
-      inside->promised_bytes += each->promised_bytes = max64(each->promised_bytes, each->bytes);
+      each->promised_bytes = max64(each->is_capped ? each->used_bytes : each->asked_bytes, each->bytes);
+      inside->promised_bytes += each->promised_bytes;
       inside->used_bytes += each->used_bytes;
     }
   }
   return card.promised_bytes - card.used_bytes;
+}
+
+// Leaves out the `skipped` innermost.
+static bool has_group(const struct group_ids *groups, unsigned skipped, uint64_t group) {
+  for (unsigned i = 0; i + skipped < groups->count; i++)
+    if (groups->ids[i] == group) return true;
+  return false;
+}
+
+static bool lies_inside(const struct surveyed_reserve *reserve, uint64_t group) {
+  return reserve && has_group(&reserve->groups, 1, group);
+}
+
+uint64_t survey_promised_in(const struct survey *survey, uint64_t group) {
+  uint64_t bytes = 0;
+  for (size_t i = 0; i < survey->process_count; i++) {
+    const struct surveyed_process *process = &survey->processes[i];
+    if (has_group(&process->groups, 0, group) && !lies_inside(survey_reserve(survey, process->reserve), group))
+      bytes += promised_to(process);
+  }
+  for (const struct surveyed_reserve *each = survey->reserves; each < survey->reserves + survey->reserve_count; each++)
+    if (lies_inside(each, group) && !lies_inside(enclosing_of(survey, each), group)) bytes += each->promised_bytes;
+  return bytes;
 }
 
 void survey_free(struct survey *survey) {

@@ -13,7 +13,7 @@ struct group_ids {
 
 struct surveyed_process {
   uint64_t id, pid_namespace;
-  uint32_t pid;
+  uint32_t pid, nvml_pid;
   uid_t uid;
   struct group_ids groups;
   uint64_t reserve; // the innermost on this card that it is inside; or zero
@@ -29,6 +29,7 @@ struct surveyed_reserve {
   uint64_t enclosing;
   uint64_t launcher; // the id of its notice, while it only waits
   bool is_kept;
+  bool is_capped; // it is its group's limit too
 
   // By survey_total, of all that is inside it. The last is at least the reserve.
   uint64_t used_bytes, asked_bytes, promised_bytes;
@@ -53,6 +54,9 @@ void survey_close(struct survey *survey);
 
 // All that is promised and unused, by the leases as they now stand in the survey.
 uint64_t survey_total(struct survey *survey);
+
+// After that: all that is held, leased or reserved inside a group.
+uint64_t survey_promised_in(const struct survey *survey, uint64_t group);
 
 struct surveyed_reserve *survey_reserve(const struct survey *survey, uint64_t id);
 void survey_free(struct survey *survey);

@@ -5,7 +5,7 @@
 
 #include "ledger/admission.h"
 #include "ledger/precedence.h"
-#include "quota/process.h"
+#include "quota/lease.h"
 #include "quota/report.h"
 
 // With no limit the total stays under this, which leaves room for what is charged without admission.
@@ -81,9 +81,11 @@ static INLINE void charge_force(struct card *card, int64_t bytes) {
 
 void charge_undo_inside(struct card *card, struct ledger_entry *full, uint64_t bytes);
 
-// Charges if there is room. In a group that is past its limit, a charge of zero bytes fails too.
+// Charges if there is room, in the limits and in the lease. In a group that is past its limit, a charge of zero bytes
+// fails too.
 static INLINE bool charge_if_room(struct card *card, uint64_t bytes) {
   if (UNLIKELY(!bytes || bytes > MEMORY_MAX_BYTES)) return !bytes && !shortfall_of(card, 0);
+  if (UNLIKELY(!lease_covers(card, bytes))) return false;
   for (struct ledger_entry *entry = card->entries_end; entry-- > card->entries;)
     if (UNLIKELY(!entry_change(entry, bytes, entry_ceiling(entry) / UNIT_BYTES)))
       return charge_undo_inside(card, entry, bytes), false;

@@ -10,14 +10,20 @@ static void claim_expect(struct claim *claim, uint64_t pending_bytes) {
   EACH_ENTRY (entry, card) STORE(&entry->account->pending, word);
 }
 
-void claim_open(struct claim *claim, struct card *card, enum kind kind, uint64_t pending_bytes,
-                uint64_t exposed_bytes) {
+static void begin(struct claim *claim, struct card *card, enum kind kind, uint64_t pending_bytes,
+                  uint64_t exposed_bytes) {
   *claim = (struct claim){.card = card, .kind = kind, .exposed_bytes = min64(exposed_bytes, MEMORY_MAX_BYTES)};
   ASSERT(charges_add_up(card));
   card->calls++;
   card->exposed_bytes += claim->exposed_bytes;
   claim_expect(claim, min64(pending_bytes, MEMORY_MAX_BYTES));
   if (UNLIKELY(card->samplers)) widen_sample_bounds(card);
+}
+
+void claim_open(struct claim *claim, struct card *card, enum kind kind, uint64_t pending_bytes,
+                uint64_t exposed_bytes) {
+  begin(claim, card, kind, pending_bytes, exposed_bytes);
+  use_before_free(card, kind);
 }
 
 void claim_close(struct claim *claim) {
@@ -30,7 +36,7 @@ void claim_close(struct claim *claim) {
 // The claim is published before the charge and withdrawn after any refund, so whoever finds no room also finds what is
 // in flight.
 bool claim_take(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes, uint64_t worst_bytes) {
-  claim_open(claim, card, kind, bytes, worst_bytes);
+  begin(claim, card, kind, bytes, worst_bytes);
   if (UNLIKELY(!charge_if_room(card, bytes))) return claim_close(claim), false;
   card->reserved_bytes += claim->reserved_bytes = bytes;
   return true;
@@ -40,11 +46,15 @@ bool claim_try(struct claim *claim, struct card *card, enum kind kind, uint64_t 
   return LIKELY(!LOAD(&card->paused_until_ns)) && claim_take(claim, card, kind, bytes, worst_bytes);
 }
 
+static COLD bool charge_extra(struct card *card, uint64_t bytes) {
+  return (lease_covers(card, bytes) || lease_stretch(card, bytes)) && charge_if_room(card, bytes);
+}
+
 bool claim_settle(struct claim *claim, uint64_t cost_bytes) {
   struct card *card = claim->card;
   ASSERT(cost_bytes % UNIT_BYTES == 0 && card->reserved_bytes >= claim->reserved_bytes);
   int64_t extra = cost_bytes - claim->reserved_bytes;
-  bool fits = extra <= 0 || charge_if_room(card, extra);
+  bool fits = extra <= 0 || charge_extra(card, extra);
   if (UNLIKELY(!fits)) claim_expect(claim, cost_bytes);
   if (extra < 0 || UNLIKELY(!fits)) charge_force(card, extra);
   // What a trial took may have been charged by another thread, so a trial is kept only if the group is within its
@@ -56,6 +66,7 @@ bool claim_settle(struct claim *claim, uint64_t cost_bytes) {
   charge_assign(card, claim->kind, cost_bytes);
   if (UNLIKELY(!fits)) return card->reserved_bytes -= cost_bytes, false;
   claim_close(claim);
+  if (cost_bytes) use_after_allocation(card, claim->kind);
   return true;
 }
 
@@ -69,13 +80,17 @@ bool claim_is_alone(const struct claim *claim) { return claim->card->exposed_byt
 
 bool quota_try_reserve(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes) {
   card_lock(card);
-  bool fits = claim_take(claim, card, kind, whole_units(bytes), whole_units(bytes));
+  bytes = whole_units(bytes);
+  bool fits = !shortfall_of(card, bytes) && lease_extend(card, bytes, bytes, NO_WAIT) &&
+              claim_take(claim, card, kind, bytes, bytes);
   card_unlock(card);
   return fits;
 }
 
 bool quota_reserve(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes) {
-  bool fits = LIKELY(!LOAD(&card->paused_until_ns)) && quota_try_reserve(claim, card, kind, bytes);
+  card_lock(card);
+  bool fits = claim_try(claim, card, kind, whole_units(bytes), whole_units(bytes));
+  card_unlock(card);
   if (LIKELY(fits) || quota_make_room(claim, card, kind, whole_units(bytes), whole_units(bytes))) return true;
   quota_refuse(card, kind, bytes, 0);
   return false;
@@ -112,5 +127,6 @@ void quota_end_free(struct claim *claim, bool may_stay) {
 void quota_begin_free_all(struct claim *claim, struct card *card) {
   card_lock(card);
   claim_open(claim, card, KIND_OVERHEAD, card->charged_bytes, resident_bytes_of(card));
+  lease_settle(card, false);
   card_unlock(card);
 }

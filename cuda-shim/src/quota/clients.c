@@ -33,7 +33,8 @@ static void learn_cost(struct card *card, uint64_t bytes) {
 static bool admit(struct claim *claim, struct card *card, enum api api) {
   card_lock(card);
   uint64_t learned = learned_cost(card, api), bytes = learned ? learned : costs[api].first;
-  bool fits = claim_take(claim, card, KIND_OVERHEAD, bytes, 0);
+  bool fits = !shortfall_of(card, bytes) && lease_extend(card, bytes, learned ? learned : costs[api].most, NO_WAIT) &&
+              claim_take(claim, card, KIND_OVERHEAD, bytes, 0);
   card_unlock(card);
   if (fits || quota_make_room(claim, card, KIND_OVERHEAD, learned ? learned : costs[api].least, 0)) return true;
   quota_refuse(card, KIND_OVERHEAD, bytes, 0);
@@ -113,9 +114,12 @@ static void charge(struct card *card, struct client *client, uint64_t used_bytes
 // For what is charged already, and turned out dearer than it was admitted at. False is a refusal.
 static bool stays_within_limit(struct card *card, enum kind kind, uint64_t bytes) {
   struct claim nothing;
-  if (quota_make_room(&nothing, card, kind, 0, 0)) return quota_cancel(&nothing), true;
-  quota_refuse(card, kind, bytes, bytes);
-  return false;
+  bool fits = quota_make_room(&nothing, card, kind, 0, 0);
+  card_lock(card);
+  if (fits) claim_cancel(&nothing), fits = lease_covers_growth(card), card->lease.was_refused = !fits;
+  card_unlock(card);
+  if (!fits) quota_refuse(card, kind, bytes, bytes);
+  return fits;
 }
 
 bool quota_client_end(struct client *client, bool made) {
@@ -127,6 +131,7 @@ bool quota_client_end(struct client *client, bool made) {
   if (!made) card->clients[client->api]--;
   card->making_bytes -= client->claim.reserved_bytes;
   claim_cancel(&client->claim);
+  lease_settle(card, true);
   card_unlock(card);
 
   bool fits = !client->grew || stays_within_limit(card, KIND_OVERHEAD, client->estimate_bytes);
@@ -141,6 +146,7 @@ void quota_client_gone(struct card *card, enum api api, uint64_t estimate_bytes)
   card->clients[api]--;
   card->estimates_bytes -= estimate_bytes;
   overhead_adjust(card, -estimate_bytes);
+  lease_settle(card, true);
   card_unlock(card);
   overhead_reconcile(card);
 }

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "quota/charges.h"
 #include "quota/levels.h"
+#include "quota/own_notice.h"
 #include "settings/conf.h"
 #include "settings/environment.h"
 #include "settings/loaded.h"
@@ -39,7 +40,8 @@ static enum join_status join_groups(struct process *process) {
   process->joined_ms = date_ms();
   bool found = find_path(process, &problem);
   if (process->path && *process->path->installed_folder && installed_disables(process->path)) return JOIN_UNCOUNTED;
-  if (!found || !levels_join(process, &problem)) return log_line(LOG_ERROR, "%s", problem.text), JOIN_FAILED;
+  if (!found || !own_notice_begin(process, &problem) || !levels_join(process, &problem))
+    return log_line(LOG_ERROR, "%s", problem.text), JOIN_FAILED;
   for (unsigned i = 0; i < process->path->count; i++) process->is_reported |= process->path->levels[i].is_reported;
   return process->member ? JOIN_OK : JOIN_UNCOUNTED;
 }
@@ -119,6 +121,7 @@ static struct card *add_card(struct process *process, const struct uuid *uuid, s
   card->entries_end = card->entries;
   card->known_bytes = 0;
   if (!levels_enter_card(process, card, facts.bytes, &problem)) return log_line(LOG_ERROR, "%s", problem.text), NULL;
+  own_notice_add_card(card);
   STORE(&process->card_count, card->number + 1);
   return card;
 }

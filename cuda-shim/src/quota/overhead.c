@@ -142,6 +142,7 @@ static enum sample take_sample(struct card *card, struct client *client, uint64_
   }
   if (client) card->stale_before = card->samples;
   card->samplers--;
+  use_review(card, KIND_OVERHEAD);
   ASSERT(charges_add_up(card));
   card_unlock(card);
   free(list);

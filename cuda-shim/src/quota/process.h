@@ -47,6 +47,41 @@ struct candidates {
   bool searching;                // the process is such a one, so its allocations are worth samples of their own
 };
 
+// What the others leave to a process on a card: see neighbours.h.
+#define ROOM_UNBOUNDED INT64_MAX
+struct room {
+  int64_t bytes;            // beyond `charged_bytes`; ROOM_UNBOUNDED if no other's reserve bears on the process
+  int64_t spare_bytes;      // the same, even then
+  uint64_t charged_bytes;   // the process's
+  uint64_t free_bytes;      // the card's
+  uint64_t passing_bytes;   // the most that may be about to come back
+  uint64_t earliest_ask_ns; // of the others that are deciding on a lease; or zero
+  uint64_t cap;             // as in a notice
+  uint64_t quiet_stamp;     // of the folder, if it is quiet
+  int level;                // whose limit sets the room; NO_LEVEL if the card does
+  bool is_quiet;            // no reserve bears on the process, and none is waited for; the figures are then not read
+};
+
+// See lease.h.
+struct lease {
+  uint64_t bytes;
+  uint64_t published_bytes[KINDS], raise_at_bytes[KINDS]; // its use, and the charge at which that is looked at again
+  uint64_t pooled_bytes[KINDS];                           // allocated from pools
+  uint64_t lower_pooled_at_bytes, raise_pooled_at_bytes;
+  uint64_t pools_keep_bytes;
+  uint64_t chunk_bytes; // taken beyond the need, last time
+  uint64_t settle_ns;   // when the tick is to settle it; or zero
+  uint64_t short_ns;    // when it could not have all that it wanted, if that was the last time
+  uint64_t wait_again_ns;
+  unsigned reversals; // of the published use, from falling to rising, since it was settled
+  bool has_fallen, is_asking;
+  bool was_refused; // the last claim that did not fit lacked only a lease
+
+  struct room room; // as last seen
+  uint64_t looked_ns, looked_free_bytes;
+  uint32_t looked_calls;
+};
+
 // Every figure is a whole number of the ledger's units.
 struct card {
   struct process *process;
@@ -58,15 +93,18 @@ struct card {
   uint32_t calls;           // claims opened so far
   uint32_t samplers;        // threads that are reading NVML's figure
   struct ledger_entry *entries_end;
+  struct lease lease;
   struct ledger_entry entries[LEVELS_MAX]; // of the groups that the process has joined, outermost first
 
   unsigned number; // its place in process.cards
   struct uuid uuid;
-  int nvml_index, environment_index; // by which files name it, and variables
-  uint64_t known_bytes;              // its size, as far as this process knows
-  bool in_use;                       // the process has used the card, not only asked about it
-  bool via_mps;                      // its CUDA contexts are an MPS server's
-  struct ledger_refusal refused;     // the last that was explained
+  int nvml_index, environment_index;                     // by which files name it, and variables
+  uint64_t known_bytes;                                  // its size, as far as this process knows
+  bool in_use;                                           // the process has used the card, not only asked about it
+  bool via_mps;                                          // its CUDA contexts are an MPS server's
+  bool is_barred;                                        // its run was placed on other cards
+  uint8_t reserve_levels[RUNS_MAX], reserve_level_count; // of the reserves that it is inside here, outermost first
+  struct ledger_refusal refused;                         // the last that was explained
 
   // Measuring overhead.
   nvmlDevice_t nvml;
@@ -133,6 +171,7 @@ struct process {
   uint64_t joined_ms;
   char **environment; // the settings that the path was found by
   struct path *path;
+  struct published_notice *notice;
   struct membership memberships[LEVELS_MAX];
 };
 

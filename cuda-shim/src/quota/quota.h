@@ -120,10 +120,23 @@ void quota_refuse(struct card *card, enum kind kind, uint64_t bytes, uint64_t ch
 
 void quota_count(struct card *card, enum counter counter);
 
+// For a call that the driver has answered with out-of-memory, while its claim is still open. Inside a reserve the room
+// is ours, and can only be passing through other hands: a dead process's, or a neighbour's trial. True after a pause,
+// if the call is to be made again. `*since_ns` begins as zero.
+bool quota_await_card(struct claim *claim, uint64_t *since_ns);
+
+// Counts that answer once it is final and the claim is closed, and says who holds the card. Zero bytes is a context.
+void quota_ran_out(struct card *card, uint64_t bytes);
+
 // Charges that change without a claim
 
 uint64_t charge_of_kind(const struct card *card, enum kind kind);
 bool charge_is_past_limit(const struct card *card);
+
+// What is allocated from a card's pools, as it changes, and what they keep even when nothing is. They may give back all
+// the rest with no call that we see.
+void charge_pooled(struct card *card, enum kind kind, int64_t bytes);
+void charge_pools_keep(struct card *card, uint64_t bytes);
 
 // For what the driver took or gave back by itself.
 void charge_correct(struct card *card, enum kind kind, int64_t bytes);
@@ -159,7 +172,7 @@ void quota_drop_export(struct exported_memory *export, bool exporter);
 
 // The one view.
 struct view {
-  bool limited; // if not, show the driver's own figures
+  bool limited; // by a limit, or by others' reserves; if not, show the driver's own figures
   bool denied;  // the limit is zero
   uint64_t total_bytes;
   uint64_t free_bytes;     // in whole pages, so that one block of this size can be had

@@ -15,9 +15,11 @@ struct pending_claim {
   struct card *card;
   enum kind kind;
   uint64_t bytes, worst_bytes;
+  uint64_t lease_deadline_ns;
   // As of the last try:
   struct ledger_entry entry; // of the group with the least room
   uint64_t shortfall_bytes, overhead_bytes;
+  bool lacks_lease;
   bool never_fits; // it would not fit in an empty group
 };
 
@@ -26,14 +28,19 @@ static bool try_claim(struct pending_claim *pending) {
   card_lock(card);
   if (UNLIKELY(!card_is_current(card))) card_unlock(card), process_sweep(card->process, SWEEP_ALL), card_lock(card);
   // A try that fails would still show as a call in flight, and keep others waiting.
-  bool fits = !shortfall_of(card, pending->bytes) &&
+  bool is_admissible = pending->bytes <= MEMORY_MAX_BYTES && !shortfall_of(card, pending->bytes);
+  pending->lacks_lease = card->lease.was_refused =
+      card->is_barred ||
+      (is_admissible && !lease_extend(card, pending->bytes, pending->worst_bytes, &pending->lease_deadline_ns));
+  bool fits = is_admissible && !pending->lacks_lease &&
               claim_take(pending->claim, card, pending->kind, pending->bytes, pending->worst_bytes);
   // With no limit, a size beyond what the ledger can count is the driver's to refuse.
-  if (!fits && !card_is_limited(card)) fits = claim_take(pending->claim, card, pending->kind, 0, pending->worst_bytes);
+  if (!is_admissible && !card->is_barred && !card_is_limited(card))
+    fits = claim_take(pending->claim, card, pending->kind, 0, pending->worst_bytes);
   pending->entry = *card_fullest_entry(card);
   pending->shortfall_bytes = shortfall_of(card, pending->bytes);
   pending->overhead_bytes = card->held_bytes[KIND_OVERHEAD] + pending->entry.unreported_bytes;
-  pending->never_fits = pending->bytes > min64(card_limit(card), MEMORY_MAX_BYTES);
+  pending->never_fits = card->is_barred || pending->bytes > min64(card_limit(card), MEMORY_MAX_BYTES);
   card_unlock(card);
   return fits;
 }
@@ -48,7 +55,7 @@ uint64_t claim_quiet_mark(const struct claim *claim) {
 }
 
 static bool worth_waiting(const struct pending_claim *pending) {
-  return holders_in_flight(&pending->entry) >= pending->shortfall_bytes;
+  return !pending->lacks_lease && holders_in_flight(&pending->entry) >= pending->shortfall_bytes;
 }
 
 static bool await_calls(struct pending_claim *pending) {
@@ -60,7 +67,8 @@ static bool await_calls(struct pending_claim *pending) {
   for (int idle = 0; idle < 2 && waited < LONGEST_WAIT && !fits; fits = try_claim(pending)) {
     idle = worth_waiting(pending) ? 0 : idle + 1;
     if (idle) continue;
-    if (!calls) watched = pending->entry, holders_watch_calls(&watched, calls = calloc(LEDGER_SLOTS, sizeof *calls), false);
+    if (!calls)
+      watched = pending->entry, holders_watch_calls(&watched, calls = calloc(LEDGER_SLOTS, sizeof *calls), false);
     sleep_ns(min64(waited / 4 + 10 * MICROSECOND, 2 * MILLISECOND));
     waited = now_ns() - start;
   }
@@ -86,7 +94,7 @@ static bool make_room(struct pending_claim *pending) {
   if (try_claim(pending)) return true;
   if (pending->overhead_bytes + holders_in_flight(&pending->entry) >= pending->shortfall_bytes)
     overhead_reconcile_if_moved(card, RECENT);
-  return try_claim(pending) || await_calls(pending);
+  return try_claim(pending) || (!pending->lacks_lease && await_calls(pending));
 }
 
 COLD bool quota_make_room(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes,

@@ -9,6 +9,7 @@
 #include "quota/charges.h"
 #include "quota/exports.h"
 #include "quota/overhead.h"
+#include "quota/own_notice.h"
 #include "quota/unhooked.h"
 
 #include <pthread.h>
@@ -33,6 +34,9 @@ static void tick_card(struct card *card) {
   card->tick_cpu_ns = cpu_ns;
   overhead_reconcile_if_moved(card, runs ? OLDEST_WHILE_RUNNING : UINT64_MAX);
   report_use(card);
+  card_lock(card);
+  lease_settle(card, true);
+  card_unlock(card);
 }
 
 static void own_alive_futexes(struct process *process) {
@@ -51,8 +55,10 @@ static void tick_all(struct process *process) {
   process_sweep(process, SWEEP_SOME);
   exports_review(process, true);
   unhooked_review(process);
+  bool is_on_a_card = false;
   for (unsigned i = 0; i < LOAD(&process->card_count); i++)
-    if (LOAD(&process->cards[i].in_use)) tick_card(&process->cards[i]);
+    if (LOAD(&process->cards[i].in_use)) tick_card(&process->cards[i]), is_on_a_card = true;
+  if (is_on_a_card) own_notice_keep(process);
   pacing_review();
 }
 
@@ -62,7 +68,7 @@ static void *run(void *argument) {
   uint64_t due = now_ns() + PERIOD;
   do {
     own_alive_futexes(process);
-    pacing_sleep(process, minus(due, now_ns()));
+    pacing_sleep(process, minus(min64(due, leases_settle_due(process)), now_ns()));
     if (!move(process, TICK_ASLEEP, TICK_WORKING)) break;
     pacing_tick(process);
     bool is_last = LOAD(&process->last_tick_wanted);
@@ -86,6 +92,7 @@ static void stop(void) {
   for (; waits < 500 && LOAD(&process->tick) != TICK_NONE && LOAD(&process->tick) != TICK_STOPPED; waits++)
     if (!move(process, TICK_ASLEEP, TICK_STOPPED)) sleep_ns(MILLISECOND);
   STORE(&process->tick, TICK_STOPPED);
+  own_notice_withdraw(process);
 }
 
 void tick_start(struct process *process) {

@@ -61,13 +61,15 @@ struct view quota_view(struct card *card, enum api api, uint64_t total_bytes, ui
     standing = standing_on(card);
   }
   uint64_t tightest = standing.limit_bytes, room = standing.room_bytes;
+  uint64_t unreserved = free_bytes == NO_FIGURE ? UNLIMITED : lease_room(card, free_bytes);
+  if (UNLIKELY(card->is_barred)) tightest = room = 0;
   uint64_t page = max64(card->page_bytes, USUAL_PAGE_BYTES);
   card_unlock(card);
 
-  room = min64(room, min64(free_bytes, total_bytes));
+  room = min64(min64(room, unreserved), min64(free_bytes, total_bytes));
   ASSERT(room <= tightest);
   // Programs divide by the total, and Vulkan has no empty heap: so a denied card shows one page, in use.
-  return (struct view){.limited = tightest != UNLIMITED,
+  return (struct view){.limited = tightest != UNLIMITED || unreserved != UNLIMITED,
                        .denied = !tightest,
                        .total_bytes = min64(tightest ? tightest : USUAL_PAGE_BYTES, total_bytes),
                        .free_bytes = round_down(room, page),

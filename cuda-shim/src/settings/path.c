@@ -237,6 +237,44 @@ static bool add_limits(struct builder *builder, const struct run *run) {
   return !limits_bind(limits) || add_environment_child(builder, limits, picked);
 }
 
+uint32_t path_card_bit(const struct path *path, const struct uuid *uuid) {
+  for (unsigned i = 0; i < path->placed_count; i++)
+    if (uuid_equal(&path->placed[i], uuid)) return 1u << i;
+  return 0;
+}
+
+// VGPU_CARDS is UUIDs, with commas between them. An inner scope can only narrow them.
+static bool add_cards(struct builder *builder) {
+  struct path *path = builder->path;
+  const char *value = environment_get(builder->scope, CARDS_VARIABLE);
+  bool is_first = !path->placed_count;
+  uint32_t cards = 0;
+  for (const char *rest = value; rest; rest = strchr(rest, ',') ? strchr(rest, ',') + 1 : NULL) {
+    char name[2 * UUID_TEXT];
+    struct uuid uuid;
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(rest, ","), rest);
+    if (!uuid_parse(name, &uuid) || (is_first && path->placed_count == PLACED_MAX))
+      return fail(builder->problem, CARDS_VARIABLE "=%.100s is not as `vgpu-ctl run` sets it; unset it", value);
+    if (is_first) path->placed[path->placed_count++] = uuid;
+    cards |= path_card_bit(path, &uuid);
+  }
+  if (value) path->allowed_cards = is_first ? cards : path->allowed_cards & cards;
+  return true;
+}
+
+// VGPU_RESERVE is SIZE,LEDGER. A run inside that one inherits it, and has another ledger.
+static bool add_reserve(struct builder *builder, const struct run *run, struct level *level) {
+  const char *value = environment_get(builder->scope, RESERVE_VARIABLE), *comma = value ? strchr(value, ',') : NULL;
+  if (!comma || strcmp(comma + 1, run->ledger)) return true;
+  char size[2 * MEMORY_TEXT];
+  snprintf(size, sizeof size, "%.*s", (int)(comma - value), value);
+  if (!memory_parse(size, DIALECT_COMMAND, &level->reserve, builder->problem))
+    return fail(builder->problem, RESERVE_VARIABLE ": %s", builder->problem->text);
+  if (memory_form(level->reserve) == MEMORY_NONE) level->reserve = 0;
+  level->reserved_cards = builder->path->allowed_cards;
+  return true;
+}
+
 static bool add_run(struct builder *builder, const struct run *run) {
   if (!run->ledger) return true;
   struct level *fresh = next_level(builder), *level;
@@ -247,6 +285,7 @@ static bool add_run(struct builder *builder, const struct run *run) {
   if (level != fresh) return true;
   level->brought.general = run->limits;
   level->is_reported = run->is_reported;
+  if (!add_reserve(builder, run, level)) return false;
   builder->picked = NULL;
   return ++builder->run_count <= RUNS_MAX ||
          fail(builder->problem, "runs are nested over %d deep; leave the limits and reports off some", RUNS_MAX);
@@ -263,7 +302,7 @@ static bool add_scopes(struct builder *builder) {
     if (!site_find(builder->environment, home, &path->site, builder->problem) ||
         !read_run(builder->scope, &run, builder->problem) ||
         !(path->count ? add_inner_pick(builder) : add_first_levels(builder)) || !add_limits(builder, &run) ||
-        !add_run(builder, &run))
+        !add_cards(builder) || !add_run(builder, &run))
       return false;
     scope_read(builder->environment, number, builder->outer_scope);
   }

@@ -8,13 +8,15 @@
 
 #include "settings/group.h"
 
-enum { LEVELS_MAX = 24, RUNS_MAX = 8, NO_LEVEL = -1 };
+enum { LEVELS_MAX = 24, RUNS_MAX = 8, PLACED_MAX = 16, NO_LEVEL = -1 };
 
 struct level {
   struct group group;
-  struct limits brought; // by this process: from its environment, or the options of its `run`
-  int offered_to;        // for a child that gets only those limits that this other level does not take; or NO_LEVEL
-  bool is_reported;      // a `run` wants its use over time
+  struct limits brought;   // by this process: from its environment, or the options of its `run`
+  int offered_to;          // for a child that gets only those limits that this other level does not take; or NO_LEVEL
+  bool is_reported;        // a `run` wants its use over time
+  memory_limit reserve;    // of its `run`; or zero
+  uint32_t reserved_cards; // a bit for each of the path's `placed`
 
   // What level_read_files found.
   struct limits saved, installed, fallback;
@@ -22,9 +24,12 @@ struct level {
 
 // Large, but little of it is touched: take it from calloc.
 struct path {
-  struct site site;                     // of the process's own scope
+  struct site site;                      // of the process's own scope
   char installed_folder[GROUP_PATH_MAX]; // that has vgpu.conf; empty if there is none
   char children_folder[GROUP_PATH_MAX];  // for the ledger of one more run
+  struct uuid placed[PLACED_MAX];        // the cards of the outermost run that was placed on some
+  unsigned placed_count;                 // zero if none was
+  uint32_t allowed_cards;                // a bit for each that all the others have too
   unsigned count;
   struct level levels[LEVELS_MAX];
 };
@@ -37,6 +42,9 @@ bool path_find(char *const *environment, const char *const *library_folders, str
 // Reads the limits that files give a level: all of them, or only those of root's.
 bool level_read_files(struct level *level, struct problem *problem);
 bool level_read_installed(struct level *level, struct problem *problem);
+
+// The card's bit among the path's `placed`; zero if it is none of them.
+uint32_t path_card_bit(const struct path *path, const struct uuid *uuid);
 
 // Whether root has ever set a user's limit here. Until then the user's level needs no ledger.
 bool path_has_users(const struct path *path);

@@ -5,6 +5,7 @@ import type { CardOptions } from '../../core/simulator/state';
 interface KnobValues extends ProfileKnobs {
   nvml?: 'ok' | 'failing' | 'notLoaded' | 'hung';
   eventWait?: 'ok' | 'fails' | 'timesOut';
+  releaseMs?: number;
   neighbourBytes?: number;
   presence?: 'ok' | 'lost' | 'vanished';
   floodXid?: number;

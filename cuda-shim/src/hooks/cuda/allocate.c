@@ -1,8 +1,12 @@
 #include "hooks/cuda/allocate.h"
 
-COLD void allocation_failed(struct request *request, CUresult result) {
+COLD CUresult allocation_failed(const struct allocator *allocator, struct request *request, CUresult result) {
+  for (uint64_t since = 0; result == CUDA_ERROR_OUT_OF_MEMORY && quota_await_card(&request->claim, &since);)
+    result = allocator->call(request);
+  if (result == CUDA_SUCCESS) return result;
   quota_cancel(&request->claim);
-  if (result == CUDA_ERROR_OUT_OF_MEMORY) quota_count(request->gpu->card, COUNT_DRIVER_OOMS);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) quota_ran_out(request->gpu->card, request->bytes ?: request->worst_bytes);
+  return result;
 }
 
 COLD void allocation_undo(const struct allocator *allocator, struct request *request) {

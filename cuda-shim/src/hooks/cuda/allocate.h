@@ -40,13 +40,16 @@ struct allocator {
   void (*undo)(struct request *);
 };
 
-void allocation_failed(struct request *request, CUresult result);
+// Gives the last answer to a call that has failed. Unless that is success, the claim has been cancelled.
+CUresult allocation_failed(const struct allocator *allocator, struct request *request, CUresult result);
 void allocation_undo(const struct allocator *allocator, struct request *request);
 CUresult allocate_when_tight(const struct allocator *allocator, struct request *request, bool undone);
 
 // Makes the call under an open claim. False if it did not fit, and has been undone.
 static INLINE bool attempt(const struct allocator *allocator, struct request *request, CUresult *result) {
-  if (UNLIKELY((*result = allocator->call(request)) != CUDA_SUCCESS)) return allocation_failed(request, *result), true;
+  if (UNLIKELY((*result = allocator->call(request)) != CUDA_SUCCESS) &&
+      (*result = allocation_failed(allocator, request, *result)) != CUDA_SUCCESS)
+    return true;
   cuda_lock(request->cuda);
   request->cost_bytes = 0;
   bool recorded = allocator->record(request), fits = recorded && claim_settle(&request->claim, request->cost_bytes);

@@ -44,9 +44,14 @@ static INLINE uint64_t pages_refer(struct cuda *cuda, CUdeviceptr address, block
   return bytes;
 }
 
+static INLINE void pool_count_live(struct pool *pool, int64_t bytes) {
+  pool->live_bytes += bytes;
+  charge_pooled(pool->gpu->card, pool->kind, bytes);
+}
+
 // Refunds a block whose memory has gone, and whose record has been taken out. Gives the bytes refunded.
 static inline uint64_t block_release(struct cuda *cuda, CUdeviceptr address, block b) {
-  if (block_is_pooled(b)) return cuda->pools[block_owner(b)].live_bytes -= block_bytes(b), 0;
+  if (block_is_pooled(b)) return pool_count_live(&cuda->pools[block_owner(b)], -block_bytes(b)), 0;
   uint64_t bytes = pages_refer(cuda, address, b, false);
   charge_correct(block_gpu(cuda, b)->card, block_kind(b), -bytes);
   return bytes;

@@ -103,10 +103,10 @@ static void undo_primary(struct cuda *cuda, struct gpu *gpu);
 static CUresult end(struct making *making, CUcontext *handle, bool primary, CUresult result) {
   struct gpu *gpu = making->gpu;
   if (!gpu) return result;
-  if (result == CUDA_ERROR_OUT_OF_MEMORY) quota_count(gpu->card, COUNT_DRIVER_OOMS);
   if (result == CUDA_SUCCESS && making->client.used_before_bytes == NO_FIGURE)
     making->client.card_used_bytes = card_used(*handle);
   bool fits = quota_client_end(&making->client, result == CUDA_SUCCESS);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) quota_ran_out(gpu->card, 0);
   if (result != CUDA_SUCCESS) return result;
   remember(making->cuda,
            (struct context){
@@ -120,23 +120,33 @@ static CUresult end(struct making *making, CUcontext *handle, bool primary, CUre
   return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
+// Makes the driver's call, and again while the room that it lacks is about to come back.
+#define MAKE(making, handle, primary, call)                                                                            \
+  ({                                                                                                                   \
+    CUresult answer;                                                                                                   \
+    for (uint64_t since = 0; (answer = (call)) == CUDA_ERROR_OUT_OF_MEMORY && (making)->gpu &&                         \
+                             quota_await_card(&(making)->client.claim, &since);)                                       \
+      continue;                                                                                                        \
+    end(making, handle, primary, answer);                                                                              \
+  })
+
 CUresult cuCtxCreate_v2(CUcontext *handle, unsigned int flags, CUdevice ordinal) {
   struct making making;
   if (!begin(&making, handle, ordinal)) return CUDA_ERROR_OUT_OF_MEMORY;
-  return end(&making, handle, false, driver.cuCtxCreate_v2(handle, flags, ordinal));
+  return MAKE(&making, handle, false, driver.cuCtxCreate_v2(handle, flags, ordinal));
 }
 
 CUresult cuCtxCreate_v3(CUcontext *handle, CUexecAffinityParam *affinity, int count, unsigned int flags,
                         CUdevice ordinal) {
   struct making making;
   if (!begin(&making, handle, ordinal)) return CUDA_ERROR_OUT_OF_MEMORY;
-  return end(&making, handle, false, driver.cuCtxCreate_v3(handle, affinity, count, flags, ordinal));
+  return MAKE(&making, handle, false, driver.cuCtxCreate_v3(handle, affinity, count, flags, ordinal));
 }
 
 CUresult cuCtxCreate_v4(CUcontext *handle, CUctxCreateParams *parameters, unsigned int flags, CUdevice ordinal) {
   struct making making;
   if (!begin(&making, handle, ordinal)) return CUDA_ERROR_OUT_OF_MEMORY;
-  return end(&making, handle, false, driver.cuCtxCreate_v4(handle, parameters, flags, ordinal));
+  return MAKE(&making, handle, false, driver.cuCtxCreate_v4(handle, parameters, flags, ordinal));
 }
 
 static bool primary_is_active(CUdevice ordinal, bool otherwise) {
@@ -164,7 +174,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice ordinal) {
   if (gpu && makes) forget_primary(cuda, gpu);
   CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
   if (!makes || begin(&making, handle, ordinal))
-    result = end(&making, handle, true, driver.cuDevicePrimaryCtxRetain(handle, ordinal));
+    result = MAKE(&making, handle, true, driver.cuDevicePrimaryCtxRetain(handle, ordinal));
   if (gpu) lock_drop(&gpu->retaining);
   return result;
 }

@@ -97,7 +97,7 @@ static inline block begin_free(struct cuda *cuda, CUdeviceptr address, struct cl
 }
 
 static COLD void put_back(struct cuda *cuda, CUdeviceptr address, block b) {
-  if (block_is_pooled(b)) cuda->pools[block_owner(b)].live_bytes += block_bytes(b);
+  if (block_is_pooled(b)) pool_count_live(&cuda->pools[block_owner(b)], block_bytes(b));
   if (!block_record(cuda, address, b)) block_release(cuda, address, b);
 }
 

@@ -112,12 +112,36 @@ void pool_expect_refund(struct cuda *cuda, struct pool *pool, struct claim *clai
   cuda_unlock(cuda);
 }
 
+// What it holds on to at a synchronisation. It is asked only if that is more than what is allocated.
+static uint64_t pool_keeps(struct cuda *cuda, struct pool *pool) {
+  cuda_lock(cuda);
+  CUmemoryPool handle = pool->handle;
+  uint64_t reserved = pool->reserved_bytes, threshold = 0;
+  bool asks = handle && pool->kind == KIND_POOL && reserved > pool->live_bytes;
+  pool->readers += asks;
+  cuda_unlock(cuda);
+  if (!asks) return 0;
+  CUstreamCaptureMode mode = capture_relax();
+  if (!ANSWERED(cuMemPoolGetAttribute(handle, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold))) threshold = 0;
+  capture_restore(mode);
+  cuda_lock(cuda);
+  pool->readers--;
+  cuda_unlock(cuda);
+  return min64(threshold, reserved);
+}
+
 void pools_refresh(struct card *card, enum trim trim) {
   struct cuda *cuda = cuda_region;
+  uint64_t keep_bytes = 0;
   for (unsigned i = 0; i < LOAD(&cuda->pool_count); i++) {
     const struct gpu *gpu = LOAD(&cuda->pools[i].gpu);
-    if (gpu && gpu->card == card) pool_refresh(cuda, &cuda->pools[i], trim ? 0 : KEEP_ALL);
+    if (!gpu || gpu->card != card) continue;
+    pool_refresh(cuda, &cuda->pools[i], trim ? 0 : KEEP_ALL);
+    keep_bytes += pool_keeps(cuda, &cuda->pools[i]);
   }
+  cuda_lock(cuda);
+  charge_pools_keep(card, keep_bytes);
+  cuda_unlock(cuda);
   for (int i = 0; i < cuda->gpu_count; i++)
     if (cuda->gpus[i].card == card)
       pool_refresh(cuda, &cuda->gpus[i].graphs,
@@ -156,7 +180,7 @@ static inline bool record(struct request *request) {
   struct pooled *pooled = (struct pooled *)request;
   block b = block_of(request, request->bytes, pooled->pool - request->cuda->pools, true);
   if (!block_record(request->cuda, *pooled->address, b)) return false;
-  pooled->pool->live_bytes += request->bytes;
+  pool_count_live(pooled->pool, request->bytes);
   pool_note_growth(pooled->pool, request, pooled->kept_bytes);
   return true;
 }

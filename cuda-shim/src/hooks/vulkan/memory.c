@@ -40,13 +40,14 @@ static block exportable(const VkMemoryAllocateInfo *info) {
 
 // The driver's call, and our record of what it made.
 static VkResult allocate_block(struct device *device, VkDevice handle, const VkMemoryAllocateInfo *info,
-                               const VkAllocationCallbacks *allocator, VkDeviceMemory *memory, block charged) {
-  VkResult result = device->allocate(handle, info, allocator, memory);
-  if (UNLIKELY(result != VK_SUCCESS)) {
-    if (result == VK_ERROR_OUT_OF_DEVICE_MEMORY)
-      quota_count(device->members[__builtin_ctz(block_members(charged))].card, COUNT_DRIVER_OOMS);
-    return result;
-  }
+                               const VkAllocationCallbacks *allocator, VkDeviceMemory *memory, block charged,
+                               struct claim *first) {
+  VkResult result;
+  for (uint64_t since = 0;
+       UNLIKELY((result = device->allocate(handle, info, allocator, memory)) == VK_ERROR_OUT_OF_DEVICE_MEMORY) &&
+       quota_await_card(first, &since);)
+    continue;
+  if (UNLIKELY(result != VK_SUCCESS)) return result;
   lock_take(&device->lock);
   bool recorded = map_put(&device->blocks, (uintptr_t)*memory, charged);
   lock_drop(&device->lock);
@@ -98,7 +99,8 @@ VkResult vulkan_allocate(VkDevice handle, const VkMemoryAllocateInfo *info, cons
   }
   VkResult result = VK_ERROR_OUT_OF_DEVICE_MEMORY;
   if (LIKELY(reserved == members))
-    result = allocate_block(device, handle, info, allocator, memory, block_of(bytes, members) | exportable(info));
+    result = allocate_block(device, handle, info, allocator, memory, block_of(bytes, members) | exportable(info),
+                            &claims[__builtin_ctz(members)]);
   else
     *memory = NULL;
   FOR_EACH_MEMBER(at, reserved) {
@@ -107,6 +109,8 @@ VkResult vulkan_allocate(VkDevice handle, const VkMemoryAllocateInfo *info, cons
     else
       quota_cancel(&claims[at]);
   }
+  if (UNLIKELY(result == VK_ERROR_OUT_OF_DEVICE_MEMORY) && reserved == members)
+    quota_ran_out(device->members[__builtin_ctz(members)].card, bytes);
   if (UNLIKELY(result != VK_SUCCESS) || LIKELY(passes_search(device, members, bytes))) return result;
   vulkan_free(handle, *memory, allocator);
   *memory = NULL;

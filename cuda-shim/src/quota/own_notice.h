@@ -1,0 +1,34 @@
+// This process's notice. It has a file only once the process takes memory: one that just asks about a card has none.
+#pragma once
+
+#include "machine/notice.h"
+#include "quota/process.h"
+
+// Its content and `is_published` are guarded by the process's lock, and the rest by `joining`.
+struct published_notice {
+  struct own_notice own;
+  bool is_published; // the file is there, and had all that `own` has when it was last written
+  bool has_failed;   // and the user has been told
+  dev_t device;
+  ino_t inode;
+  void *mapping; // never touched: it keeps the lock, with no descriptor for the application to close or inherit
+  int kept_fd;   // where a mapping does not; else -1
+};
+
+// With `joining` held. The first is for a process that has found its path.
+bool own_notice_begin(struct process *process, struct problem *problem);
+void own_notice_add_card(struct card *card);
+
+static inline struct notice_use *own_use(const struct card *card) {
+  return &card->process->notice->own.notice.process.uses[card->number];
+}
+
+// With the process's lock held. A failure leaves it unpublished.
+void own_notice_write(struct process *process);
+
+// Publishes it, if it has no file or has lost it. The second is for a caller that holds the lock.
+void own_notice_keep(struct process *process);
+void own_notice_keep_unlocking(struct process *process);
+
+// At exit.
+void own_notice_withdraw(struct process *process);
