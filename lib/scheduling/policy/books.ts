@@ -17,6 +17,12 @@ export class Amounts extends Map<string, number> {
 
 export const ownGroup = (job: Job): string => job.groups.at(-1) as string;
 
+/** The card's use that no notice accounts for. */
+export function outsideBytes(card: Pick<QueueCard, 'uuid' | 'capacityBytes' | 'freeBytes'>, uses: readonly Use[]): number {
+  const published: number = uses.reduce((sum, use) => sum + (use.card === card.uuid ? use.usedBytes : 0), 0);
+  return Math.max(0, card.capacityBytes - card.freeBytes - published);
+}
+
 /** A pool that a job must fit in. */
 export interface Bound {
   pool: string;
@@ -30,7 +36,6 @@ export class Books {
   readonly load: Amounts = new Amounts();
   /** The reserves alone. */
   readonly reserved: Amounts = new Amounts();
-  /** The card's use that no notice accounts for. */
   readonly outsideBytes: number;
   private readonly reserves: Map<string, Job>;
 
@@ -41,13 +46,9 @@ export class Books {
   ) {
     const here: Job[] = holders.filter(({ held }) => held.includes(card.uuid));
     this.reserves = new Map(here.map((job) => [ownGroup(job), job]));
-    let usedBytes = 0;
-    for (const use of uses) {
-      if (use.card !== card.uuid) continue;
-      usedBytes += use.usedBytes;
-      this.load.add(this.poolsInside(use.groups), Math.max(use.usedBytes, use.leaseBytes));
-    }
-    this.outsideBytes = Math.max(0, card.capacityBytes - card.freeBytes - usedBytes);
+    for (const use of uses)
+      if (use.card === card.uuid) this.load.add(this.poolsInside(use.groups), Math.max(use.usedBytes, use.leaseBytes));
+    this.outsideBytes = outsideBytes(card, uses);
     // Innermost first, so that each knows all that is inside it.
     for (const job of [...this.reserves.values()].sort((a, b) => b.groups.length - a.groups.length)) {
       this.load.add(this.poolsOf(job), this.heldBy(job));

@@ -1,0 +1,54 @@
+// The cards, as placement needs them.
+import { addon, type Answer, type Card, type NvmlSession } from '../core/addon';
+import { cardsOf, DriverHang } from '../core/cards';
+import { settlesWithin } from '../core/timers';
+import { Store } from '../monitor/health/store';
+import type { SavedCard } from '../monitor/health/tracked-card';
+
+export interface PlacedCard extends Card {
+  /** The most that programs can have: its size, less what the driver keeps. Zero where NVML has no figures. */
+  capacityBytes: number;
+}
+
+/** Without persistence mode, a healthy NVML takes seconds to start each card. */
+const TIMEOUT_MS = 30_000;
+
+/** Those that `health` has found a fault in. */
+export function faultyCards(healthFolder: string): SavedCard[] {
+  return new Store(healthFolder, () => undefined).load().filter(({ fault }) => fault);
+}
+
+/** NVML, kept open between readings. It leaves the cards at `skipped` indices alone, so that they can be reset. */
+export class CardReader {
+  private readonly session: NvmlSession;
+  private readonly opened: Promise<Answer>;
+
+  constructor(
+    library: string,
+    readonly skipped: number[] = [],
+  ) {
+    this.session = new (addon().NvmlSession)(library, 0);
+    this.opened = this.session.open(skipped.length === 0);
+  }
+
+  /** It may never end, and does not keep the process alive. */
+  async read(): Promise<PlacedCard[]> {
+    const opened: Answer = await this.opened;
+    const answer: Answer = opened.failure ? opened : await this.session.inspect(this.skipped);
+    return cardsOf(answer).map((card) => {
+      const driverBytes: number = answer.readings[card.index]?.driverBytes ?? 0;
+      return { ...card, capacityBytes: (card.totalBytes ?? 0) - driverBytes };
+    });
+  }
+
+  close(): void {
+    void this.session.close();
+  }
+}
+
+export async function readCardsOnce(library: string): Promise<PlacedCard[]> {
+  const reader = new CardReader(library);
+  const reading: Promise<PlacedCard[]> = reader.read().finally(() => reader.close());
+  if (!(await settlesWithin(reading, TIMEOUT_MS))) throw new DriverHang();
+  return reading;
+}

@@ -1,0 +1,104 @@
+// Reads the machine for the policy, again and again, at little cost for each job that only waits.
+import { addon, type LauncherNotice, type Notice } from '../../core/addon';
+import { nvmlLibrary } from '../../core/cards';
+import { CardReader, faultyCards, type PlacedCard } from '../cards';
+import { jobOf, orphanedJobs, usesOf } from '../jobs';
+import { outsideBytes } from '../policy/books';
+import type { Job, QueueCard, Snapshot, Use } from '../policy/types';
+import { OutsideHistory } from './outside';
+
+export interface Reading {
+  snapshot: Snapshot;
+  /** The claims that were published before any of the rest was read. Only these may start. */
+  provenClaims: Set<string>;
+}
+
+const claimsIn = (notices: readonly Notice[]): string[] =>
+  notices.flatMap((notice) =>
+    notice.kind === 'launcher' && notice.state === 'waiting' && notice.isClaiming ? claimOf(notice) : [],
+  );
+
+export const claimOf = ({ id, revision }: LauncherNotice): string => `${id} ${revision}`;
+
+export class MachineReader {
+  /** As last read, by id. */
+  launchers = new Map<string, LauncherNotice>();
+  private readonly jobs = new WeakMap<LauncherNotice, Job>();
+  private readonly histories = new Map<string, OutsideHistory>();
+  private nvml: CardReader | undefined;
+  private faulty: { uuid: string | null; index: number | null }[] = [];
+  /** Every card that has been seen, as it last was. */
+  private readonly cards = new Map<string, PlacedCard>();
+
+  constructor(
+    private readonly folder: string,
+    private readonly healthFolder: string,
+  ) {}
+
+  /** Lets go of a card that has gone bad, since an open handle would block its reset. */
+  readHealth(): void {
+    this.faulty = faultyCards(this.healthFolder);
+    if (this.nvml?.skipped.join() !== this.skipped().join()) this.closeNvml();
+  }
+
+  async readCards(): Promise<PlacedCard[]> {
+    this.nvml ??= new CardReader(nvmlLibrary(), this.skipped());
+    try {
+      return await this.nvml.read();
+    } catch (error) {
+      this.closeNvml();
+      throw error;
+    }
+  }
+
+  readNotices(): Notice[] {
+    const revisions: Record<string, number> = {};
+    for (const { id, revision, state } of this.launchers.values()) if (state === 'waiting') revisions[id] = revision;
+    const notices: Notice[] = addon()
+      .readNotices(this.folder, revisions)
+      .map((each) => (typeof each === 'string' ? (this.launchers.get(each) as Notice) : each));
+    this.launchers = new Map(notices.flatMap((notice) => (notice.kind === 'launcher' ? [[notice.id, notice]] : [])));
+    return notices;
+  }
+
+  /** Memory may be taken or freed between two readings, so the cards are read on both sides of the notices. */
+  async read(): Promise<Reading> {
+    const before: PlacedCard[] = await this.readCards();
+    const nowMs: number = Date.now();
+    let provenClaims = new Set<string>(claimsIn([...this.launchers.values()]));
+    let notices: Notice[] = this.readNotices();
+    if (claimsIn(notices).some((claim) => !provenClaims.has(claim))) {
+      provenClaims = new Set(claimsIn(notices));
+      notices = this.readNotices();
+    }
+    const after: PlacedCard[] = await this.readCards();
+
+    const hasNewCard: boolean = after.some(({ uuid }) => !this.cards.has(uuid));
+    for (const card of after) this.cards.set(card.uuid, card);
+    const known: PlacedCard[] = [...this.cards.values()];
+    const uses: Use[] = usesOf(notices);
+    const jobs: Job[] = [...this.launchers.values()].map((notice) => {
+      const job: Job = (!hasNewCard && this.jobs.get(notice)) || jobOf(notice, known);
+      this.jobs.set(notice, job);
+      return job;
+    });
+    const cards: QueueCard[] = known.map(({ uuid, capacityBytes }) => {
+      const frees = [before, after].map((reading) => reading.find((card) => card.uuid === uuid)?.freeBytes ?? null);
+      const figures = { uuid, capacityBytes, freeBytes: Math.min(...frees.map((bytes) => bytes ?? 0)) };
+      const history: OutsideHistory = this.histories.get(uuid) ?? new OutsideHistory();
+      this.histories.set(uuid, history);
+      const isBad: boolean = frees.includes(null) || this.faulty.some((card) => card.uuid === uuid);
+      return { ...figures, ...history.add(outsideBytes(figures, uses), nowMs), isBad };
+    });
+    return { snapshot: { nowMs, cards, jobs: [...jobs, ...orphanedJobs(notices, known)], uses }, provenClaims };
+  }
+
+  private skipped(): number[] {
+    return this.faulty.flatMap(({ index }) => index ?? []);
+  }
+
+  private closeNvml(): void {
+    this.nvml?.close();
+    this.nvml = undefined;
+  }
+}

@@ -1,0 +1,67 @@
+// Checking the options of a job, as far as that needs no card.
+import { addon } from '../core/addon';
+import { VgpuError } from '../core/errors';
+import { parseMemory } from '../quota/limits/values';
+import { type PlacementOptions, PRIORITIES } from './types';
+
+/** As many as a notice can name. */
+export const MOST_CARDS = 16;
+
+const DEFAULT_GRACE_SECONDS = 30;
+const UNIT_MS: Record<string, number> = { ms: 1, '': 1000, s: 1000, m: 60_000, min: 60_000, h: 3_600_000, d: 86_400_000 };
+
+/** Ten years, which nanoseconds can still count. */
+const LONGEST_MS: number = 3650 * 86_400_000;
+
+export interface ReserveTerms {
+  /** As `parseMemory` spells it. */
+  size: string;
+  cardsWanted: number;
+  priority: number;
+  /** Null unless it is preemptible. */
+  graceMs: number | null;
+  waitMs: number | null;
+}
+
+function usage(message: string): never {
+  throw new VgpuError('USAGE', message);
+}
+
+function parseTime(option: string, time: string | number): number {
+  const [, amount, unit = ''] = /^(\d+\.?\d*|\.\d+) ?(ms|s|min|m|h|d)?$/.exec(String(time).trim()) ?? [];
+  if (amount === undefined) usage(`'${time}' is no time for --${option}; give one such as 30s, 10m or 2h`);
+  return Math.min(Math.round(Number(amount) * (UNIT_MS[unit] as number)), LONGEST_MS);
+}
+
+function parseSize(reserve: string | number): string {
+  const fix = 'give a size such as 6GiB or 25%';
+  if (/^(none|deny|0+)$/i.test(String(reserve).trim())) usage(`'${reserve}' reserves nothing; ${fix}`);
+  try {
+    const size: string = parseMemory(reserve);
+    return addon().parseMemory(size).amount > 0 ? size : usage(`'${reserve}' reserves nothing; ${fix}`);
+  } catch (error) {
+    throw error instanceof VgpuError ? new VgpuError('USAGE', `--reserve: ${error.message}`) : error;
+  }
+}
+
+/** Null for a job with no reserve. */
+export function parseTerms(options: PlacementOptions): ReserveTerms | null {
+  const { reserve, cards = 1, priority = 'normal', preemptible, grace, wait } = options;
+  if (reserve === undefined) {
+    for (const name of ['cards', 'priority', 'preemptible', 'grace', 'wait'] as const)
+      if (options[name] !== undefined && options[name] !== false)
+        usage(`--${name} is for a job in the queue; add --reserve SIZE`);
+    return null;
+  }
+  if (!/^[1-9]\d*$/.test(String(cards)) || Number(cards) > MOST_CARDS)
+    usage(`--cards takes a count from 1 to ${MOST_CARDS}, not '${cards}'; to name cards, use --device`);
+  if (!Object.hasOwn(PRIORITIES, priority)) usage(`--priority is high, normal or low, not '${priority}'`);
+  if (grace !== undefined && !preemptible) usage('--grace is for a job that gives way; add --preemptible');
+  return {
+    size: parseSize(reserve),
+    cardsWanted: Number(cards),
+    priority: PRIORITIES[priority],
+    graceMs: preemptible ? parseTime('grace', grace ?? DEFAULT_GRACE_SECONDS) : null,
+    waitMs: wait === undefined ? null : parseTime('wait', wait),
+  };
+}
