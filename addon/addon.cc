@@ -40,7 +40,8 @@ Napi::Value Fields::object() const {
 
 static Napi::Object initialise(Napi::Env env, Napi::Object exports) {
   env.SetInstanceData(new Literals);
-  for (auto add : {export_settings, export_groups, export_ledger, export_control, export_notices, export_nvml})
+  for (auto add :
+       {export_settings, export_groups, export_ledger, export_control, export_notices, export_pipes, export_nvml})
     add(env, exports);
   return exports;
 }

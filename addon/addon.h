@@ -14,6 +14,7 @@ void export_groups(Napi::Env env, Napi::Object exports);
 void export_ledger(Napi::Env env, Napi::Object exports);
 void export_control(Napi::Env env, Napi::Object exports);
 void export_notices(Napi::Env env, Napi::Object exports);
+void export_pipes(Napi::Env env, Napi::Object exports);
 void export_nvml(Napi::Env env, Napi::Object exports);
 
 // An error with a `code` from lib/core/errors.ts. lib/core/addon turns it into a VgpuError.

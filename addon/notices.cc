@@ -55,6 +55,7 @@ static Napi::Value process_to_js(Napi::Env env, const seen_notice &seen) {
                         .add("uuid", use->uuid)
                         .add("usedBytes", min64(minus(use->added_bytes, use->removed_bytes), MEMORY_MAX_BYTES))
                         .add("leaseBytes", use->lease_bytes)
+                        .add("askedBytes", use->asked_bytes)
                         .object());
   return header_fields(env, seen, "process")
       .add("nvmlPid", or_null(env, process.nvml_pid))
@@ -77,7 +78,19 @@ static Napi::Value launcher_to_js(Napi::Env env, const seen_notice &seen) {
                               .add("verdict", VERDICTS[each->verdict])
                               .add("cards", chosen(launcher.decided, each->cards))
                               .object());
+  std::vector<Napi::Value> exceptions;
+  for (unsigned i = 0; i < launcher.exception_count; i++)
+    exceptions.push_back(Fields(env)
+                             .add("group", id_text(launcher.ancestors[launcher.exceptions[i].ancestor].group))
+                             .add("uuid", launcher.allowed.uuids[launcher.exceptions[i].card])
+                             .add("limit", memory_to_js(env, launcher.exceptions[i].limit))
+                             .object());
   return header_fields(env, seen, "launcher")
+      .add("revision", launcher.revision)
+      .add("isClaiming", bool(launcher.is_claiming))
+      .add("heldMs", or_null(env, launcher.held_ns / 1e6))
+      .add("headMs", or_null(env, launcher.head_ns / 1e6))
+      .add("exceptions", exceptions)
       .add("hasOwner", seen.has_owner)
       .add("state", STATES[launcher.state])
       .add("priority", PRIORITIES[launcher.priority - PRIORITY_LOW])
@@ -109,6 +122,18 @@ static std::vector<seen_notice> read_all(Napi::Value folder) {
 }
 
 static Napi::Value read_notices(Call call) { return to_js(call.Env(), read_all(call[0])); }
+
+static Napi::Value reread_notices(Call call) {
+  Napi::Env env = call.Env();
+  std::vector<Napi::Value> all;
+  for (const seen_notice &seen : read_all(call[0])) {
+    Napi::Value id = to_js(env, id_text(seen.notice.header.id)), known = call[1].As<Napi::Object>().Get(id);
+    bool is_known = seen.notice.header.kind == NOTICE_LAUNCHER && seen.has_owner && known.IsNumber() &&
+                    known.ToNumber().Uint32Value() == seen.notice.launcher.revision;
+    all.push_back(is_known ? id : to_js(env, seen));
+  }
+  return to_js(env, all);
+}
 
 static Napi::Value room_on(Napi::Value card, const std::vector<seen_notice> &before,
                            const std::vector<seen_notice> &after) {
@@ -171,5 +196,6 @@ void export_notices(Napi::Env env, Napi::Object exports) {
   exports["tryMachineFolder"] = Napi::Function::New<try_machine_folder>(env);
   exports["groupId"] = Napi::Function::New<group_id>(env);
   exports["readNotices"] = Napi::Function::New<read_notices>(env);
+  exports["rereadNotices"] = Napi::Function::New<reread_notices>(env);
   exports["readRoom"] = Napi::Function::New<read_room>(env);
 }

@@ -115,6 +115,8 @@ int Nvml::read(Reading &reading, bool with_processes) {
   reading.uuid = text;
   if (call("nvmlDeviceGetName", device, +text, unsigned{TEXT_BYTES}) == SUCCESS) reading.name = text;
   if (!wanted_events) {
+    MemoryV2 parts;
+    if (call("nvmlDeviceGetMemoryInfo_v2", device, &parts) == SUCCESS) reading.driver_bytes = parts.reserved;
     Memory memory;
     if (call("nvmlDeviceGetMemoryInfo", device, &memory) == SUCCESS) reading.memory = memory;
     if (!with_processes) return SUCCESS;

@@ -18,7 +18,7 @@ struct NvmlFailure {
 struct Reading {
   unsigned index;
   std::optional<std::string> uuid, name;
-  std::optional<uint64_t> events, recovery_action, energy_millijoules;
+  std::optional<uint64_t> events, recovery_action, energy_millijoules, driver_bytes;
   std::optional<nvml_abi::Memory> memory;
   std::optional<std::vector<nvml_abi::ProcessInfo>> processes;
   bool persistent = false;

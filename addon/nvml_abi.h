@@ -26,6 +26,11 @@ struct ProcessInfo {
 
 constexpr unsigned long long NOT_AVAILABLE = -1;
 
+struct MemoryV2 {
+  unsigned version = sizeof(MemoryV2) | 2 << 24;
+  unsigned long long total, reserved, free, used;
+};
+
 struct EventData {
   void *device;
   unsigned long long type, data;

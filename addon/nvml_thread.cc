@@ -34,6 +34,7 @@ static Napi::Value to_js(Napi::Env env, const Reading &reading) {
       .add("freeBytes", bytes(&nvml_abi::Memory::free))
       .add("processes", reading.processes ? processes_to_js(env, *reading.processes) : env.Undefined())
       .add("events", reading.events)
+      .add("driverBytes", reading.driver_bytes)
       .add("recoveryAction", reading.recovery_action)
       .add("energyMillijoules", reading.energy_millijoules)
       .add("persistent", reading.persistent)

@@ -99,3 +99,14 @@ export { type PolicyName, type PolicyOutcome, policyNames } from './replication/
 export type { Remedy } from './replication/remedies';
 export type { Route, UnclonedAsset } from './replication/routes';
 export { type Backend, backends } from './replication/scene';
+export { reserve, spawn } from './scheduling/spawn';
+export type {
+  JobEnd,
+  JobOptions,
+  PlacementOptions,
+  Priority,
+  Reservation,
+  ReserveOptions,
+  RunningJob,
+  SpawnOptions,
+} from './scheduling/types';

@@ -9,8 +9,15 @@
 // With N zero, we become the command. Otherwise we wait for it, holding the files of LEDGER open, and then run the N
 // words of AFTER with three more: `exit` or `signal`, the number, and those files' descriptors. We end as the command
 // did, or if it succeeded, as AFTER did.
+// A command with a reserve first waits in the queue, and we stay as its parent: see queue/queue.h.
+//
+//   vgpu-launch --gate COMMAND...
+//
+// becomes the command when it has its turn: see queue/gate.h.
 #include "launcher/closing_line.h"
 #include "launcher/held_files.h"
+#include "launcher/queue/gate.h"
+#include "launcher/queue/queue.h"
 #include "launcher/supervise.h"
 #include "settings/environment.h"
 
@@ -84,21 +91,34 @@ static int run_after(char **given, int count, int status) {
   return status;
 }
 
+// `ledger` is NULL unless AFTER will read it.
+static void attend(const char *ledger) {
+  if (ledger) held_files_update(ledger);
+  if (queue_is_wanted()) queue_attend();
+}
+
 int main(int argc, char **argv) {
+  if (argc > 2 && !strcmp(argv[1], "--gate")) gate_pass(), become(argv + 2);
   int after_count = argc > 4 ? atoi(argv[3]) : -1;
   if (after_count < 0 || after_count > argc - 5) {
     fputs("vgpu-launch is a part of 'vgpu-ctl run'. Use that.\n", stderr);
     return 2;
   }
   char *refusal_file = argv[1], *ledger = argv[2], **after = argv + 4;
+  bool is_queued = queue_is_wanted();
+  if (is_queued) queue_wait(environment_for('c'));
   bool has_refusal_file = *refusal_file && (after_count > 0 ? closing_line_make_file(refusal_file)
                                                             : closing_line_watch(refusal_file, argv));
-  int status = after_count > 0 ? supervise_child(held_files_update, ledger) : -1;
+  if (is_queued) queue_before_start();
+  int status = after_count > 0 || is_queued ? supervise_child(attend, after_count > 0 ? ledger : NULL) : -1;
   if (status < 0) {
     environ = environment_for('c');
     if (has_refusal_file) setenv(REFUSAL_VARIABLE, refusal_file, true);
+    if (is_queued) queue_enter_job();
     become(after + after_count);
   }
-  int after_status = run_after(after, after_count, status);
+  bool was_preempted = is_queued && queue_finish();
+  int after_status = after_count > 0 ? run_after(after, after_count, status) : 0;
+  if (was_preempted) return STATUS_PREEMPTED;
   end_like(status != 0 ? status : after_status);
 }

@@ -19,6 +19,8 @@ struct witness {
   int socket;
 };
 
+struct supervised supervised;
+
 void give_up(const char *what) {
   fprintf(stderr, "vgpu-ctl: %s: %s\n", what, strerror(errno));
   _exit(125);
@@ -88,6 +90,7 @@ int supervise_child(void (*attend)(const char *), const char *argument) {
   }
   close(STDIN_FILENO); // so that a writer sees it when the command closes its own
   struct witness witness = witness_start();
+  supervised = (struct supervised){command, witness.pid};
 
   for (int status;;) {
     int number = sigtimedwait(&all, NULL, &(struct timespec){.tv_nsec = 500 * 1000 * 1000});
@@ -103,6 +106,7 @@ int supervise_child(void (*attend)(const char *), const char *argument) {
       if (!WIFSTOPPED(status)) {
         kill(witness.pid, SIGKILL);
         waitpid(witness.pid, NULL, 0);
+        supervised = (struct supervised){0};
         return status;
       }
       // The shell's job control watches us. Whoever sent SIGSTOP will wake only the process that they stopped.

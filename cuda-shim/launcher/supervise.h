@@ -1,6 +1,11 @@
 // Staying as a command's parent without being noticed.
 #pragma once
 
+#include <sys/types.h>
+
+// In the parent, from the fork until the command has ended; otherwise zero.
+extern struct supervised { pid_t command, witness; } supervised;
+
 // Forks. In the child, which has the caller's signal mask, returns -1. In the parent, passes on the signals that were
 // meant for the child, and returns its wait status once it has ended, with every signal blocked. It calls
 // `attend` before the fork, twice a second while it waits, and at the end.

@@ -1,5 +1,5 @@
 /** `USAGE` is the caller's mistake (exit status 2). Any other code is a failure (exit status 1). */
-export type VgpuErrorCode = 'USAGE' | 'NO_DRIVER' | 'NO_DEVICE' | 'SETTINGS' | 'LEDGER' | 'NVML' | 'FAILED';
+export type VgpuErrorCode = 'USAGE' | 'TIMEOUT' | 'NO_DRIVER' | 'NO_DEVICE' | 'SETTINGS' | 'LEDGER' | 'NVML' | 'FAILED';
 
 /** The one error that the API throws. Its message names the cause and the fix. */
 export class VgpuError extends Error {

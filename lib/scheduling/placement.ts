@@ -16,12 +16,21 @@ export function visibleName(card: Card, all: readonly Card[]): string {
   return all.every(({ index }, position) => index === position) ? String(card.index) : card.uuid;
 }
 
+/** Those that keep a job to these cards. After a wait in the queue, the launcher sets them. */
+export function cardVariables(cards: readonly Card[], all: readonly Card[]): Variables {
+  const visible: string[] = cards.map((card) => visibleName(card, all));
+  return { [CARDS_VARIABLE]: cards.map(({ uuid }) => uuid).join(), CUDA_VISIBLE_DEVICES: visible.join() };
+}
+
 /** As CUDA reads the variable: the list ends at the first entry that names no card. */
 function listedIn(list: string, cards: readonly Card[]): Card[] {
   const listed: Card[] = [];
   for (const entry of list.split(',').map((each) => each.trim())) {
     if (/^MIG-/i.test(entry))
-      throw new VgpuError('USAGE', 'CUDA_VISIBLE_DEVICES names a MIG device, which the queue cannot place; use --memory');
+      throw new VgpuError(
+        'USAGE',
+        'CUDA_VISIBLE_DEVICES names a MIG device, which the queue cannot place; use --memory',
+      );
     const name: string = /^\+?(\d+)/.exec(entry)?.[1] ?? entry;
     const card: Card | undefined = /^(\d|GPU-)/.test(name) ? tryCall(() => pickCard(cards, name)) : undefined;
     if (!card) break;
@@ -54,7 +63,13 @@ export function chooseCards<Kind extends Card>(
 ): Kind[] {
   const own: Kind[] = callersCards(cards, env);
   if (device === undefined) return own;
-  const named = new Set([device].flat().flatMap((each) => String(each).split(',').map((name) => pickCard(cards, name) as Kind)));
+  const named = new Set(
+    [device].flat().flatMap((each) =>
+      String(each)
+        .split(',')
+        .map((name) => pickCard(cards, name) as Kind),
+    ),
+  );
   if (named.size === 0) throw new VgpuError('USAGE', 'the list of devices is empty; name a card, or leave it out');
   const hidden: Kind[] = [...named].filter((card) => !own.includes(card));
   if (hidden.length === 0) return [...named];

@@ -13,7 +13,7 @@ import { CARDS_VARIABLE, reserving, staying, type Variables } from '../quota/lau
 import { memoryBytes } from '../quota/limits/values';
 import { faultyCards, type PlacedCard, readCardsOnce } from './cards';
 import { MOST_CARDS, parseTerms, type ReserveTerms } from './options';
-import { BUS_ORDER, cardNames, chooseCards, visibleName } from './placement';
+import { BUS_ORDER, cardNames, cardVariables, chooseCards, visibleName } from './placement';
 import type { JobOptions } from './types';
 
 export interface PreparedJob extends Prepared {
@@ -31,7 +31,8 @@ export interface Arrival {
   eventsFd?: number;
 }
 
-const bytesOn = (size: string | number, card: PlacedCard): number => memoryBytes(size, card.totalBytes ?? 0) ?? Infinity;
+const bytesOn = (size: string | number, card: PlacedCard): number =>
+  memoryBytes(size, card.totalBytes ?? 0) ?? Infinity;
 
 function change(job: Prepared, variables: Variables): void {
   Object.assign(job.changes, variables);
@@ -87,13 +88,19 @@ function sizeText(size: string): string {
 
 function checkCards({ size, cardsWanted }: ReserveTerms, chosen: readonly PlacedCard[], memory: string | number): void {
   if (chosen.length < cardsWanted)
-    throw new VgpuError('USAGE', `the job asks for ${plural(cardsWanted, 'card')}, but may use only ${cardNames(chosen)}`);
+    throw new VgpuError(
+      'USAGE',
+      `the job asks for ${plural(cardsWanted, 'card')}, but may use only ${cardNames(chosen)}`,
+    );
   if (chosen.length > MOST_CARDS)
     throw new VgpuError('USAGE', `a job can choose among ${MOST_CARDS} cards at most; name some with --device`);
   if (chosen.every(({ totalBytes }) => totalBytes === null))
     throw new VgpuError('FAILED', 'NVML has no memory figures for these cards, so none can be reserved; use --memory');
   if (chosen.some((card) => bytesOn(memory, card) < bytesOn(size, card)))
-    throw new VgpuError('USAGE', `--memory ${memory} is below the reserve of ${sizeText(size)}; raise it, or leave it out`);
+    throw new VgpuError(
+      'USAGE',
+      `--memory ${memory} is below the reserve of ${sizeText(size)}; raise it, or leave it out`,
+    );
 }
 
 /** The same for launchers that see the same cards. */
@@ -113,7 +120,9 @@ function queueVariables(job: PreparedJob, terms: ReserveTerms, arrival: Arrival,
     SIZE: terms.size,
     SIZE_TEXT: sizeText(terms.size),
     ENCLOSING: enclosing ? addon().groupId(enclosing.ledger) : '',
-    CARDS: allowed.map((card) => [card.uuid, card.index, card.totalBytes ?? 0, visibleName(card, cards)].join(' ')).join(' '),
+    CARDS: allowed
+      .map((card) => [card.uuid, card.index, card.totalBytes ?? 0, visibleName(card, cards)].join(' '))
+      .join(' '),
     CARDS_WANTED: terms.cardsWanted,
     MACHINE_CARD_COUNT: cards.length,
     PRIORITY: terms.priority,
@@ -149,8 +158,7 @@ export async function prepareJob(options: JobOptions, arrival: Arrival): Promise
   if (env[CARDS_VARIABLE] && !job.changes.VGPU_OUTER) change(job, staying(env));
   change(job, BUS_ORDER);
   if (!terms) {
-    const visible: string[] = allowed.map((card) => visibleName(card, cards));
-    change(job, { [CARDS_VARIABLE]: allowed.map(({ uuid }) => uuid).join(), CUDA_VISIBLE_DEVICES: visible.join() });
+    change(job, cardVariables(allowed, cards));
     return job;
   }
   try {

@@ -30,6 +30,7 @@ const equal = [
   ...layout('Memory', 'nvmlMemory_t', { total: 'total', free: 'free', used: 'used' }),
   ['NOT_AVAILABLE', 'NVML_VALUE_NOT_AVAILABLE'],
   ...layout('ProcessInfo', 'nvmlProcessInfo_v1_t', { pid: 'pid', bytes: 'usedGpuMemory' }),
+  ...layout('MemoryV2', 'nvmlMemory_v2_t', { version: 'version', reserved: 'reserved' }),
   ...layout('EventData', 'nvmlEventData_t', { device: 'device', type: 'eventType', data: 'eventData' }),
   ...layout('FieldValue', 'nvmlFieldValue_t', { field: 'fieldId', result: 'nvmlReturn', value: 'value' }),
   [ours.NVML_DRIVER_NOT_LOADED, 'NVML_ERROR_DRIVER_NOT_LOADED'],

@@ -12,7 +12,7 @@
 #define NOTICE_MAGIC UINT64_C(0x45544f4e55504756) // "VGPUNOTE"
 #define NOTICE_SUFFIX ".notice"                   // after the id's 16 hex digits
 enum { NOTICE_VERSION = 1, NOTICE_MAX_BYTES = 16384 };
-enum { NOTICE_CARDS = 16, NOTICE_GROUPS = 24, NOTICE_RESERVES = 8, NOTICE_DECISIONS = 128 };
+enum { NOTICE_CARDS = 16, NOTICE_GROUPS = 24, NOTICE_RESERVES = 8, NOTICE_DECISIONS = 128, NOTICE_EXCEPTIONS = 32 };
 
 // The bytes of a notice that are write-locked. The first makes it live, and a launcher's job may inherit it.
 enum { LIVE_LOCK, OWNER_LOCK };
@@ -85,6 +85,12 @@ struct notice_ancestor {
   memory_limit limit; // zero if it has none
 };
 
+// An ancestor's limit on one card, where that differs.
+struct notice_exception {
+  uint32_t ancestor, card; // places in `ancestors` and `allowed`
+  memory_limit limit;
+};
+
 struct launcher_notice {
   uint32_t state;
   int32_t priority;
@@ -99,6 +105,12 @@ struct launcher_notice {
   struct notice_ancestor ancestors[NOTICE_GROUPS]; // outermost first
   struct notice_cards decided;
   struct notice_decision decisions[NOTICE_DECISIONS];
+  uint32_t revision;    // raised at each change
+  uint32_t is_claiming; // it waits only to be told that the room on `held` is still there
+  uint64_t held_ns;     // when `held` was set, since 1970
+  uint64_t head_ns;     // when it first reached the head of the queue; or zero
+  uint64_t exception_count;
+  struct notice_exception exceptions[NOTICE_EXCEPTIONS];
 };
 
 struct notice {

@@ -47,6 +47,12 @@ static bool is_sound_launcher(struct launcher_notice *launcher) {
     return false;
   for (unsigned i = 0; i < launcher->ancestor_count; i++)
     if (!is_size(launcher->ancestors[i].limit)) launcher->ancestors[i].limit = 0;
+  if (launcher->exception_count > NOTICE_EXCEPTIONS) return false;
+  for (unsigned i = 0; i < launcher->exception_count; i++) {
+    const struct notice_exception *each = &launcher->exceptions[i];
+    if (each->ancestor >= launcher->ancestor_count || each->card >= launcher->allowed.count || !is_size(each->limit))
+      return false;
+  }
   // A later release may know more of either.
   if (launcher->state > LAUNCHER_LEAVING) launcher->state = LAUNCHER_RUNNING;
   launcher->priority = (launcher->priority > 0) - (launcher->priority < 0);

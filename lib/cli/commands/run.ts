@@ -6,18 +6,19 @@ import { packageRoot } from '../../core/paths';
 import { safeText } from '../../core/text';
 import { findPath } from '../../quota/groups/path';
 import { type Bypass, findBypass } from '../../quota/launch/bypass';
-import { prepare } from '../../quota/launch/prepare';
 import { findRefusalFile } from '../../quota/launch/refusal-file';
 import type { LaunchRecord } from '../../quota/launch/report';
 import { type Caller, type Ending, execScript, readCaller } from '../../quota/launch/shell';
 import type { EnvironmentOptions } from '../../quota/launch/types';
 import { toVariables } from '../../quota/limits/values';
+import { prepareJob } from '../../scheduling/request';
+import type { PlacementOptions } from '../../scheduling/types';
 import type { AfterRun } from '../after-run';
-import { addLaunchOptions } from '../options';
+import { addLaunchOptions, commaSeparated } from '../options';
 import { note } from '../output';
 import { checkOutput, clearOutput, type OutputFile } from '../output-file';
 
-interface RunOptions extends EnvironmentOptions {
+interface RunOptions extends EnvironmentOptions, PlacementOptions {
   report?: string;
   chart?: string;
   strict?: boolean;
@@ -42,20 +43,20 @@ function generalLimits({ place }: LaunchRecord): Record<string, string> {
   return toVariables(entries.filter(({ card }) => card === null));
 }
 
-function run(command: string[], options: RunOptions): void {
+async function run(command: string[], options: RunOptions): Promise<void> {
   const [first = '', second] = command;
   if (second === '--' && /^[\d.]+\s*([kmgt]i?b?|%)$/i.test(first))
     throw new VgpuError('USAGE', `a limit needs its option here: vgpu-ctl run --memory ${first} -- COMMAND`);
   const caller: Caller = readCaller();
   const { report, chart } = checkOutputs(options);
   const measure: boolean = report !== null || chart !== null || options.strict === true;
-  const { env, changes, group, notes, record, isLimited } = prepare(
+  const { env, changes, group, notes, record, isLimited, queueVariables } = await prepareJob(
     { ...options, env: caller.env, measure, ownerPid: caller.pid },
-    true,
+    { timeMs: Number(process.env.VGPU_ARRIVAL_MS ?? performance.timeOrigin) },
   );
 
   if (options.simulate) note('simulated GPU: the command will not see a real card.');
-  if (record.ledger === group.ledger) {
+  if (record.ledger === group.ledger && !queueVariables) {
     note(
       `running in group ${group.name}. To resize it: vgpu-ctl set-limit SIZE --group ${group.name}${options.simulate ? ' --simulate' : ''}`,
     );
@@ -77,7 +78,12 @@ function run(command: string[], options: RunOptions): void {
   const refusalFile: string | null = measure || isLimited ? findRefusalFile(env, caller.pid) : null;
   const job: AfterRun = { record, report, chart, strict: !!options.strict, refusalFile };
   const afterRun: string[] = [process.execPath, join(packageRoot, 'dist', 'cli', 'after-run.js'), JSON.stringify(job)];
-  const ending: Ending = { refusalFile, after: measure ? afterRun : [], ledger: record.ledger };
+  const ending: Ending = {
+    refusalFile,
+    after: measure ? afterRun : [],
+    ledger: record.ledger,
+    variables: queueVariables ?? {},
+  };
   const script: Buffer = execScript(caller, changes, runWords.length, ending);
   // Last, so that bad input costs no earlier report.
   for (const output of [report, chart]) if (output) clearOutput(output);
@@ -89,6 +95,16 @@ export function define(command: Command): void {
     .description("run a command under its group's limits, or with --memory or --compute under its own")
     .usage('[options] -- <command...>')
     .argument('<command...>', 'the program and its arguments')
+    .option(
+      '--reserve <size>',
+      'wait until a card has this much room, and keep it; also the limit, unless --memory is higher',
+    )
+    .option('--device <cards>', 'only these cards, by index or UUID, with commas', commaSeparated)
+    .option('--cards <count>', 'reserve on this many cards, all at once')
+    .option('--priority <level>', 'its rank in the queue: high, normal or low')
+    .option('--wait <time>', 'give up after this long in the queue, such as 10m, with status 124')
+    .option('--preemptible', 'give way to a job of higher priority, and end with status 75')
+    .option('--grace <time>', 'how long it then has between SIGTERM and SIGKILL (default: 30s)')
     .option('--report <file>', 'at the end, write peaks, refusals and a suggested limit there as JSON (- for stdout)')
     .option('--chart <file.svg>', 'at the end, draw memory use over time there')
     .option('--strict', 'fail if an allocation was refused, the limit was passed, or the shim never saw the GPU')

@@ -65,8 +65,16 @@ export interface Addon {
   groupId(ledger: string): string;
   /** The live ones, in no order; none if the folder can't be read. It removes the dead ones that this user may. */
   readNotices(folder: string): Notice[];
+  /** The same, but only the id of a launcher's that still has the revision given for it. */
+  rereadNotices(folder: string, revisions: Record<string, number>): (Notice | string)[];
   /** Reads the notices before and after the cards, so that no allocation or free meanwhile makes the room too large. */
   readRoom(folder: string, readCards: () => readonly Card[]): { notices: Notice[]; rooms: CardRoom[] };
+
+  // addon/pipes.cc
+  /** Blocks until `inbox` can be read or one of `watched` has lost its reader. False if the time ran out. */
+  waitForPipes(inbox: number, watched: readonly number[], longestMs: number): boolean;
+  /** In a pipe, by either end. */
+  unreadBytes(pipe: number): number;
 
   // addon/nvml_thread.cc
   /** Null if NVML has not answered in time, or is still stuck in an earlier call. */
@@ -260,7 +268,7 @@ export interface ProcessNotice extends NoticeHeader {
   /** Those that it is inside, outermost first. They hold even if their launchers' notices have gone. */
   reserves: { group: string; size: MemoryLimit | null; cards: string[] }[];
   /** The use is a lower bound. The lease is the most that it may hold without asking, its use included. */
-  cards: { uuid: string; usedBytes: number; leaseBytes: number }[];
+  cards: { uuid: string; usedBytes: number; leaseBytes: number; askedBytes: number }[];
 }
 
 export interface LauncherNotice extends NoticeHeader {
@@ -283,6 +291,15 @@ export interface LauncherNotice extends NoticeHeader {
   allowed: string[];
   held: string[];
   startedMs: number | null;
+  /** Raised at each change. */
+  revision: number;
+  /** It waits only to be told that the room on `held` is still there. */
+  isClaiming: boolean;
+  /** When `held` was set, and when it first reached the head of the queue. */
+  heldMs: number | null;
+  headMs: number | null;
+  /** An ancestor's limit on one card, where that differs. */
+  exceptions: { group: string; uuid: string; limit: MemoryLimit | null }[];
   /** What it tells other launchers, as the queue's leader. The shim keeps the room of one that is to hold or start. */
   decisions: { launcher: string; verdict: 'hold' | 'start' | 'leave'; cards: string[] }[];
 }
@@ -343,6 +360,8 @@ export interface Reading {
   freeBytes?: number;
   /** The compute list, then the graphics list. A process that is in both has its whole figure in each. */
   processes?: { pid: number; usedBytes: number | null }[];
+  /** The part of `usedBytes` that the driver keeps for itself, where it says. */
+  driverBytes?: number;
   /** The event types that the card is registered for. */
   events?: number;
   /** An `nvmlDeviceGpuRecoveryAction_t`; 0 is none. */

@@ -49,14 +49,17 @@ function placing(request: Request, enclosed: boolean, brings: boolean): Variable
   return { ...staying({ ...env, ...both }), ...group };
 }
 
-interface Prepared extends LaunchEnvironment {
+export interface Prepared extends LaunchEnvironment {
   record: LaunchRecord;
   /** Whether any group on the command's path has a limit. */
   isLimited: boolean;
 }
 
-/** `mayOwn` is false where no process marks the launch's end, so that it can have no files of its own. */
-export function prepare(options: LaunchOptions, mayOwn: boolean): Prepared {
+/**
+ * `mayOwn` is false where no process marks the launch's end, so that it can have no files of its own. With
+ * `isReserved` the limits are the command's own, even inside a named group.
+ */
+export function prepare(options: LaunchOptions, mayOwn: boolean, isReserved = false): Prepared {
   const given: LimitEntry = parseLimits(options);
   const target: Target = resolveTarget(options);
   const path: GroupPath = findPath(target);
@@ -65,7 +68,8 @@ export function prepare(options: LaunchOptions, mayOwn: boolean): Prepared {
   const inherits: boolean = addon().environmentLimits(target.env).some(isSet);
   const request: Request = { target, path, current, chosen, given, inherits };
   const enclosed: boolean = (chosen !== undefined || isSet(given)) && isEnclosed(request);
-  const isPrivate: boolean = mayOwn && isSet(given) && !chosen && (enclosed || current.group.kind === 'default');
+  const isPrivate: boolean =
+    isReserved || (mayOwn && isSet(given) && !chosen && (enclosed || current.group.kind === 'default'));
   const owns: boolean = isPrivate || !!options.measure;
   sweepGroups(target, path, chosen?.group.ledger);
 

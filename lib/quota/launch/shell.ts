@@ -58,6 +58,8 @@ export interface Ending {
   /** What to run at the end, if anything, and the ledger that it will read. */
   after: string[];
   ledger: string | null;
+  /** For the launcher alone. */
+  variables: Record<string, string>;
 }
 
 /** What the shell evaluates to start the command, which follows `skipped` of its arguments. */
@@ -81,6 +83,7 @@ export function execScript(caller: Caller, changes: Record<string, string>, skip
   const lines: string[] = [
     `command unset -v ${names.join(' ')} 2>/dev/null`,
     ...pieces.map((piece, position) => `export _VGPU_LAUNCH_${position}=${shellQuote(piece)}`),
+    ...Object.entries(ending.variables).map(([name, value]) => `export ${name}=${shellQuote(toBytes(value))}`),
     `shift ${skipped}`,
     `exec ${launcher.map((word) => shellQuote(toBytes(word))).join(' ')} "$@"`,
   ];

@@ -55,7 +55,7 @@ export class MachineReader {
     const revisions: Record<string, number> = {};
     for (const { id, revision, state } of this.launchers.values()) if (state === 'waiting') revisions[id] = revision;
     const notices: Notice[] = addon()
-      .readNotices(this.folder, revisions)
+      .rereadNotices(this.folder, revisions)
       .map((each) => (typeof each === 'string' ? (this.launchers.get(each) as Notice) : each));
     this.launchers = new Map(notices.flatMap((notice) => (notice.kind === 'launcher' ? [[notice.id, notice]] : [])));
     return notices;
