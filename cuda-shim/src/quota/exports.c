@@ -174,13 +174,15 @@ static bool put_tag(const struct exported_memory *export, int fd) {
                 &(struct flock){.l_type = F_RDLCK, .l_start = export->tag, .l_len = export->bytes / UNIT_BYTES});
 }
 
+static unsigned device_of(struct card *card) { return card_entry_at(card, card->process->exports_level)->index; }
+
 void quota_export(struct exported_memory **export, struct card *card, uint64_t bytes, int fd) {
   struct process *process = card->process;
   struct section section = process_enter(process);
   if (!*export) {
     struct member *member = process->member;
     uint64_t tag =
-        tag_prefix(member) | (uint64_t)card->entries->index << 32 | (uint32_t)ADD(&member->ledger.file->header.tickets, 1);
+        tag_prefix(member) | (uint64_t)device_of(card) << 32 | (uint32_t)ADD(&member->ledger.file->header.tickets, 1);
     struct exported_memory fresh = {.card = card, .bytes = bytes, .tag = tag, .holders = 1, .exported_fd = -1};
     fresh.made = true;
     if (take_lock(&fresh, &fresh.payer_lock, payer_byte(&fresh), F_WRLCK)) STORE(export, add(process, fresh));
@@ -195,7 +197,7 @@ void quota_export(struct exported_memory **export, struct card *card, uint64_t b
 
 static struct card *card_at(struct process *process, unsigned index) {
   for (unsigned i = 0; i < process->card_count; i++)
-    if (process->cards[i].entries->index == index) return &process->cards[i];
+    if (device_of(&process->cards[i]) == index) return &process->cards[i];
   return NULL;
 }
 

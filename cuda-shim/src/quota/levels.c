@@ -98,6 +98,17 @@ static void put_entry(struct card *card, struct ledger_entry *entry) {
   entry_publish(card, place);
 }
 
+// Exported memory is followed within the outermost group. But runs that share only `default` are separate jobs, and one
+// must not go on paying for what another has imported.
+static unsigned level_of_exports(const struct process *process) {
+  const struct level *levels = process->path->levels;
+  unsigned outermost = 0;
+  while (!process->memberships[outermost].member) outermost++;
+  for (unsigned i = outermost; levels[outermost].group.kind == GROUP_DEFAULT && i < process->path->count; i++)
+    if (levels[i].group.kind == GROUP_RUN && process->memberships[i].member) return i;
+  return outermost;
+}
+
 static bool move_cards(struct process *process, unsigned number, struct member *member, struct problem *problem) {
   struct membership *membership = &process->memberships[number];
   const struct level *level = &process->path->levels[number];
@@ -127,9 +138,8 @@ static bool move_cards(struct process *process, unsigned number, struct member *
   if (old) STORE(&old->slot->alive_futex, 0); // its mapping stays, since other threads may still be reading it
   for (unsigned i = 0; i < process->card_count; i++) holders_count_unmoved(&process->cards[i]);
   STORE(&membership->member, member);
-  unsigned outermost = 0;
-  while (!process->memberships[outermost].member) outermost++;
-  STORE(&process->member, process->memberships[outermost].member);
+  process->exports_level = level_of_exports(process);
+  STORE(&process->member, process->memberships[process->exports_level].member);
   lock_drop(&process->lock);
   free(entries);
   return true;

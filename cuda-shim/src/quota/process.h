@@ -111,7 +111,8 @@ enum tick_state { TICK_NONE, TICK_ASLEEP, TICK_WORKING, TICK_STOPPED };
 struct process {
   struct lock lock; // guards the cards, and the hooks' own tables
   _Alignas(64) unsigned card_count;
-  struct member *member; // in the outermost ledger, which the most processes share
+  struct member *member; // in the ledger through which exported memory is followed
+  unsigned exports_level;
   refresh_function *refresh;
   bool nvml_held;
   bool is_reported; // some run on its path is
