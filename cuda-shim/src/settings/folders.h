@@ -8,7 +8,7 @@
 #include "settings/group.h"
 
 #define LINKS_SUFFIX ".links"
-#define CHILDREN_SUFFIX ".d" // after the ledger of a group that has no name
+#define CHILDREN_SUFFIX ".d" // after the ledger of a group that is not one user's
 
 // Makes the folder of a group's ledger, unless a setting gave the path, and checks whose it is.
 bool group_make_folder(const struct group *group, struct problem *problem);

@@ -132,8 +132,9 @@ bool group_set_installed(struct group *group, const struct site *site, const cha
 
 bool group_children_folder(const struct group *group, const struct site *site, char folder[GROUP_PATH_MAX],
                            struct problem *problem) {
-  return *group->name ? print_path(folder, problem, "%s", site->folder)
-                      : print_path(folder, problem, "%s" CHILDREN_SUFFIX, group->ledger);
+  return *group->name && group->kind != GROUP_ALL_USERS
+             ? print_path(folder, problem, "%s", site->folder)
+             : print_path(folder, problem, "%s" CHILDREN_SUFFIX, group->ledger);
 }
 
 bool group_read_saved(const struct group *group, struct limits *limits, struct problem *problem) {

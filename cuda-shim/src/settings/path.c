@@ -42,9 +42,13 @@ static struct level *add_level(struct builder *builder) {
   fresh->offered_to = NO_LEVEL;
   if (fresh->group.kind == GROUP_ENVIRONMENT || fresh->group.kind == GROUP_USER) return fresh;
   builder->parent = fresh;
-  bool is_run = fresh->group.kind == GROUP_RUN || fresh->group.kind == GROUP_REPORT;
-  return is_run || group_children_folder(&fresh->group, &path->site, path->children_folder, builder->problem) ? fresh
-                                                                                                              : NULL;
+  // A ledger may have been given a path because /dev/shm has no room, so `default` does not take the children back
+  // there.
+  bool keeps_folder = fresh->group.kind == GROUP_RUN || fresh->group.kind == GROUP_REPORT ||
+                      (fresh->group.kind == GROUP_DEFAULT && !*path->levels->group.name);
+  return keeps_folder || group_children_folder(&fresh->group, &path->site, path->children_folder, builder->problem)
+             ? fresh
+             : NULL;
 }
 
 // Which variable picks a group that the outer scope did not; PICKS if none does.
@@ -87,11 +91,14 @@ static bool find_installed(const char *library_folder, char folder[GROUP_PATH_MA
 // A child for the processes that bring these limits.
 static bool add_environment_child(struct builder *builder, const struct limits *limits, struct level *offered_to) {
   struct path *path = builder->path;
-  char ledger[GROUP_PATH_MAX];
+  char folder[GROUP_PATH_MAX], ledger[GROUP_PATH_MAX];
+  const struct group *parent = &(offered_to ? offered_to : builder->parent)->group;
+  strcpy(folder, path->children_folder);
+  if (offered_to && !group_children_folder(parent, &path->site, folder, builder->problem)) return false;
   // The parent is known by its file's name, which is the same through a link, and in another container.
-  uint64_t name = hash_mix(text_hash(strrchr(builder->parent->group.ledger, '/')), limits_digest(limits)) >> 24;
+  uint64_t name = hash_mix(text_hash(strrchr(parent->ledger, '/')), limits_digest(limits)) >> 24;
   struct level *fresh = next_level(builder), *level;
-  if (!print_path(ledger, builder->problem, "%s/env@%010" PRIx64 ".ledger", path->children_folder, name) ||
+  if (!print_path(ledger, builder->problem, "%s/env@%010" PRIx64 ".ledger", folder, name) ||
       !group_of_child(&fresh->group, &path->site, GROUP_ENVIRONMENT, ledger, builder->problem) ||
       !(level = add_level(builder)))
     return false;

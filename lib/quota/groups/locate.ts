@@ -67,15 +67,17 @@ function ownGroups(target: Target): Located[] {
   ];
 }
 
-/** Of a group that has no name. Any other's are in the user's folder. */
+/** Of a group that is not one user's. Any other's are in the user's folder. */
 function childrenOf({ group, files }: Located): Located[] {
   if (group.pod) return podChildren(group);
-  return files.name ? [] : filesIn(`${files.ledger}.d`).flatMap((file) => childAt(`${files.ledger}.d/${file}`) ?? []);
+  if (files.name && group.kind !== 'all-users') return [];
+  return filesIn(`${files.ledger}.d`).flatMap((file) => childAt(`${files.ledger}.d/${file}`) ?? []);
 }
 
 /** Removes the groups that have ended, or are idle and have no limit: all but `spared`. */
 export function sweepGroups(target: Target, path: GroupPath, spared?: string): void {
-  for (const folder of new Set([userFolder(target), path.childrenFolder])) sweep(folder, spared);
+  const folders: string[] = [userFolder(target), path.childrenFolder, `${path.groups[0]?.ledger}.d`];
+  for (const folder of new Set(folders)) sweep(folder, spared);
 }
 
 /** Those on this environment's path, the user's own, any that are `chosen`, and on a node every pod's. */
