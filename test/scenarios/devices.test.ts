@@ -38,6 +38,31 @@ function twoCards(t: TestContext, options: MachineOptions = {}) {
   return { m, env, uuids: m.sim.truth().cards.map(({ uuid }) => uuid) };
 }
 
+describe('in a container that sees every card, a variable’s index counts along NVIDIA_VISIBLE_DEVICES', () => {
+  test.for(['index', 'UUID'])('which names its card by %s', async (form, t) => {
+    const { m, uuids } = twoCards(t);
+    const list = form === 'index' ? '1' : uuids[1];
+    const env = { NVIDIA_VISIBLE_DEVICES: list, CUDA_DEVICE_MEMORY_LIMIT_0: `${m.limit()}` };
+    await expectRoom((await m.start({ ...env, CUDA_VISIBLE_DEVICES: '1' })).cuda, GiB);
+    await granted((await m.start(env)).cuda.alloc(4 * GiB));
+  });
+
+  test.for(['all', 'void', '4,7'])(
+    'but not along %j, which says nothing of the cards that it sees',
+    async (list, t) => {
+      const { m, env } = twoCards(t);
+      await expectRoom((await m.start({ ...env, NVIDIA_VISIBLE_DEVICES: list })).cuda, ROOM[0]);
+    },
+  );
+
+  test('as it does in a HAMi pod whose list is not in NVML’s order', async (t) => {
+    const { m, env, uuids } = twoCards(t);
+    const pod = { CUDA_DEVICE_MEMORY_SHARED_CACHE: join(m.home, 'x.cache') };
+    const { cuda } = await m.start({ ...env, ...pod, NVIDIA_VISIBLE_DEVICES: uuids.toReversed().join() });
+    await expectRoom(cuda, ROOM[1]);
+  });
+});
+
 test.for([
   ['1', [1]],
   ['1,0', [1, 0]],
