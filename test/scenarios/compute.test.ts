@@ -197,7 +197,7 @@ describe("the shim's rules", () => {
     const work = (async () => {
       while (busy) await spin(null, 10 * MS).then(() => sleep(15));
     })();
-    const card = async () => (await m.status()).cards[0]!;
+    const card = async () => JSON.parse(await m.cli('status', '--json')).groups[0].cards[0];
     await eventually(async () => (await card()).computeHeldMs).toBeGreaterThan(1000);
     await eventually(async () => Math.abs((await card()).computeUsedPercent! - 20)).toBeLessThan(5);
     expect(await m.cli('status')).toMatch(/Card 0: \d+% of its time in use; launches held back for [\d.]+ s/);

@@ -90,7 +90,7 @@ describe("on Mesa's EGL", () => {
     await (await openEgl(agent))('eglQueryString', null, 0x3055);
     expect([m.ledgers(), threads(agent.pid), starts().seen]).toEqual([[], before, 0]);
     await startGl(agent);
-    expect([m.ledgers().length, starts().seen]).toEqual([1, 1]);
+    expect([m.ledgers().length > 0, starts().seen]).toEqual([true, 1]);
   });
 
   test('on a machine with no NVIDIA driver it draws, and the shim does nothing', async (t) => {

@@ -7,7 +7,7 @@ import { namedFiles, type Target } from '../../core/target';
 import { childAt, filesByPath, filesIn, type Located, located } from './files';
 import { currentGroup, findPath } from './path';
 import { findPods, listPods, podChildren } from './pods';
-import { sweep } from './sweep';
+import { type Sweep, sweep } from './sweep';
 import type { GroupKind, GroupOptions } from './types';
 import { otherUsersGroups, userGroup } from './users';
 
@@ -74,10 +74,9 @@ function childrenOf({ group, files }: Located): Located[] {
   return filesIn(`${files.ledger}.d`).flatMap((file) => childAt(`${files.ledger}.d/${file}`) ?? []);
 }
 
-/** Removes the groups that have ended, or are idle and have no limit: all but `spared`. */
-export function sweepGroups(target: Target, path: GroupPath, spared?: string): void {
+export function sweepGroups(target: Target, path: GroupPath, options: Sweep): void {
   const folders: string[] = [userFolder(target), path.childrenFolder, `${path.groups[0]?.ledger}.d`];
-  for (const folder of new Set(folders)) sweep(folder, spared);
+  for (const folder of new Set(folders)) sweep(folder, options);
 }
 
 /** Those on this environment's path, the user's own, any that are `chosen`, and on a node every pod's. */
@@ -109,7 +108,7 @@ function byName(target: Target, path: GroupPath, text: string): Located {
   if (name === 'pod' && pod) return located(pod);
   if (name.startsWith('user:')) return userGroup(path, name.slice('user:'.length));
   if (LISTED_NAME.test(name)) {
-    sweepGroups(target, path);
+    sweepGroups(target, path, { named: false });
     const found: Located | undefined = allGroups(target, path).find(({ group }) => group.name === name);
     if (found) return found;
     throw new VgpuError('USAGE', `group ${name} has ended, or is another user's; 'vgpu-ctl status' lists the groups`);

@@ -77,7 +77,6 @@ function list(
   chosen: readonly Located[] | undefined,
   cards: readonly SizedCard[] = [],
 ): GroupListing {
-  if (!chosen) sweepGroups(target, path);
   const { groups, unreadable } = readAll(target, path, allGroups(target, path, chosen), cards);
   if (!chosen) return { groups: withoutPassages(groups), unreadable };
   const ledgers: string[] = chosen.map(({ group }) => group.ledger);
@@ -105,7 +104,9 @@ export function readGroup(options: GroupOptions = {}): GroupStatus {
 export function listGroups(options: GroupOptions = {}): GroupListing {
   const target: Target = resolveTarget(options);
   const path: GroupPath = findPath(target);
-  return list(target, path, chosenGroups(target, path, options));
+  const chosen: Located[] | undefined = chosenGroups(target, path, options);
+  if (!chosen) sweepGroups(target, path, { named: false });
+  return list(target, path, chosen);
 }
 
 /** Fails for a group that was asked for by a name or a path, and that nothing is known of. */
@@ -122,6 +123,7 @@ export function getStatus(options: GroupOptions = {}): Status {
   const path: GroupPath = findPath(target);
   const chosen: Located[] | undefined = chosenGroups(target, path, options);
   for (const each of chosen ?? []) requireExists(target, path, each);
+  if (!chosen) sweepGroups(target, path, { named: true });
   const { cards, error } = tryListCards(options);
   const listing: GroupListing = list(target, path, chosen, cards);
   if (error && listing.groups.length + listing.unreadable.length === 0) throw error;

@@ -61,13 +61,19 @@ function filesOf(folder: string): Set<string> {
   return new Set([folder, ...linkFolders(folder)].flatMap(filesIn));
 }
 
-/** Removes the files of runs whose command and members have all ended, and idle groups that have no limit. */
-export function sweep(folder: string, spared?: string): void {
-  for (const file of filesOf(folder)) {
+export interface Sweep {
+  /** Also idle groups that have a name and no limit. Whoever polls leaves those, so as to see their last figures. */
+  named: boolean;
+  spared?: string;
+}
+
+/** Removes the files of runs whose command and members have all ended, and of idle groups. */
+export function sweep(folder: string, { named, spared }: Sweep): void {
+  for (const file of filesIn(folder)) {
     const path: string = join(folder, file);
     const [, pid, namespace, started, extension] = OWNED_FILE.exec(file) ?? [];
     if (path === spared) continue;
-    if (UNOWNED_LEDGER.test(file)) addon().removeIfIdle(path, !file.startsWith('env@'));
+    if (UNOWNED_LEDGER.test(file) && (named || file.includes('@'))) addon().removeIfIdle(path, !file.startsWith('env@'));
     if (!pid || !hasEnded(path, Number(pid), Number(namespace), started)) continue;
     if (extension === 'ledger') addon().removeIfIdle(path, false);
     else for (const each of [folder, ...linkFolders(folder)]) remove(join(each, file));

@@ -67,7 +67,7 @@ export function prepare(options: LaunchOptions, mayOwn: boolean): Prepared {
   const enclosed: boolean = (chosen !== undefined || isSet(given)) && isEnclosed(request);
   const isPrivate: boolean = mayOwn && isSet(given) && !chosen && (enclosed || current.group.kind === 'default');
   const owns: boolean = isPrivate || !!options.measure;
-  sweepGroups(target, path, chosen?.group.ledger);
+  sweepGroups(target, path, { named: true, spared: chosen?.group.ledger });
 
   const { variables: preload, libraryFolders } = preloading(target);
   const changes: Variables = { ...target.changes, ...absolutePaths(target.env), ...preload };
