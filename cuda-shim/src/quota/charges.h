@@ -103,7 +103,7 @@ static INLINE void charge_assign(struct card *card, enum kind kind, int64_t byte
   units held = (card->held_bytes[kind] += bytes) / UNIT_BYTES;
   uint64_t reserved = card->reserved_bytes / UNIT_BYTES;
   EACH_ENTRY (entry, card) {
-    entry->account->kinds[kind] = held;
+    __atomic_store_n(&entry->account->kinds[kind], held, __ATOMIC_RELAXED);
     if (bytes < 0) continue;
     units highest = UNLIKELY(entry->is_reported) ? entry->report.highest_total : LOAD(&entry->device->peak);
     if (UNLIKELY(ledger_total(entry->device) > highest + reserved)) report_growth(card, entry);

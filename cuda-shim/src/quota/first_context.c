@@ -19,7 +19,7 @@ static bool find_untried(struct card *card, struct ledger_entry *found) {
 }
 
 int first_context_begin(struct card *card) {
-  struct ledger_entry entry;
+  struct ledger_entry entry = {0};
   if (!find_untried(card, &entry)) return NO_TRIAL;
 
   int saved = errno, fd = ledger_reopen(&entry.member->ledger), trial = NO_TRIAL;

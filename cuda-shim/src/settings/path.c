@@ -266,7 +266,7 @@ static bool add_scopes(struct builder *builder) {
     scope_read(builder->environment, number, builder->scope);
     const char *home = environment_get(builder->scope, "VGPU_HOME");
     if (is_simulated_home(own_home) && !is_simulated_home(home)) continue;
-    struct run run;
+    struct run run = {0};
     if (!site_find(builder->environment, home, &path->site, builder->problem) ||
         !read_run(builder->scope, &run, builder->problem) ||
         !(path->count ? add_inner_pick(builder) : add_first_levels(builder)) || !add_limits(builder, &run) ||
