@@ -40,6 +40,7 @@ test('status gives each group its parent, whose limit binds, and who held the me
   expect(text).toContain(`\n    Group ${run}, inside default: 1 process\n`);
   expect(text).toContain('Card 0: the memory limit of default binds, with 1 GiB left.');
   expect(text).toContain(`4 GiB of group default's 5 GiB in use: agent (${neighbour.agent.pid})`);
+  expect(text.match(/last refused/g)).toHaveLength(1);
   expect(text.match(new RegExp(`^ +${job.agent.pid} `, 'gm'))).toHaveLength(1);
 });
 

@@ -54,6 +54,8 @@ static unsigned team_count, job_count, turn_at[LONGEST_MS];
 static uint64_t now = START;
 static const char *nvml_mode;
 struct driver driver;
+bool has_race_checker;
+void race_checker_pass(void) {}
 
 static CUresult succeed() { return CUDA_SUCCESS; }
 static CUresult create_event(CUevent *event, unsigned flags) { return *event = calloc(1, sizeof **event), flags; }

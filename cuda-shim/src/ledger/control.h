@@ -23,4 +23,5 @@ void ledger_live_limits(const struct ledger_header *header, struct limits *limit
 
 // Applies the saved limits, which a joining process has read into `saved`, if the ledger has not had them: after a
 // reboot, or an edit. Leaves in `saved` what the file then holds.
-bool ledger_apply_saved(const struct ledger *ledger, const struct group *group, struct limits *saved, struct problem *problem);
+bool ledger_apply_saved(const struct ledger *ledger, const struct group *group, struct limits *saved,
+                        struct problem *problem);

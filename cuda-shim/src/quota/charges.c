@@ -71,7 +71,8 @@ void card_set_estimated(struct card *card, bool estimated) {
 void entry_publish(struct card *card, struct ledger_entry *entry) {
   STORE(&entry->account->pending, pending_word(card));
   entry_change(entry, card->charged_bytes - entry->charge * UNIT_BYTES, UNITS_MAX);
-  for (unsigned kind = 0; kind < KINDS; kind++) STORE(&entry->account->kinds[kind], card->held_bytes[kind] / UNIT_BYTES);
+  for (unsigned kind = 0; kind < KINDS; kind++)
+    STORE(&entry->account->kinds[kind], card->held_bytes[kind] / UNIT_BYTES);
   publish_estimated(card, entry);
   report_growth(card, entry);
 }

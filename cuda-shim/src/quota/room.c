@@ -60,7 +60,8 @@ static bool await_calls(struct pending_claim *pending) {
   for (int idle = 0; idle < 2 && waited < LONGEST_WAIT && !fits; fits = try_claim(pending)) {
     idle = worth_waiting(pending) ? 0 : idle + 1;
     if (idle) continue;
-    if (!calls) watched = pending->entry, holders_watch_calls(&watched, calls = calloc(LEDGER_SLOTS, sizeof *calls), false);
+    if (!calls)
+      watched = pending->entry, holders_watch_calls(&watched, calls = calloc(LEDGER_SLOTS, sizeof *calls), false);
     sleep_ns(min64(waited / 4 + 10 * MICROSECOND, 2 * MILLISECOND));
     waited = now_ns() - start;
   }

@@ -12,10 +12,10 @@
 #define VISIBLE_VARIABLE "NVIDIA_VISIBLE_DEVICES"
 
 // These are not for people to set.
-#define RUN_VARIABLE "VGPU_RUN"       // see path.c
-#define ORIGIN_VARIABLE "VGPU_ORIGIN" // see site.h
+#define RUN_VARIABLE "VGPU_RUN"              // see path.c
+#define ORIGIN_VARIABLE "VGPU_ORIGIN"        // see site.h
 #define REFUSAL_VARIABLE "VGPU_LAST_REFUSAL" // see launcher/closing_line.h
-#define OUTER_VARIABLE "VGPU_OUTER"   // see scopes.h
+#define OUTER_VARIABLE "VGPU_OUTER"          // see scopes.h
 
 // The value, or NULL if the variable is absent or empty. Async-signal-safe.
 const char *environment_get(char *const *environment, const char *name);

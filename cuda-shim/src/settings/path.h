@@ -22,7 +22,7 @@ struct level {
 
 // Large, but little of it is touched: take it from calloc.
 struct path {
-  struct site site;                     // of the process's own scope
+  struct site site;                      // of the process's own scope
   char installed_folder[GROUP_PATH_MAX]; // that has vgpu.conf; empty if there is none
   char children_folder[GROUP_PATH_MAX];  // for the ledger of one more run
   unsigned count;

@@ -10,8 +10,8 @@ static bool is_among(const char *entry, const char *const *prefixes, unsigned co
 }
 
 static bool gives_group_or_limit(const char *entry) {
-  static const char *const prefixes[] = {"VGPU_LEDGER=", CACHE_VARIABLE "=", "VGPU_GROUP=",
-                                         RUN_VARIABLE "=", MEMORY_VARIABLE,    COMPUTE_VARIABLE};
+  static const char *const prefixes[] = {
+      "VGPU_LEDGER=", CACHE_VARIABLE "=", "VGPU_GROUP=", RUN_VARIABLE "=", MEMORY_VARIABLE, COMPUTE_VARIABLE};
   return is_among(entry, prefixes, COUNT(prefixes));
 }
 
@@ -58,7 +58,8 @@ static bool has_same(char *const *environment, const char *entry) {
 
 bool scope_is_left(char *const *ours, char *const *theirs) {
   bool places = false;
-  for (char *const *entry = ours; *entry && !places; entry++) places = gives_group_or_limit(*entry) && *value_of(*entry);
+  for (char *const *entry = ours; *entry && !places; entry++)
+    places = gives_group_or_limit(*entry) && *value_of(*entry);
   // With more outer scopes than we have, the child has been given ours already.
   unsigned count = scopes_outer_count(ours);
   if (!places || count == MOST_SCOPES || scopes_outer_count(theirs) > count) return false;

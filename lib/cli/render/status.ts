@@ -1,7 +1,7 @@
 // What status says.
 import type { Card } from '../../core/cards';
 import { ago, formatSize, plural, safeText } from '../../core/text';
-import { depthsOf } from '../../quota/groups/tree';
+import { depthsOf, withRefusalsOnce } from '../../quota/groups/tree';
 import type { GroupCard, GroupProcess, GroupStatus, Status } from '../../quota/groups/types';
 import { formatTable, paragraphs } from './layout';
 import { cardLabel, heldText, kindsText, limitCells, orderedCards, refusalCause } from './limit';
@@ -86,7 +86,7 @@ export function statusText({ cards, groups, unreadable }: Status): string {
   const depths: Map<string | null, number> = depthsOf(groups);
   return paragraphs(
     cards.length > 0 ? [machineTable(cards)] : [],
-    ...groups.map((group) => groupLines(group, cards, depths.get(group.name) ?? 0)),
+    ...withRefusalsOnce(groups).map((group) => groupLines(group, cards, depths.get(group.name) ?? 0)),
     ...unreadable.map(({ name, error }) => [safeText(`Group ${name} can't be read: ${error}`)]),
     groups.length + unreadable.length === 0 ? [none] : [],
   );

@@ -1,7 +1,7 @@
 import { formatSize, plural } from '../../core/text';
 import type { CardHealth, Health } from '../../monitor/health';
 import type { GroupCard, GroupStatus } from '../../quota/groups';
-import { depthsOf } from '../../quota/groups/tree';
+import { depthsOf, withRefusalsOnce } from '../../quota/groups/tree';
 import { describeVerdict, UNWATCHED_NOTICE } from '../render/health';
 import { SIMULATED_NOTICE } from '../render/layout';
 import type { History } from './history';
@@ -62,7 +62,8 @@ function body(sample: TopSample, view: Omit<Viewport, 'rows' | 'scroll'>, histor
   // Busy groups come first, and otherwise keep their order, so that rows don't jump about.
   const depths = depthsOf(sample.groups);
   const trees: GroupStatus[][] = [];
-  for (const group of sample.groups) depths.get(group.name) ? trees.at(-1)?.push(group) : trees.push([group]);
+  for (const group of withRefusalsOnce(sample.groups))
+    depths.get(group.name) ? trees.at(-1)?.push(group) : trees.push([group]);
   const isIdle = ([root]: GroupStatus[]): number => Number(!root?.processes.length);
   for (const group of trees.toSorted((a, b) => isIdle(a) - isIdle(b)).flat()) {
     for (const card of cardsInUse(group)) {
@@ -81,7 +82,7 @@ function body(sample: TopSample, view: Omit<Viewport, 'rows' | 'scroll'>, histor
     return [...cardLines(uuid, health, rows), ...(rows.length ? [table.heading()] : []), ...rows.flatMap(rowLines)];
   });
   const unused = sample.groups
-    .filter((group) => !group.cards.length)
+    .filter((group) => !group.cards.length && group.kind !== 'user')
     .map(({ name }): Line => [[`${name}: no card used yet`, 'dim']]);
   const unreadable = sample.unreadable.map(({ name, error }): Line => [[`${name}: unreadable: ${error}`, 'red']]);
   return [notices(sample, view.simulate), ...sections, [...unreadable, ...unused]]

@@ -1,5 +1,5 @@
 // How groups stand to each other: their parents, whose limit binds, and which group each process is really in.
-import type { GroupCard, GroupProcess, GroupStatus } from './types';
+import type { GroupCard, GroupProcess, GroupStatus, Refusal } from './types';
 
 function bind(card: GroupCard, name: string, above: GroupCard | undefined, computeAbove: number): void {
   const room: number | null = card.memoryLimitBytes === null ? null : card.memoryLimitBytes - card.usedBytes;
@@ -42,7 +42,7 @@ export function connect<Status extends GroupStatus>(
   return [...ordered];
 }
 
-export function hasLimit({ cards }: GroupStatus): boolean {
+function hasLimit({ cards }: GroupStatus): boolean {
   return cards.some(({ memoryLimit, computeLimitPercent }) => memoryLimit !== null || computeLimitPercent !== null);
 }
 
@@ -80,4 +80,19 @@ export function depthsOf(groups: readonly GroupStatus[]): Map<string | null, num
   const depths = new Map<string | null, number>();
   for (const { name, parent } of groups) depths.set(name, (depths.get(parent) ?? -1) + 1);
   return depths;
+}
+
+/** A refusal counts in every group on its process's path. For display, this leaves it in the innermost alone. */
+export function withRefusalsOnce(groups: readonly GroupStatus[]): GroupStatus[] {
+  const key = (name: string | null, { pid, timeMs }: Refusal): string => `${pid}@${timeMs} ${name}`;
+  const inChildren = new Set<string>(
+    groups.flatMap(({ parent, cards }) => cards.flatMap((card) => card.lastRefusals.map((each) => key(parent, each)))),
+  );
+  return groups.map((group) => ({
+    ...group,
+    cards: group.cards.map((card) => ({
+      ...card,
+      lastRefusals: card.lastRefusals.filter((each) => !inChildren.has(key(group.name, each))),
+    })),
+  }));
 }

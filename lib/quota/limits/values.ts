@@ -1,9 +1,9 @@
 import { addon, type MemoryLimit } from '../../core/addon';
 import type { LimitEntry, LimitOptions } from './types';
 
-export const MEMORY_VARIABLE = 'CUDA_DEVICE_MEMORY_LIMIT';
-export const COMPUTE_VARIABLE = 'CUDA_DEVICE_SM_LIMIT';
-export const POLICY_VARIABLE = 'GPU_CORE_UTILIZATION_POLICY';
+const MEMORY_VARIABLE = 'CUDA_DEVICE_MEMORY_LIMIT';
+const COMPUTE_VARIABLE = 'CUDA_DEVICE_SM_LIMIT';
+const POLICY_VARIABLE = 'GPU_CORE_UTILIZATION_POLICY';
 export const NO_COMPUTE_LIMIT = 100;
 
 function toMemoryLimit(limit: string | number): MemoryLimit {
