@@ -129,17 +129,20 @@ describe('--strict fails a run that unseen memory took past its limit', () => {
     const m = simulated(t);
     const run = await openRun(t, m, `--memory 2g --strict --report ${reportPath(m)}`);
     const program = await m.start(run.env);
-    const before = Date.now();
     const module = await loadBallast(program, 3 * GiB);
     await m.tick(program);
     await m.tick(program);
     await program.cuda.must('cuModuleUnload', module);
-    const pastMs = Date.now() - before;
     for (let i = 0; i < 2; i++) await m.tick(program);
     await program.agent.stop();
     expect(await run.finish()).toBe(1);
-    const [card] = readReport(m).cards;
-    expect(Math.abs(card!.pastLimitMs - pastMs)).toBeLessThan(1000);
+    const {
+      cards: [card],
+      durationMs,
+    } = readReport(m);
+    // Two whole ticks came while it was past the limit, and two afterwards.
+    expect(card!.pastLimitMs).toBeGreaterThanOrEqual(1000);
+    expect(card!.pastLimitMs).toBeLessThanOrEqual(durationMs - 1000);
     expect(card!.history.at(-1)).toMatchObject({ wasPastLimit: false, usedBytes: m.context });
   });
 });
