@@ -2,7 +2,7 @@
 import type { Card } from '../../core/cards';
 import { ago, formatSize, plural, safeText } from '../../core/text';
 import { MISSED_WITHOUT_FOLDER } from '../../quota/groups/machine-folder';
-import { depthsOf } from '../../quota/groups/tree';
+import { depthsOf, withRefusalsOnce } from '../../quota/groups/tree';
 import type { GroupCard, GroupProcess, GroupStatus, MachineFolder, Status } from '../../quota/groups/types';
 import { formatTable, paragraphs } from './layout';
 import { cardLabel, heldText, kindsText, limitCells, orderedCards, refusalCause } from './limit';
@@ -87,7 +87,7 @@ export const NO_GROUPS = "No groups: nothing here is limited. Start with 'vgpu-c
 export function groupParagraphs({ cards, groups, unreadable }: Status): string[][] {
   const depths: Map<string | null, number> = depthsOf(groups);
   return [
-    ...groups.map((group) => groupLines(group, cards, depths.get(group.name) ?? 0)),
+    ...withRefusalsOnce(groups).map((group) => groupLines(group, cards, depths.get(group.name) ?? 0)),
     ...unreadable.map(({ name, error }) => [safeText(`Group ${name} can't be read: ${error}`)]),
   ];
 }

@@ -2,7 +2,7 @@ import { formatSize, plural } from '../../core/text';
 import type { CardHealth, Health } from '../../monitor/health';
 import type { MachineCard, MachineStatus, OtherGroup } from '../../monitor/machine';
 import type { GroupCard, GroupStatus } from '../../quota/groups';
-import { depthsOf } from '../../quota/groups/tree';
+import { depthsOf, withRefusalsOnce } from '../../quota/groups/tree';
 import { describeVerdict, UNWATCHED_NOTICE } from '../render/health';
 import { formatTable, SIMULATED_NOTICE } from '../render/layout';
 import { apartLines, machineSections } from '../render/machine';
@@ -97,7 +97,8 @@ function body(sample: TopSample, view: Omit<Viewport, 'rows' | 'scroll'>, histor
   // Busy groups come first, and otherwise keep their order, so that rows don't jump about.
   const depths = depthsOf(sample.groups);
   const trees: GroupStatus[][] = [];
-  for (const group of sample.groups) depths.get(group.name) ? trees.at(-1)?.push(group) : trees.push([group]);
+  for (const group of withRefusalsOnce(sample.groups))
+    depths.get(group.name) ? trees.at(-1)?.push(group) : trees.push([group]);
   const isIdle = ([root]: GroupStatus[]): number => Number(!root?.processes.length);
   for (const group of trees.toSorted((a, b) => isIdle(a) - isIdle(b)).flat()) {
     for (const card of cardsInUse(group)) {
@@ -122,7 +123,7 @@ function body(sample: TopSample, view: Omit<Viewport, 'rows' | 'scroll'>, histor
     ];
   });
   const unused = sample.groups
-    .filter((group) => !group.cards.length)
+    .filter((group) => !group.cards.length && group.kind !== 'user')
     .map(({ name }): Line => [[`${name}: no card used yet`, 'dim']]);
   const unreadable = sample.unreadable.map(({ name, error }): Line => [[`${name}: unreadable: ${error}`, 'red']]);
   return [notices(sample, view.simulate), ...sections, [...unreadable, ...unused], ...machineLines(sample)]

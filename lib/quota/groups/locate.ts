@@ -8,7 +8,7 @@ import { childAt, filesByPath, filesIn, type Located, located } from './files';
 import { containerGroups, outermostGroup } from './foreign';
 import { currentGroup, findPath } from './path';
 import { findPods, listPods, podChildren } from './pods';
-import { sweep } from './sweep';
+import { type Sweep, sweep } from './sweep';
 import type { GroupKind, GroupOptions } from './types';
 import { otherUsersGroups, userGroup } from './users';
 
@@ -68,16 +68,17 @@ function ownGroups(target: Target): Located[] {
   ];
 }
 
-/** Of a group that has no name. Any other's are in the user's folder. */
+/** Of a group that is not one user's. Any other's are in the user's folder. */
 function childrenOf({ group, files, root }: Located): Located[] {
   if (root !== undefined) return [];
   if (group.pod) return podChildren(group);
-  return files.name ? [] : filesIn(`${files.ledger}.d`).flatMap((file) => childAt(`${files.ledger}.d/${file}`) ?? []);
+  if (files.name && group.kind !== 'all-users') return [];
+  return filesIn(`${files.ledger}.d`).flatMap((file) => childAt(`${files.ledger}.d/${file}`) ?? []);
 }
 
-/** Removes the groups that have ended, or are idle and have no limit: all but `spared`. */
-export function sweepGroups(target: Target, path: GroupPath, spared?: string): void {
-  for (const folder of new Set([userFolder(target), path.childrenFolder])) sweep(folder, spared);
+export function sweepGroups(target: Target, path: GroupPath, options: Sweep): void {
+  const folders: string[] = [userFolder(target), path.childrenFolder, `${path.groups[0]?.ledger}.d`];
+  for (const folder of new Set(folders)) sweep(folder, options);
 }
 
 /** Those on this environment's path, the user's own, any that are `chosen`, and on a node every pod's. */
@@ -109,7 +110,7 @@ function byName(target: Target, path: GroupPath, text: string): Located {
   if (name === 'pod' && pod) return located(pod);
   if (name.startsWith('user:')) return userGroup(path, name.slice('user:'.length));
   if (LISTED_NAME.test(name)) {
-    sweepGroups(target, path);
+    sweepGroups(target, path, { named: false });
     const found: Located | undefined = allGroups(target, path).find(({ group }) => group.name === name);
     if (found) return found;
     throw new VgpuError('USAGE', `group ${name} has ended, or is another user's; 'vgpu-ctl status' lists the groups`);

@@ -71,7 +71,7 @@ export function prepare(options: LaunchOptions, mayOwn: boolean, isReserved = fa
   const isPrivate: boolean =
     isReserved || (mayOwn && isSet(given) && !chosen && (enclosed || current.group.kind === 'default'));
   const owns: boolean = isPrivate || !!options.measure;
-  sweepGroups(target, path, chosen?.group.ledger);
+  sweepGroups(target, path, { named: true, spared: chosen?.group.ledger });
 
   const { variables: preload, libraryFolders } = preloading(target);
   const changes: Variables = { ...target.changes, ...absolutePaths(target.env), ...preload };
