@@ -9,6 +9,8 @@
 
 #define TERM (40 * MILLISECOND) // until the moment when things are settled, while anyone else may care
 #define LONGEST_WAIT (100 * MILLISECOND)
+#define QUIET_IDLE (5 * SECOND) // and while nobody does: after the last call, and at most
+#define QUIET_TERM (30 * SECOND)
 #define VIEW_AGE (5 * MILLISECOND)
 #define MARGIN_BYTES (64 * MiB) // by which the published use is kept low
 enum { ROOM_PER_CHUNK = 16, RESERVE_PER_CHUNK = 4, MOST_REVERSALS = 2 };
@@ -31,6 +33,12 @@ static uint64_t all_sure_bytes(const struct card *card) {
   return bytes;
 }
 
+static uint64_t published_bytes(const struct card *card) {
+  uint64_t bytes = 0;
+  for (unsigned kind = 0; kind < KINDS; kind++) bytes += card->lease.published_bytes[kind];
+  return bytes;
+}
+
 // Has the tick settle the card soon, unless nobody would notice.
 static void begin_term(struct card *card) {
   struct lease *lease = &card->lease;
@@ -42,8 +50,7 @@ static void begin_term(struct card *card) {
 
 static void publish(struct card *card) {
   struct notice_use *use = own_use(card);
-  uint64_t bytes = 0, was = use->added_bytes - use->removed_bytes;
-  for (unsigned kind = 0; kind < KINDS; kind++) bytes += card->lease.published_bytes[kind];
+  uint64_t bytes = published_bytes(card), was = use->added_bytes - use->removed_bytes;
   use->added_bytes += minus(bytes, was);
   use->removed_bytes += minus(was, bytes);
   use->lease_bytes = card->lease.bytes;
@@ -75,7 +82,7 @@ COLD void use_review(struct card *card, enum kind kind) {
   if (falls || (rises && !is_pinned)) lease->published_bytes[kind] = minus(sure, MARGIN_BYTES);
   set_marks(card, kind, is_pinned ? UNLIMITED : MARGIN_BYTES / 2);
   bool was_in_term = lease->settle_ns;
-  begin_term(card);
+  if (lease->published_bytes[kind] != sure || falls || kind != KIND_OVERHEAD) begin_term(card);
   lease->has_fallen |= falls;
   if (falls && !is_pinned) lease->bytes = min64(lease->bytes, needed_bytes(card) + lease->chunk_bytes);
   if (lease->published_bytes[kind] != was || was_in_term != !!lease->settle_ns) publish(card);
@@ -90,6 +97,7 @@ COLD void lease_settle(struct card *card, bool lapses) {
   // What is held past the lease, the driver has taken already.
   lease->bytes = max64(lapses ? min64(lease->bytes, needed_bytes(card)) : lease->bytes, card->charged_bytes);
   lease->reversals = lease->has_fallen = 0;
+  lease->peak_bytes = lease->bytes;
   STORE(&lease->settle_ns, 0);
   own_use(card)->settles_ns = 0;
   if (card->pending_bytes || card->exposed_bytes) begin_term(card);
@@ -140,6 +148,22 @@ static struct room look(struct card *card, uint64_t free_bytes) {
   pthread_setcancelstate(cancel_state, NULL);
   errno = saved;
   return room;
+}
+
+void lease_tick(struct card *card) {
+  struct lease *lease = &card->lease;
+  uint64_t now = now_ns();
+  card_lock(card);
+  if (card->calls != lease->tick_calls) lease->active_ns = now, lease->tick_calls = card->calls;
+  bool is_exact = lease->bytes == card->charged_bytes && published_bytes(card) == all_sure_bytes(card);
+  bool is_due = now - lease->active_ns >= QUIET_IDLE || now - lease->lapsed_ns >= QUIET_TERM;
+  bool lapses = is_exact || is_due || !lease->room.is_quiet || lease->bytes < card->charged_bytes;
+  if (!lapses) {
+    struct room room = look(card, NO_FIGURE);
+    lapses = !room.is_quiet || room.cap != own_use(card)->cap;
+  }
+  if (lapses) own_use(card)->cap = lease->room.cap, lease->lapsed_ns = now, lease_settle(card, true);
+  card_unlock(card);
 }
 
 uint64_t lease_room(struct card *card, uint64_t free_bytes) {
@@ -193,6 +217,12 @@ static void grant(struct card *card, const struct room *room, uint64_t worst_byt
   uint64_t more = min64(worst_bytes + lease->chunk_bytes, room->bytes);
   lease->bytes = max64(lease->bytes, min64(card->charged_bytes + more, asked_bytes));
   own_use(card)->cap = room->cap;
+  if (!lease->lapsed_ns) lease->lapsed_ns = now_ns();
+  if (card->charged_bytes + worst_bytes > lease->peak_bytes) { // it is growing, and not going round a loop
+    lease->peak_bytes = lease->bytes;
+    lease->reversals = 0;
+    for (unsigned kind = 0; kind < KINDS; kind++) set_marks(card, kind, 0);
+  }
   begin_term(card);
 }
 

@@ -7,6 +7,8 @@
 //
 // The published use is a lower bound, kept some way below the truth while the process allocates and frees, so that few
 // calls change it. A moment later it is made exact.
+//
+// While no reserve bears on the process, and none is waited for, nobody needs either, and both are left for longer.
 #pragma once
 
 #include "quota/process.h"
@@ -32,7 +34,8 @@ void use_review(struct card *card, enum kind kind);
 // Makes the published use exact; and with `lapses`, gives back what is leased and unused.
 void lease_settle(struct card *card, bool lapses);
 
-// For the tick, without the lock: settles the cards that are due, and says when the next one is.
+// For the tick, without the lock. The second settles the cards whose term is up, and says when the next one's is.
+void lease_tick(struct card *card);
 uint64_t leases_settle_due(struct process *process);
 
 static INLINE bool lease_covers(const struct card *card, uint64_t bytes) {

@@ -48,18 +48,25 @@ void own_notice_add_card(struct card *card) {
   card_unlock(card);
 }
 
+// -1 unless its path still leads to it, and others can read it.
+static int open_file(const struct published_notice *notice, int access) {
+  notice_path path;
+  struct stat file;
+  notice_path_of(notice->own.folder, notice->own.notice.header.id, NOTICE_SUFFIX, path);
+  int fd = open(path, access | NOTICE_OPEN_FLAGS);
+  if (fd < 0) return -1;
+  bool is_ours = !fstat(fd, &file) && file.st_dev == notice->device && file.st_ino == notice->inode;
+  return is_ours && (file.st_mode & S_IROTH) ? fd : (close(fd), -1);
+}
+
 // By its path each time. A descriptor that we kept could become the application's, and a store to a mapping would
 // raise SIGBUS once someone had truncated the file.
 static void write_file(struct published_notice *notice) {
   int saved = errno, cancel_state;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-  notice_path path;
-  struct stat file;
   struct own_notice *own = &notice->own;
-  own->fd = open(notice_path_of(own->folder, own->notice.header.id, NOTICE_SUFFIX, path), O_WRONLY | NOTICE_OPEN_FLAGS);
-  bool is_ours = own->fd >= 0 && !fstat(own->fd, &file) && file.st_dev == notice->device &&
-                 file.st_ino == notice->inode && (file.st_mode & S_IROTH);
-  STORE(&notice->is_published, is_ours && notice_write(own));
+  own->fd = open_file(notice, O_WRONLY);
+  STORE(&notice->is_published, own->fd >= 0 && notice_write(own));
   if (own->fd >= 0) close(own->fd);
   pthread_setcancelstate(cancel_state, NULL);
   errno = saved;
@@ -118,12 +125,26 @@ static bool publish_anew(struct process *process, struct problem *problem) {
   return is_published;
 }
 
+// Zero if the file is not ours, or not whole. The process's lock is not held meanwhile.
+static uint64_t checksum_in_file(const struct published_notice *notice) {
+  const uint32_t bytes = notice_bytes(NOTICE_PROCESS);
+  struct notice *found = notice->inode ? malloc(sizeof *found) : NULL;
+  int fd = found ? open_file(notice, O_RDONLY) : -1;
+  bool is_whole = fd >= 0 && pread(fd, found, bytes, 0) == (ssize_t)bytes && found->header.magic == NOTICE_MAGIC &&
+                  found->header.checksum == notice_checksum(found, bytes);
+  uint64_t checksum = is_whole ? found->header.checksum : 0;
+  if (fd >= 0) close(fd);
+  free(found);
+  return checksum;
+}
+
 void own_notice_keep(struct process *process) {
   struct published_notice *notice = process->notice;
   struct problem problem;
   struct section section = process_enter(process);
+  uint64_t found = checksum_in_file(notice);
   lock_take(&process->lock);
-  if (notice->inode) write_file(notice);
+  if (notice->inode && (!notice->is_published || found != notice->own.notice.header.checksum)) write_file(notice);
   bool is_published = notice->is_published;
   lock_drop(&process->lock);
   is_published = is_published || publish_anew(process, &problem);

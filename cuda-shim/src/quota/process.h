@@ -73,6 +73,9 @@ struct lease {
   uint64_t settle_ns;   // when the tick is to settle it; or zero
   uint64_t short_ns;    // when it could not have all that it wanted, if that was the last time
   uint64_t wait_again_ns;
+  uint64_t peak_bytes;           // of the lease, since it was settled
+  uint64_t lapsed_ns, active_ns; // when the tick last took back what was unused, and last saw new calls
+  uint32_t tick_calls;
   unsigned reversals; // of the published use, from falling to rising, since it was settled
   bool has_fallen, is_asking;
   bool was_refused; // the last claim that did not fit lacked only a lease

@@ -34,9 +34,7 @@ static void tick_card(struct card *card) {
   card->tick_cpu_ns = cpu_ns;
   overhead_reconcile_if_moved(card, runs ? OLDEST_WHILE_RUNNING : UINT64_MAX);
   report_use(card);
-  card_lock(card);
-  lease_settle(card, true);
-  card_unlock(card);
+  lease_tick(card);
 }
 
 static void own_alive_futexes(struct process *process) {
