@@ -18,15 +18,15 @@ struct resolved_limits {
 // Each limit is what set-limit last gave the group, or else what it was made with: vgpu.conf, then an environment.
 // `mask` is MEMORY_BITS or COMPUTE_BITS.
 static INLINE card_limits limit_in_force(struct sources sources, card_limits mask, enum source *source) {
+  card_limits limit;
   *source = SOURCE_SET_LIMIT;
-  if (sources.live & mask) return sources.live & mask;
-  if (sources.general_live & mask) return sources.general_live & mask;
+  if ((limit = sources.live & mask) || (limit = sources.general_live & mask)) return limit;
   *source = SOURCE_INSTALLED;
-  if (sources.installed & mask) return sources.installed & mask;
+  if ((limit = sources.installed & mask)) return limit;
   *source = SOURCE_ENVIRONMENT;
-  if (sources.environment & mask) return sources.environment & mask;
-  if (!(sources.general_environment & mask)) *source = SOURCE_NONE;
-  return sources.general_environment & mask;
+  if ((limit = sources.environment & mask) || (limit = sources.general_environment & mask)) return limit;
+  *source = SOURCE_NONE;
+  return 0;
 }
 
 static INLINE struct resolved_limits resolve_limits(struct sources sources) {

@@ -25,8 +25,9 @@ void ledger_remove_if_idle(const char *path, bool spares_limits) {
     snprintf(record, sizeof record, "%s" RECORD_SUFFIX, path);
     file_remove(record);
     file_remove(path);
+    header.identity = ABANDONED;
     if (!path_leads_to(path, fd))
-      record_write(fd, offsetof(struct ledger_header, identity), &(uint64_t){ABANDONED}, sizeof header.identity);
+      record_write(fd, offsetof(struct ledger_header, identity), &header.identity, sizeof header.identity);
   }
   close(fd);
 }

@@ -122,9 +122,9 @@ static bool move_cards(struct process *process, unsigned number, struct member *
   for (unsigned i = 0; i < process->card_count; i++) {
     struct card *card = &process->cards[i];
     const struct ledger_entry *old = card_entry_at(card, number);
-    card_limits environment = old ? old->environment : 0;
+    card_limits environment = old ? old->environment : 0, none = 0;
     if (old && member_has_slot(old->member)) {
-      CAS(&entries[i].device->replaced, &(card_limits){0}, LOAD(&old->device->replaced));
+      CAS(&entries[i].device->replaced, &none, LOAD(&old->device->replaced));
       environment = LOAD(&old->device->environment.low);
     }
     enter_card(level, card, &entries[i], environment);

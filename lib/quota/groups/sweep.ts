@@ -69,11 +69,12 @@ export interface Sweep {
 
 /** Removes the files of runs whose command and members have all ended, and of idle groups. */
 export function sweep(folder: string, { named, spared }: Sweep): void {
-  for (const file of filesIn(folder)) {
+  for (const file of filesOf(folder)) {
     const path: string = join(folder, file);
     const [, pid, namespace, started, extension] = OWNED_FILE.exec(file) ?? [];
     if (path === spared) continue;
-    if (UNOWNED_LEDGER.test(file) && (named || file.includes('@'))) addon().removeIfIdle(path, !file.startsWith('env@'));
+    if (UNOWNED_LEDGER.test(file) && (named || file.includes('@')))
+      addon().removeIfIdle(path, !file.startsWith('env@'));
     if (!pid || !hasEnded(path, Number(pid), Number(namespace), started)) continue;
     if (extension === 'ledger') addon().removeIfIdle(path, false);
     else for (const each of [folder, ...linkFolders(folder)]) remove(join(each, file));
