@@ -1,12 +1,12 @@
 // Jobs allocate all over their reserves while greedy neighbours do the same, and are stopped and killed.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
-import { GiB, KINDS, LINEAR, limited, MiB, OOM, type Program } from '../support';
+import { GiB, KINDS, limited, MiB, OOM, type Program } from '../support';
 import { CONTEXT, card, heldBy, reserve, startAs, takeAll } from './support';
 
 const SECONDS = Number(process.env.VGPU_TEST_SECONDS ?? 4);
 const below = (most: number): number => Math.floor(Math.random() * most);
-const POOLED = KINDS.find(({ kind }) => kind === 'pool')!;
+const [LINEAR, POOLED] = ['linear', 'pool'].map((name) => KINDS.find(({ kind }) => kind === name)!);
 
 test('no allocation within a reserve fails', async (t) => {
   const m = card(t, { releaseMs: 50 });
@@ -25,7 +25,7 @@ test('no allocation within a reserve fails', async (t) => {
       const blocks = [];
       for (let left = 2 * GiB - CONTEXT, size = 0; left > 0; left -= size, counts.within++) {
         size = Math.min(left, (1 + below(30)) * 32 * MiB);
-        blocks.push(await (below(3) ? LINEAR : POOLED).take(cuda, size));
+        blocks.push(await (below(3) ? LINEAR : POOLED)!.take(cuda, size));
         expect(blocks.at(-1)!.status, stderr()).toBe(0);
       }
       await sleep(below(60));

@@ -111,7 +111,51 @@ describe('a reserve', () => {
     const m = card(t);
     const job = await m.start(reserve(m, 'a', CARD - 96 * MiB));
     await expect(m.spawn({}).cuda.start()).rejects.toThrow(`error ${OOM}`);
+    expect(m.sim.truth().cards[0]!.contextsMade, 'not even on trial').toBe(1);
     await expectRoom(job.cuda, CARD - 96 * MiB - CONTEXT);
+  });
+
+  test('is not lent for a context that costs more than was known', async (t) => {
+    const m = card(t);
+    const job = await m.start(reserve(m, 'a', CARD - 400 * MiB));
+    m.sim.set({ contextBytes: 500 * MiB });
+    const neighbour = m.spawn({});
+    await expect(neighbour.cuda.start()).rejects.toThrow(`error ${OOM}`);
+    expect(heldBy(m, neighbour)).toBe(0);
+    await expectRoom(job.cuda, CARD - 400 * MiB - CONTEXT);
+  });
+
+  test('is kept from a neighbour that has run out of descriptors', async (t) => {
+    const m = card(t);
+    const [job, neighbour] = [await m.start(reserve(m, 'a', 3 * GiB)), await m.start({})];
+    const RLIMIT_NOFILE = 7;
+    expect((await neighbour.agent.call('setrlimit', RLIMIT_NOFILE, Buffer.alloc(16))).status).toBe(0);
+    await takeAll(neighbour);
+    expect(heldBy(m, neighbour)).toBe(5 * 1024);
+    await expectRoom(job.cuda, 3 * GiB - CONTEXT);
+  });
+
+  test('is all there for each of its processes in turn, on a full card', async (t) => {
+    const m = card(t);
+    const env = reserve(m, 'a', 3 * GiB, { memory: 6 * GiB });
+    const programs = [await m.start(env), await m.start(env)];
+    await takeAll(await m.start({}));
+    for (let turn = 0; turn < 8; turn++) {
+      const { cuda } = programs[turn % 2]!;
+      await cuda.free(await granted(cuda.alloc(turn % 3 ? 3 * GiB - 2 * CONTEXT : 2 * MiB)));
+    }
+  });
+
+  test('is waited for only once where a program outside the shim has taken it', async (t) => {
+    const m = card(t);
+    const job = await m.start(reserve(m, 'a', 3 * GiB));
+    m.sim.set({ neighbourBytes: 7 * GiB });
+    expect((await job.cuda.alloc(2 * GiB)).status).toBe(OOM);
+    expect(job.stderr()).toContain('the card itself is out of memory');
+    const calls = m.fault({ call: 'cuMemAlloc', action: 'count', times: 0 });
+    expect((await job.cuda.alloc(2 * GiB)).status).toBe(OOM);
+    expect(calls().seen).toBe(1);
+    await granted(job.cuda.alloc(512 * MiB));
   });
 
   test('waits for a dead process’s memory, which is nobody’s room until the card has it back', async (t) => {

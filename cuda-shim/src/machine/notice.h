@@ -47,7 +47,8 @@ struct notice_use {
   uint64_t asked_ns;      // since when, since 1970
   uint64_t settles_ns;    // when it will give back what it has not used, and publish its exact use; or zero
   uint64_t cap;           // a reserve that is also its group's limit, so that leases inside it may overlap; or zero
-  uint64_t spare[7];      // for turns and priorities
+  uint64_t context_bytes; // what a context has cost it; or zero
+  uint64_t spare[6];      // for turns and priorities
 };
 
 // A reserve that a process is inside. It repeats it, since the launcher's notice may go first.

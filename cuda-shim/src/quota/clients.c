@@ -2,6 +2,7 @@
 #include "quota/first_context.h"
 #include "quota/holders.h"
 #include "quota/overhead.h"
+#include "quota/own_notice.h"
 #include "quota/own_pid.h"
 
 #include <errno.h>
@@ -24,19 +25,30 @@ static uint64_t learned_cost(const struct card *card, enum api api) {
 
 // The least is kept, since it admits the next context; one that costs more is measured afterwards, and undone.
 static void learn_cost(struct card *card, uint64_t bytes) {
+  own_use(card)->context_bytes = bytes;
   EACH_ENTRY (entry, card) {
     units *cost = &entry->device->context_cost, fresh = bytes / UNIT_BYTES;
     for (units known = LOAD(cost); fresh && (!known || fresh < known) && !CAS(cost, &known, fresh);) continue;
   }
 }
 
+// A trial that does not fit takes from others' reserves for a moment, or for as long as it is stopped. So outside a
+// reserve, none is made with less room than a context has cost the others.
+static uint64_t least_cost(const struct card *card, enum api api) {
+  const struct room *room = &card->lease.room;
+  bool is_known = api == API_CUDA && room->bytes != ROOM_UNBOUNDED && !card->reserve_level_count;
+  return max64(costs[api].least, is_known ? whole_units(min64(room->context_bytes, costs[api].most)) : 0);
+}
+
 static bool admit(struct claim *claim, struct card *card, enum api api) {
   card_lock(card);
   uint64_t learned = learned_cost(card, api), bytes = learned ? learned : costs[api].first;
   bool fits = !shortfall_of(card, bytes) && lease_extend(card, bytes, learned ? learned : costs[api].most, NO_WAIT) &&
+              (learned || lease_covers(card, least_cost(card, api))) &&
               claim_take(claim, card, KIND_OVERHEAD, bytes, 0);
+  uint64_t least = least_cost(card, api);
   card_unlock(card);
-  if (fits || quota_make_room(claim, card, KIND_OVERHEAD, learned ? learned : costs[api].least, 0)) return true;
+  if (fits || quota_make_room(claim, card, KIND_OVERHEAD, learned ? learned : least, 0)) return true;
   quota_refuse(card, KIND_OVERHEAD, bytes, 0);
   return false;
 }

@@ -8,7 +8,6 @@
 #include <pthread.h>
 
 #define TERM (40 * MILLISECOND) // until the moment when things are settled, while anyone else may care
-#define LONGEST_WAIT (100 * MILLISECOND)
 #define QUIET_IDLE (5 * SECOND) // and while nobody does: after the last call, and at most
 #define QUIET_TERM (30 * SECOND)
 #define VIEW_AGE (5 * MILLISECOND)
@@ -104,11 +103,16 @@ COLD void lease_settle(struct card *card, bool lapses) {
   publish(card);
 }
 
+// The other processes of a reserve that may be passed need its leases back as soon as the card fills.
+static bool is_lease_wanted(const struct card *card) {
+  return !card->lease.room.is_quiet || (card->reserve_level_count && !card->lease.room.cap);
+}
+
 uint64_t leases_settle_due(struct process *process) {
   uint64_t next = UINT64_MAX;
   for (struct card *card = process->cards; card < process->cards + LOAD(&process->card_count); card++) {
     uint64_t due = LOAD(&card->lease.settle_ns);
-    if (due && due <= now_ns()) card_lock(card), lease_settle(card, !card->lease.room.is_quiet), card_unlock(card);
+    if (due && due <= now_ns()) card_lock(card), lease_settle(card, is_lease_wanted(card)), card_unlock(card);
     next = min64(next, LOAD(&card->lease.settle_ns) ?: UINT64_MAX);
   }
   return next;
@@ -174,6 +178,16 @@ uint64_t lease_room(struct card *card, uint64_t free_bytes) {
   return lease->room.bytes == ROOM_UNBOUNDED ? UNLIMITED : lease->room.bytes > 0 ? (uint64_t)lease->room.bytes : 0;
 }
 
+bool card_is_within_reserve(struct card *card, uint64_t uncharged_bytes) {
+  for (unsigned i = 0; i < card->reserve_level_count; i++) {
+    unsigned level = card->reserve_levels[i];
+    const struct ledger_entry *entry = card_entry_at(card, level);
+    uint64_t reserve = memory_bytes(card->process->path->levels[level].reserve, card_size(card));
+    if (entry && plus(entry_used(entry), uncharged_bytes) <= reserve) return true;
+  }
+  return false;
+}
+
 static uint64_t room_in_limits(const struct card *card) {
   int64_t bytes = entry_room(card_fullest_entry(card));
   return bytes > 0 ? bytes : 0;
@@ -203,7 +217,7 @@ static bool may_get_room(const struct room *room, uint64_t bytes) {
 // False if the time is up.
 static bool pause_for(struct card *card, uint64_t *deadline_ns, unsigned tries) {
   uint64_t now = now_ns();
-  if (!*deadline_ns) *deadline_ns = now + LONGEST_WAIT;
+  if (!*deadline_ns) *deadline_ns = now + lease_patience(card);
   if (now >= *deadline_ns) return false;
   card_unlock(card);
   sleep_ns(min64(50 * MICROSECOND << min64(tries, 7), *deadline_ns - now));
@@ -266,6 +280,7 @@ COLD bool lease_extend(struct card *card, uint64_t bytes, uint64_t worst_bytes, 
     if (!lease->is_asking) break;
   }
   lease->is_asking = true;
+  lease->is_patient = card_is_within_reserve(card, bytes);
   bool covers = negotiate(card, bytes, worst_bytes, deadline_ns);
   lease->is_asking = false;
   lease->short_ns = lease_covers(card, worst_bytes) ? 0 : now_ns();
@@ -275,6 +290,7 @@ COLD bool lease_extend(struct card *card, uint64_t bytes, uint64_t worst_bytes, 
 
 COLD bool lease_covers_growth(struct card *card) {
   lease_settle(card, true);
+  card->lease.is_patient = card_is_within_reserve(card, 0);
   uint64_t deadline = 0;
   for (unsigned tries = 0;; tries++) {
     struct room room = look(card, NO_FIGURE);

@@ -11,6 +11,7 @@
 // While no reserve bears on the process, and none is waited for, nobody needs either, and both are left for longer.
 #pragma once
 
+#include "base/clock.h"
 #include "quota/process.h"
 
 // Makes the lease cover `bytes` more, and `worst_bytes` if there is room. It drops the lock meanwhile, and waits until
@@ -37,6 +38,15 @@ void lease_settle(struct card *card, bool lapses);
 // For the tick, without the lock. The second settles the cards whose term is up, and says when the next one's is.
 void lease_tick(struct card *card);
 uint64_t leases_settle_due(struct process *process);
+
+// Whether the groups' use, and this much more, is within some reserve that the process is inside.
+bool card_is_within_reserve(struct card *card, uint64_t uncharged_bytes);
+
+// The longest wait for room that is about to come back.
+#define RESERVE_PATIENCE (2 * SECOND)
+static inline uint64_t lease_patience(const struct card *card) {
+  return card->lease.is_patient ? RESERVE_PATIENCE : 100 * MILLISECOND;
+}
 
 static INLINE bool lease_covers(const struct card *card, uint64_t bytes) {
   return card->charged_bytes + bytes <= card->lease.bytes;

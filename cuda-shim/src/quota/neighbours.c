@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#define OVERDUE (100 * MILLISECOND)    // a process that is this late to settle or to decide may be stopped
 #define STAMP_GRAIN (20 * MILLISECOND) // a folder's time does not tell changes apart that are closer than this
 
 static const struct process_notice *own(const struct card *card) { return &card->process->notice->own.notice.process; }
@@ -101,19 +100,21 @@ static void add_self(struct neighbours *neighbours, const struct card *card, uin
   free(self);
 }
 
-static bool is_recent(uint64_t instant_ns, uint64_t now) {
-  return instant_ns && (instant_ns > now ? instant_ns - now : now - instant_ns) < OVERDUE;
+// A process that is later than that to settle or to decide may be stopped.
+static bool is_recent(const struct card *card, uint64_t instant_ns, uint64_t now) {
+  return instant_ns && (instant_ns > now ? instant_ns - now : now - instant_ns) < lease_patience(card);
 }
 
-static void find_passing(const struct neighbours *neighbours, struct room *room) {
+static void find_passing(const struct neighbours *neighbours, const struct card *card, struct room *room) {
   const struct survey *survey = &neighbours->survey;
   uint64_t now = clock_ns(CLOCK_REALTIME);
   for (const struct surveyed_process *each = survey->processes; each < survey->processes + survey->process_count;
        each++) {
     const struct notice_use *use = &each->use;
-    bool is_asking = use->asked_bytes && is_recent(use->asked_ns, now);
+    if (use->context_bytes) room->context_bytes = min64(room->context_bytes ?: UINT64_MAX, use->context_bytes);
+    bool is_asking = use->asked_bytes && is_recent(card, use->asked_ns, now);
     if (is_asking) room->earliest_ask_ns = min64(room->earliest_ask_ns ?: UINT64_MAX, use->asked_ns);
-    if (is_asking || !each->is_steady || is_recent(use->settles_ns, now))
+    if (is_asking || !each->is_steady || is_recent(card, use->settles_ns, now))
       room->passing_bytes += minus(max64(use->lease_bytes, use->asked_bytes), each->used_bytes);
   }
 }
@@ -167,7 +168,7 @@ struct room neighbours_room(struct neighbours *neighbours, struct card *card, ui
     room.free_bytes = neighbours->free_bytes == NO_FIGURE ? unpublished_bytes(survey) : neighbours->free_bytes;
     room.spare_bytes = room.free_bytes - unused;
     walk_levels(neighbours, card, &room);
-    find_passing(neighbours, &room);
+    find_passing(neighbours, card, &room);
   }
   survey_free(survey);
   return room;

@@ -56,6 +56,7 @@ struct room {
   uint64_t free_bytes;      // the card's
   uint64_t passing_bytes;   // the most that may be about to come back
   uint64_t earliest_ask_ns; // of the others that are deciding on a lease; or zero
+  uint64_t context_bytes;   // the least that a context has cost another process; or zero
   uint64_t cap;             // as in a notice
   uint64_t quiet_stamp;     // of the folder, if it is quiet
   int level;                // whose limit sets the room; NO_LEVEL if the card does
@@ -78,6 +79,7 @@ struct lease {
   uint32_t tick_calls;
   unsigned reversals; // of the published use, from falling to rising, since it was settled
   bool has_fallen, is_asking;
+  bool is_patient;  // what it asks for is within its reserve, and worth a longer wait
   bool was_refused; // the last claim that did not fit lacked only a lease
 
   struct room room; // as last seen

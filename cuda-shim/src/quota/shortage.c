@@ -15,7 +15,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define LONGEST_WAIT (2 * SECOND)
 #define WAIT_AGAIN_AFTER (10 * SECOND)
 #define HOST_PID_NAMESPACE 0xeffffffc // the kernel's PROC_PID_INIT_INO
 enum { NAMED = 3 };
@@ -92,25 +91,15 @@ void card_holders_describe(struct card *card, char text[CARD_HOLDERS_TEXT]) {
   errno = saved;
 }
 
-static bool is_within_reserve(struct card *card, uint64_t uncharged_bytes) {
-  for (unsigned i = 0; i < card->reserve_level_count; i++) {
-    unsigned level = card->reserve_levels[i];
-    const struct ledger_entry *entry = card_entry_at(card, level);
-    uint64_t reserve = memory_bytes(card->process->path->levels[level].reserve, card_size(card));
-    if (entry && plus(entry_used(entry), uncharged_bytes) <= reserve) return true;
-  }
-  return false;
-}
-
 // A program outside the shim may keep the room for good, so a wait that came to nothing is not repeated at once.
 COLD bool quota_await_card(struct claim *claim, uint64_t *since_ns) {
   struct card *card = claim->card;
   uint64_t now = now_ns();
   if (!*since_ns) *since_ns = now;
   card_lock(card);
-  bool waits =
-      is_within_reserve(card, minus(claim->exposed_bytes, claim->reserved_bytes)) && now >= card->lease.wait_again_ns;
-  if (waits && now - *since_ns >= LONGEST_WAIT) waits = false, card->lease.wait_again_ns = now + WAIT_AGAIN_AFTER;
+  bool waits = card_is_within_reserve(card, minus(claim->exposed_bytes, claim->reserved_bytes)) &&
+               now >= card->lease.wait_again_ns;
+  if (waits && now - *since_ns >= RESERVE_PATIENCE) waits = false, card->lease.wait_again_ns = now + WAIT_AGAIN_AFTER;
   card_unlock(card);
   if (waits) sleep_ns(min64((now - *since_ns) / 4 + 200 * MICROSECOND, 20 * MILLISECOND));
   return waits;

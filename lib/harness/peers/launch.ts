@@ -1,7 +1,7 @@
 import { mkdirSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import type { ShimKind, ShimLibrary } from '../../core/target/identify';
-import { running, staying, type Variables } from '../../quota/launch/scope';
+import { CARDS_VARIABLE, reserving, running, staying, type Variables } from '../../quota/launch/scope';
 import { parseLimits } from '../../quota/limits/values';
 import { cleanEnvironment } from '../environment';
 import { privateFolders } from './namespace';
@@ -11,7 +11,7 @@ export interface Limits {
   /** A strict cap, in percent. */
   computePercent?: number;
   /** How our shim gets the memory limit, if not as a pod does. A peer has only the one way. */
-  nesting?: 'run' | 'three limits';
+  nesting?: 'run' | 'three limits' | 'reserve';
 }
 
 interface ShimGroupOptions extends Limits {
@@ -29,12 +29,16 @@ export interface ShimGroup {
   command(argv: string[], env: NodeJS.ProcessEnv): { argv: string[]; env: NodeJS.ProcessEnv };
 }
 
-/** As `run --memory` places a job; and as two of those do, one inside the other, in a pod. */
-function ourGroups({ folder, memoryBytes, nesting }: ShimGroupOptions): NodeJS.ProcessEnv {
-  const run = (name: string): Variables =>
-    running(parseLimits({ memory: memoryBytes }), false, join(folder, `private-${name}@0-0.ledger`));
+/** As `run --memory` or `run --reserve` places a job; and as two of those do, one inside the other, in a pod. */
+function ourGroups({ folder, memoryBytes, nesting, uuids }: ShimGroupOptions): NodeJS.ProcessEnv {
+  const ledger = (name: string): string => join(folder, `private-${name}@0-0.ledger`);
+  const run = (name: string): Variables => running(parseLimits({ memory: memoryBytes }), false, ledger(name));
   const pod: Variables = { VGPU_LEDGER: join(folder, 'group.ledger') };
   if (nesting === 'run') return { VGPU_HOME: folder, ...run('1') };
+  if (nesting === 'reserve') {
+    const size: string = parseLimits({ memory: memoryBytes }).memory ?? '';
+    return { VGPU_HOME: folder, ...run('1'), ...reserving(size, ledger('1')), [CARDS_VARIABLE]: uuids.join() };
+  }
   if (nesting === undefined) return pod;
   const limited: Variables = { ...pod, CUDA_DEVICE_MEMORY_LIMIT: `${2 * (memoryBytes ?? 0)}` };
   return { ...limited, ...staying({ ...limited, ...run('1') }), ...run('2') };
