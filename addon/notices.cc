@@ -7,7 +7,6 @@ enum { MOST_NOTICES = 1 << 14 };
 
 static const char *const STATES[] = {"waiting", "running", "leaving"};
 static const char *const PRIORITIES[] = {"low", "normal", "high"};
-static const char *const VERDICTS[] = {"", "hold", "start", "leave"};
 
 static std::string id_text(uint64_t id) {
   char text[17];
@@ -56,6 +55,7 @@ static Napi::Value process_to_js(Napi::Env env, const seen_notice &seen) {
                         .add("usedBytes", min64(minus(use->added_bytes, use->removed_bytes), MEMORY_MAX_BYTES))
                         .add("leaseBytes", use->lease_bytes)
                         .add("askedBytes", use->asked_bytes)
+                        .add("cap", id_or_null(env, use->cap))
                         .object());
   return header_fields(env, seen, "process")
       .add("nvmlPid", or_null(env, process.nvml_pid))
@@ -67,18 +67,10 @@ static Napi::Value process_to_js(Napi::Env env, const seen_notice &seen) {
 
 static Napi::Value launcher_to_js(Napi::Env env, const seen_notice &seen) {
   const launcher_notice &launcher = seen.notice.launcher;
-  std::vector<Napi::Value> ancestors, decisions;
+  std::vector<Napi::Value> ancestors, exceptions;
   for (const notice_ancestor *each = launcher.ancestors; each < launcher.ancestors + launcher.ancestor_count; each++)
     ancestors.push_back(
         Fields(env).add("group", id_text(each->group)).add("limit", memory_to_js(env, each->limit)).object());
-  for (const notice_decision *each = launcher.decisions; each < launcher.decisions + launcher.decision_count; each++)
-    if (each->verdict && each->verdict < COUNT(VERDICTS))
-      decisions.push_back(Fields(env)
-                              .add("launcher", id_text(each->launcher))
-                              .add("verdict", VERDICTS[each->verdict])
-                              .add("cards", chosen(launcher.decided, each->cards))
-                              .object());
-  std::vector<Napi::Value> exceptions;
   for (unsigned i = 0; i < launcher.exception_count; i++)
     exceptions.push_back(Fields(env)
                              .add("group", id_text(launcher.ancestors[launcher.exceptions[i].ancestor].group))
@@ -103,7 +95,6 @@ static Napi::Value launcher_to_js(Napi::Env env, const seen_notice &seen) {
       .add("allowed", chosen(launcher.allowed))
       .add("held", chosen(launcher.held))
       .add("startedMs", or_null(env, launcher.started_ns / 1e6))
-      .add("decisions", decisions)
       .object();
 }
 

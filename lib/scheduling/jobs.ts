@@ -70,9 +70,9 @@ export function orphanedJobs(notices: readonly Notice[], cards: readonly SizedCa
 export function usesOf(notices: readonly Notice[]): Use[] {
   return notices.flatMap((notice) =>
     notice.kind === 'process'
-      ? notice.cards.map(({ uuid, usedBytes, leaseBytes, askedBytes }) => {
+      ? notice.cards.map(({ uuid, usedBytes, leaseBytes, askedBytes, cap }) => {
           const { uid, groups } = notice;
-          return { uid, groups, card: uuid, usedBytes, leaseBytes: Math.max(leaseBytes, askedBytes) };
+          return { uid, groups, cap, card: uuid, usedBytes, leaseBytes: Math.max(leaseBytes, askedBytes) };
         })
       : [],
   );

@@ -12,7 +12,7 @@
 #define NOTICE_MAGIC UINT64_C(0x45544f4e55504756) // "VGPUNOTE"
 #define NOTICE_SUFFIX ".notice"                   // after the id's 16 hex digits
 enum { NOTICE_VERSION = 1, NOTICE_MAX_BYTES = 16384 };
-enum { NOTICE_CARDS = 16, NOTICE_GROUPS = 24, NOTICE_RESERVES = 8, NOTICE_DECISIONS = 128, NOTICE_EXCEPTIONS = 32 };
+enum { NOTICE_CARDS = 16, NOTICE_GROUPS = 24, NOTICE_RESERVES = 8, NOTICE_EXCEPTIONS = 32 };
 
 // The bytes of a notice that are write-locked. The first makes it live, and a launcher's job may inherit it.
 enum { LIVE_LOCK, OWNER_LOCK };
@@ -70,17 +70,6 @@ struct process_notice {
 enum launcher_state { LAUNCHER_WAITING, LAUNCHER_RUNNING, LAUNCHER_LEAVING };
 enum launcher_priority { PRIORITY_LOW = -1, PRIORITY_NORMAL, PRIORITY_HIGH };
 
-// What the queue's leader tells another launcher. The shim keeps the room of a waiting one that is to hold or start.
-// So: publish HOLD, read the room again, and only if none is lacking publish START. A process may have taken a lease
-// between the first reading and the HOLD.
-enum verdict { VERDICT_HOLD = 1, VERDICT_START, VERDICT_LEAVE };
-
-struct notice_decision {
-  uint64_t launcher; // its notice's id
-  uint32_t verdict;
-  uint32_t cards; // a bit for each of `decided`
-};
-
 struct notice_ancestor {
   uint64_t group;
   memory_limit limit; // zero if it has none
@@ -102,15 +91,12 @@ struct launcher_notice {
   uint64_t started_ns;         // since 1970
   struct notice_cards allowed; // none stands for all
   struct notice_cards held;    // the shim keeps `size` on each of these, in any state
-  uint32_t ancestor_count, decision_count;
+  uint32_t ancestor_count, exception_count;
   struct notice_ancestor ancestors[NOTICE_GROUPS]; // outermost first
-  struct notice_cards decided;
-  struct notice_decision decisions[NOTICE_DECISIONS];
-  uint32_t revision;    // raised at each change
-  uint32_t is_claiming; // it waits only to be told that the room on `held` is still there
-  uint64_t held_ns;     // when `held` was set, since 1970
-  uint64_t head_ns;     // when it first reached the head of the queue; or zero
-  uint64_t exception_count;
+  uint32_t revision;                               // raised at each change
+  uint32_t is_claiming;                            // it waits only to be told that the room on `held` is still there
+  uint64_t held_ns;                                // when `held` was set, since 1970
+  uint64_t head_ns;                                // when it first reached the head of the queue; or zero
   struct notice_exception exceptions[NOTICE_EXCEPTIONS];
 };
 

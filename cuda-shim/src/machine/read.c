@@ -41,13 +41,12 @@ static bool is_sound_process(struct process_notice *process) {
 }
 
 static bool is_sound_launcher(struct launcher_notice *launcher) {
-  if (launcher->ancestor_count > NOTICE_GROUPS || launcher->decision_count > NOTICE_DECISIONS ||
+  if (launcher->ancestor_count > NOTICE_GROUPS || launcher->exception_count > NOTICE_EXCEPTIONS ||
       launcher->allowed.count > NOTICE_CARDS || launcher->held.count > NOTICE_CARDS ||
-      launcher->decided.count > NOTICE_CARDS || launcher->cards_wanted > NOTICE_CARDS || !is_size(launcher->size))
+      launcher->cards_wanted > NOTICE_CARDS || !is_size(launcher->size))
     return false;
   for (unsigned i = 0; i < launcher->ancestor_count; i++)
     if (!is_size(launcher->ancestors[i].limit)) launcher->ancestors[i].limit = 0;
-  if (launcher->exception_count > NOTICE_EXCEPTIONS) return false;
   for (unsigned i = 0; i < launcher->exception_count; i++) {
     const struct notice_exception *each = &launcher->exceptions[i];
     if (each->ancestor >= launcher->ancestor_count || each->card >= launcher->allowed.count || !is_size(each->limit))

@@ -74,15 +74,6 @@ static void add_process(struct survey *survey, const struct seen_notice *seen) {
 
 static void add_launcher(struct survey *survey, const struct seen_notice *seen) {
   const struct launcher_notice *notice = &seen->notice.launcher;
-  for (unsigned i = 0; seen->has_owner && i < notice->decision_count; i++) {
-    const struct notice_decision *decision = &notice->decisions[i];
-    bool grants = decision->verdict == VERDICT_HOLD || decision->verdict == VERDICT_START;
-    uint64_t *granted = grants && has_card(survey, &notice->decided, decision->cards)
-                            ? APPEND(survey->granted, survey->granted_count)
-                            : NULL;
-    if (granted) *granted = decision->launcher;
-  }
-
   bool is_kept = has_card(survey, &notice->held, UINT32_MAX);
   if (!is_kept && (notice->held.count || notice->state != LAUNCHER_WAITING)) return;
   struct surveyed_reserve *reserve = add_reserve(survey, notice->group, notice->size, notice->enclosing);
@@ -92,7 +83,6 @@ static void add_launcher(struct survey *survey, const struct seen_notice *seen) 
     groups->ids[groups->count] = notice->ancestors[groups->count].group;
   groups->ids[groups->count++] = notice->group;
   reserve->is_kept = is_kept;
-  reserve->launcher = seen->notice.header.id;
 }
 
 void survey_add(const struct seen_notice *seen, void *survey) {
@@ -123,14 +113,13 @@ static void close_processes(struct survey *survey) {
   survey->process_count = kept;
 }
 
-// A reserve from either round counts: a grant may pass from the leader's notice to the launcher's during one.
+// A reserve from either round counts: a launcher may claim its cards during one.
 static void close_reserves(struct survey *survey) {
-  SORT(survey->granted, survey->granted_count);
   SORT(survey->reserves, survey->reserve_count);
   size_t kept = 0;
   for (size_t i = 0; i < survey->reserve_count; i++) {
     const struct surveyed_reserve *reserve = &survey->reserves[i];
-    if (!reserve->is_kept && !FIND(reserve->launcher, survey->granted, survey->granted_count)) continue;
+    if (!reserve->is_kept) continue;
     if (reserve->bytes > survey->card_bytes) continue; // no queue has granted that
     bool repeats = kept && survey->reserves[kept - 1].id == reserve->id;
     if (repeats && survey->reserves[kept - 1].bytes >= reserve->bytes) continue;
@@ -209,5 +198,4 @@ uint64_t survey_promised_in(const struct survey *survey, uint64_t group) {
 void survey_free(struct survey *survey) {
   free(survey->processes);
   free(survey->reserves);
-  free(survey->granted);
 }

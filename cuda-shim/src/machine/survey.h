@@ -27,7 +27,6 @@ struct surveyed_reserve {
   uint64_t id, bytes;
   struct group_ids groups; // its own is the last
   uint64_t enclosing;
-  uint64_t launcher; // the id of its notice, while it only waits
   bool is_kept;
   bool is_capped; // it is its group's limit too
 
@@ -41,8 +40,7 @@ struct survey {
   bool has_turned;
   struct surveyed_process *processes;
   struct surveyed_reserve *reserves;
-  uint64_t *granted; // launchers that a leader has given this card
-  size_t process_count, reserve_count, granted_count;
+  size_t process_count, reserve_count;
 };
 
 // A notice_visitor, whose context is a survey that begins as zeros but for its card.

@@ -62,7 +62,7 @@ static uint64_t card_free_bytes(struct card *card, uint64_t otherwise) {
   return answered && memory.total >= card_size(card) / 2 ? memory.free : otherwise;
 }
 
-// A waiting launcher counts as a reason for the second round, in which it may turn out to have been granted.
+// A waiting launcher counts as a reason for the second round, in which it may turn out to have claimed the card.
 void neighbours_read(struct neighbours *neighbours, struct card *card, uint64_t free_bytes) {
   const struct own_notice *notice = &card->process->notice->own;
   *neighbours = (struct neighbours){.survey = {.uuid = card->uuid, .card_bytes = card_size(card)},

@@ -267,8 +267,11 @@ export interface ProcessNotice extends NoticeHeader {
   groups: string[];
   /** Those that it is inside, outermost first. They hold even if their launchers' notices have gone. */
   reserves: { group: string; size: MemoryLimit | null; cards: string[] }[];
-  /** The use is a lower bound. The lease is the most that it may hold without asking, its use included. */
-  cards: { uuid: string; usedBytes: number; leaseBytes: number; askedBytes: number }[];
+  /**
+   * The use is a lower bound. The lease is the most that it may hold without asking, its use included; it may be asking
+   * for a larger one. `cap` is a reserve that is also its group's limit, so that the leases inside may overlap.
+   */
+  cards: { uuid: string; usedBytes: number; leaseBytes: number; askedBytes: number; cap: string | null }[];
 }
 
 export interface LauncherNotice extends NoticeHeader {
@@ -300,8 +303,6 @@ export interface LauncherNotice extends NoticeHeader {
   headMs: number | null;
   /** An ancestor's limit on one card, where that differs. */
   exceptions: { group: string; uuid: string; limit: MemoryLimit | null }[];
-  /** What it tells other launchers, as the queue's leader. The shim keeps the room of one that is to hold or start. */
-  decisions: { launcher: string; verdict: 'hold' | 'start' | 'leave'; cards: string[] }[];
 }
 
 export type Notice = ProcessNotice | LauncherNotice;

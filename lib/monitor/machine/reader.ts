@@ -9,6 +9,7 @@ import { checkMachineFolder } from '../../quota/groups/machine-folder';
 import { findPath } from '../../quota/groups/path';
 import { readAll } from '../../quota/groups/read';
 import { withoutPassages } from '../../quota/groups/tree';
+import { inQueueOrder } from '../../scheduling/standing';
 import type { HealthStatus } from '../health';
 import { Owners } from './owners';
 import { listOtherGroups, listQueue, listReserves } from './reserves';
@@ -98,7 +99,7 @@ export class MachineReader {
     );
     const owners = new Owners();
 
-    sweepGroups(target, path);
+    sweepGroups(target, path, { named: false });
     const own: Located[] = allGroups(target, path);
     const ids = new Map<string, string>(own.map(({ group }) => [group.ledger, addon().groupId(group.ledger)]));
     const { found, unread } = this.#findForeign(own, new Set(ids.values()), members, owners);
@@ -121,10 +122,7 @@ export class MachineReader {
       machineFolder: this.#folder,
       otherGroups: listOtherGroups(unread, owners),
       reserves,
-      queue: listQueue(
-        waiting.toSorted((a, b) => a.arrivalMs - b.arrivalMs),
-        owners,
-      ),
+      queue: listQueue(inQueueOrder(waiting, notices, cards, timeMs), owners),
       outside: this.#survey.cards.flatMap(({ outside }) => outside.processes),
       apart: groups.flatMap((each) => (isApart(each, announced.has(ids.get(each.ledger)), timeMs) ? each.name : [])),
     };

@@ -27,6 +27,8 @@ export class Leader {
   /** For each card, how much must be freed before a pass is worth making, and the least that has been free since. */
   private lacks = new Map<string, { bytes: number; leastFree: number }>();
   private nextPassMs = 0;
+  /** How many passes in a row have found nothing but leases in a job's way. */
+  private leaseChecks = 0;
   private waitedMs: number = Date.now();
   private orphans = new Set<string>();
 
@@ -70,14 +72,16 @@ export class Leader {
     const isBlind = (id: string): boolean =>
       launchers.get(id)?.allowed.some((uuid) => !snapshot.cards.some((card) => card.uuid === uuid)) ?? false;
     this.messenger.tell(
-      decision.waits.map((wait) => (wait.reason === 'never' && isBlind(wait.job) ? { ...wait, reason: 'healthy' } : wait)),
+      decision.waits.map((wait) =>
+        wait.reason === 'never' && isBlind(wait.job) ? { ...wait, reason: 'healthy' } : wait,
+      ),
       launchers,
     );
     this.plan(snapshot, decision);
   }
 
   /** What is to bring the next pass about. */
-  private plan({ jobs, cards, nowMs }: Snapshot, { lacks, waits }: Decision): void {
+  private plan({ jobs, cards, uses, nowMs }: Snapshot, { lacks, waits }: Decision): void {
     const holders: Job[] = jobs.filter(({ held }) => held.length > 0);
     this.inboxes.watch(holders.map(({ id }) => id));
     // Room is kept for these, or expected of them, so it must be known if they stop.
@@ -97,7 +101,15 @@ export class Leader {
       if (bytes !== undefined) this.lacks.set(uuid, { bytes, leastFree: freeBytes });
     }
     const isBusy: boolean = orphans.length > 0 || holders.some(({ state }) => state !== 'running');
-    const timedMs: number = nowMs + (hasNewOrphan ? FOLLOW_UP_MS : isBusy ? BUSY_PASS_MS : PASS_MS);
+    // Nor that a lease has lapsed, which most do at once.
+    const leased = (card: string): number =>
+      uses.reduce(
+        (sum, use) => sum + (use.card === card && !use.cap ? Math.max(0, use.leaseBytes - use.usedBytes) : 0),
+        0,
+      );
+    this.leaseChecks = [...lacks].some(([card, bytes]) => leased(card) >= bytes) ? this.leaseChecks + 1 : 0;
+    const leaseMs: number = this.leaseChecks > 0 ? FOLLOW_UP_MS * this.leaseChecks : Infinity;
+    const timedMs: number = nowMs + Math.min(leaseMs, hasNewOrphan ? FOLLOW_UP_MS : isBusy ? BUSY_PASS_MS : PASS_MS);
     this.nextPassMs = isTimed ? timedMs : Math.min(this.nextPassMs, timedMs);
   }
 
@@ -110,7 +122,10 @@ export class Leader {
     const waiting = [...launchers.values()].filter(({ state }) => state === 'waiting');
     const waits = waiting.sort((a, b) => a.arrivalMs - b.arrivalMs);
     this.messenger.findSilent(launchers, Infinity);
-    this.messenger.tell(waits.map(({ id }): Standing => ({ job: id, reason: 'driver', group: null, roomBytes: 0 })), launchers);
+    this.messenger.tell(
+      waits.map(({ id }): Standing => ({ job: id, reason: 'driver', group: null, roomBytes: 0 })),
+      launchers,
+    );
     this.lacks = new Map();
     this.nextPassMs = Date.now() + PASS_MS;
   }

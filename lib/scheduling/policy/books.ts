@@ -18,7 +18,10 @@ export class Amounts extends Map<string, number> {
 export const ownGroup = (job: Job): string => job.groups.at(-1) as string;
 
 /** The card's use that no notice accounts for. */
-export function outsideBytes(card: Pick<QueueCard, 'uuid' | 'capacityBytes' | 'freeBytes'>, uses: readonly Use[]): number {
+export function outsideBytes(
+  card: Pick<QueueCard, 'uuid' | 'capacityBytes' | 'freeBytes'>,
+  uses: readonly Use[],
+): number {
   const published: number = uses.reduce((sum, use) => sum + (use.card === card.uuid ? use.usedBytes : 0), 0);
   return Math.max(0, card.capacityBytes - card.freeBytes - published);
 }
@@ -38,6 +41,7 @@ export class Books {
   readonly reserved: Amounts = new Amounts();
   readonly outsideBytes: number;
   private readonly reserves: Map<string, Job>;
+  private readonly capped: Set<string | null>;
 
   constructor(
     readonly card: QueueCard,
@@ -48,6 +52,7 @@ export class Books {
     this.reserves = new Map(here.map((job) => [ownGroup(job), job]));
     for (const use of uses)
       if (use.card === card.uuid) this.load.add(this.poolsInside(use.groups), Math.max(use.usedBytes, use.leaseBytes));
+    this.capped = new Set(uses.map((use) => (use.card === card.uuid ? use.cap : null)));
     this.outsideBytes = outsideBytes(card, uses);
     // Innermost first, so that each knows all that is inside it.
     for (const job of [...this.reserves.values()].sort((a, b) => b.groups.length - a.groups.length)) {
@@ -62,7 +67,8 @@ export class Books {
 
   /** What its end would give back. */
   heldBy(job: Job): number {
-    return job.held.includes(this.card.uuid) ? Math.max(this.sizeOf(job), this.load.of(ownGroup(job))) : 0;
+    if (!job.held.includes(this.card.uuid)) return 0;
+    return Math.max(this.sizeOf(job), this.capped.has(ownGroup(job)) ? 0 : this.load.of(ownGroup(job)));
   }
 
   /** Those that a job's reserve counts against, outermost first. */

@@ -50,6 +50,8 @@ export interface Use {
   usedBytes: number;
   /** The most that it may hold without asking. */
   leaseBytes: number;
+  /** A reserve that its group's limit keeps it inside, whatever its lease. */
+  cap: string | null;
 }
 
 export interface Snapshot {
