@@ -1,6 +1,16 @@
 // A simulated machine with several users. It is a mount namespace whose /etc and /dev/shm are folders of the sandbox,
 // so its accounts, its /etc/ld.so.preload and its ledgers are never the real machine's.
-import { chmodSync, chownSync, copyFileSync, existsSync, mkdirSync, readdirSync, renameSync, rmSync } from 'node:fs';
+import {
+  chmodSync,
+  chownSync,
+  copyFileSync,
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  renameSync,
+  rmSync,
+  statSync,
+} from 'node:fs';
 import { join, relative } from 'node:path';
 import { expect, type TestContext } from 'vitest';
 import { packageRoot, shimPath, simulatorDir, workloadPath } from '../../lib/core/paths';
@@ -78,6 +88,12 @@ export class Workstation {
     rmSync(this.path('removed'), { recursive: true });
   }
 
+  /** Whether a process is in its mount namespace. */
+  isInside(pid: number): boolean {
+    const namespace = (of: number) => statSync(`/proc/${of}/ns/mnt`, { throwIfNoEntry: false })?.ino;
+    return namespace(pid) === namespace(this.keeper.agent.pid);
+  }
+
   /** As at a reboot. */
   emptyShm(): void {
     for (const name of readdirSync(this.path('shm'))) this.removeFromShm(name);
@@ -123,7 +139,7 @@ export class Workstation {
   }
 
   /** The words that run a command as this user, from an emptied environment and with no ancestor under the shim. */
-  private login(user: User, env: Env = {}): string[] {
+  login(user: User, env: Env = {}): string[] {
     const all = {
       HOME: this.home(user),
       PATH: `${this.path('bin')}:${this.inPackage(join(bin, '..'))}:/usr/bin:/bin`,

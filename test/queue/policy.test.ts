@@ -191,7 +191,7 @@ describe('over time', () => {
     fc.assert(
       fc.property(fc.noShrink(fc.integer()), (seed) => {
         const model = new Model(seed);
-        for (let i = 0; i < 1000; i++) model.submit(i * 6000 + model.random(60_000));
+        for (let i = 0; i < 1000; i++) model.submit(i * 4500 + model.random(60_000));
         model.runUntil(() => model.isIdle(), 24 * 3600_000);
         expect(model.counts.started + model.counts.killedWaiting).toBe(1000);
         for (const count of Object.values(model.counts)) expect(count).toBeGreaterThan(0);

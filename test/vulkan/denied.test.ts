@@ -1,5 +1,6 @@
 // A denied card is in none of Vulkan's lists.
 import { describe, expect, test } from 'vitest';
+import { bin } from '../cli/helpers';
 import { GiB, limited, MiB, native } from '../support';
 import {
   BOTH_LOADERS,
@@ -33,6 +34,15 @@ describe.for(BOTH_LOADERS)('with loader %s', (loader) => {
     await vulkan.expectRoom(GiB);
     expect(await rig.m.peak(card)).toBe(0);
   });
+
+  test.for(['--device 1', '--device 1 --reserve 4GiB'])(
+    'under run %s, only that card is listed',
+    async (options, t) => {
+      const wrapper = [bin, 'run', ...options.split(' '), '--'];
+      const { vulkan } = await startVulkan(t, workstation(t), { LD_PRELOAD: undefined }, { loader, wrapper });
+      expect(await vulkan.devices()).toEqual({ status: 0, ids: [1, INTEGRATED] });
+    },
+  );
 
   test('a Vulkan 1.0 application that asks for groups first sees the same', async (t) => {
     const { vulkan } = await startVulkan(t, workstation(t), denying(0), { loader, version: VULKAN_1_0 });

@@ -1,5 +1,15 @@
 // The leader's side of the named pipes in the machine's folder: see cuda-shim/launcher/queue/inbox.h.
-import { closeSync, constants, fstatSync, futimesSync, openSync, readSync, unlinkSync, writeSync } from 'node:fs';
+import {
+  closeSync,
+  constants,
+  fstatSync,
+  futimesSync,
+  lstatSync,
+  openSync,
+  readSync,
+  unlinkSync,
+  writeSync,
+} from 'node:fs';
 import { basename, dirname } from 'node:path';
 import { addon } from '../../core/addon';
 
@@ -61,7 +71,11 @@ export class Inboxes {
   /** Shows that this leader works. False once nobody can find it. */
   beat(): boolean {
     attempt(() => futimesSync(this.fd, new Date(), new Date()));
-    return fstatSync(this.fd).nlink > 0;
+    return this.isInPlace();
+  }
+
+  private isInPlace(): boolean {
+    return attempt(() => lstatSync(this.path).ino) === fstatSync(this.fd).ino;
   }
 
   /** Finds those of these launchers, and removes any that a killed one has left. */
@@ -91,7 +105,7 @@ export class Inboxes {
   /** Whether an earlier leader works, or nobody can find this one. */
   isSuperseded(): boolean {
     const works = (fd: number): boolean => Math.abs(Date.now() - fstatSync(fd).atimeMs) < STALE_MS;
-    return fstatSync(this.fd).nlink === 0 || this.earlierLeaders.some((path) => withInbox(path, works));
+    return !this.isInPlace() || this.earlierLeaders.some((path) => withInbox(path, works));
   }
 
   /** False if it can't be delivered. */
