@@ -121,8 +121,13 @@ export async function newGroup(
 ): Promise<ShimGroup | undefined> {
   if (!library) return undefined;
   const folder = mkdtempSync(join(sandbox.folder, 'group-'));
-  if (library.kind !== 'vgpu-manager') return shimGroup(library, { folder, uuids: [], ...limits });
-  const group = shimGroup(library, { folder, uuids: (await readCardFacts(sandbox)).uuids, ...limits });
+  const namesCards: boolean = library.kind === 'vgpu-manager' || limits.nesting === 'reserve';
+  const group = shimGroup(library, {
+    folder,
+    uuids: namesCards ? (await readCardFacts(sandbox)).uuids : [],
+    ...limits,
+  });
+  if (library.kind !== 'vgpu-manager') return group;
   // In a cluster its settings file is there beforehand. Processes that race to write it can deadlock.
   await sandbox.start([workloadPath('bench'), 'first'], { group }).finish();
   return group;

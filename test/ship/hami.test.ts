@@ -110,7 +110,8 @@ describe.skipIf(!canRunContainers)('a HAMi node', () => {
     await expectRoom((await pod.start()).cuda, 2 * GiB - m.context);
 
     expect(readdirSync(pod.folder).filter((name) => /\.cache$|libvgpu\.so/.test(name))).toEqual(['libvgpu.so']);
-    expect(readdirSync(join(node.root, 'tmp/vgpulock'))).toEqual([]);
+    // The first container's notice is dead, and has been removed.
+    expect(readdirSync(join(node.root, 'tmp/vgpulock'))).toEqual([expect.stringMatching(/^\w{16}\.notice$/)]);
   });
 
   test('the switch from the stock plugin spares running pods, and limits new ones', async (t) => {

@@ -1,5 +1,6 @@
 import { formatSize } from '../../../core/text';
-import { CONTEXT_BYTES, GiB, KiB, MiB, managedRoom, type WorkloadArguments } from '../../../harness';
+import { CONTEXT_BYTES, GiB, KiB, MiB, managedRoom, newGroup, type WorkloadArguments } from '../../../harness';
+import { Cuda } from '../../../harness/agent';
 import type { Limits } from '../../../harness/peers';
 import type { Measurement } from '../statistics';
 import { type Row, runJob, type Site, type Timing, timeOf } from './row';
@@ -56,15 +57,40 @@ function beside(live: number, extras: Extras): Row {
   return sized(`live-${live}`, SMALL, `${live.toLocaleString('en-US')} live`, { live }, extras);
 }
 
+/** Measures the row while another job has a reserve on the card, so that the room comes by leases. */
+function besideReserve(row: Row): Row {
+  const measure: Row['measure'] = async (turn): Promise<Measurement> => {
+    const { sandbox, library } = turn;
+    const group = await newGroup(sandbox, library, { memoryBytes: CONTEXT_BYTES + 256 * MiB, nesting: 'reserve' });
+    const holder = sandbox.agent({ env: { ...sandbox.env, ...group?.variables, VGPU_HOME: sandbox.env.VGPU_HOME } });
+    try {
+      await new Cuda(holder).start();
+      return await row.measure(turn);
+    } finally {
+      await holder.stop();
+    }
+  };
+  return { ...row, measure };
+}
+
 function mainRows(site: Site): Row[] {
   const processes = processCount(site, 64);
   // There are more threads than cores, so the wall clock would measure the queue for a core.
   const crowded: Extras = { ...times(5), clock: 'cpuNs', machine: { contextBytes: 64 * MiB } };
   const flat: Extras = flatWith('live-1');
+  const oursAs = (id: string): Extras => ({ ...flatWith(id), subjects: 'plain and ours' });
   return [
     sized('allocate-small', SMALL, '', {}, times(10)),
     sized('allocate-large', LARGE, '', {}, times(10)),
     sized('allocate-run', LARGE, 'under run --memory', {}, { ...times(10), limits: { nesting: 'run' } }),
+    sized(
+      'allocate-reserve',
+      LARGE,
+      'inside a reserve',
+      {},
+      { ...oursAs('allocate-run'), limits: { nesting: 'reserve' } },
+    ),
+    besideReserve(sized('allocate-lease', LARGE, 'beside a reserve', {}, oursAs('allocate-large'))),
     sized('allocate-nested', LARGE, 'three nested limits', {}, { ...times(5), ...NESTED }),
     sized('pool-small', SMALL, 'warm pool', { allocator: 'pool' }, times(10)),
     sized('pool-large', LARGE, 'warm pool', { allocator: 'pool' }, times(10)),
