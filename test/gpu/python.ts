@@ -14,10 +14,10 @@ export function needModules(t: TestContext, ...modules: string[]): void {
   }
 }
 
-/** Starts a file of workloads/, which reports in lines of JSON. */
-export function workload(t: TestContext, [script, ...args]: string[], env: NodeJS.ProcessEnv) {
+/** Starts a file of workloads/, which reports in lines of JSON. `under` is a command that runs it. */
+export function workload(t: TestContext, [script, ...args]: string[], env: NodeJS.ProcessEnv, under: string[] = []) {
   const onText = (text: string) => process.stderr.write(text);
-  const child = new Workload([python, '-B', join(__dirname, 'workloads', script!), ...args], { env, onText });
+  const child = new Workload([...under, python, '-B', join(__dirname, 'workloads', script!), ...args], { env, onText });
   t.onTestFinished(() => void child.kill());
   const closed = child.ended.then(({ status, signal }) => [status, signal]);
   const explain = async () => {

@@ -67,6 +67,15 @@ test.for([
   ]);
 });
 
+test.for([
+  ['', 'passed'],
+  ['blind', 'failed'],
+])('on two cards, a framework with the flaw "%s" has %s the test of placement', async ([FLAW, outcome]) => {
+  const { env } = bench.disguised({ cards: [{ bytes: 24 * GiB }, { bytes: 24 * GiB }] });
+  const PYTHONPATH = join(__dirname, 'stand-ins', 'placement');
+  expect(await onCard('placement', 'torch sees', { ...env, PYTHONPATH, FLAW })).toMatchObject([{ outcome }]);
+});
+
 test("Mesa's EGL does not stand in for a card's, so that test is not run", async () => {
   expect(await onCard('repros', 'EGL, with CUDA: true')).toMatchObject([
     { outcome: 'not run', detail: expect.stringContaining('EGL does not list the card') },

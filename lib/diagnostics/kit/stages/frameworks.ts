@@ -19,6 +19,7 @@ async function timeTraining(job: Job, part: string): Promise<void> {
 }
 
 const PARTS: Record<string, (job: Job, part: string) => Promise<void>> = {
+  placement: (job, part) => runTests(job, part, 'test/gpu/placement.test.ts'),
   training: timeTraining,
   limits: (job, part) =>
     runTests(job, part, 'test/gpu/frameworks.test.ts', [

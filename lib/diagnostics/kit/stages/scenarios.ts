@@ -8,7 +8,8 @@ import { lanesFor, runTests } from './tests';
 const STRESS = 'stress-';
 
 /** These fill the card, or time it. */
-const runsAlone = (shard: string): boolean => ['whole-card', 'compute'].includes(shard) || shard.startsWith(STRESS);
+const runsAlone = (shard: string): boolean =>
+  ['whole-card', 'shared-card', 'compute'].includes(shard) || shard.startsWith(STRESS);
 
 const namesIn = (folder: string): string[] =>
   readdirSync(join(packageRoot, 'test', folder)).flatMap((file) => /^(.*)\.test\.ts$/.exec(file)?.[1] ?? []);
