@@ -40,6 +40,8 @@ spec:
               value: utility
             - name: VGPU_HEALTH_STATE
               value: /var/lib/vgpu-ctl
+            - name: VGPU_MACHINE_DIR
+              value: /tmp/vgpulock
           ports:
             - name: metrics
               containerPort: 9395
@@ -69,7 +71,13 @@ spec:
               readOnly: true
             - name: health
               mountPath: /var/lib/vgpu-ctl
+            - name: notices
+              mountPath: /tmp/vgpulock # the pods' reserves and queue
       volumes:
+        - name: notices
+          hostPath:
+            path: /tmp/vgpulock
+            type: DirectoryOrCreate
         - name: ledgers
           hostPath:
             path: /usr/local/vgpu/containers # <HAMi's global.gpuHookPath>/vgpu/containers

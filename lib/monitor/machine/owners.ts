@@ -5,10 +5,11 @@ import { argumentsOf, type ProcessFacts, ProcessTable } from '../../core/process
 import { shellQuote } from '../../core/text';
 import type { Owner } from './types';
 
-/** A launcher's own words come before the job's. */
+/** A launcher's own words come before the job's: see cuda-shim/launcher/launch.c. */
 function jobWords(words: string[]): string[] {
-  const end: number = words.indexOf('--');
-  return end > 0 && /(^|\/)(vgpu-launch|vgpu-ctl)$/.test(words[0] ?? '') ? words.slice(end + 1) : words;
+  const [program = '', first, , count] = words;
+  if (!program.endsWith('/vgpu-launch')) return words;
+  return words.slice(first === '--gate' ? 2 : 4 + (Number(count) || 0));
 }
 
 /** For one look at the machine. */

@@ -47,7 +47,7 @@ export interface QueuedJob extends Owner {
   id: string;
   /** From one. */
   place: number;
-  /** On each card, such as `6GiB` or `25%`; null if it only waits for cards. */
+  /** On each card, such as `6GiB` or `25%`. */
   size: string | null;
   cardCount: number;
   /** The UUIDs of the cards that it may take; none stands for all. */
