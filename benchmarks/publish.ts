@@ -1,4 +1,5 @@
 // Runs the whole benchmark, and writes its tables and chart into the docs. Arguments go to `vgpu-ctl bench`.
+// Give task-spooler as a peer too, or the sweep's row is not judged.
 import { spawnSync } from 'node:child_process';
 import { copyFileSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
