@@ -196,7 +196,7 @@ describe('over time', () => {
         expect(model.counts.started + model.counts.killedWaiting).toBe(1000);
         for (const count of Object.values(model.counts)) expect(count).toBeGreaterThan(0);
       }),
-      { numRuns: Number(process.env.VGPU_TEST_RUNS ?? 2) },
+      { numRuns: Number(process.env.VGPU_TEST_SEEDS ?? 2) },
     );
   });
 

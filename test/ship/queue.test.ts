@@ -8,7 +8,7 @@ import { USERS, type User, Workstation } from '../nesting/workstation';
 import { leaders } from '../queue/support';
 import { GiB, MiB, simulated, wrapper } from '../support';
 
-const JOBS = Number(process.env.VGPU_TEST_JOBS ?? 1000);
+const JOBS = 1000;
 const PREEMPTED = 75;
 
 const below = (count: number) => Math.floor(Math.random() * count);

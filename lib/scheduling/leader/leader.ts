@@ -18,7 +18,7 @@ const BUSY_PASS_MS = 1000;
 /** After the queue has emptied, so that a script's next job finds it there. */
 const LINGER_MS = 1000;
 
-/** A job's processes end a moment after its killed launcher. */
+/** The first wait after an event, while a job lacks only unreserved room. Each later one is twice as long. */
 const FOLLOW_UP_MS = 50;
 
 export class Leader {
@@ -27,10 +27,9 @@ export class Leader {
   /** For each card, how much must be freed before a pass is worth making, and the least that has been free since. */
   private lacks = new Map<string, { bytes: number; leastFree: number }>();
   private nextPassMs = 0;
-  /** How many passes in a row have found nothing but leases in a job's way. */
-  private leaseChecks = 0;
+  /** How many passes in a row have come only because it was time. */
+  private followUps = 0;
   private waitedMs: number = Date.now();
-  private orphans = new Set<string>();
 
   constructor(
     private readonly inboxes: Inboxes,
@@ -81,7 +80,7 @@ export class Leader {
   }
 
   /** What is to bring the next pass about. */
-  private plan({ jobs, cards, uses, nowMs }: Snapshot, { lacks, waits }: Decision): void {
+  private plan({ jobs, cards, nowMs }: Snapshot, { lacks, waits }: Decision): void {
     const holders: Job[] = jobs.filter(({ held }) => held.length > 0);
     this.inboxes.watch(holders.map(({ id }) => id));
     // Room is kept for these, or expected of them, so it must be known if they stop.
@@ -93,23 +92,16 @@ export class Leader {
 
     // Nobody announces the end of a job that has outlived its launcher.
     const orphans: Job[] = waits.length > 0 ? holders.filter(({ id }) => !this.reader.launchers.get(id)?.hasOwner) : [];
-    const hasNewOrphan: boolean = orphans.some(({ id }) => !this.orphans.has(id));
-    this.orphans = new Set(orphans.map(({ id }) => id));
     this.lacks = new Map();
     for (const { uuid, freeBytes } of cards) {
       const bytes: number | undefined = orphans.some(({ held }) => held.includes(uuid)) ? 1 : lacks.get(uuid);
       if (bytes !== undefined) this.lacks.set(uuid, { bytes, leastFree: freeBytes });
     }
     const isBusy: boolean = orphans.length > 0 || holders.some(({ state }) => state !== 'running');
-    // Nor that a lease has lapsed, which most do at once.
-    const leased = (card: string): number =>
-      uses.reduce(
-        (sum, use) => sum + (use.card === card && !use.cap ? Math.max(0, use.leaseBytes - use.usedBytes) : 0),
-        0,
-      );
-    this.leaseChecks = [...lacks].some(([card, bytes]) => leased(card) >= bytes) ? this.leaseChecks + 1 : 0;
-    const leaseMs: number = this.leaseChecks > 0 ? FOLLOW_UP_MS * this.leaseChecks : Infinity;
-    const timedMs: number = nowMs + Math.min(leaseMs, hasNewOrphan ? FOLLOW_UP_MS : isBusy ? BUSY_PASS_MS : PASS_MS);
+    // Nor that a lease has lapsed, or that a process has published its exact use. Both come soon after a change.
+    this.followUps = isTimed ? this.followUps + 1 : 0;
+    const followUpMs: number = this.lacks.size > 0 ? FOLLOW_UP_MS * 2 ** this.followUps : Infinity;
+    const timedMs: number = nowMs + Math.min(followUpMs, isBusy ? BUSY_PASS_MS : PASS_MS);
     this.nextPassMs = isTimed ? timedMs : Math.min(this.nextPassMs, timedMs);
   }
 
