@@ -1,5 +1,5 @@
 // The cards, as placement needs them.
-import { addon, type Answer, type Card, type NvmlSession } from '../core/addon';
+import { type Answer, addon, type Card, type NvmlSession } from '../core/addon';
 import { cardsOf, DriverHang } from '../core/cards';
 import { settlesWithin } from '../core/timers';
 import { Store } from '../monitor/health/store';

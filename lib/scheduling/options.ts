@@ -8,7 +8,15 @@ import { type PlacementOptions, PRIORITIES } from './types';
 export const MOST_CARDS = 16;
 
 const DEFAULT_GRACE_SECONDS = 30;
-const UNIT_MS: Record<string, number> = { ms: 1, '': 1000, s: 1000, m: 60_000, min: 60_000, h: 3_600_000, d: 86_400_000 };
+const UNIT_MS: Record<string, number> = {
+  ms: 1,
+  '': 1000,
+  s: 1000,
+  m: 60_000,
+  min: 60_000,
+  h: 3_600_000,
+  d: 86_400_000,
+};
 
 /** Ten years, which nanoseconds can still count. */
 const LONGEST_MS: number = 3650 * 86_400_000;

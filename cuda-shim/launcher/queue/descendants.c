@@ -50,7 +50,8 @@ static size_t list_processes(struct process **all) {
   DIR *folder = list ? opendir("/proc") : NULL;
   struct process process;
   for (struct dirent *entry; folder && (entry = readdir(folder));)
-    if (atoi(entry->d_name) > 0 && read_process(atoi(entry->d_name), &process)) fwrite(&process, sizeof process, 1, list);
+    if (atoi(entry->d_name) > 0 && read_process(atoi(entry->d_name), &process))
+      fwrite(&process, sizeof process, 1, list);
   if (folder) closedir(folder);
   return list && !fclose(list) ? bytes / sizeof process : 0;
 }

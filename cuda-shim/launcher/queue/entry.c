@@ -34,7 +34,8 @@ bool entry_open(struct problem *problem) {
   notice->size = request.size;
   notice->group = notice_group_id(request.ledger);
   notice->enclosing = request.enclosing;
-  for (unsigned i = 0; i < request.card_count; i++) notice->allowed.uuids[notice->allowed.count++] = request.cards[i].uuid;
+  for (unsigned i = 0; i < request.card_count; i++)
+    notice->allowed.uuids[notice->allowed.count++] = request.cards[i].uuid;
   if (!ancestors_read(notice, problem) || !machine_folder_make(request.folder, problem)) return false;
   if (!make_inbox())
     return fail(problem, "cannot make a named pipe in %s: %m; give it mode 1777, or set VGPU_MACHINE_DIR",

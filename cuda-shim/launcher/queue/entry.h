@@ -26,7 +26,8 @@ void entry_signal_orders(void);
 // The notice stays for as long as a process of the job holds it.
 void entry_close(void);
 
-// A line of the inbox is a verb, the revision of the notice that the leader read, the time at which it lapses, and more.
+// A line of the inbox is a verb, the revision of the notice that the leader read, the time at which it lapses, and
+// more.
 struct order {
   char verb[8];
   uint64_t revision, lapse_ms;

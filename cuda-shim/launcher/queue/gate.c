@@ -24,7 +24,9 @@ static uint32_t read_word(int fd, off_t which) {
   return word;
 }
 
-static void write_word(int fd, off_t which, uint32_t word) { (void)!pwrite(fd, &word, sizeof word, which * sizeof word); }
+static void write_word(int fd, off_t which, uint32_t word) {
+  (void)!pwrite(fd, &word, sizeof word, which * sizeof word);
+}
 
 static bool set_lock(int fd, int command, short type, uint32_t number) {
   return !fcntl(fd, command, &(struct flock){.l_type = type, .l_start = number, .l_len = 1});

@@ -1,5 +1,5 @@
-// Inboxes: named pipes in the machine's folder, which anyone may write to. lib/scheduling/leader/inboxes.ts is the other
-// side.
+// Inboxes: named pipes in the machine's folder, which anyone may write to. lib/scheduling/leader/inboxes.ts is the
+// other side.
 //
 //   ID.VIEW.inbox     a launcher's, for orders, one to a line
 //   TIME.VIEW.leader  a leader's. A byte tells it to read the notices again. It renews the access time while it works

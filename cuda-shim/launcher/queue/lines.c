@@ -57,7 +57,8 @@ void lines_say_standing(const struct standing *standing) {
   bool has_changed = strcmp(standing->reason, shown.reason) || standing->place <= shown.place / 2;
   bool is_shown = !shown_ns || (has_changed && now_ns() - shown_ns >= QUIET_NS);
   if (is_shown) shown = *standing, shown_ns = now_ns();
-  lines_say("waiting", is_shown, "place %u of %u in the queue: waiting %s.", standing->place, standing->length, awaited);
+  lines_say("waiting", is_shown, "place %u of %u in the queue: waiting %s.", standing->place, standing->length,
+            awaited);
 }
 
 bool lines_have_shown_standing(void) { return shown_ns; }

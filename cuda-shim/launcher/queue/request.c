@@ -30,7 +30,8 @@ static void read_cards(const char *list) {
     require(request.card_count < NOTICE_CARDS);
     struct allowed_card *card = &request.cards[request.card_count++];
     char uuid[UUID_TEXT];
-    require(sscanf(list, "%40s %d %" SCNu64 " %40s%n", uuid, &card->index, &card->bytes, card->visible_as, &length) == 4 &&
+    require(sscanf(list, "%40s %d %" SCNu64 " %40s%n", uuid, &card->index, &card->bytes, card->visible_as, &length) ==
+                4 &&
             uuid_parse(uuid, &card->uuid));
   }
 }

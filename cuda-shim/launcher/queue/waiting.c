@@ -89,8 +89,10 @@ static void take_standing(const struct order *order) {
   else if (refresh_limits())
     entry_publish();
   else if (order->revision == entry_notice()->revision)
-    END(1, "failed", "a reserve of %s no longer fits: a limit above it has been lowered, or a card has gone. "
-        "See 'vgpu-ctl status'.", request.size_text);
+    END(1, "failed",
+        "a reserve of %s no longer fits: a limit above it has been lowered, or a card has gone. "
+        "See 'vgpu-ctl status'.",
+        request.size_text);
 }
 
 // True once the job may start.

@@ -16,4 +16,5 @@ async function lead(inboxPath: string, healthFolder: string): Promise<void> {
 
 const [inboxPath, healthFolder] = process.argv.slice(2);
 if (inboxPath && healthFolder) void lead(inboxPath, healthFolder);
-else process.stderr.write("vgpu-ctl: the queue's leader loads. 'vgpu-ctl run --reserve' starts it when it is needed.\n");
+else
+  process.stderr.write("vgpu-ctl: the queue's leader loads. 'vgpu-ctl run --reserve' starts it when it is needed.\n");
