@@ -138,3 +138,16 @@ test('SIGTERM leaves nothing behind', async () => {
   expect(readdirSync('/proc')).not.toContain(readFileSync(mark, 'utf8'));
   expect(readdirSync(scratch)).toEqual([]);
 });
+
+test('task-spooler without its GPU support is refused, with the fix', () => {
+  writeFileSync(join(folder, 'ts'), '\x7fELF TS_SOCKET');
+  const { status, stderr } = bench('--only', 'queue', '--peer', join(folder, 'ts'));
+  expect([status, stderr]).toEqual([2, expect.stringContaining('Give the GPU fork')]);
+});
+
+test("a queue's row is measured for vgpu-ctl alone, and leaves nothing behind", () => {
+  const { cells } = measured('--only', 'queue-handover', '--peer', shimPath).rows[0];
+  expect(Object.keys(cells)).toEqual(['vgpu-ctl']);
+  expect(cells['vgpu-ctl'].figure, 'a job began before the last had left it room').toBeGreaterThan(0);
+  expect(readdirSync(scratch)).toEqual([]);
+});

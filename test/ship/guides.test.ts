@@ -154,16 +154,16 @@ test.skipIf(!canRunContainers || !existsSync(slurm) || !has('ip'))(
     write(join(folder, 'slurm.conf'), `${settings.split(/\s+/).join('\n')}\n${nodes}`);
     write(join(folder, 'job.sh'), `#!/bin/sh\nsleep 600 | srun ${workloadPath('bench')} ${GREEDY.join(' ')}\n`, 0o755);
 
-    // In namespaces of their own, so that the daemons have a network to themselves, and end with the test. Debian's
-    // slurmd looks for its step daemon in /usr/sbin.
+    // In namespaces of their own, so that the daemons have a network to themselves, and end with the test. They go
+    // by their names, and slurmd looks for its step daemon in /usr/sbin.
     const cluster = `ip link set lo up; ip address add 192.0.2.1/32 dev lo; hostname node
     mount --bind ${folder}/sbin /usr/sbin
-    ${slurm}/sbin/slurmctld-wlm -D & ${slurm}/sbin/slurmd-wlm -D &
+    /usr/sbin/slurmctld -D & /usr/sbin/slurmd -D &
     until sinfo --noheader --format=%T | grep -qx idle; do sleep 0.2; done
     sbatch --gres=shard:3 --ntasks=2 --chdir=${folder} --output=${folder}/job.log ${folder}/job.sh
     read end`;
-    for (const name of ['slurmstepd', 'slurmstepd-wlm'])
-      cpSync(join(slurm, 'sbin', 'slurmstepd-wlm'), join(folder, 'sbin', name));
+    for (const name of ['slurmctld', 'slurmd', 'slurmstepd'])
+      cpSync(join(slurm, 'sbin', `${name}-wlm`), join(folder, 'sbin', name));
     const env = m.bareEnv({ SLURM_CONF: join(folder, 'slurm.conf'), PATH: `${slurm}/bin:${process.env.PATH}` });
     env.LD_LIBRARY_PATH = [env.LD_LIBRARY_PATH, libraries, `${libraries}/slurm-wlm`].join(':');
     const daemons = background(t, 'unshare', ['-mnupf', '--mount-proc', '--kill-child', 'sh', '-ec', cluster], env);

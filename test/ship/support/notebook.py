@@ -28,7 +28,7 @@ try:
     input("started\n")
 
     request = client.execute("import time; print('asleep', flush=True); time.sleep(600)")
-    while client.get_iopub_msg(timeout=60)["msg_type"] != "stream":
+    while not client.get_iopub_msg(timeout=60)["content"].get("text", "").startswith("asleep"):
         pass
     kernel.interrupt_kernel()
     while (reply := client.get_shell_msg(timeout=60))["parent_header"]["msg_id"] != request:
