@@ -135,6 +135,14 @@ describe('preemption', () => {
     expect(orders([card('a', 24, { freeBytes: 12 * GiB, returningBytes: 12 * GiB })], [other, high])).toEqual([]);
   });
 
+  test("waits for a neighbour's lease to lapse before it asks for more", () => {
+    const jobs = [running('v', 12, ['a'], low), running('w', 10, ['a'], low)];
+    const asking = [use('a', 1, [], { leaseBytes: 5 * GiB })];
+    expect(orders(A, [...jobs, waiting('h', 12, keeping('a'))], asking)).toEqual(['leave v']);
+    const since = { ...keeping('a'), sinceMs: NOW - 5000 };
+    expect(orders(A, [...jobs, waiting('h', 12, since)], asking)).toEqual(['leave v', 'leave w']);
+  });
+
   test('prefers the lowest priority, and then the youngest', () => {
     const jobs = [
       running('normal', 8, ['a'], { isPreemptible: true, sinceMs: NOW }),

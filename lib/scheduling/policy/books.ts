@@ -15,7 +15,7 @@ export class Amounts extends Map<string, number> {
   }
 }
 
-export const ownGroup = (job: Job): string => job.groups.at(-1) as string;
+const ownGroup = (job: Job): string => job.groups.at(-1) as string;
 
 /** The card's use that no notice accounts for. */
 export function outsideBytes(

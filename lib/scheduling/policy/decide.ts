@@ -3,7 +3,7 @@ import { Books, type Bound, WHOLE_CARD } from './books';
 import { inTurn, isOverdue, PASSING_MS } from './order';
 import { findPreemption, type Preemption } from './preemption';
 import { type Option, Room, roomFor } from './room';
-import type { Decision, Job, Reason, Snapshot } from './types';
+import type { Decision, Job, Reason, Snapshot, Use } from './types';
 
 /** A launcher obeys an order only for this long after its snapshot. */
 export const ORDER_LIFE_MS = 1000;
@@ -33,7 +33,10 @@ class Pass {
   constructor(private readonly snapshot: Snapshot) {
     const { cards, jobs, uses } = snapshot;
     this.started = jobs.filter(hasStarted);
-    this.rooms = cards.map((card) => new Room(new Books(card, this.started, uses)));
+    const lapsed: Use[] = uses.map((use) => ({ ...use, leaseBytes: 0 }));
+    this.rooms = cards.map(
+      (card) => new Room(new Books(card, this.started, uses), new Books(card, this.started, lapsed)),
+    );
     this.preemptible = jobs.filter((job) => job.state === 'running' && job.isPreemptible && !job.isSilent);
     for (const job of jobs) if (job.state === 'leaving' && !job.isSilent) this.expectEnd(job);
     for (const uid of new Set(jobs.filter((job) => !hasStarted(job)).map((job) => job.uid))) {
@@ -100,7 +103,7 @@ class Pass {
     const roomiest: Option[] = ranked(job, options, (option) => option.bytes - roomFor(option, 'soon'));
     const withinLimits: Option[] = roomiest.filter((option) => lackingLimits(option).length === 0);
     const isHeldByLimit: boolean = withinLimits.length < job.cardsWanted;
-    const preemption: Preemption | undefined = findPreemption(job, roomiest, this.preemptible);
+    const preemption: Preemption | undefined = findPreemption(job, roomiest, this.preemptible, this.snapshot.nowMs);
     this.explain(job, isHeldByLimit ? options : withinLimits, preemption !== undefined);
     this.noteLacks(options);
 

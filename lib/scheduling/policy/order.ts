@@ -8,7 +8,7 @@ export function isOverdue({ headMs }: Job, nowMs: number): boolean {
   return headMs !== null && nowMs - headMs >= PASSING_MS;
 }
 
-export function byArrival(a: Job, b: Job): number {
+function byArrival(a: Job, b: Job): number {
   return a.arrivalMs - b.arrivalMs || (a.id < b.id ? -1 : 1);
 }
 

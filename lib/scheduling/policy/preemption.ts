@@ -1,4 +1,5 @@
 // The fewest jobs whose end makes room for another.
+import type { Books } from './books';
 import type { Option } from './room';
 import type { Job } from './types';
 
@@ -16,10 +17,15 @@ function byLoss(a: Job, b: Job): number {
   return a.priority - b.priority || b.sinceMs - a.sinceMs || (a.id < b.id ? -1 : 1);
 }
 
-function fitsWithout({ room, bytes, bounds }: Option, victims: readonly Job[]): boolean {
+/** Leases are given back once room is kept. Only a stopped process holds one for longer than this. */
+const LEASE_MS = 5000;
+
+function fitsWithout({ room, bytes, bounds }: Option, victims: readonly Job[], awaitsLeases: boolean): boolean {
+  const books: Books = awaitsLeases ? room.lapsedBooks : room.books;
   return bounds.every((bound) => {
-    const inside: Job[] = victims.filter((victim) => room.books.poolsOf(victim).includes(bound.pool));
-    return inside.reduce((sum, victim) => sum + room.books.heldBy(victim), room.soon(bound)) >= bytes;
+    const soon: number = room.soon(bound) + books.roomIn(bound) - room.books.roomIn(bound);
+    const inside: Job[] = victims.filter((victim) => books.poolsOf(victim).includes(bound.pool));
+    return inside.reduce((sum, victim) => sum + books.heldBy(victim), soon) >= bytes;
   });
 }
 
@@ -41,8 +47,16 @@ function spare(victims: readonly Job[], isEnough: (victims: Job[]) => boolean): 
 }
 
 /** Of these options, the first that are enough for the job. */
-export function findPreemption(job: Job, options: readonly Option[], running: readonly Job[]): Preemption | undefined {
-  const fitting = (victims: readonly Job[]): Option[] => options.filter((option) => fitsWithout(option, victims));
+export function findPreemption(
+  job: Job,
+  options: readonly Option[],
+  running: readonly Job[],
+  nowMs: number,
+): Preemption | undefined {
+  const isFresh: boolean = job.state === 'keeping' && nowMs - job.sinceMs < LEASE_MS;
+  const fits = (option: Option, victims: readonly Job[]): boolean =>
+    fitsWithout(option, victims, isFresh && job.held.includes(option.card));
+  const fitting = (victims: readonly Job[]): Option[] => options.filter((option) => fits(option, victims));
   const isEnough = (victims: readonly Job[]): boolean => fitting(victims).length >= job.cardsWanted;
   const result = (victims: Job[]): Preemption => ({ options: fitting(victims).slice(0, job.cardsWanted), victims });
   if (isEnough([])) return result([]);
@@ -53,7 +67,7 @@ export function findPreemption(job: Job, options: readonly Option[], running: re
   const held = (victim: Job): number => options.reduce((sum, { room }) => sum + room.books.heldBy(victim), 0);
   const smallestFirst: Job[] = candidates.toSorted((a, b) => held(a) - held(b) || byLoss(b, a));
   const onOneCard: Job[][] = fitting(candidates).map((option) =>
-    spare(smallestFirst, (victims) => fitsWithout(option, victims)),
+    spare(smallestFirst, (victims) => fits(option, victims)),
   );
   const cheapest: Job[][] = onOneCard.sort((a, b) => a.length - b.length).slice(0, job.cardsWanted);
   const enough: Job[] = spare([...new Set(cheapest.flat())], isEnough);

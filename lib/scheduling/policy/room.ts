@@ -24,7 +24,11 @@ export class Room {
   /** The pools that a job further ahead waits for. */
   private readonly awaited: Set<string> = new Set();
 
-  constructor(readonly books: Books) {
+  /** `lapsedBooks` are the same as they will be once every lease has been given back. */
+  constructor(
+    readonly books: Books,
+    readonly lapsedBooks: Books,
+  ) {
     this.coming.add([WHOLE_CARD], Math.min(books.card.returningBytes, books.outsideBytes));
   }
 
