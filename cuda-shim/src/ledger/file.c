@@ -164,11 +164,19 @@ bool ledger_open_private(struct ledger *ledger) {
 
 void ledger_unmap(struct ledger *ledger) { munmap(ledger->file, 2 * LEDGER_SPAN); }
 
+bool ledger_is_open_as(const struct ledger *ledger, int fd) {
+  struct stat file;
+  return fd >= 0 && !fstat(fd, &file) && file.st_dev == ledger->device && file.st_ino == ledger->inode;
+}
+
+void ledger_close(const struct ledger *ledger, int fd) {
+  if (ledger_is_open_as(ledger, fd)) close(fd);
+}
+
 int ledger_reopen(const struct ledger *ledger) {
   int fd = open(ledger->path, O_RDWR | LEDGER_OPEN_FLAGS);
   if (fd < 0 && errno == EACCES && *ledger->link) fd = open(ledger->link, O_RDWR | LEDGER_OPEN_FLAGS);
-  struct stat file;
-  if (fd < 0 || (!fstat(fd, &file) && file.st_dev == ledger->device && file.st_ino == ledger->inode)) return fd;
+  if (fd < 0 || ledger_is_open_as(ledger, fd)) return fd;
   close(fd);
   errno = ENOENT;
   return -1;

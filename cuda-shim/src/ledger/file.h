@@ -34,6 +34,11 @@ int ledger_open_checked(const char *path, int access, struct problem *problem);
 // A new descriptor for the mapped file, or -1 if the path no longer leads to it.
 int ledger_reopen(const struct ledger *ledger);
 
+// Another thread of the application may close such a descriptor, and open a file of its own under that number. So an
+// answer that came through it counts only if it still leads to the ledger, and it is closed only then.
+bool ledger_is_open_as(const struct ledger *ledger, int fd);
+void ledger_close(const struct ledger *ledger, int fd);
+
 bool path_leads_to(const char *path, int fd);
 
 // Whether a file may grow this large: past `ulimit -f`, a write raises SIGXFSZ.

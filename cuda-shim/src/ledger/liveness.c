@@ -86,9 +86,10 @@ static void reap(struct ledger_file *file, unsigned slot, uint64_t ticket) {
 
 // A process that has changed its user or run out of descriptors can't probe locks, and has only the robust futexes to
 // go by.
-static bool is_dead(int fd, const struct ledger_slot *slot, uint64_t ticket, bool trusting) {
+static bool is_dead(const struct ledger *ledger, int fd, const struct ledger_slot *slot, uint64_t ticket,
+                    bool trusting) {
   if (fd < 0) return LOAD(&slot->ready) == ticket && slot_has_died(slot);
-  return !(trusting && slot_seems_alive(slot)) && !byte_is_locked(fd, ticket);
+  return !(trusting && slot_seems_alive(slot)) && !byte_is_locked(fd, ticket) && ledger_is_open_as(ledger, fd);
 }
 
 bool ledger_sweep(const struct ledger *ledger, unsigned most_live) {
@@ -100,12 +101,12 @@ bool ledger_sweep(const struct ledger *ledger, unsigned most_live) {
     unsigned slot = (first + seen) % used;
     uint64_t ticket = LOAD(&file->slots[slot].ticket);
     if (!ticket) continue;
-    if (is_dead(fd, &file->slots[slot], ticket, trusting))
+    if (is_dead(ledger, fd, &file->slots[slot], ticket, trusting))
       reap(file, slot, ticket);
     else
       most_live--;
   }
   if (seen < used) STORE(&file->header.cursor, (first + seen) % used);
-  if (fd >= 0) close(fd);
+  ledger_close(ledger, fd);
   return true;
 }

@@ -64,7 +64,7 @@ static bool take_lock(const struct exported_memory *export, void **lock, uint64_
   int fd = ledger_reopen(ledger_of(export));
   void *mapping = fd >= 0 && byte_lock(fd, byte, type) ? mmap(NULL, 1, PROT_NONE, MAP_SHARED, fd, 0) : MAP_FAILED;
   if (mapping != MAP_FAILED) madvise(*lock = mapping, 1, MADV_DONTFORK);
-  if (fd >= 0) close(fd);
+  ledger_close(ledger_of(export), fd);
   allow_fork();
   return *lock;
 }
@@ -77,8 +77,8 @@ static void drop_lock(void **lock) {
 // By any process, this one included. True if that can't be told.
 static bool is_locked(const struct exported_memory *export, uint64_t byte) {
   int fd = ledger_reopen(ledger_of(export));
-  bool locked = byte_is_locked(fd, byte);
-  if (fd >= 0) close(fd);
+  bool locked = byte_is_locked(fd, byte) || !ledger_is_open_as(ledger_of(export), fd);
+  ledger_close(ledger_of(export), fd);
   return locked;
 }
 
