@@ -60,7 +60,13 @@ static struct copy *new_copy(enum library library, bool is_alone) {
   while (number < COPIES && copies[library][number].is_loaded) number++;
   if (number == COPIES) return NULL;
   struct copy *copy = &copies[library][number];
-  *copy = (struct copy){.library = library, .number = number, .is_loaded = true};
+  // Threads with no lock read the flags and the table at any time. The caller sets `is_loaded`, once the rest is right.
+  copy->library = library;
+  copy->number = number;
+  STORE(&copy->is_complete, false);
+  STORE(&copy->has_started, false);
+  STORE(&copy->is_inner, false);
+  STORE(&copy->answers, 0);
   for (struct field f = field_first(library); f.name; f = field_next(f))
     set_function(&copy->real, f.index, driver_absent(library));
   return copy;
@@ -96,6 +102,7 @@ static int read_copy(struct dl_phdr_info *info, size_t bytes, void *argument) {
   if (!scan->oldest[library]) scan->oldest[library] = copy;
   copy->elf = elf;
   read_functions(copy);
+  STORE(&copy->is_loaded, true);
   return 0;
 }
 
