@@ -1,7 +1,8 @@
 import { spawnSync } from 'node:child_process';
+import { chmodSync, copyFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { eventually, type Machine, shim, simulated } from '../support';
+import { eventually, type Machine, shim, simulated, wrapper } from '../support';
 import { bash, bin, execute, vgpu, write } from './helpers';
 
 const SHOW = 'echo "$LD_PRELOAD $CUDA_DEVICE_MEMORY_LIMIT"';
@@ -19,16 +20,25 @@ test('through sudo, the form that it prints keeps the limit', async (t) => {
   const m = simulated(t);
   // The real one loses the shim as a set-uid program; this one has to turn it off.
   const env = standIn(m, 'sudo', 'shift 2; exec env -i CUDA_DISABLE_CONTROL=1 env -i VGPU_HOME="$VGPU_HOME" "$@"');
-  const lost = await vgpu(
-    m,
-    ['run', '--memory', '1g', '--', 'nice', '-n', '1', 'sudo', '-u', 'me', 'sh', '-c', SHOW],
-    env,
-  );
+  const asUser = wrapper(t, 'unshare', '--map-user=1000').join(' ');
+  const lost = await bash(m, `${asUser} "$vgpu" run --memory 1g -- nice -n 1 sudo -u me sh -c '${SHOW}'`, env);
   expect(lost.stdout).toBe(' \n');
   expect(advice(lost.stderr)).toMatch(/^sudo -u me env /);
   const kept = await bash(m, advice(lost.stderr)!, env);
   expect(kept.stdout).toBe(`${shim} 1GiB\n`);
   expect(advice(kept.stderr)).toBeUndefined();
+});
+
+test("root's sudo keeps the limit, and gets no warning", async (t) => {
+  const m = simulated(t);
+  const asRoot = wrapper(t, 'unshare', '--map-root-user').join(' ');
+  // Like the real one, it is set-uid to root and clears the environment.
+  const sudo = join(m.home, 'sudo');
+  copyFileSync('/usr/bin/env', sudo);
+  chmodSync(sudo, 0o4755);
+  const { stdout, stderr } = await bash(m, `${asRoot} "$vgpu" run --memory 1g -- ${sudo} -i sh -c '${SHOW}'`);
+  expect(stdout).toBe(`${shim} 1GiB\n`);
+  expect(advice(stderr)).toBeUndefined();
 });
 
 test("for docker it prints the mount and the variables, with the group's limit", async (t) => {

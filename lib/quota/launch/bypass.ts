@@ -47,6 +47,8 @@ function throughSudo(given: RunCommand, words: readonly string[]): Bypass | unde
     const bypass: Bypass | undefined = throughContainer(given, rest);
     return bypass && { ...bypass, instead: `${line(...words.slice(0, at))} ${bypass.instead}` };
   }
+  // Run by root, sudo gains no rights, so the loader leaves it the shim, which mends its child's environment.
+  if (process.geteuid?.() === 0) return undefined;
   const inner: string = line(
     join(packageRoot, 'bin', 'vgpu-ctl'),
     ...given.run,
