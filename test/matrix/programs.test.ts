@@ -75,6 +75,17 @@ for (const sanitizer of ['address', 'thread', 'leak', 'undefined']) {
   }));
 }
 
+const byClang = (t: TestContext, sanitizer: string) =>
+  compile('matrix/programs/fill.c', ['-g', '-w', '-pthread', `-fsanitize=${sanitizer}`], tool(t, 'clang-14'));
+
+for (const sanitizer of ['address', 'thread', 'memory']) {
+  row(`a build by Clang with -fsanitize=${sanitizer}`, FULL, (t) => ({ command: [byClang(t, sanitizer)], env }));
+}
+
+row('MemorySanitizer, on a program with a fault', { gives: { stdout: 'use-of-uninit\n' }, fills: false }, (t) => ({
+  command: ['sh', '-c', '"$0" fault 2>&1 | grep -om1 use-of-uninit', byClang(t, 'memory')],
+}));
+
 row(
   'AddressSanitizer, on a program with a fault',
   { gives: { stdout: 'heap-buffer-overflow\n' }, fills: false },

@@ -1,6 +1,5 @@
 #include "base/elf.h"
 
-#include <string.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
 
@@ -35,7 +34,7 @@ static int keep_if_around(struct dl_phdr_info *library, size_t bytes, void *argu
   (void)bytes;
   struct search *search = argument;
   struct elf elf = {.base = library->dlpi_addr, .segments = library->dlpi_phdr, .segment_count = library->dlpi_phnum};
-  if (elf.base > (uintptr_t)search->address || !elf_contains(&elf, search->address)) return 0;
+  if (!elf_contains(&elf, search->address)) return 0;
   search->found = elf_of(library);
   return 1;
 }
@@ -66,10 +65,18 @@ static uintptr_t value_of(const struct elf *elf, Elf64_Sxword tag) {
   return 0;
 }
 
-// glibc adds the base to these entries where it can write to them. musl never does.
+// glibc adds the base to these entries where it can write to them, and musl never does. An entry without it need not be
+// small: gVisor and Linux 3.10 link their vDSO at the top of the address space. But it is far from the library, unless
+// the base is itself small.
+static bool lacks_base(const struct elf *elf, uintptr_t value) {
+  const uintptr_t reach = UINT64_C(1) << 33; // more than any library's size
+  bool is_near = value - (uintptr_t)elf->dynamic + reach < 2 * reach;
+  return !is_near || (elf->base < 2 * reach && (intptr_t)value < (intptr_t)elf->base);
+}
+
 static void *table_of(const struct elf *elf, Elf64_Sxword tag) {
   uintptr_t value = value_of(elf, tag);
-  return (void *)(value && value < elf->base ? elf->base + value : value);
+  return (void *)(value && lacks_base(elf, value) ? elf->base + value : value);
 }
 
 const char *elf_soname(const struct elf *elf) {
@@ -170,19 +177,19 @@ void elf_rebind(const struct elf *elf, void *(*replace)(void *, void *), void *a
   rebind_some(elf, table_of(elf, DT_JMPREL), 0, value_of(elf, DT_PLTRELSZ), replace, argument);
 }
 
-static void redirect_some(const struct elf *elf, const Elf64_Rela *first, size_t bytes, const char *name,
-                          void *function) {
+static void redirect_some(const struct elf *elf, const Elf64_Rela *first, size_t bytes,
+                          void *(*choose)(const char *, void *), void *argument) {
   const Elf64_Sym *symbols = table_of(elf, DT_SYMTAB);
   const char *names = table_of(elf, DT_STRTAB);
   for (size_t i = 0; first && i < bytes / sizeof *first; i++) {
     uint32_t type = ELF64_R_TYPE(first[i].r_info);
-    if ((type == BINDS_CALL || type == BINDS_ADDRESS) &&
-        !strcmp(names + symbols[ELF64_R_SYM(first[i].r_info)].st_name, name))
-      write_word(elf, (uintptr_t *)(elf->base + first[i].r_offset), (uintptr_t)function);
+    if (type != BINDS_CALL && type != BINDS_ADDRESS) continue;
+    void *function = choose(names + symbols[ELF64_R_SYM(first[i].r_info)].st_name, argument);
+    if (function) write_word(elf, (uintptr_t *)(elf->base + first[i].r_offset), (uintptr_t)function);
   }
 }
 
-void elf_redirect_import(const struct elf *elf, const char *name, void *function) {
-  redirect_some(elf, table_of(elf, DT_RELA), value_of(elf, DT_RELASZ), name, function);
-  redirect_some(elf, table_of(elf, DT_JMPREL), value_of(elf, DT_PLTRELSZ), name, function);
+void elf_redirect_imports(const struct elf *elf, void *(*choose)(const char *, void *), void *argument) {
+  redirect_some(elf, table_of(elf, DT_RELA), value_of(elf, DT_RELASZ), choose, argument);
+  redirect_some(elf, table_of(elf, DT_JMPREL), value_of(elf, DT_PLTRELSZ), choose, argument);
 }

@@ -39,5 +39,5 @@ void elf_redirect(const struct elf *elf, Elf64_Sym *symbol, void *function);
 // Passes each address that the loader has bound an import to through `replace`. The library must be relocated.
 void elf_rebind(const struct elf *elf, void *(*replace)(void *address, void *argument), void *argument);
 
-// Binds the library's import of this name to `function`, whether or not it has been called yet.
-void elf_redirect_import(const struct elf *elf, const char *name, void *function);
+// Binds each of the library's imports to what `choose` gives, if not NULL, whether or not it has been called yet.
+void elf_redirect_imports(const struct elf *elf, void *(*choose)(const char *name, void *argument), void *argument);

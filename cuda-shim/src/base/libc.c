@@ -5,6 +5,7 @@
 #include "base/elf.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -96,7 +97,6 @@ FORWARD(int, dladdr, (const void *address, Dl_info *info), address, info)
 FORWARD(int, pthread_create, (pthread_t *thread, const pthread_attr_t *how, void *(*run)(void *), void *argument), thread, how, run, argument)
 FORWARD(int, pthread_detach, (pthread_t thread), thread)
 FORWARD(int, pthread_attr_setstacksize, (pthread_attr_t *attributes, size_t bytes), attributes, bytes)
-FORWARD(int, pthread_sigmask, (int how, const sigset_t *set, sigset_t *before), how, set, before)
 FORWARD(int, pthread_once, (pthread_once_t *once, void (*run)(void)), once, run)
 FORWARD(int, pthread_key_create, (pthread_key_t *key, void (*destroy)(void *)), key, destroy)
 FORWARD(int, pthread_setspecific, (pthread_key_t key, const void *value), key, value)
@@ -104,6 +104,11 @@ FORWARD(int, sem_init, (sem_t *semaphore, int shared, unsigned value), semaphore
 FORWARD(int, sem_post, (sem_t *semaphore), semaphore)
 FORWARD(int, sem_trywait, (sem_t *semaphore), semaphore)
 // clang-format on
+
+// On Linux the two do the same.
+HIDDEN int pthread_sigmask(int how, const sigset_t *set, sigset_t *before) {
+  return sigprocmask(how, set, before) ? errno : 0;
+}
 
 // glibc's pthread_atfork is linked in statically, and makes a call that musl lacks.
 typedef void fork_handler(void);

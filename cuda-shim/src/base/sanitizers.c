@@ -1,8 +1,11 @@
 #include "base/sanitizers.h"
 #include "base/elf.h"
+#include "base/libc.h"
 
+#include <dlfcn.h>
 #include <semaphore.h>
 #include <stdlib.h>
+#include <string.h>
 
 bool has_race_checker;
 static sem_t order;
@@ -29,4 +32,28 @@ void race_checker_find(void) {
 COLD void race_checker_pass(void) {
   sem_post(&order);
   sem_trywait(&order);
+}
+
+void __msan_init(void) __attribute__((weak, visibility("default")));
+
+struct detour {
+  struct elf checker;
+  void *libc;
+};
+
+// The heap stays the checker's, since the C library allocates from that too. So does the order of exit handlers.
+static void *past_checker(const char *name, void *argument) {
+  const struct detour *detour = argument;
+  bool stays = strstr(name, "alloc") || !strcmp(name, "free") || strstr(name, "memalign") || strstr(name, "atexit");
+  return !stays && elf_function(&detour->checker, name) ? libc_dlsym()(detour->libc, name) : NULL;
+}
+
+// MemorySanitizer does not see our stores, so it takes what we pass to the C library for uninitialised. Our calls
+// therefore go past it.
+__attribute__((constructor(101))) static void avoid_memory_checker(void) {
+  if (LIKELY(!__msan_init)) return;
+  struct elf shim = elf_around(&order);
+  struct detour detour = {elf_around(__msan_init), dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD)};
+  if (detour.libc) elf_redirect_imports(&shim, past_checker, &detour);
+  dlerror();
 }

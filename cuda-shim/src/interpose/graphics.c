@@ -27,11 +27,15 @@ static wrapping *wrapping_for(const char *name) {
 
 static int dladdr_of_driver(const void *address, Dl_info *info) { return dladdr(unwrap(address), info); }
 
+static void *if_dladdr(const char *name, void *unused) {
+  return (void)unused, strcmp(name, "dladdr") ? NULL : (void *)dladdr_of_driver;
+}
+
 // From version 1.4 the Vulkan loader asks which file a driver's entry lies in, and warns if it opened another.
 static void hide_from_loader(const struct elf *loader) {
   static struct lock lock; // for the protection of its page
   lock_take(&lock);
-  elf_redirect_import(loader, "dladdr", dladdr_of_driver);
+  elf_redirect_imports(loader, if_dladdr, NULL);
   lock_drop(&lock);
 }
 

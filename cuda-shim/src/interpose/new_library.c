@@ -6,7 +6,7 @@
 
 static void *entry_if_real(void *address, void *argument) {
   const struct copy *copy = argument;
-  return (uintptr_t)address >= copy->elf.base && elf_contains(&copy->elf, address) ? entry_for(copy, address) : address;
+  return elf_contains(&copy->elf, address) ? entry_for(copy, address) : address;
 }
 
 static int rebind_library(struct dl_phdr_info *library, size_t bytes, void *copy) {

@@ -53,7 +53,7 @@ void *napi_register_module_v1(void *environment, void *exports) { return fill(),
 #ifndef LIBRARY
 // With an argument, it first makes the mistake that a sanitizer is there to find.
 int main(int argc, char **argv) {
-  if (argc > 1) ((volatile char *)malloc(argc))[argc] = 0;
+  if (argc > 1 && ((volatile char *)malloc(argc))[argc] | *(volatile char *)malloc(1)) puts("");
   return fill();
 }
 #endif
