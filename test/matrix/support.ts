@@ -36,7 +36,7 @@ function runBy(t: TestContext, m: Machine, way: Way, limitBytes: number, job: Jo
     const options = `--memory ${limitBytes / MiB}MiB`;
     return run(m, under(options, command), env).then((ended) => ({
       ...ended,
-      stderr: ended.stderr.replace(/^vgpu-ctl: running in group .*\n/, ''),
+      stderr: ended.stderr.replace(/^vgpu-ctl: (running in group|the last refusal was) .*\n/gm, ''),
     }));
   }
   if (way === 'LD_PRELOAD') {
