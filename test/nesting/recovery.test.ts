@@ -1,6 +1,7 @@
 // Jobs keep their limits and their charges when their files go, or when they look for them in another place.
 import { describe, expect, test } from 'vitest';
-import { expectRoom, GiB, granted, limited, MiB, simulated } from '../support';
+import { hamiPod, TWO_CARDS } from '../cli/helpers';
+import { eventually, expectRoom, GiB, granted, isStopped, limited, MiB, simulated } from '../support';
 import { DAMAGES, environmentOf, expectMost, mappedLedgers, runs, started, ticks } from './support';
 import { expectWithNewJob, UIDS, Workstation } from './workstation';
 
@@ -72,7 +73,7 @@ describe('when the user’s folder in /dev/shm is deleted in use, as at a logout
   );
 });
 
-describe.for(Object.keys(DAMAGES))('a ledger that is %s in use', (damage) => {
+describe.for(Object.keys(DAMAGES))('a ledger that is %s in use', { concurrent: true }, (damage) => {
   test.for([
     ['set-limit', {}, []],
     ['the environment', limited('3GiB'), []],
@@ -94,4 +95,33 @@ describe.for(Object.keys(DAMAGES))('a ledger that is %s in use', (damage) => {
     await expectMost(m, [await m.start(environmentOf(first))], 3 * GiB);
     await expectMost(m, [await m.start({})], source === 'set-limit' ? 3 * GiB : 5 * GiB);
   });
+
+  test('keeps a pod’s resize, also a second time, and for a later process on another card', async (t) => {
+    const m = simulated(t, TWO_CARDS);
+    const env = { ...hamiPod(m, 'team', 'pod', 'uid').env, ...limited('2GiB') };
+    const first = await m.start(env);
+    const [ledger] = mappedLedgers(first);
+    await m.cli('set-limit', '3GiB', '--ledger', ledger!);
+    for (const each of [damage, 'zeroed']) {
+      DAMAGES[each]!(ledger!);
+      await ticks(m, [first]);
+    }
+    await expectMost(m, [first], 3 * GiB);
+    for (const card of [0, 1]) await expectMost(m, [await started(m.spawn(env), card)], 3 * GiB, card);
+  });
+});
+
+test('a job that was stopped while its ledger was deleted does not bring back a limit that has been unset', async (t) => {
+  const m = simulated(t);
+  await m.cli('set-limit', '2GiB');
+  const jobs = [await m.start({}), await m.start({})] as const;
+  const { pid } = jobs[1].agent;
+  process.kill(pid, 'SIGSTOP');
+  await eventually(() => isStopped(pid)).toBe(true);
+  DAMAGES.deleted!(mappedLedgers(jobs[0])[0]!);
+  await m.tick(jobs[0]);
+  await m.cli('unset-limit');
+  process.kill(pid, 'SIGCONT');
+  await ticks(m, [...jobs]);
+  await expectMost(m, [...jobs], m.cardBytes);
 });

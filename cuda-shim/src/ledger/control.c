@@ -96,14 +96,62 @@ int ledger_lock_limits(const struct group *group, struct problem *problem) {
   return -1;
 }
 
-static void record_live(const struct ledger *ledger, const struct limits *limits) {
+static void read_live(const struct ledger_header *header, struct record_live *live) {
+  memset(live, 0, sizeof *live);
+  live->identity = LOAD(&header->identity);
+  ledger_live_limits(header, &live->limits);
+  for (const struct ledger_device *device = header->devices; device < header->devices + LEDGER_DEVICES; device++) {
+    card_limits replaced = LOAD(&device->replaced);
+    if (ledger_device_in_use(device))
+      live->replaced.cards[live->replaced.count++] = (struct limits_entry){NO_INDEX, uuid_of(device), replaced};
+    else
+      live->replaced.general = replaced;
+  }
+}
+
+static void record_live(const struct ledger *ledger) {
   int fd = ledger_open_record(ledger);
   if (fd < 0) return;
-  struct record_live live = {LOAD(&ledger->file->header.identity),
-                             {.general = limits->general, .count = limits->count}};
-  memcpy(live.limits.cards, limits->cards, limits->count * sizeof *limits->cards);
+  struct record_live live;
+  read_live(&ledger->file->header, &live);
   record_write(fd, offsetof(struct record, live), &live, sizeof live);
   close(fd);
+}
+
+// Its identity is zero if there is none.
+static void read_recorded_live(const char *ledger_path, struct record_live *live) {
+  int fd = record_open(ledger_path, O_RDONLY);
+  if (fd >= 0) record_read(fd, offsetof(struct record, live), live, sizeof *live), close(fd);
+  if (fd < 0 || live->limits.count > LIMITS_MAX_CARDS || live->replaced.count > LIMITS_MAX_CARDS)
+    memset(live, 0, sizeof *live);
+}
+
+static void restore_replaced(struct ledger_file *file, const struct limits *replaced) {
+  if (!add_cards(file, replaced)) return;
+  for (struct ledger_device *device = file->header.devices; device < file->header.devices + LEDGER_DEVICES; device++) {
+    struct uuid uuid = uuid_of(device);
+    card_limits live = limits_merge(LOAD(&device->live), LOAD(&file->header.live)), none = 0;
+    CAS(&device->replaced, &none, limits_where_set(limits_for_card(replaced, NO_INDEX, &uuid), live));
+  }
+}
+
+void ledger_carry_live(const struct ledger *ledger, const struct ledger *old, uint64_t old_identity,
+                       bool is_old_whole) {
+  struct record_live carried;
+  struct limits present;
+  read_recorded_live(old->path, &carried);
+  // Another process has carried them already, or they have been changed since. A copy has its original's identity.
+  uint64_t identity = LOAD(&ledger->file->header.identity);
+  if (carried.identity == identity && identity != old_identity) return;
+  if (is_old_whole)
+    read_live(&old->file->header, &carried);
+  else if (carried.identity != old_identity)
+    return;
+  if (limits_empty(&carried.limits)) return;
+  ledger_live_limits(&ledger->file->header, &present);
+  if (limits_empty(&present)) ledger_apply_limits(ledger, &carried.limits);
+  restore_replaced(ledger->file, &carried.replaced);
+  record_live(ledger);
 }
 
 bool ledger_set_limits(const struct group *group, const struct limits *limits, struct problem *problem) {
@@ -114,7 +162,7 @@ bool ledger_set_limits(const struct group *group, const struct limits *limits, s
   bool set = (add_cards(ledger.file, limits) || fail(problem, TOO_MANY_CARDS, LEDGER_DEVICES, group->ledger)) &&
              group_save(group, limits, problem) && ledger_apply_limits(&ledger, limits);
   if (set && *group->saved_confs[SAVED_HERE]) STORE(&ledger.file->header.saved_digest, limits_digest(limits));
-  if (set) record_live(&ledger, limits);
+  if (set) record_live(&ledger);
   ledger_unmap(&ledger);
   return set;
 }

@@ -18,6 +18,10 @@ bool ledger_get_limits(const struct group *group, struct limits *limits, struct 
 // Makes `limits` the live ones. False, with nothing changed, if they name more cards than the ledger holds.
 bool ledger_apply_limits(const struct ledger *ledger, const struct limits *limits);
 
+// Gives a new ledger what set-limit gave the one that a process has left: from that one's mapping while it is whole, or
+// else from its record. Live limits that the new one has already, such as saved ones, stay.
+void ledger_carry_live(const struct ledger *ledger, const struct ledger *old, uint64_t old_identity, bool is_old_whole);
+
 // The live limits in a header.
 void ledger_live_limits(const struct ledger_header *header, struct limits *limits);
 

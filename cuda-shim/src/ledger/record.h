@@ -30,7 +30,8 @@ struct record {
   struct record_live {
     uint64_t identity; // of the ledger
     struct limits limits;
-  } live; // what set-limit gave, in case the ledger is overwritten
+    struct limits replaced; // as the ledger's devices have it; `general` is for those that are not in use yet
+  } live;                   // what set-limit gave, in case the ledger is overwritten
   struct record_refusal refusals[LEDGER_DEVICES][LEDGER_REFUSALS];
   struct history histories[LEDGER_DEVICES];
 };

@@ -13,30 +13,13 @@
 
 static bool inherits(const struct level *level) { return level->group.kind == GROUP_BESIDE; }
 
-// What set-limit gave, from an earlier ledger or else from its record. Saved limits have been applied already.
-static void carry_live_limits(const struct member *old, const struct member *member) {
-  struct record_live live;
-  ledger_live_limits(&member->ledger.file->header, &live.limits);
-  if (!limits_empty(&live.limits)) return;
-  if (member_has_slot(old)) {
-    ledger_live_limits(&old->ledger.file->header, &live.limits);
-  } else {
-    int fd = record_open(old->ledger.path, O_RDONLY);
-    if (fd < 0) return;
-    record_read(fd, offsetof(struct record, live), &live, sizeof live);
-    close(fd);
-    if (live.identity != old->identity || live.limits.count > LIMITS_MAX_CARDS) return;
-  }
-  ledger_apply_limits(&member->ledger, &live.limits);
-}
-
 // Gives the ledger this process's limits for every card.
 static void enter_group(struct membership *membership, const struct level *level, struct member *member) {
   struct ledger_header *header = &member->ledger.file->header;
   const struct member *old = membership->member;
   if (level->group.kind == GROUP_POD || (old && membership->is_of_pod))
     __atomic_or_fetch(&header->flags, LEDGER_OF_POD, __ATOMIC_RELAXED);
-  if (old) carry_live_limits(old, member);
+  if (old) ledger_carry_live(&member->ledger, &old->ledger, old->identity, member_has_slot(old));
   if (old && member_has_slot(old)) membership->general = LOAD(&old->ledger.file->header.environment.low);
   card_limits general = level->offered_to == NO_LEVEL ? level->brought.general : 0;
   member_enter(member, ANY_DEVICE, old ? limits_merge(membership->general, general) : general, inherits(level));
@@ -122,11 +105,8 @@ static bool move_cards(struct process *process, unsigned number, struct member *
   for (unsigned i = 0; i < process->card_count; i++) {
     struct card *card = &process->cards[i];
     const struct ledger_entry *old = card_entry_at(card, number);
-    card_limits environment = old ? old->environment : 0, none = 0;
-    if (old && member_has_slot(old->member)) {
-      CAS(&entries[i].device->replaced, &none, LOAD(&old->device->replaced));
-      environment = LOAD(&old->device->environment.low);
-    }
+    card_limits environment = old ? old->environment : 0;
+    if (old && member_has_slot(old->member)) environment = LOAD(&old->device->environment.low);
     enter_card(level, card, &entries[i], environment);
   }
   struct member *old = membership->member;
