@@ -5,6 +5,8 @@ export class Group {
   readonly name: string;
   /** What it was made with: by vgpu.conf, an environment, or `run`'s options. */
   madeWith: number | undefined;
+  /** That same limit, if `set-limit` has since replaced it. */
+  replaced: number | undefined;
   /** What `set-limit` gave it for every card, and for single ones. */
   general: number | undefined;
   readonly onCard = new Map<number, number>();
@@ -25,8 +27,14 @@ export class Group {
     return this.onCard.get(card) ?? this.general ?? this.madeWith ?? this.fallback?.limit(card) ?? Infinity;
   }
 
+  /** Whether a process that brings this limit is simply a member, and gets no child group. */
+  takes(limit: number): boolean {
+    return limit === (this.isSet ? this.replaced : this.madeWith);
+  }
+
   /** As `set-limit`, or with no limit as `unset-limit`. */
   change(limit: number | undefined, card: number | undefined): void {
+    if (!this.isSet) this.replaced = this.madeWith;
     if (card === undefined) {
       this.general = limit;
       this.onCard.clear();

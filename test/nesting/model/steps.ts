@@ -57,16 +57,15 @@ const runInNamedGroup: Step = async (world) => {
   if (parent) await startShell(world, parent, `--group ${name}`, () => world.userGroup(parent.user, name));
 };
 
-/** Puts a limit in a new job's environment, unless the rules leave its group open. Gives the job's path. */
+/** Puts a limit in a new job's environment, unless its group has limits for single cards. Gives the job's path. */
 function bringLimit(world: World, { path, named, program }: Shell): { limit?: number; path: Group[] } {
   const leaf = path.at(-1)!;
-  const isOpen = named && (named.onCard.size > 0 || (world.isBusy(named) && !named.isSet && !named.madeWith));
-  if (isOpen || (program && !isRun(leaf))) return { path };
+  if (named?.onCard.size || (program && !isRun(leaf))) return { path };
   const siblings = world.jobs.map((job) => job.path.at(-1)!).filter(({ name }) => name.startsWith(`${leaf.name}/env-`));
   const known = [...siblings.map(({ madeWith }) => madeWith!), ...(named?.madeWith ? [named.madeWith] : [])];
   const limit = world.pick([...(named && !world.isBusy(named) ? [] : known), newLimit(world)])!;
-  if (named && !named.isSet && !world.isBusy(named)) named.madeWith = limit;
-  if (named?.madeWith === limit) return { limit, path };
+  if (named) named.madeWith ??= limit;
+  if (named?.takes(limit)) return { limit, path };
   return { limit, path: [...path, world.group(`${leaf.name}/env-${size(limit)}`, undefined, limit)] };
 }
 
@@ -74,7 +73,7 @@ async function end(world: World, job: Job): Promise<void> {
   job.unfinished?.catch(() => {});
   await job.program.agent.kill();
   world.jobs = world.jobs.filter((each) => each !== job);
-  for (const group of job.path) if (isNamed(group) && !world.isBusy(group)) group.madeWith = undefined;
+  for (const group of job.path) if (isNamed(group) && !world.isBusy(group)) group.madeWith = group.replaced = undefined;
 }
 
 const startJob: Step = async (world) => {
