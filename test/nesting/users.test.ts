@@ -1,5 +1,5 @@
 // A shared workstation: what root sets for the machine and for each user, and what the users can do about it.
-import { chownSync } from 'node:fs';
+import { chmodSync, chownSync, mkdirSync, readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, type TestContext, test } from 'vitest';
 import { TWO_CARDS, write } from '../cli/helpers';
@@ -233,5 +233,37 @@ describe('a user can’t raise the limit that root gave them', () => {
     for (const choice of ['', '--each-user', '--user first']) await w.vgpu('first', `set-limit 20GiB ${choice}`, env);
     await expectWithNewJob(w, 'first', 2 * GiB, 0, { env });
     await expectWithNewJob(w, 'first', 2 * GiB, 0, { env, under: 'vgpu-ctl run --memory 20GiB --' });
+  });
+});
+
+describe('users’ limits, as a configuration tool leaves them,', () => {
+  const usersFolder = (w: Workstation) => join(w.installed, 'vgpu.users');
+
+  test('hold in a file that has the user’s name, which set-limit then changes', async (t) => {
+    const w = await installed(t);
+    const job = await w.start('first');
+    mkdirSync(usersFolder(w));
+    write(join(usersFolder(w), 'first.conf'), 'CUDA_DEVICE_MEMORY_LIMIT = 2 GB\r\n', 0o644);
+    write(join(usersFolder(w), 'second.conf'), 'CUDA_DEVICE_MEMORY_LIMIT=deny', 0o644);
+    chmodSync(usersFolder(w), 0o755);
+    expect(await w.must('root', 'status')).toContain('user:second');
+    await ticks(w.m, [job]);
+    await expectMost(w.m, [job], 2 * GiB);
+    await w.must('root', 'unset-limit --user first');
+    expect(readdirSync(usersFolder(w))).not.toContain('first.conf');
+    await w.must('root', 'set-limit 3GiB --user first');
+    await ticks(w.m, [job]);
+    await expectMost(w.m, [job], 3 * GiB);
+  });
+
+  test('hold without vgpu.conf, and are not lost in a folder that only root can enter', async (t) => {
+    const w = await installed(t);
+    await w.must('root', 'set-limit 2GiB --each-user');
+    rmSync(join(w.installed, 'vgpu.conf'));
+    await expectWithNewJob(w, 'first', 2 * GiB);
+    chmodSync(usersFolder(w), 0o700);
+    const job = w.spawn('first');
+    await expect(job.cuda.start(0)).rejects.toThrow('error 800');
+    await eventually(job.stderr).toMatch(/vgpu\.users: Permission denied.*chmod 755/);
   });
 });

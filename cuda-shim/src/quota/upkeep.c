@@ -89,6 +89,7 @@ static void follow_user_limits(struct process *process, unsigned number) {
   struct problem problem;
   struct section section = process_enter(process);
   if (membership->member || path_has_users(process->path)) {
+    group_find_user_conf(&level->group);
     uint64_t stamp = file_stamp(level->group.installed_conf, file_stamp(level->group.fallback_conf, 1));
     bool current = membership->member ? stamp == membership->files_stamp || level_read_installed(level, &problem)
                                       : level_move(process, number, &problem);

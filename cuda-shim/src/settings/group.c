@@ -77,18 +77,32 @@ bool group_by_path(struct group *group, enum group_kind kind, const char *path, 
           fail(problem, "%.200s is named as the ledger of a user's limit is; use another name", group->ledger));
 }
 
+#define USER_PREFIX "user:"
+
+void group_find_user_conf(struct group *group) {
+  char by_name[GROUP_PATH_MAX];
+  const char *folder = group->fallback_conf;
+  int length = strrchr(folder, '/') - folder;
+  snprintf(group->installed_conf, GROUP_PATH_MAX, "%.*s/%u.conf", length, folder, group->uid);
+  if (access(group->installed_conf, F_OK) &&
+      snprintf(by_name, sizeof by_name, "%.*s/%s.conf", length, folder, group->name + strlen(USER_PREFIX)) <
+          GROUP_PATH_MAX &&
+      !access(by_name, F_OK))
+    strcpy(group->installed_conf, by_name);
+}
+
 bool group_of_user(struct group *group, uid_t uid, const char *installed_folder, struct problem *problem) {
   begin(group, GROUP_USER, uid);
   group->is_locked = true; // its limits are in root's files alone
   char user[GROUP_NAME_MAX + 1], home[GROUP_PATH_MAX];
   account_find(uid, user, home);
-  snprintf(group->name, sizeof group->name, "user:%.59s", user);
+  snprintf(group->name, sizeof group->name, USER_PREFIX "%.59s", user);
   struct stat folder = {0};
   stat(installed_folder, &folder);
   uint64_t installation = hash_mix(hash_mix(0, folder.st_dev), folder.st_ino) >> 16;
-  return print_path(group->ledger, problem, "/dev/shm/vgpu-%u/user@%012" PRIx64 ".ledger", uid, installation) &&
-         print_path(group->installed_conf, problem, "%s/" USERS_FOLDER "/%u.conf", installed_folder, uid) &&
-         print_path(group->fallback_conf, problem, "%s/" USERS_FOLDER "/each-user.conf", installed_folder);
+  if (!print_path(group->fallback_conf, problem, "%s/" USERS_FOLDER "/each-user.conf", installed_folder)) return false;
+  group_find_user_conf(group);
+  return print_path(group->ledger, problem, "/dev/shm/vgpu-%u/user@%012" PRIx64 ".ledger", uid, installation);
 }
 
 bool group_of_child(struct group *group, const struct site *site, enum group_kind kind, const char *ledger,

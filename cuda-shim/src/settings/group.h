@@ -48,6 +48,9 @@ bool group_of_user(struct group *group, uid_t uid, const char *installed_folder,
 bool group_of_child(struct group *group, const struct site *site, enum group_kind kind, const char *ledger,
                     struct problem *problem);
 
+// Points a user's group to their own file as it is now: <uid>.conf, unless there is only a <name>.conf.
+void group_find_user_conf(struct group *group);
+
 // The newest ledger in a folder. False if there is none.
 bool group_beside(struct group *group, const char *folder);
 

@@ -73,17 +73,23 @@ static bool is_absent(const char *path) {
   return lstat(path, &file) && (errno == ENOENT || errno == ENOTDIR);
 }
 
-// The folder of a library's vgpu.conf: its own; or, where the library is a link, as in /usr/lib, that of the file that
-// it leads to. Empty if there is none.
+static bool has_users(const char *folder) {
+  char users[GROUP_PATH_MAX + sizeof "/" USERS_FOLDER];
+  snprintf(users, sizeof users, "%s/" USERS_FOLDER, folder);
+  return !is_absent(users);
+}
+
+// The folder of a library's vgpu.conf, or of users' limits: its own; or, where the library is a link, as in /usr/lib,
+// that of the file that it leads to. Empty if there is none.
 static bool find_installed(const char *library_folder, char folder[GROUP_PATH_MAX], struct problem *problem) {
   char file[GROUP_PATH_MAX];
   if (!print_path(file, problem, "%s/vgpu.conf", library_folder)) return false;
-  if (!is_absent(file)) return strcpy(folder, library_folder);
+  if (!is_absent(file) || has_users(library_folder)) return strcpy(folder, library_folder);
   if (!print_path(file, problem, "%s/libvgpu.so", library_folder)) return false;
   char *real = realpath(file, NULL);
   if (real) *strrchr(real, '/') = '\0';
   bool fits = !real || print_path(file, problem, "%s/vgpu.conf", real);
-  strcpy(folder, real && fits && !is_absent(file) ? real : "");
+  strcpy(folder, real && fits && (!is_absent(file) || has_users(real)) ? real : "");
   free(real);
   return fits;
 }
@@ -300,13 +306,14 @@ bool path_find(char *const *environment, const char *const *library_folders, str
   return found;
 }
 
-bool path_has_users(const struct path *path) {
-  char folder[GROUP_PATH_MAX + sizeof "/" USERS_FOLDER];
-  snprintf(folder, sizeof folder, "%s/" USERS_FOLDER, path->installed_folder);
-  return *path->installed_folder && !is_absent(folder);
-}
+bool path_has_users(const struct path *path) { return *path->installed_folder && has_users(path->installed_folder); }
 
 bool level_read_installed(struct level *level, struct problem *problem) {
+  // Elsewhere a file in a closed folder is another user's, and counts as absent. This one is for everybody.
+  const char *for_each = level->group.fallback_conf;
+  if (*for_each && lstat(for_each, &(struct stat){0}) && errno == EACCES)
+    return fail(problem, "cannot read users' limits in %.*s: %m; ask root to run `chmod 755` on that folder",
+                (int)(strrchr(for_each, '/') - for_each), for_each);
   return limits_from_file(level->group.installed_conf, &level->installed, problem) &&
          limits_from_file(level->group.fallback_conf, &level->fallback, problem);
 }

@@ -14,11 +14,16 @@ function requireInstalled({ installedFolder }: GroupPath): string {
   );
 }
 
+function findUid(user: string): number | null {
+  const uid: number | null = addon().findUser(user) ?? (/^\d{1,10}$/.test(user) ? Number(user) : null);
+  return uid !== null && uid < 2 ** 32 - 1 ? uid : null;
+}
+
 /** `user` is a name or a number. */
 export function userGroup(path: GroupPath, user: string | number): Located {
   const text: string = String(user).trim();
-  const uid: number | null = addon().findUser(text) ?? (/^\d{1,10}$/.test(text) ? Number(text) : null);
-  if (uid === null || uid >= 2 ** 32 - 1)
+  const uid: number | null = findUid(text);
+  if (uid === null)
     throw new VgpuError('USAGE', `there is no user '${text}'; give a name that 'id' knows, or a number`);
   return located(addon().userGroup(uid, requireInstalled(path)));
 }
@@ -35,9 +40,11 @@ export function eachUserGroup(path: GroupPath): Located {
 export function otherUsersGroups({ installedFolder, groups }: GroupPath): Located[] {
   const own: GroupFiles | undefined = groups.find(({ kind }) => kind === 'user');
   if (installedFolder === null || !own?.fallbackConf || process.geteuid?.() !== 0) return [];
-  const names: string[] = [...filesIn(dirname(own.fallbackConf)), ...filesIn(dirname(dirname(own.ledger)))];
-  const uids = new Set<string>(names.flatMap((name) => /^(?:vgpu-)?(\d{1,9})(?:\.conf)?$/.exec(name)?.[1] ?? []));
-  return [...uids]
-    .map((uid) => located(addon().userGroup(Number(uid), installedFolder)))
+  const users: string[] = [
+    ...filesIn(dirname(own.fallbackConf)).flatMap((file) => /^(.+)\.conf$/.exec(file)?.[1] ?? []),
+    ...filesIn(dirname(dirname(own.ledger))).flatMap((folder) => /^vgpu-(\d+)$/.exec(folder)?.[1] ?? []),
+  ];
+  return [...new Set<number>(users.flatMap((user) => findUid(user) ?? []))]
+    .map((uid) => located(addon().userGroup(uid, installedFolder)))
     .filter(({ files }) => existsSync(files.ledger) || existsSync(files.installedConf as string));
 }
