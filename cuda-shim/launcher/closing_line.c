@@ -70,8 +70,10 @@ static _Noreturn void detach_and_watch(const char *given_path, int file, int com
   if (watcher != 0) _exit(watcher < 0);
 
   while (poll(&(struct pollfd){.fd = command, .events = POLLIN}, 1, -1) < 0 && errno == EINTR) continue;
+  // If the file was deleted meanwhile, the shim makes another at its next refusal.
+  int newest = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
   unlink(path);
-  print_line(file);
+  print_line(newest < 0 ? file : newest);
   _exit(0);
 }
 

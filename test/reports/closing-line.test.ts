@@ -3,7 +3,7 @@ import { chmodSync, readdirSync, readFileSync, readlinkSync, writeFileSync } fro
 import { expect, test } from 'vitest';
 import { bash, bin, execute, launch, OOM, vgpu } from '../cli/helpers';
 import { eventually, GiB, granted, type Machine, pidNamespace, processStatus, simulated } from '../support';
-import { openRun } from './support';
+import { deleteFolders, openRun } from './support';
 
 function refusalFiles(m: Machine): string[] {
   return readdirSync(m.home, { recursive: true, encoding: 'utf8' }).filter((file) => file.endsWith('.refusal'));
@@ -133,4 +133,23 @@ test("root's job gets its line after a change of user", async (t) => {
   expect((await program.cuda.alloc(GiB)).status).toBe(OOM);
   await program.agent.stop();
   await eventually(program.stderr).toMatch(/vgpu-ctl: the last refusal was of 1024 MiB/);
+});
+
+test('the line comes after the user’s folder was deleted', async (t) => {
+  const m = simulated(t);
+  const program = await launch(m, '--memory 1g');
+  deleteFolders(m);
+  expect((await program.cuda.alloc(GiB)).status).toBe(OOM);
+  await program.agent.stop();
+  await eventually(program.stderr).toMatch(/vgpu-ctl: the last refusal was of 1024 MiB/);
+  expect(refusalFiles(m)).toEqual([]);
+});
+
+test('zombies do not pile up under a PID 1 that reaps no orphans', async (t) => {
+  const m = simulated(t);
+  const init = `import subprocess, sys
+for _ in range(7): subprocess.run([sys.argv[1], 'run', '--memory', '1g', 'true'], check=True, capture_output=True)
+print(len(open('/proc/1/task/1/children').read().split()))`;
+  const [file, ...args] = [...pidNamespace(t), '--mount-proc', 'python3', '-c', init, bin];
+  expect((await execute(file!, args, m.bareEnv())).stdout).toMatch(/^[45]\n$/);
 });

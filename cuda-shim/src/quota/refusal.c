@@ -10,6 +10,7 @@
 #include "settings/environment.h"
 #include "settings/loaded.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -51,6 +52,7 @@ static void describe(struct problem *line, const struct card *card, const struct
 static void leave_closing_line(const struct problem *line) {
   const char *path = environment_get(loaded()->settings, REFUSAL_VARIABLE);
   int fd = path ? open(path, O_WRONLY | LEDGER_OPEN_FLAGS) : -1;
+  if (fd < 0 && path && errno == ENOENT) fd = open(path, O_WRONLY | O_CREAT | O_EXCL | LEDGER_OPEN_FLAGS, 0600);
   if (fd < 0) return;
   record_write(fd, 0, line->text, strlen(line->text) + 1);
   close(fd);

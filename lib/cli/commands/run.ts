@@ -7,7 +7,7 @@ import { safeText } from '../../core/text';
 import { findPath } from '../../quota/groups/path';
 import { type Bypass, findBypass } from '../../quota/launch/bypass';
 import { prepare } from '../../quota/launch/prepare';
-import { findRefusalFile } from '../../quota/launch/refusal-file';
+import { findRefusalFile, watchersGoUnreaped } from '../../quota/launch/refusal-file';
 import type { LaunchRecord } from '../../quota/launch/report';
 import { type Caller, type Ending, execScript, readCaller } from '../../quota/launch/shell';
 import type { EnvironmentOptions } from '../../quota/launch/types';
@@ -74,7 +74,8 @@ function run(command: string[], options: RunOptions): void {
     process.stderr.write(`  ${safeText(bypass.instead)}\n`);
   }
 
-  const refusalFile: string | null = measure || isLimited ? findRefusalFile(env, caller.pid) : null;
+  const closes: boolean = measure || (isLimited && !watchersGoUnreaped());
+  const refusalFile: string | null = closes ? findRefusalFile(env, caller.pid) : null;
   const job: AfterRun = { record, report, chart, strict: !!options.strict, refusalFile };
   const afterRun: string[] = [process.execPath, join(packageRoot, 'dist', 'cli', 'after-run.js'), JSON.stringify(job)];
   const ending: Ending = { refusalFile, after: measure ? afterRun : [], ledger: record.ledger };

@@ -1,5 +1,5 @@
 // Where the shim leaves the text of a run's last refusal: see cuda-shim/launcher/closing_line.h.
-import { existsSync } from 'node:fs';
+import { existsSync, readFileSync, statSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { tryCall } from '../../core/errors';
 import { makeUserFolder } from '../../core/target';
@@ -21,4 +21,25 @@ export function findRefusalFile(env: NodeJS.ProcessEnv, pid: number): string | n
     const path: string = `${ownedStem(folder, 'report', pid)}.refusal`;
     if (!existsSync(path)) return path;
   }
+}
+
+/** The inode of the machine's own PID namespace. */
+const FIRST_PID_NAMESPACE = 0xeffffffc;
+
+/** An init that reaps may have a few for a moment. */
+const MOST_ZOMBIES = 4;
+
+function readProc(path: string): string {
+  try {
+    return readFileSync(`/proc/${path}`, 'latin1');
+  } catch {
+    return ''; // the process has gone
+  }
+}
+
+/** Whether watchers that have ended are piling up, in a container whose PID 1 is a program such as `sleep`. */
+export function watchersGoUnreaped(): boolean {
+  if (statSync('/proc/self/ns/pid', { throwIfNoEntry: false })?.ino === FIRST_PID_NAMESPACE) return false;
+  const orphans: string[] = readProc('1/task/1/children').match(/\d+/g) ?? [];
+  return orphans.filter((pid) => readProc(`${pid}/stat`).includes('(vgpu-watcher) Z')).length >= MOST_ZOMBIES;
 }
