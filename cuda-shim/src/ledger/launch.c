@@ -3,17 +3,18 @@
 #include "ledger/record.h"
 #include "settings/folders.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <unistd.h>
 
 // The command may change its user before it first uses a GPU, and could then read no saved limit.
 static bool link_level(struct level *level, struct problem *problem) {
   const struct group *group = &level->group;
-  if (!level_read_files(level, problem)) return false;
-  if (!limits_empty(&level->saved)) {
+  // A damaged file does not stop the command: `run` has named it, and the shim refuses the GPU.
+  if (level_read_files(level, problem) && !limits_empty(&level->saved)) {
     struct ledger ledger;
     int fd = ledger_open(group, &ledger, problem);
-    if (fd < 0) return false;
+    if (fd < 0) return errno == EINVAL;
     close(fd);
     bool applied = ledger_apply_saved(&ledger, group, &level->saved, problem);
     ledger_unmap(&ledger);

@@ -1,5 +1,5 @@
 import { addon, type GroupFiles, type GroupPath } from '../../core/addon';
-import { VgpuError } from '../../core/errors';
+import { tryCall, VgpuError } from '../../core/errors';
 import { absolutePaths } from '../../core/paths';
 import { isSimulated, resolveTarget, type Target } from '../../core/target';
 import type { Located } from '../groups/files';
@@ -29,7 +29,9 @@ interface Request {
 function isEnclosed({ target, path, inherits }: Request): boolean {
   if (path.installedFolder !== null || path.groups.some(({ kind }) => ['pod', 'beside', 'run'].includes(kind)))
     return true;
-  return target.preloaded !== undefined && (inherits || readPath(target, [], path).some(({ isLimited }) => isLimited));
+  const mayBeLimited = (): boolean =>
+    tryCall(() => readPath(target, [], path))?.some((level) => level.isLimited) ?? true;
+  return target.preloaded !== undefined && (inherits || mayBeLimited());
 }
 
 /** The variables that pick the command's group and bring it limits, and those that keep it inside its caller's. */
@@ -47,6 +49,17 @@ function placing(request: Request, enclosed: boolean, brings: boolean): Variable
   // A named group takes the limits given here, so those that were inherited come inside it.
   if ((chosen ?? current).group.kind === 'default') return { ...staying(env), ...both };
   return { ...staying({ ...env, ...both }), ...group };
+}
+
+/** A file that can't be read is the shim's to refuse, since the command may never use a GPU. */
+function readLevels(place: Place, notes: string[]): Level[] {
+  try {
+    return readPath(place, []);
+  } catch (error) {
+    if (!(error instanceof VgpuError) || error.code !== 'LEDGER') throw error;
+    notes.push(`GPU initialisation will fail: ${error.message}.`);
+    return [];
+  }
 }
 
 interface Prepared extends LaunchEnvironment {
@@ -75,7 +88,8 @@ export function prepare(options: LaunchOptions, mayOwn: boolean): Prepared {
   Object.assign(changes, placing({ ...request, target: absolute }, enclosed, isSet(given) && !isPrivate));
   const place = (): Place => ({ env: { ...target.env, ...changes }, libraryFolders });
 
-  const levels: Level[] = readPath(place(), []);
+  const notes: string[] = warnings(target, isSet(given));
+  const levels: Level[] = readLevels(place(), notes);
   const limited: Level | undefined = levels.findLast(({ isLimited }) => isLimited);
   // Naming `default` keeps a descendant inside it that names another group.
   if (mayOwn && levels[0]?.kind === 'default' && levels[0].isLimited && !place().env.VGPU_GROUP)
@@ -94,7 +108,6 @@ export function prepare(options: LaunchOptions, mayOwn: boolean): Prepared {
   const ownPath: GroupPath = checkedPath(place());
   const { group } = currentGroup(place(), ownPath);
   const ledger: string | null = owns ? (ownPath.groups.at(-1) as GroupFiles).ledger : null;
-  const notes: string[] = warnings(target, isSet(given));
   // Starting NVML takes longer than all the rest, so it is left out where there can be no other limit.
   if (isSet(given) && limited) notes.push(...lowerLimits(target, place(), given));
   if (mayOwn) {
