@@ -150,6 +150,24 @@ static Napi::Value read_ledger(Call call) {
   return read_level(call.Env(), *from, cards, none, !cards.empty());
 }
 
+// Each member keeps a byte locked, past the one for control.
+static Napi::Value is_busy(Call call) {
+  int fd = open(path_from_js(call[0]).c_str(), O_RDONLY | LEDGER_OPEN_FLAGS);
+  struct flock probe = {};
+  probe.l_type = F_WRLCK;
+  probe.l_start = CONTROL_LOCK + 1;
+  bool busy = fd >= 0 && (fcntl(fd, F_OFD_GETLK, &probe) || probe.l_type != F_UNLCK);
+  if (fd >= 0) close(fd);
+  return to_js(call.Env(), busy);
+}
+
+static Napi::Value read_parent(Call call) {
+  char parent[GROUP_PATH_MAX] = "";
+  int record_fd = record_open(path_from_js(call[0]).c_str(), O_RDONLY);
+  if (record_fd >= 0) record_read(record_fd, offsetof(record, parent), parent, sizeof parent), close(record_fd);
+  return to_js(call.Env(), text_in(parent));
+}
+
 static Napi::Value read_path(Call call) {
   Path found(call[0], call[1]);
   std::vector<MachineCard> cards = cards_from_js(call[2], found.environment.get());
@@ -202,6 +220,8 @@ static Napi::Value read_run(Call call) {
 
 void export_ledger(Napi::Env env, Napi::Object exports) {
   exports["readLedger"] = Napi::Function::New<read_ledger>(env);
+  exports["isBusy"] = Napi::Function::New<is_busy>(env);
+  exports["readParent"] = Napi::Function::New<read_parent>(env);
   exports["readPath"] = Napi::Function::New<read_path>(env);
   exports["readRun"] = Napi::Function::New<read_run>(env);
 }

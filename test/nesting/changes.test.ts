@@ -1,9 +1,9 @@
 // No change of a limit is lost, and groups that nobody needs do not pile up.
-import { readdirSync, rmSync, statSync } from 'node:fs';
+import { readdirSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { json, launch, vgpu } from '../cli/helpers';
-import { GiB, type Machine, MiB, simulated } from '../support';
+import { GiB, limited, type Machine, MiB, simulated } from '../support';
 import { expectMost, runs, started } from './support';
 
 const ledgerFolder = (m: Machine) => join(m.home, `vgpu-${process.geteuid!()}`);
@@ -72,4 +72,49 @@ test('unset-limit of a group that does not exist is an error, and changes nothin
   expect(stderr).toMatch(/^vgpu-ctl: .*taem.*\n$/);
   expect((await m.status()).name).toBe('team');
   await expectMost(m, [await launch(m, '--group team')], 2 * GiB);
+});
+
+test('status keeps the last figures of a group that this environment limits', async (t) => {
+  const m = simulated(t);
+  const variables = { VGPU_GROUP: 'job', ...limited('2GiB') };
+  await (await m.start(variables)).agent.stop();
+  expect((await json(m, 'status', variables)).groups).toMatchObject([
+    { name: 'job', cards: [{ peakBytes: m.context }] },
+  ]);
+});
+
+test('one group is shown with the named groups inside it, and bound by the one above', async (t) => {
+  const m = simulated(t);
+  await m.start({ VGPU_GROUP: 'apart' });
+  await started(m.bare({}, { wrapper: runs('--group outer --memory 2GiB', '--group middle', '--group inner') }));
+  expect((await json(m, 'status --group middle')).groups).toMatchObject([
+    { name: 'middle', parent: 'outer', cards: [{ memoryBoundBy: 'outer' }] },
+    { name: 'inner', parent: 'middle' },
+  ]);
+  expect(await json(m, 'set-limit 3GiB --group middle')).toMatchObject({
+    above: [{ name: 'outer' }],
+    inside: [{ name: 'inner' }],
+    leftAlone: [{ name: 'apart' }],
+  });
+});
+
+test('a wrong limit in the environment stops no command that starts nothing', async (t) => {
+  const m = simulated(t);
+  const env = limited('1,5g');
+  for (const command of ['set-limit 2GiB --group team', 'status --group team', 'top --once'])
+    expect(await vgpu(m, command, env), command).toMatchObject({ code: 0 });
+  const { code, stdout } = await vgpu(m, 'status', env);
+  expect(code).toBe(0);
+  expect(stdout).toMatch(/Group team: idle.*can't be read: CUDA_DEVICE_MEMORY_LIMIT: a comma/s);
+});
+
+test.for(['saved file', 'ledger'])('a damaged %s stops a run’s GPU, and not its command', async (which, t) => {
+  const m = simulated(t);
+  const { savedIn, group } = await json(m, 'set-limit 2GiB');
+  const file = which === 'ledger' ? group.ledger : savedIn;
+  writeFileSync(file, 'LIMIT=1g\n');
+  const { code, stdout, stderr } = await vgpu(m, 'run --memory 1GiB echo ran');
+  expect({ code, stdout }).toEqual({ code: 0, stdout: 'ran\n' });
+  expect(stderr).toContain(`GPU initialisation will fail: ${file}`);
+  await expect(m.bare({}, { wrapper: runs('--memory 1GiB') }).cuda.start(0)).rejects.toThrow('error 800');
 });

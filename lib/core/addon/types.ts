@@ -39,6 +39,10 @@ export interface Addon {
   readLedger(group: GroupFiles, cards: readonly SizedCard[]): Ledger;
   /** The same for each group that `findPath` gives, and for that process. Null for one that it would not join. */
   readPath(env: NodeJS.ProcessEnv, libraryFolders: readonly string[], cards: readonly SizedCard[]): (Ledger | null)[];
+  /** False if the ledger surely has no live process. */
+  isBusy(ledger: string): boolean;
+  /** Only a ledger's `parentLedger`, at a small part of the cost. */
+  readParent(ledger: string): string;
   /** A run's ledger and record, by descriptors, since they may have been deleted. Either may be -1, or no such file. */
   readRun(ledger: number, record: number): Pick<Ledger, 'cards' | 'processes'> & { histories: History[] };
 

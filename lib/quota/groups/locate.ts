@@ -5,7 +5,7 @@ import type { GroupFiles, GroupPath } from '../../core/addon';
 import { tryCall, VgpuError } from '../../core/errors';
 import { namedFiles, type Target } from '../../core/target';
 import { childAt, filesByPath, filesIn, type Located, located } from './files';
-import { currentGroup, findPath } from './path';
+import { currentGroup, findPathToView } from './path';
 import { findPods, listPods, podChildren } from './pods';
 import { type Sweep, sweep } from './sweep';
 import type { GroupKind, GroupOptions } from './types';
@@ -44,6 +44,12 @@ const RESERVED_NAMES: string[] = ['default', 'all-users'];
 /** The ledgers of reports and of users are no groups to list. */
 const isListed = (file: string): boolean => file.endsWith('.ledger') && !/^(report-\d[\d-]*|user)@/.test(file);
 
+function savedNames({ savedConfs }: GroupFiles): string[] {
+  return savedConfs
+    .flatMap((conf) => (conf ? filesIn(dirname(conf)) : []))
+    .flatMap((file) => (file.endsWith('.conf') && GROUP_FILE.exec(file)?.[1]) || []);
+}
+
 /** The groups with a ledger in the user's folder, or with limits that the user has saved. */
 function ownGroups(target: Target): Located[] {
   // Groups with ordinary names differ in nothing else, so the shim is asked about one, and not about a thousand.
@@ -55,14 +61,14 @@ function ownGroups(target: Target): Located[] {
     const savedConfs = confFolders.map((confFolder) => confFolder && `${confFolder}/${name}.conf`);
     return located({ ...any, name, ledger: `${folder}/${name}.ledger`, savedConfs });
   };
-  const saved: string[] = confFolders
-    .flatMap((confFolder) => filesIn(confFolder ?? ''))
-    .flatMap((file) => (file.endsWith('.conf') && GROUP_FILE.exec(file)?.[1]) || []);
   const running: string[] = filesIn(folder).filter(isListed);
+  const hasLedger = new Set<string>(running);
   const allUsers: GroupFiles = namedFiles(target.env, 'all-users');
   return [
     ...running.map((file) => ordinary(GROUP_FILE.exec(file)?.[1]) ?? groupOfFile(target, `${folder}/${file}`)),
-    ...saved.map((name) => ordinary(name) ?? located(namedFiles(target.env, name))),
+    ...savedNames(any)
+      .filter((name) => !hasLedger.has(`${name}.ledger`))
+      .map((name) => ordinary(name) ?? located(namedFiles(target.env, name))),
     ...(existsSync(allUsers.ledger) ? [located(allUsers)] : []),
   ];
 }
@@ -74,9 +80,15 @@ function childrenOf({ group, files }: Located): Located[] {
   return filesIn(`${files.ledger}.d`).flatMap((file) => childAt(`${files.ledger}.d/${file}`) ?? []);
 }
 
-export function sweepGroups(target: Target, path: GroupPath, options: Sweep): void {
-  const folders: string[] = [userFolder(target), path.childrenFolder, `${path.groups[0]?.ledger}.d`];
-  for (const folder of new Set(folders)) sweep(folder, options);
+/** Groups that have saved limits stay, and so do those that this environment puts its processes in. */
+export function sweepGroups(target: Target, path: GroupPath, { named, spared }: Sweep): void {
+  const own: string = userFolder(target);
+  const kept = new Set<string | undefined>([
+    spared,
+    ...path.groups.filter(({ kind }) => kind === 'named' || kind === 'environment').map(({ ledger }) => ledger),
+    ...(named ? savedNames(namedFiles(target.env, 'any')) : []).map((name) => `${own}/${name}.ledger`),
+  ]);
+  for (const folder of new Set([own, path.childrenFolder, `${path.groups[0]?.ledger}.d`])) sweep(folder, named, kept);
 }
 
 /** Those on this environment's path, the user's own, any that are `chosen`, and on a node every pod's. */
@@ -139,7 +151,7 @@ export function chosenGroups(target: Target, path: GroupPath, options: GroupOpti
   return group === undefined ? undefined : [byName(target, path, group)];
 }
 
-export function oneGroup(target: Target, options: GroupOptions, path: GroupPath = findPath(target)): Located {
+export function oneGroup(target: Target, options: GroupOptions, path: GroupPath = findPathToView(target)): Located {
   const [first = currentGroup(target, path), ...others] = chosenGroups(target, path, options) ?? [];
   if (others.length === 0) return first;
   const names: string = [first, ...others].map(({ group }) => group.name).join(', ');

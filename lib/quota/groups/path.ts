@@ -2,6 +2,7 @@
 
 import type { SizedCard } from '../../core/addon';
 import { addon, type GroupFiles, type GroupPath } from '../../core/addon';
+import { tryCall } from '../../core/errors';
 import { absolutePaths } from '../../core/paths';
 import type { Target } from '../../core/target';
 import { describeGroup } from './describe';
@@ -18,6 +19,15 @@ function settingsOf({ env }: Place): NodeJS.ProcessEnv {
 
 export function findPath(place: Place): GroupPath {
   return addon().findPath(settingsOf(place), place.libraryFolders);
+}
+
+const LIMIT_VARIABLE = /CUDA_DEVICE_(MEMORY|SM)_LIMIT|GPU_CORE_UTILIZATION_POLICY/;
+
+/** For a command that starts no process, and so can do without limits in its environment that are wrong. */
+export function findPathToView(place: Place): GroupPath {
+  const others = (): NodeJS.ProcessEnv =>
+    Object.fromEntries(Object.entries(place.env).filter(([name]) => !LIMIT_VARIABLE.test(name)));
+  return tryCall(() => findPath(place)) ?? findPath({ ...place, env: others() });
 }
 
 const UNNAMED: readonly GroupFiles['kind'][] = ['user', 'environment', 'report'];

@@ -7,7 +7,7 @@ import { resolveTarget, type Target } from '../../core/target';
 import { describeGroup } from './describe';
 import { groupExists, type Located } from './files';
 import { allGroups, chosenGroups, oneGroup, sweepGroups } from './locate';
-import { currentGroup, findPath, type Level, readPath } from './path';
+import { currentGroup, findPath, findPathToView, type Level, readPath } from './path';
 import { connect, withDescendants, withoutPassages } from './tree';
 import type { Group, GroupListing, GroupOptions, GroupStatus, Status } from './types';
 
@@ -70,6 +70,23 @@ export function readAll(
   return { groups: connect([...statuses.values()], parentOf), unreadable };
 }
 
+/** Leaves out the pods and named groups that are neither above nor inside the chosen, of which there may be thousands. */
+export function relatives(groups: readonly Located[], path: GroupPath, chosen: readonly Located[]): Located[] {
+  const ledgers: string[] = chosen.map(({ group }) => group.ledger);
+  const near: Located[] = groups.filter(
+    ({ group }) => !group.pod || ledgers.some((each) => each.startsWith(group.ledger) || group.ledger.startsWith(each)),
+  );
+  // Under a vgpu.conf, every named group is inside the first two levels.
+  const shared: string[] = path.installedFolder === null ? [] : path.groups.slice(0, 2).map(({ ledger }) => ledger);
+  if (shared.some((ledger) => ledgers.includes(ledger))) return near;
+  const linked = new Set<string>([...ledgers, ...path.groups.map(({ ledger }) => ledger)]);
+  for (const { group } of near) {
+    const parent: string = addon().readParent(group.ledger);
+    if (parent !== '' && !shared.includes(parent)) linked.add(parent).add(group.ledger);
+  }
+  return near.filter(({ group }) => group.kind !== 'named' || linked.has(group.ledger));
+}
+
 /** The chosen groups with their descendants, or else all. Those above the chosen are read too, for their limits. */
 function list(
   target: Target,
@@ -77,7 +94,8 @@ function list(
   chosen: readonly Located[] | undefined,
   cards: readonly SizedCard[] = [],
 ): GroupListing {
-  const { groups, unreadable } = readAll(target, path, allGroups(target, path, chosen), cards);
+  const all: Located[] = allGroups(target, path, chosen);
+  const { groups, unreadable } = readAll(target, path, chosen ? relatives(all, path, chosen) : all, cards);
   if (!chosen) return { groups: withoutPassages(groups), unreadable };
   const ledgers: string[] = chosen.map(({ group }) => group.ledger);
   return {
@@ -94,7 +112,7 @@ export function findGroup(options: GroupOptions = {}): Group {
 /** One group, from the ledgers alone: the driver is not asked. A group with no ledger has no cards and no processes. */
 export function readGroup(options: GroupOptions = {}): GroupStatus {
   const target: Target = resolveTarget(options);
-  const path: GroupPath = findPath(target);
+  const path: GroupPath = findPathToView(target);
   const { groups, unreadable } = list(target, path, [oneGroup(target, options, path)]);
   if (unreadable[0]) throw new VgpuError('LEDGER', unreadable[0].error);
   return groups[0] as GroupStatus;
@@ -103,7 +121,7 @@ export function readGroup(options: GroupOptions = {}): GroupStatus {
 /** Every group, or those that the options pick, from their ledgers alone: the driver is not asked. */
 export function listGroups(options: GroupOptions = {}): GroupListing {
   const target: Target = resolveTarget(options);
-  const path: GroupPath = findPath(target);
+  const path: GroupPath = findPathToView(target);
   const chosen: Located[] | undefined = chosenGroups(target, path, options);
   if (!chosen) sweepGroups(target, path, { named: false });
   return list(target, path, chosen);
@@ -117,15 +135,25 @@ export function requireExists(target: Target, path: GroupPath, { group, files }:
   throw new VgpuError('LEDGER', `there is no group ${group.name}; 'vgpu-ctl status' lists the groups`);
 }
 
+function wrongSettings(target: Target, path: GroupPath): GroupListing['unreadable'] {
+  try {
+    findPath(target);
+    return [];
+  } catch (error) {
+    return [{ ...currentGroup(target, path).group, error: (error as VgpuError).message }];
+  }
+}
+
 /** The cards, and each group's limits and use on every one of them. Without a driver it still gives the groups. */
 export function getStatus(options: GroupOptions = {}): Status {
   const target: Target = resolveTarget(options);
-  const path: GroupPath = findPath(target);
+  const path: GroupPath = findPathToView(target);
   const chosen: Located[] | undefined = chosenGroups(target, path, options);
   for (const each of chosen ?? []) requireExists(target, path, each);
   if (!chosen) sweepGroups(target, path, { named: true });
   const { cards, error } = tryListCards(options);
   const listing: GroupListing = list(target, path, chosen, cards);
   if (error && listing.groups.length + listing.unreadable.length === 0) throw error;
+  if (!chosen) listing.unreadable.push(...wrongSettings(target, path));
   return { cards, driverError: error?.message ?? null, ...listing };
 }

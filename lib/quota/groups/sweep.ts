@@ -64,15 +64,16 @@ function filesOf(folder: string): Set<string> {
 export interface Sweep {
   /** Also idle groups that have a name and no limit. Whoever polls leaves those, so as to see their last figures. */
   named: boolean;
+  /** A ledger that is about to be used. */
   spared?: string;
 }
 
 /** Removes the files of runs whose command and members have all ended, and of idle groups. */
-export function sweep(folder: string, { named, spared }: Sweep): void {
+export function sweep(folder: string, named: boolean, spared: ReadonlySet<string | undefined>): void {
   for (const file of filesOf(folder)) {
-    const path: string = join(folder, file);
+    const path: string = `${folder}/${file}`;
+    if (spared.has(path) || file.endsWith('.ledger.record')) continue;
     const [, pid, namespace, started, extension] = OWNED_FILE.exec(file) ?? [];
-    if (path === spared) continue;
     if (UNOWNED_LEDGER.test(file) && (named || file.includes('@')))
       addon().removeIfIdle(path, !file.startsWith('env@'));
     if (!pid || !hasEnded(path, Number(pid), Number(namespace), started)) continue;

@@ -5,8 +5,8 @@ import { tryCall, VgpuError } from '../../core/errors';
 import { resolveTarget, type Target } from '../../core/target';
 import { groupExists, type Located } from '../groups/files';
 import { allGroups, oneGroup } from '../groups/locate';
-import { findPath, readPath } from '../groups/path';
-import { readAll, requireExists } from '../groups/read';
+import { findPathToView, readPath } from '../groups/path';
+import { readAll, relatives, requireExists } from '../groups/read';
 import { ancestorsOf, withDescendants } from '../groups/tree';
 import type { GroupStatus } from '../groups/types';
 import { eachUserGroup } from '../groups/users';
@@ -40,8 +40,10 @@ function pick(target: Target, path: GroupPath, options: UnsetLimitOptions): Loca
 function outcome(target: Target, path: GroupPath, changed: Located, cards: Card[]): Omit<LimitChange, 'savedIn'> {
   const { ledger, kind, name } = changed.group;
   const known: Located[] = allGroups(target, path, [changed]);
-  const near: Located[] = known.filter(({ group }) => !group.pod || group.ledger.startsWith(ledger));
-  const { groups, unreadable } = readAll(target, path, near, cards);
+  const near = new Set<Located>(relatives(known, path, [changed]));
+  const isWorthReading = (each: Located): boolean =>
+    near.has(each) || (!each.group.pod && addon().isBusy(each.group.ledger));
+  const { groups, unreadable } = readAll(target, path, known.filter(isWorthReading), cards);
   const [group, ...descendants] = withDescendants(groups, [ledger]);
   if (!group) throw new VgpuError('LEDGER', unreadable.find((each) => each.ledger === ledger)?.error ?? name);
   const above: GroupStatus[] = ancestorsOf(groups, group);
@@ -65,7 +67,7 @@ function outcome(target: Target, path: GroupPath, changed: Located, cards: Card[
 
 function change(options: UnsetLimitOptions, sets: boolean, edit: Edit): LimitChange {
   const target: Target = resolveTarget(options);
-  const path: GroupPath = findPath(target);
+  const path: GroupPath = findPathToView(target);
   const located: Located = pick(target, path, options);
   const { files } = located;
   const store: Store = storeOf(located, path.groups[0] as GroupFiles);
