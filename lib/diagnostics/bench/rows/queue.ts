@@ -1,3 +1,5 @@
+import { lstatSync, readdirSync } from 'node:fs';
+import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { readProcessFile } from '../../../core/processes';
 import { GiB, KiB } from '../../../harness';
@@ -82,12 +84,22 @@ function processorNs(pid: number): number {
   return threads.reduce((sum, ns) => sum + ns, NS_PER_TICK * (user + system));
 }
 
+function bytesIn(folder: string): number {
+  const files: string[] = readdirSync(folder, { recursive: true, encoding: 'utf8' });
+  const blocks = (file: string): number => lstatSync(join(folder, file), { throwIfNoEntry: false })?.blocks ?? 0;
+  // Root's ledgers have a second link.
+  return 512 * files.filter((file) => !file.includes('.links/')).reduce((sum, file) => sum + blocks(file), 0);
+}
+
 interface Crowd {
   bytes: number;
   percent: number;
+  /** Of ledgers and notices. In /dev/shm they are host memory too, which no process's figure has. */
+  fileBytes: number;
 }
 
-async function crowd(queue: Queue): Promise<Crowd> {
+async function crowd(queue: Queue, folder: string): Promise<Crowd> {
+  const idleFileBytes: number = bytesIn(folder);
   await queue.backlog(repeat(CROWD.jobs, SWEEP.fraction, SWEEP.ms));
   await sleep(CROWD.settleMs);
   const waiters = (): number[] => queue.processes().filter((pid) => readProcessFile(pid, 'comm', 64) !== 'bench\n');
@@ -99,16 +111,18 @@ async function crowd(queue: Queue): Promise<Crowd> {
   const spentNs: number = pids.reduce((sum, pid) => sum + processorNs(pid) - (before.get(pid) ?? 0), 0);
   const bytes: number = pids.reduce((sum, pid) => sum + proportionalBytes(pid), 0);
   await queue.until(() => true);
-  return { bytes, percent: (100 * spentNs) / spanNs };
+  return { bytes, percent: (100 * spentNs) / spanNs, fileBytes: bytesIn(folder) - idleFileBytes };
 }
 
 export function queueRows(): Row[] {
   // Two rows are of one crowd, since it takes long to gather.
   const crowds = new Map<string | undefined, Promise<Crowd>>();
-  const ofCrowd = async (turn: Turn, figure: keyof Crowd): Promise<Measurement> => {
-    const measured: Promise<Crowd> = crowds.get(turn.spooler) ?? Queue.use(turn, crowd);
+  const ofCrowd = async (turn: Turn, figure: 'bytes' | 'percent'): Promise<Measurement> => {
+    const measured: Promise<Crowd> =
+      crowds.get(turn.spooler) ?? Queue.use(turn, (queue) => crowd(queue, turn.sandbox.folder));
     crowds.set(turn.spooler, measured);
-    return { value: (await measured)[figure] };
+    const { [figure]: value, fileBytes } = await measured;
+    return { value, note: figure === 'bytes' ? `and ${formatValue(fileBytes, 'bytes')} of files` : undefined };
   };
   const waiting = { ...shared, wide: true, sleeps: false, slow: 10 };
   return [
