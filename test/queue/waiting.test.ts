@@ -41,6 +41,20 @@ describe('a reserve', () => {
     await eventually(() => [readdirSync(machineFolder(m)), leaders(m.home)]).toEqual([[], []]);
   });
 
+  test('has no ledger while it waits, and its limit and report once it starts', async (t) => {
+    const m = simulated(t);
+    const holder = await started(t, m, '--reserve 24GiB');
+    const report = join(m.home, 'report.json');
+    const program = m.bare({}, { wrapper: [bin, 'run', '--reserve', '2GiB', '--report', report, '--'] });
+    await eventually(program.stderr).toContain('waiting');
+    expect(m.ledgers().filter((ledger) => ledger.includes('private-'))).toHaveLength(1);
+    await holder.finish();
+    await program.cuda.start();
+    await expectLimit(m, program, 2 * GiB);
+    await program.agent.stop();
+    await eventually(() => JSON.parse(readFileSync(report, 'utf8')).cards[0].peakBytes).toBe(2 * GiB);
+  });
+
   test('waits for memory that a program outside the shim holds', async (t) => {
     const m = simulated(t);
     const outsider = await m.start({ LD_PRELOAD: undefined });

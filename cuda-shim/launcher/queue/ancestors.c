@@ -1,5 +1,6 @@
 #include "launcher/queue/ancestors.h"
 #include "launcher/queue/request.h"
+#include "ledger/launch.h"
 #include "ledger/snapshot.h"
 
 #include <errno.h>
@@ -68,19 +69,31 @@ static bool read_levels(struct reading *reading, struct launcher_notice *notice,
   return true;
 }
 
-bool ancestors_read(struct launcher_notice *notice, struct problem *problem) {
+typedef bool path_action(struct reading *reading, struct launcher_notice *notice, struct problem *problem);
+
+static bool with_path(path_action *act, struct launcher_notice *notice, struct problem *problem) {
   mallopt(M_MMAP_THRESHOLD, 128 * KiB); // or glibc would keep the second one
   struct reading *reading = calloc(1, sizeof *reading);
   char *list = strdup(request.library_folders), *rest = list;
   const char *folders[LEVELS_MAX + 1] = {NULL};
   for (unsigned i = 0; rest && i < LEVELS_MAX; i++) folders[i] = strsep(&rest, ":");
-  bool is_read = reading && list ? path_find(request.environment, folders, &reading->path, problem) &&
-                                       read_levels(reading, notice, problem)
-                                 : fail(problem, "out of host memory");
+  bool is_read = reading && list
+                     ? path_find(request.environment, folders, &reading->path, problem) && act(reading, notice, problem)
+                     : fail(problem, "out of host memory");
   free(list);
   free(reading);
   return is_read;
 }
+
+bool ancestors_read(struct launcher_notice *notice, struct problem *problem) {
+  return with_path(read_levels, notice, problem);
+}
+
+static bool prepare(struct reading *reading, struct launcher_notice *unused, struct problem *problem) {
+  return (void)unused, ledger_prepare_launch(&reading->path, true, problem);
+}
+
+bool ancestors_prepare_launch(struct problem *problem) { return with_path(prepare, NULL, problem); }
 
 const char *ancestors_name(uint64_t group) {
   for (unsigned i = 0; i < NOTICE_GROUPS; i++)

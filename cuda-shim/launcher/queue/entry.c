@@ -74,6 +74,7 @@ void entry_close(void) {
 }
 
 bool entry_next_order(struct order *order, unsigned *lines_left) {
+  static bool has_missed;
   for (const char *line; *lines_left && (line = inbox_read_line(entry.inbox));) {
     --*lines_left;
     int length = 0;
@@ -81,6 +82,9 @@ bool entry_next_order(struct order *order, unsigned *lines_left) {
       continue;
     order->rest = line + length;
     if (date_ms() <= order->lapse_ms) return true;
+    has_missed = true;
   }
+  if (has_missed) leaders_wake(); // we were stopped, and have been passed over
+  has_missed = false;
   return false;
 }

@@ -26,6 +26,7 @@ enum { LEAST_PATIENCE_MS = 250, MOST_PATIENCE_MS = 20000 };
 enum { LINES_AT_ONCE = 256 };
 
 static struct standing standing;
+static bool has_waited;
 static unsigned patience_ms = LEAST_PATIENCE_MS;
 
 static void leave_queue(void) {
@@ -82,6 +83,9 @@ static void take_standing(const struct order *order) {
   if (sscanf(order->rest, "%u %u %15s %" SCNx64 " %" SCNu64 " %u", &told.place, &told.length, told.reason, &told.group,
              &told.room_bytes, &patience) != 6)
     return;
+  // A ledger takes most of a megabyte of /dev/shm, and a container may have only 64.
+  if (!has_waited) ledger_remove_if_idle(request.ledger, false);
+  has_waited = true;
   standing = told;
   patience_ms = max64(LEAST_PATIENCE_MS, min64(patience, MOST_PATIENCE_MS));
   if (strcmp(told.reason, "never"))
@@ -199,6 +203,7 @@ void queue_wait(char **environment) {
   if (!entry_open(&problem)) END(1, "failed", "%s", problem.text);
   wait_for_start(signals, &caught);
   close(signals);
+  if (has_waited && !ancestors_prepare_launch(&problem)) END(1, "failed", "%s", problem.text);
   announce_start();
   sigprocmask(SIG_UNBLOCK, &caught, NULL);
 }
