@@ -1,10 +1,22 @@
 // A reserve is kept against every other job, and bursts get only the rest.
-import { chmodSync, mkdirSync, readdirSync, rmSync, statSync, truncateSync, writeFileSync } from 'node:fs';
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import {
+  chmodSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  statSync,
+  truncateSync,
+  writeFileSync,
+} from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { addon } from '../../lib/core/addon';
 import { OUT } from '../../lib/harness/agent';
 import { CARDS_VARIABLE } from '../../lib/quota/launch/scope';
+import { runs } from '../nesting/support';
 import { defaultPool, eventually, expectRoom, GiB, granted, KINDS, limited, MiB, OOM, pidNamespace } from '../support';
 import { DEVICE, INTEGRATED, startVulkan, workstation } from '../vulkan/support';
 import {
@@ -15,8 +27,10 @@ import {
   folderOf,
   heldBy,
   noticeOf,
+  post,
   reserve,
   roomOn,
+  sealed,
   startAs,
   takeAll,
   uuidOf,
@@ -105,6 +119,48 @@ describe('a reserve', () => {
     const job = await m.start(reserve(m, 'a', 3 * GiB), { wrapper: pidNamespace(t) });
     await takeAll(await m.start({}, { wrapper: pidNamespace(t) }));
     await expectRoom(job.cuda, 3 * GiB - CONTEXT);
+  });
+
+  test('of `run` is kept before its job uses the card, and while any of its processes outlives the launcher', async (t) => {
+    const m = card(t);
+    const neighbour = await m.start({});
+    const script = 'sleep 60 & echo $!; wait';
+    const [command, ...rest] = [...runs('--reserve 3GiB'), 'sh', '-c', script];
+    const run = spawn(command!, rest, { env: m.bareEnv(m.sim.env), stdio: ['ignore', 'pipe', 'inherit'] });
+    t.onTestFinished(() => void run.kill('SIGKILL'));
+    const sleeper = Number(await once(run.stdout, 'data'));
+    await expectRoom(neighbour.cuda, 5 * GiB - CONTEXT);
+    const launcher = () =>
+      addon()
+        .readNotices(folderOf(m))
+        .find(({ kind }) => kind === 'launcher')!;
+    process.kill(launcher().pid, 'SIGKILL');
+    await eventually(launcher).toMatchObject({ hasOwner: false });
+    await expectRoom(neighbour.cuda, 5 * GiB - CONTEXT);
+    process.kill(sleeper, 'SIGKILL');
+    await eventually(launcher).toBeUndefined();
+    await expectRoom(neighbour.cuda, CARD - CONTEXT);
+  });
+
+  test('is seen at once when a waiting launcher moves its claim from another card', async (t) => {
+    const m = card(t, { cards: Array(2).fill({ bytes: CARD }) });
+    const [neighbour, owner] = [await m.start({}), m.bare()];
+    const claim = (index: number): Buffer => {
+      const notice = readFileSync(fileOf(m, noticeOf(m, neighbour)!.id)).fill(0, 64);
+      notice.writeUInt16LE(2, 18); // kind
+      notice.writeBigUInt64LE(1n, 24); // id
+      notice.writeBigUInt64LE((2n << 48n) | BigInt(3 * GiB), 80); // size
+      notice.writeBigUInt64LE(1n, 88); // group
+      notice.writeBigUInt64LE(1n, 376); // held
+      notice.write(uuidOf(m, index).slice(4).replaceAll('-', ''), 384, 'hex');
+      return sealed(notice);
+    };
+    const file = await post(m, owner, 1, claim(1));
+    await m.tick(neighbour);
+    await expectRoom(neighbour.cuda, CARD - CONTEXT);
+    writeFileSync(file, claim(0), { flag: 'r+' });
+    await eventually(() => roomOn(m).roomBytes).toBe(5 * GiB - CONTEXT);
+    await expectRoom(neighbour.cuda, 5 * GiB - CONTEXT);
   });
 
   test('has no room for a neighbour’s context', async (t) => {

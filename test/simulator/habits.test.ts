@@ -121,3 +121,14 @@ test.for([true, false])('a reset restarts the energy counter: %s', async (energy
   const millijoules = await m.judge.nvml.must('nvmlDeviceGetTotalEnergyConsumption', await m.judge.nvml.device(), OUT);
   expect(millijoules < 50n * 3_600_000n).toBe(energyRestarts);
 });
+
+test('with releaseMs, a dead process’s memory comes back late, and is in no list meanwhile', async (t) => {
+  const { m, agent, cuda, card } = await alone(t, { releaseMs: 1500 });
+  const { nvml } = m.bare();
+  await cuda.alloc(GiB);
+  await nvml.count();
+  await agent.kill();
+  expect((await nvml.memory()).used).toBe(GiB);
+  expect(await nvml.processes()).toEqual([]);
+  await eventually(() => card().usedBytes).toBe(0);
+});

@@ -16,6 +16,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 
 // How long to sleep before looking whether the leader works. The leader gives those further back more.
 enum { LEAST_PATIENCE_MS = 250, MOST_PATIENCE_MS = 20000 };
@@ -74,6 +75,7 @@ static bool start(const struct order *order) {
   notice->state = LAUNCHER_WAITING;
   notice->started_ns = 0;
   hold(notice->held, true);
+  utimensat(AT_FDCWD, request.folder, NULL, 0); // a process that saw the job run looks again only if the folder changes
   return false;
 }
 

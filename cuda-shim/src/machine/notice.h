@@ -160,7 +160,16 @@ bool notice_read(const char *folder, uint64_t id, struct seen_notice *seen);
 typedef void notice_visitor(const struct seen_notice *seen, void *context);
 bool notices_visit(const char *folder, notice_visitor *visit, void *context);
 
+// The same in two parts. Whether any reserve is about can be told from the first, which opens few plain notices, and
+// those only to remove the dead.
+bool notices_skim(const char *folder, notice_visitor *visit, void *context);
+bool notices_visit_plain(const char *folder, notice_visitor *visit, void *context);
+
 // What both sides share.
+
+// A process that is in no reserve has a *plain* notice, and says so in its id.
+static inline uint64_t plain_id(uint64_t id) { return id >> 16 | UINT64_C(0x706c) << 48; }
+static inline bool is_plain_id(uint64_t id) { return id >> 48 == plain_id(0) >> 48; }
 
 static inline uint32_t notice_bytes(enum notice_kind kind) {
   return sizeof(struct notice_header) +

@@ -26,6 +26,7 @@ void notice_begin(struct own_notice *own, const char *folder, enum notice_kind k
                                    .pid_namespace = pids.st_ino,
                                    .pid = getpid()};
   header->id = random_id(header);
+  if (is_plain_id(header->id)) header->id = ~header->id;
 }
 
 static bool write_to(int fd, struct notice *notice) {

@@ -7,6 +7,10 @@
 #include <stdlib.h>
 
 enum { MOST_ENTRIES = 1 << 16, ID_DIGITS = 16, TORN_TRIES = 3, TORN_PAUSES = 100 };
+enum {
+  PROBED_LIVE = 8,
+  PROBED_BEYOND = 32
+}; // plain notices that a skim opens: until so many are live, then one in so many
 
 uint64_t notice_checksum(const void *notice, uint32_t bytes) {
   uint64_t sum = 0, word;
@@ -136,17 +140,37 @@ static uint64_t id_of(const char *name) {
   return id;
 }
 
-bool notices_visit(const char *folder, notice_visitor *visit, void *context) {
+enum selection { ALL_NOTICES, SKIMMED, PLAIN_NOTICES };
+
+static bool visit_some(const char *folder, enum selection selection, notice_visitor *visit, void *context) {
   DIR *listed = opendir(folder);
   if (!listed) return false;
   struct reader *reader = calloc(1, sizeof *reader);
   struct dirent *entry;
-  for (unsigned count = 0; reader && count < MOST_ENTRIES && (entry = readdir(listed)); count++)
-    if (is_ours(entry) && read_entry(dirfd(listed), entry->d_name, id_of(entry->d_name), reader))
-      visit(&reader->seen, context);
+  uint64_t salt = now_ns();
+  for (unsigned count = 0, live = 0; reader && count < MOST_ENTRIES && (entry = readdir(listed)); count++) {
+    if (!is_ours(entry)) continue;
+    uint64_t id = id_of(entry->d_name);
+    bool is_wanted = selection == ALL_NOTICES || is_plain_id(id) == (selection == PLAIN_NOTICES);
+    bool is_probed = selection == SKIMMED && (live < PROBED_LIVE || hash_mix(salt, id) % PROBED_BEYOND == 0);
+    if (!(is_wanted || is_probed) || !read_entry(dirfd(listed), entry->d_name, id, reader)) continue;
+    is_wanted ? visit(&reader->seen, context) : (void)live++;
+  }
   int shortage = reader ? reader->shortage : ENOMEM;
   free(reader);
   closedir(listed);
   errno = shortage;
   return !shortage;
+}
+
+bool notices_visit(const char *folder, notice_visitor *visit, void *context) {
+  return visit_some(folder, ALL_NOTICES, visit, context);
+}
+
+bool notices_skim(const char *folder, notice_visitor *visit, void *context) {
+  return visit_some(folder, SKIMMED, visit, context);
+}
+
+bool notices_visit_plain(const char *folder, notice_visitor *visit, void *context) {
+  return visit_some(folder, PLAIN_NOTICES, visit, context);
 }

@@ -75,7 +75,10 @@ static void add_process(struct survey *survey, const struct seen_notice *seen) {
 static void add_launcher(struct survey *survey, const struct seen_notice *seen) {
   const struct launcher_notice *notice = &seen->notice.launcher;
   bool is_kept = has_card(survey, &notice->held, UINT32_MAX);
-  if (!is_kept && (notice->held.count || notice->state != LAUNCHER_WAITING)) return;
+  // One that waits may give up the cards that it holds, and claim this one.
+  bool may_come =
+      notice->state == LAUNCHER_WAITING && (!notice->allowed.count || has_card(survey, &notice->allowed, UINT32_MAX));
+  if (!is_kept && !may_come) return;
   struct surveyed_reserve *reserve = add_reserve(survey, notice->group, notice->size, notice->enclosing);
   if (!reserve) return;
   struct group_ids *groups = &reserve->groups;

@@ -73,11 +73,12 @@ void neighbours_read(struct neighbours *neighbours, struct card *card, uint64_t 
   neighbours->stamp = folder_stamp(notice->folder, neighbours->cap);
   neighbours->is_quiet = neighbours->stamp && neighbours->stamp == quiet_stamp;
   if (!neighbours->is_quiet) {
-    bool is_read = notices_visit(notice->folder, add_other, neighbours);
+    bool is_read = notices_skim(notice->folder, add_other, neighbours);
     neighbours->is_unread = !is_read && (errno == EMFILE || errno == ENFILE || errno == ENOMEM);
     neighbours->is_quiet = !has_others(card, &neighbours->survey, neighbours->cap);
   }
   if (!neighbours->is_quiet) {
+    neighbours->is_unread |= !notices_visit_plain(notice->folder, add_other, neighbours);
     neighbours->free_bytes = card_free_bytes(card, free_bytes);
     survey_turn(&neighbours->survey);
     neighbours->is_unread |= !notices_visit(notice->folder, add_other, neighbours);
@@ -155,7 +156,7 @@ struct room neighbours_room(struct neighbours *neighbours, struct card *card, ui
                       .is_quiet = neighbours->is_quiet,
                       .quiet_stamp = neighbours->is_quiet && !neighbours->is_unread ? neighbours->stamp : 0};
   const struct room *last = &card->lease.room;
-  if (neighbours->is_unread && last->free_bytes && last->bytes != ROOM_UNBOUNDED) {
+  if (neighbours->is_unread && card->lease.looked_ns && last->bytes != ROOM_UNBOUNDED) {
     // Out of descriptors, the last reading has to do.
     room = *last;
     room.spare_bytes = room.bytes += room.charged_bytes - card->charged_bytes;

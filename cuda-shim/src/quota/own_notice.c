@@ -108,6 +108,7 @@ static bool publish_anew(struct process *process, struct problem *problem) {
   fresh->own.notice.process = notice->own.notice.process;
   fresh->own.notice.header.arrival_ns = notice->own.notice.header.arrival_ns;
   lock_drop(&process->lock);
+  if (!fresh->own.notice.process.reserve_count) fresh->own.notice.header.id = plain_id(fresh->own.notice.header.id);
   hold_off_fork();
   bool is_published = notice_publish(&fresh->own, problem);
   if (is_published) hold(fresh);
