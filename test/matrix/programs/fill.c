@@ -13,7 +13,9 @@ enum { SMALL_BLOCKS = 1000, MOST_BLOCKS = 64, BLOCK_BYTES = 64 << 20, ENDED_FULL
 int cuInit(), cuDevicePrimaryCtxRetain(), cuCtxSetCurrent(), cuMemAlloc_v2(), cuMemFree_v2(), cuMemGetInfo_v2();
 #define CALL(name, ...) name(__VA_ARGS__)
 #else
-#define CALL(name, ...) ((int (*)())dlsym(dlopen("libcuda.so.1", RTLD_NOW), #name))(__VA_ARGS__)
+// Opened once: at every dlopen, ThreadSanitizer reads the process's whole map again.
+static void *driver;
+#define CALL(name, ...) ((int (*)())dlsym(driver ?: (driver = dlopen("libcuda.so.1", RTLD_NOW)), #name))(__VA_ARGS__)
 #endif
 
 static void *context;
