@@ -31,6 +31,15 @@ export function namespaceOf(pid: number | 'self', kind: 'pid' | 'mnt'): number |
   }
 }
 
+/** The path of one of its open files; undefined if it has none of that number, or is another user's. */
+export function openFileOf(pid: number, descriptor: number): string | undefined {
+  try {
+    return readlinkSync(`/proc/${pid}/fd/${descriptor}`);
+  } catch {
+    return undefined;
+  }
+}
+
 /** The words of its command line. A very long one is cut short. */
 export function argumentsOf(pid: number): string[] {
   const text: string = readProcessFile(pid, 'cmdline', COMMAND_BYTES).replace(/\0+$/, '');

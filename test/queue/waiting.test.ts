@@ -3,7 +3,7 @@ import { execFileSync } from 'node:child_process';
 import { readdirSync, readFileSync, renameSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { bash, bin, expectLimit, launch, vgpu } from '../cli/helpers';
+import { bash, bin, expectLimit, json, launch, vgpu } from '../cli/helpers';
 import { eventually, GiB, granted, MiB, simulated } from '../support';
 import { job, leaders, machineFolder, queued, started } from './support';
 
@@ -117,6 +117,16 @@ describe('a reserve', () => {
     const waiter = await queued(t, m, '--reserve 20GiB');
     process.kill(Number(/pid (\d+)/.exec(holder.output())![1]), 'SIGKILL');
     await waiter.starts();
+  });
+
+  test('that outlasts its job shows the process that keeps it', async (t) => {
+    const m = simulated(t);
+    const holder = await started(t, m, '--reserve 20GiB', '0', 'sleep 100 >&- 2>&- & echo "pid $!"; echo "on 0."');
+    await holder.ended;
+    const pid = Number(/pid (\d+)/.exec(holder.output())![1]);
+    expect((await json(m, 'status --all')).reserves).toMatchObject([{ bytes: 20 * GiB, pid, command: 'sleep 100' }]);
+    process.kill(pid);
+    await eventually(async () => (await json(m, 'status --all')).reserves).toEqual([]);
   });
 
   test("leaves the command's status, input and closed descriptors as they were", async (t) => {

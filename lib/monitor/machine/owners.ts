@@ -1,9 +1,14 @@
 // From a notice or a PID to a user and a command line.
+import { basename } from 'node:path';
 import { addon, type Notice } from '../../core/addon';
 import { Containers } from '../../core/containers';
-import { argumentsOf, type ProcessFacts, ProcessTable } from '../../core/processes';
+import { argumentsOf, openFileOf, type ProcessFacts, ProcessTable } from '../../core/processes';
 import { shellQuote } from '../../core/text';
 import type { Owner } from './types';
+
+/** A job inherits its launcher's notice from this number on: see cuda-shim/launcher/queue/running.c. */
+const INHERITED_FD = 300;
+const MOST_RESERVES = 8;
 
 /** A launcher's own words come before the job's: see cuda-shim/launcher/launch.c. */
 function jobWords(words: string[]): string[] {
@@ -17,6 +22,7 @@ export class Owners {
   readonly processes: ProcessTable = new ProcessTable();
   readonly #containers: Containers = new Containers(this.processes);
   readonly #users: Map<number, string> = new Map();
+  #heirs: Map<string, ProcessFacts> | undefined;
 
   userName(uid: number): string {
     if (!this.#users.has(uid)) this.#users.set(uid, addon().userName(uid));
@@ -38,6 +44,23 @@ export class Owners {
 
   ofNotice(notice: Notice): Owner & { user: string } {
     const isGone: boolean = notice.kind === 'launcher' && !notice.hasOwner;
-    return { ...this.ofProcess(isGone ? undefined : this.processOf(notice)), user: this.userName(notice.uid) };
+    return {
+      ...this.ofProcess(isGone ? this.#heirOf(notice) : this.processOf(notice)),
+      user: this.userName(notice.uid),
+    };
+  }
+
+  /** A process that a job has left behind, and that keeps its reserve though it may never have used a card. */
+  #heirOf({ id }: Notice): ProcessFacts | undefined {
+    if (!this.#heirs) {
+      this.#heirs = new Map();
+      for (const each of this.processes.all())
+        for (let descriptor = INHERITED_FD; descriptor < INHERITED_FD + MOST_RESERVES; descriptor++) {
+          const path: string | undefined = openFileOf(each.pid, descriptor);
+          if (path === undefined) break;
+          if (!this.#heirs.has(basename(path))) this.#heirs.set(basename(path), each);
+        }
+    }
+    return this.#heirs.get(`${id}.notice`);
   }
 }
