@@ -48,7 +48,9 @@ function parseSize(reserve: string | number): string {
     const size: string = parseMemory(reserve);
     return addon().parseMemory(size).amount > 0 ? size : usage(`'${reserve}' reserves nothing; ${fix}`);
   } catch (error) {
-    throw error instanceof VgpuError ? new VgpuError('USAGE', `--reserve: ${error.message}`) : error;
+    if (!(error instanceof VgpuError)) throw error;
+    // A limit may be either of these, but a reserve may not.
+    return usage(`--reserve: ${error.message.replace(', or none or deny', '')}`);
   }
 }
 

@@ -145,6 +145,7 @@ test('what can never fit, and bad options, fail at once with the fix', async (t)
     '--reserve 1GiB --cards 2': 'asks for 2 cards, but may use only card 0',
     '--reserve 2GiB --memory 1GiB': 'is below the reserve',
     '--reserve none': 'reserves nothing',
+    '--reserve much': 'write a size such as 8GiB, 1.5g, 512m or 50%\n',
     '--reserve 6': '--reserve: ',
     '--reserve 1GiB --wait soon': 'such as 30s',
     '--reserve 1GiB --priority top': 'high, normal or low',
