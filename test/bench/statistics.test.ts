@@ -41,6 +41,14 @@ test('the lead is over the best peer that worked', () => {
   expect(verdictOf(row({ 'vgpu-ctl': crashed }, { target: { atMost: 9 } }), [])).toMatchObject({ met: false });
 });
 
+test('a sweep that just misses its lead does not read as meeting it', () => {
+  const sweep = (peer) => verdictOf(row({ 'vgpu-ctl': ok(100), peer: ok(peer) }, { target: { timesSooner: 5 } }), []);
+  expect([499, 500].map(sweep)).toEqual([
+    { met: false, text: '4.9×' },
+    { met: true, text: '5×' },
+  ]);
+});
+
 test('a cost lost in the noise gives no boundless lead', () => {
   expect(timesLess(row({ 'vgpu-ctl': ok(-1), peer: ok(20) }))).toBe(40);
   expect(timesLess(row({ 'vgpu-ctl': ok(0.01, 24), peer: ok(20) }))).toBeCloseTo(2, 1);

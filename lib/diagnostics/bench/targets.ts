@@ -53,7 +53,9 @@ export function verdictOf(row: RowResult, rows: readonly RowResult[]): Verdict |
   }
   if ('timesSooner' in target) {
     const times = Math.min(...peersOf(row).map(({ figure }) => figure)) / ours.figure;
-    return times === Infinity ? undefined : { met: times >= target.timesSooner, text: `${formatNumber(times)}×` };
+    // Rounded down, so that a miss never reads as enough.
+    const text = `${formatNumber(Math.floor(10 * times) / 10)}×`;
+    return times === Infinity ? undefined : { met: times >= target.timesSooner, text };
   }
   if ('timesPlain' in target) {
     const times = 1 + ours.figure / (figuresOf(row, PLAIN)?.median ?? Number.NaN);
