@@ -113,6 +113,7 @@ function viewOf(cards: readonly PlacedCard[]): string {
 function queueVariables(job: PreparedJob, terms: ReserveTerms, arrival: Arrival, healthFolder: string): Variables {
   const { record, cards, allowed } = job;
   const enclosing = enclosingReserve(job);
+  const faulty = new Set(faultyCards(healthFolder).map(({ uuid }) => uuid));
   const values = {
     FOLDER: addon().machineFolder(job.env),
     LEDGER: record.ledger,
@@ -125,6 +126,7 @@ function queueVariables(job: PreparedJob, terms: ReserveTerms, arrival: Arrival,
       .join(' '),
     CARDS_WANTED: terms.cardsWanted,
     MACHINE_CARD_COUNT: cards.length,
+    HEALTHY_CARD_COUNT: cards.filter(({ uuid, freeBytes }) => freeBytes !== null && !faulty.has(uuid)).length,
     PRIORITY: terms.priority,
     GRACE_MS: terms.graceMs ?? '',
     WAIT_MS: terms.waitMs ?? '',

@@ -49,6 +49,7 @@ async function start(
   command: readonly string[],
   options: SpawnOptions,
   detached = false,
+  events: Set<string> = new Set(),
 ): Promise<RunningJob> {
   const { cwd, stdio: given = 'inherit', signal } = options;
   const { group, notes, queueVariables } = job;
@@ -65,7 +66,6 @@ async function start(
     await once(child, 'spawn').catch((cause: NodeJS.ErrnoException) => {
       throw new VgpuError('FAILED', `cannot start a process in ${cwd ?? process.cwd()} (${cause.code})`, { cause });
     });
-    const events = new Set<string>();
     const told: Promise<unknown> | undefined = queueVariables
       ? once(child.stdio[EVENTS_FD] as Socket, 'close')
       : undefined;
@@ -104,11 +104,13 @@ export async function reserve(options: ReserveOptions): Promise<Reservation> {
   const job: PreparedJob = await prepareJob(options, { timeMs: Date.now(), eventsFd: EVENTS_FD });
   // It holds the room until its input closes, as it does when this process ends. Ctrl-C is for the caller to act on.
   const holding: SpawnOptions = { ...options, stdio: ['pipe', 'ignore', 'ignore'] };
+  const events = new Set<string>();
   const { child, cards, group, notes, report, ended } = await start(
     job,
     ['/bin/sh', '-c', 'read -r line'],
     holding,
     true,
+    events,
   );
   const handles = [child, child.stdin as Socket, child.stdio[EVENTS_FD] as Socket];
   for (const handle of handles) handle.unref();
@@ -116,6 +118,7 @@ export async function reserve(options: ReserveOptions): Promise<Reservation> {
     job.allowed.filter(({ uuid }) => cards.some((card) => card.uuid === uuid)),
     job.cards,
   );
+  if (events.has('renumbered')) placed.CUDA_VISIBLE_DEVICES = cards.map(({ uuid }) => uuid).join();
   async function release(): Promise<void> {
     for (const handle of handles) handle.ref();
     child.stdin?.destroy();

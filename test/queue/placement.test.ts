@@ -1,10 +1,12 @@
 // Which cards a job gets, and what it sees of the rest.
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
+import { reserve } from '../../lib';
+import { workloadPath } from '../../lib/core/paths';
 import { chooseCards, visibleName } from '../../lib/scheduling/placement';
 import { launch, OOM, TWO_CARDS, vgpu, write } from '../cli/helpers';
-import { GiB, simulated } from '../support';
+import { eventually, GiB, simulated } from '../support';
 import { job, queued, started } from './support';
 
 test('a job takes the card that fits most tightly, and --cards takes all or none', async (t) => {
@@ -53,6 +55,33 @@ test('a card with a fault on record is passed over', async (t) => {
     code: 1,
     stderr: expect.stringContaining('vgpu-ctl health'),
   });
+});
+
+test('a job gets its own card, though one before that has vanished during its wait', async (t) => {
+  const m = simulated(t, { cards: [8, 8, 8].map((size) => ({ bytes: size * GiB })) });
+  const holder = await started(t, m, '--reserve 6GiB --device 1', '1');
+  const hold = `${workloadPath('bench')} hold bytes=${GiB}`;
+  const waiter = job(t, m, '--reserve 6GiB --device 1', hold);
+  await waiter.waits();
+  const { uuid } = m.sim.truth().cards[1]!;
+  m.sim.set({ card: 0, presence: 'vanished' });
+  await holder.finish();
+  await eventually(() => m.sim.truth().cards.find((card) => card.uuid === uuid)!.usedBytes).toBe(GiB + m.context);
+});
+
+test("the API's reserve names its card by UUID if another has vanished during its wait", async (t) => {
+  const m = simulated(t, TWO_CARDS);
+  vi.stubEnv('VGPU_SIM_STATE', m.sim.statePath);
+  t.onTestFinished(() => void vi.unstubAllEnvs());
+  const options = { simulate: true, env: m.bareEnv(), device: 1, reserve: '10GiB' };
+  const first = await reserve(options);
+  const onWait = () => {
+    m.sim.set({ card: 0, presence: 'vanished' });
+    void first.release();
+  };
+  const second = await reserve({ ...options, onWait });
+  expect([first, second].map(({ env }) => env.CUDA_VISIBLE_DEVICES)).toEqual(['1', first.cards[0]!.uuid]);
+  await second.release();
 });
 
 test('CUDA_VISIBLE_DEVICES is read as CUDA reads it', () => {

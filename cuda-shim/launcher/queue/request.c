@@ -49,6 +49,7 @@ void request_read(char **environment) {
                              .enclosing = strtoull(text(TERM("ENCLOSING")), NULL, 16),
                              .cards_wanted = atoi(text(TERM("CARDS_WANTED"))),
                              .machine_card_count = atoi(text(TERM("MACHINE_CARD_COUNT"))),
+                             .healthy_card_count = atoi(text(TERM("HEALTHY_CARD_COUNT"))),
                              .priority = atoi(text(TERM("PRIORITY"))),
                              .is_preemptible = *text(TERM("GRACE_MS")),
                              .arrival_ns = duration_ns(TERM("ARRIVAL_MS")),

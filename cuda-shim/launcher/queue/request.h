@@ -19,6 +19,8 @@ struct request {
   uint64_t enclosing;
   unsigned cards_wanted, machine_card_count, card_count;
   struct allowed_card cards[NOTICE_CARDS];
+  unsigned healthy_card_count; // of the machine, at the arrival
+  bool has_stale_indices;      // that count has changed since, so CUDA may number the cards otherwise
   int priority;
   bool is_preemptible;
   uint64_t arrival_ns, grace_ns;

@@ -40,7 +40,7 @@ void queue_enter_job(void) {
     while (!uuid_equal(&card->uuid, &held->uuids[i])) card++;
     uuid_format(&card->uuid, uuid);
     strcat(strcat(uuids, i ? "," : ""), uuid);
-    strcat(strcat(visible, i ? "," : ""), card->visible_as);
+    strcat(strcat(visible, i ? "," : ""), request.has_stale_indices ? uuid : card->visible_as);
   }
   if (setenv(CARDS_VARIABLE, uuids, true) || setenv("CUDA_VISIBLE_DEVICES", visible, true))
     give_up("cannot start the command");

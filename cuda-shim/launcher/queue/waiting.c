@@ -69,6 +69,8 @@ static void hold(struct notice_cards cards, bool is_claiming) {
 static bool start(const struct order *order) {
   struct launcher_notice *notice = entry_notice();
   if (!notice->is_claiming || order->revision != notice->revision) return false;
+  unsigned healthy;
+  request.has_stale_indices = sscanf(order->rest, "%u", &healthy) == 1 && healthy != request.healthy_card_count;
   notice->state = LAUNCHER_RUNNING;
   notice->started_ns = clock_ns(CLOCK_REALTIME);
   if (entry_publish() && date_ms() <= order->lapse_ms) return true;
@@ -174,6 +176,7 @@ static void announce_start(void) {
     for (const struct allowed_card *card = request.cards; card < request.cards + request.card_count; card++)
       if (uuid_equal(&card->uuid, &held->uuids[i])) end += sprintf(end, "%s%d", i ? "," : "", card->index);
   double seconds = (double)minus(clock_ns(CLOCK_REALTIME), request.arrival_ns) / SECOND;
+  if (request.has_stale_indices) lines_say("renumbered", false, "a card has come or gone");
   lines_say("cards", false, "%s", indices);
   lines_say("started", lines_have_shown_standing(), "starting on card%s %s after %.0f s in the queue.",
             held->count > 1 ? "s" : "", indices, seconds);

@@ -65,7 +65,7 @@ export class Leader {
     for (const order of decision.orders) {
       const notice = launchers.get(order.job) as LauncherNotice;
       if (!this.inboxes.isServed(order.verb === 'leave' ? order.forJob : order.job)) continue;
-      if (order.verb !== 'start' || provenClaims.has(claimOf(notice))) this.messenger.order(notice, order, read.nowMs);
+      if (order.verb !== 'start' || provenClaims.has(claimOf(notice))) this.messenger.order(notice, order, snapshot);
     }
     // A card that this leader has never been able to read is no reason to give up.
     const isBlind = (id: string): boolean =>

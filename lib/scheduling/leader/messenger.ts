@@ -1,7 +1,7 @@
 // Sends a decision to the launchers, each part of it once, and keeps track of those that don't answer.
 import type { LauncherNotice } from '../../core/addon';
 import { ORDER_LIFE_MS } from '../policy/decide';
-import type { Order, Wait } from '../policy/types';
+import type { Order, Snapshot, Wait } from '../policy/types';
 import type { Inboxes } from './inboxes';
 
 /** A waiter that leaves its inbox unread for this long is passed over. A job that holds room is given longer. */
@@ -51,10 +51,11 @@ export class Messenger {
     return silent;
   }
 
-  /** `snapshotMs` is the time of what it was decided on. */
-  order(notice: LauncherNotice, order: Order, snapshotMs: number): void {
+  /** `snapshot` is what it was decided on. By the count of healthy cards, a job can tell that its indices are stale. */
+  order(notice: LauncherNotice, order: Order, { nowMs: snapshotMs, cards }: Snapshot): void {
     const { orders } = this.contactOf(notice.id);
-    const rest: string = 'cards' in order ? order.cards.join() : 'forJob' in order ? order.forJob : '';
+    let rest: string = 'cards' in order ? order.cards.join() : 'forJob' in order ? order.forJob : '';
+    if (order.verb === 'start') rest = String(cards.filter(({ isBad }) => !isBad).length);
     const key = `${order.verb} ${notice.revision} ${rest}`;
     for (const [earlier, lapseMs] of orders) if (lapseMs < snapshotMs) orders.delete(earlier);
     if (orders.has(key)) return;
