@@ -18,7 +18,7 @@ export function card(t: TestContext, options: MachineOptions = {}): Machine {
 
 export const folderOf = (m: Machine): string => addon().machineFolder({ VGPU_HOME: m.bareEnv().VGPU_HOME });
 export const uuidOf = (m: Machine, index = 0): string => m.sim.truth().cards[index]!.uuid;
-export const ledgerOf = (m: Machine, name: string): string => join(m.home, 'runs.d', `private-${name}@0-0.ledger`);
+const ledgerOf = (m: Machine, name: string): string => join(m.home, 'runs.d', `private-${name}@0-0.ledger`);
 
 /** These variables, and those that keep a job inside their groups. */
 export const within = (m: Machine, env: Env): Env => ({
@@ -106,7 +106,7 @@ export function sealed(notice: Buffer): Buffer {
 }
 
 /** Has a program keep a file live, as a notice's owner does, with these of its bytes locked. */
-export async function keepLive({ agent }: Program, path: string, lockedBytes = 2): Promise<void> {
+async function keepLive({ agent }: Program, path: string, lockedBytes = 2): Promise<void> {
   const [O_RDWR, F_OFD_SETLK, F_WRLCK] = [2, 37, 1];
   const lock = Buffer.alloc(32);
   lock.writeUInt16LE(F_WRLCK);
