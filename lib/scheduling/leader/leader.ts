@@ -9,7 +9,7 @@ import { Messenger, type Standing } from './messenger';
 import { claimOf, MachineReader } from './reader';
 
 /** Launchers wake it. These are for what nobody announces: all of it, and the free memory while a job waits for that. */
-const PASS_MS = 5000;
+const PASS_MS = 8000;
 const CARD_POLL_MS = 60;
 
 /** While room is kept, or a job leaves. */
