@@ -41,6 +41,9 @@ type Signs = Partial<Record<keyof typeof SIGNS, string>>;
 
 const LINE_CHARACTERS = 300;
 
+/** These are in one arm's logs only, so they must not count as the program's own words. */
+const SHIM_LINE = /^vgpu: .*\n/gm;
+
 function lineAround(text: string, index: number): string {
   const before = text
     .slice(Math.max(0, index - LINE_CHARACTERS / 2), index)
@@ -58,7 +61,7 @@ export async function findSigns(log: string, bytes: number = Infinity): Promise<
     end: Math.max(bytes - 1, 0),
     highWaterMark: 1 << 20,
   })) {
-    const text: string = overlap + chunk;
+    const text: string = (overlap + chunk).replace(SHIM_LINE, '');
     for (const [name, pattern] of Object.entries(SIGNS) as [keyof Signs, RegExp][]) {
       const index = signs[name] === undefined ? text.search(pattern) : -1;
       if (index >= 0) signs[name] = lineAround(text, index);
