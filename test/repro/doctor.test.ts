@@ -27,7 +27,7 @@ test.skipIf(!vulkan)('every check passes on the simulator, and no ledger is left
   const { stdout, status } = bench.cli(['doctor', '--simulate'], { VGPU_HOME: home });
   expect(stdout).toMatch(/^Simulated GPU/);
   expect([...stdout.matchAll(/^ok +(\w+)/gm)].map((match) => match[1]).join(' ')).toBe(
-    'driver shim settings ledger preloads cuda nvml layer vulkan',
+    'driver shim settings ledger machine preloads cuda nvml layer vulkan',
   );
   expect(stdout).toContain('A limit holds here, in CUDA and in Vulkan.');
   expect(status).toBe(0);

@@ -6,7 +6,7 @@ import type { Located } from '../../quota/groups/files';
 import { ForeignGroups, readMappings } from '../../quota/groups/foreign';
 import { allGroups, sweepGroups } from '../../quota/groups/locate';
 import { checkMachineFolder } from '../../quota/groups/machine-folder';
-import { findPath } from '../../quota/groups/path';
+import { findPathToView } from '../../quota/groups/path';
 import { readAll } from '../../quota/groups/read';
 import { withoutPassages } from '../../quota/groups/tree';
 import { inQueueOrder } from '../../scheduling/standing';
@@ -90,7 +90,7 @@ export class MachineReader {
   read(foresees = false): MachineStatus {
     const timeMs: number = Date.now();
     const target: Target = resolveTarget(this.options);
-    const path: GroupPath = findPath(target);
+    const path: GroupPath = findPathToView(target);
     const cards: Card[] = this.#survey.cards.map(({ card }) => card);
     const { notices, rooms } = readRooms(this.#folder.path, cards);
     const members: ProcessNotice[] = notices.filter(isProcess);
