@@ -7,6 +7,7 @@ import type { Decision, Job, Snapshot } from '../policy/types';
 import { BEAT_MS, type Inboxes } from './inboxes';
 import { Messenger, type Standing } from './messenger';
 import { claimOf, MachineReader } from './reader';
+import { Victims } from './victims';
 
 /** Launchers wake it. These are for what nobody announces: all of it, and the free memory while a job waits for that. */
 const PASS_MS = 8000;
@@ -24,6 +25,7 @@ const FOLLOW_UP_MS = 50;
 export class Leader {
   private readonly reader: MachineReader;
   private readonly messenger: Messenger;
+  private readonly victims: Victims = new Victims();
   /** For each card, how much must be freed before a pass is worth making, and the least that has been free since. */
   private lacks = new Map<string, { bytes: number; leastFree: number }>();
   private nextPassMs = 0;
@@ -62,7 +64,10 @@ export class Leader {
     const snapshot: Snapshot = { ...read, jobs };
     const decision: Decision = decide(snapshot);
 
-    for (const order of decision.orders) {
+    const waiting = new Set<string>(
+      jobs.filter(({ id }) => launchers.get(id)?.state === 'waiting').map(({ id }) => id),
+    );
+    for (const order of this.victims.confirmed(decision.orders, waiting, read.nowMs)) {
       const notice = launchers.get(order.job) as LauncherNotice;
       if (!this.inboxes.isServed(order.verb === 'leave' ? order.forJob : order.job)) continue;
       if (order.verb !== 'start' || provenClaims.has(claimOf(notice))) this.messenger.order(notice, order, snapshot);

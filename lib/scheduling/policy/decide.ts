@@ -135,7 +135,8 @@ class Pass {
     const othersLeave: boolean = this.started.some(
       ({ state, held }) => state === 'leaving' && options.some(({ card }) => held.includes(card)),
     );
-    const isOwed: boolean = job.state === 'keeping' || isOverdue(job, this.snapshot.nowMs);
+    // A claim that a neighbour's passing lease has put off must not lose the room that others left for it.
+    const isOwed: boolean = job.state !== 'waiting' || isOverdue(job, this.snapshot.nowMs);
     this.hold(job, victims.length > 0 || othersLeave || isOwed ? options : []);
   }
 
