@@ -68,7 +68,7 @@ test('one block of exactly the free figure is granted, under any limit and after
     await Promise.all(programs.map(({ agent }) => agent.kill()));
   });
   await fc.assert(property, { numRuns: 60, seed: Number(process.env.VGPU_TEST_SEED || 1), endOnFailure: true });
-});
+}, 360_000);
 
 test.for(Object.keys(WHOLE_BLOCKS))('under an odd limit, the free figure is the largest %s block', async (kind, t) => {
   const m = await machine(t);

@@ -1,5 +1,5 @@
 // What reserves need of a real driver. These fill the card, and so must have it to themselves. None asks for managed memory.
-import { expect, type TestContext, test } from 'vitest';
+import { beforeEach, expect, type TestContext, test } from 'vitest';
 import { formatSize } from '../../lib/core/text';
 import { bin, launch } from '../cli/helpers';
 import {
@@ -9,12 +9,16 @@ import {
   type Machine,
   MiB,
   machine,
+  needsPlainProcess,
   OOM,
   type Program,
   page,
   roundDown,
   slack,
 } from '../support';
+
+// An emulated simulator can't see a kill, and this machine's `run` can't load it.
+beforeEach((t) => needsPlainProcess(t));
 
 const freeBytes = async (m: Machine) => (await m.judge.nvml.memory(0, 1)).free;
 const reserve = (bytes: number) => `--reserve ${roundDown(bytes) / MiB}MiB`;
