@@ -3,7 +3,8 @@ import { expect, test } from 'vitest';
 import { machine, simulated } from '../support';
 import { expectWalk, runWalk, seed, twoCards } from './support';
 
-test('a random walk on one card', async (t) => {
+// The first also waits for the build with assertions.
+test('a random walk on one card', { timeout: 600_000 }, async (t) => {
   const skipped = await expectWalk(await machine(t), { seed, steps: 5000, settles: 4 });
   t.skip(skipped !== undefined, skipped);
 });

@@ -12,7 +12,9 @@ enum { FEW_SLOTS = 32 };
 static struct history_cell held_in(const struct card *card, const struct ledger_entry *entry) {
   uint64_t limit = card_limit(card);
   struct history_cell cell = {.limit = min64(limit / UNIT_BYTES, NO_LIMIT_UNITS), .is_written = true};
+#ifndef __SANITIZE_THREAD__                // which has no fences
   __atomic_thread_fence(__ATOMIC_SEQ_CST); // of two processes that grow together, one sees both
+#endif
   for (unsigned i = 0, used = ledger_slots_used(&entry->file->header); i < used; i++) {
     const struct ledger_slot *slot = &entry->file->slots[i];
     if (!LOAD(&slot->ticket) || LOAD(&slot->ready) != LOAD(&slot->ticket) || slot_has_died(slot)) continue;
