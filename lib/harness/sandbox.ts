@@ -9,6 +9,7 @@ import { Agent, type AgentOptions } from './agent';
 import { cleanEnvironment } from './environment';
 import { Judge, type JudgeOptions } from './judge';
 import type { ShimGroup } from './peers';
+import { endTree } from './process-tree';
 import { createMachine, type Machine, type MachineOptions } from './simulator';
 import { Workload, type WorkloadOptions } from './workload';
 
@@ -114,7 +115,14 @@ export class Sandbox {
   async close(): Promise<void> {
     await this.killChildren();
     for (const cleanup of this.#cleanups) await cleanup();
-    rmSync(this.folder, { recursive: true, force: true, maxRetries: 3 });
+    const remove = (): void => rmSync(this.folder, { recursive: true, force: true });
+    try {
+      remove();
+    } catch {
+      // A descendant has outlived its parent, and is still writing there.
+      await endTree(this.folder);
+      remove();
+    }
   }
 
   #checkOpen(): void {
