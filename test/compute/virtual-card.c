@@ -7,7 +7,7 @@
 // 50 ms, and a negative one waits for the other streams' and processes' kernels first. After each `batch` launches a
 // process waits for them, then for its next period. Launches go round `names` kernels, and one in `long_every` takes 50
 // ms. A limit of 100 is a neighbour without the shim.
-#include "pacing/pacer.h"
+#include "hooks/cuda/timer.h"
 #include "pacing/utilisation.h"
 #include "quota/charges.h"
 
@@ -141,8 +141,7 @@ static bool may_launch(struct job *job, CUstream stream) {
   struct launch *launch = &job->launch;
   uint64_t name = 1 + job->launches % job->team->names, key = name * name * name; // scattered, as addresses are
   if (job->team->limit == 100 || (!launch->arrived_ns && pacer_pass(&job->pacer, key, (uintptr_t)stream))) return true;
-  if (!launch->arrived_ns)
-    *launch = (struct launch){.key = key, .stream = stream, .lane = (uintptr_t)stream, .pacer = &job->pacer};
+  if (!launch->arrived_ns) *launch = (struct launch){.key = key, .lane = (uintptr_t)stream, .pacer = &job->pacer};
   pacer_collect_timings(&job->pacer, now);
   uint64_t wait = pacer_admit(launch, now);
   if (wait) job->wakes = now + wait + 50 * MICROSECOND + rand() % (50 * MICROSECOND);
@@ -165,14 +164,14 @@ static void run_host(struct job *job) {
   if (!job->in_batch && !job->launch.arrived_ns) job->period_ends = now + team->period_us * MICROSECOND;
   CUstream stream = &job->streams[job->launches % team->streams];
   if (!may_launch(job, stream)) return;
-  pacer_begin(&job->launch);
+  if (job->launch.timing) timer_start(&job->launch, stream);
   int length_us = team->kernel_us ? abs(team->kernel_us) : mixed_us[rand() % COUNT(mixed_us)];
   if (team->long_every && (job->launches + 1) % team->long_every == 0) length_us = 50000;
   team->timed += job->launch.timing != NULL;
   stream->items[stream->tail++ % QUEUE] =
       (struct item){.left = length_us * MICROSECOND,
                     .meeting = team->kernel_us < 0 ? ++stream->meetings * team->streams * team->processes : 0};
-  pacer_end(&job->launch, true, now);
+  if (job->launch.timing) timer_stop(&job->launch, stream), pacer_end(&job->launch, LAUNCH_TIMED, now);
   job->launch = (struct launch){0};
   job->in_batch++, job->launches++, team->launches++;
 }
@@ -196,6 +195,7 @@ static void add_team(struct team *team, const char *text) {
     job->wakes = START + team->start_ms * MILLISECOND;
     job->process.launched = 1;
     job->pacer.card = job->process.cards;
+    job->pacer.timer = &event_timer;
     *job->pacer.card =
         (struct card){.process = &job->process,
                       .entries_end = job->pacer.card->entries + 1,

@@ -16,7 +16,13 @@ beforeAll(() => {
     join(shim, 'pacing', `${name}.c`),
   );
   const flags = ['-O2', '-D_GNU_SOURCE', '-I', shim, '-o', program];
-  execFileSync('cc', [...flags, join(__dirname, 'virtual-card.c'), join(shim, 'base/lock.c'), ...sources]);
+  execFileSync('cc', [
+    ...flags,
+    join(__dirname, 'virtual-card.c'),
+    join(shim, 'base/lock.c'),
+    join(shim, 'hooks/cuda/timer.c'),
+    ...sources,
+  ]);
 });
 afterAll(() => rmSync(folder, { recursive: true }));
 

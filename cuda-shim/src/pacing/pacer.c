@@ -172,19 +172,6 @@ uint64_t pacer_admit(struct launch *launch, uint64_t now) {
   return min64(min64(wait, longest), (now - launch->arrived_ns) / 2 + 50 * MICROSECOND);
 }
 
-// An event belongs to the context that is current when it is made.
-static bool make_events(const struct pacer *pacer, struct timing *timing) {
-  CUcontext popped;
-  if (timing->start && timing->end) return true;
-  if (driver.cuCtxPushCurrent_v2(pacer->context) != CUDA_SUCCESS) return false;
-  CUstreamCaptureMode mode = capture_relax();
-  if (!timing->start && driver.cuEventCreate(&timing->start, CU_EVENT_DEFAULT) != CUDA_SUCCESS) timing->start = NULL;
-  if (!timing->end && driver.cuEventCreate(&timing->end, CU_EVENT_DEFAULT) != CUDA_SUCCESS) timing->end = NULL;
-  capture_restore(mode);
-  (void)ANSWERED(cuCtxPopCurrent_v2(&popped));
-  return timing->start && timing->end;
-}
-
 // A launch that can't be timed stays charged at what was expected; one that failed is refunded.
 static void abandon(struct launch *launch, bool launched, uint64_t now) {
   struct pacer *pacer = launch->pacer;
@@ -197,18 +184,9 @@ static void abandon(struct launch *launch, bool launched, uint64_t now) {
   launch->timing = NULL;
 }
 
-void pacer_begin(struct launch *launch) {
-  struct timing *timing = launch->timing;
-  if (timing &&
-      (!make_events(launch->pacer, timing) || driver.cuEventRecord(timing->start, launch->stream) != CUDA_SUCCESS))
-    abandon(launch, true, timing->launched_ns);
-}
-
-void pacer_end(struct launch *launch, bool launched, uint64_t now) {
+void pacer_end(struct launch *launch, enum launch_end end, uint64_t now) {
   struct pacer *pacer = launch->pacer;
-  if (!launch->timing) return;
-  if (!launched || driver.cuEventRecord(launch->timing->end, launch->stream) != CUDA_SUCCESS)
-    return abandon(launch, launched, now);
+  if (end != LAUNCH_TIMED) return abandon(launch, end == LAUNCH_UNTIMED, now);
   card_lock(pacer->card);
   launch->timing->state = TIMING_QUEUED;
   pacer->queue[pacer->queued] = launch->timing - pacer->timings;

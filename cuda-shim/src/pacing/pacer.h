@@ -4,8 +4,7 @@
 // own stream, and settled when those complete. The process's lock guards a pacer, and is never held in the driver.
 #pragma once
 
-#include "abi/cuda.h"
-#include "base/base.h"
+#include "pacing/timer.h"
 
 struct card;
 struct compute_limits;
@@ -21,7 +20,7 @@ struct cost {
 enum timing_state { TIMING_FREE, TIMING_OPEN, TIMING_QUEUED };
 
 struct timing {
-  CUevent start, end;
+  void *start, *end; // marks, which stay with the entry; NULL until a hook makes them
   enum timing_state state;
   bool over_budget; // it went ahead of the budget
   bool late;        // it has run for longer than it should
@@ -39,7 +38,8 @@ enum { PACER_COSTS = 8192, PACER_PROBES = 8, PACER_TIMINGS = 256, PACER_SPANS = 
 struct pacer {
   struct pacer *next;
   struct card *card;
-  CUcontext context;
+  const struct timer *timer;
+  void *owner;
   unsigned queued;       // timings; may be read without the lock
   int64_t credit_ns;     // drawn, and not yet spent
   uint64_t untimed_ns;   // expected of the launches since the last timed one
@@ -57,7 +57,7 @@ struct pacer {
 
   // For the thread that collects timings. Events are placed on one axis, in nanoseconds from an arbitrary start, so
   // that work that overlaps is charged once.
-  CUevent anchor;
+  void *anchor;
   int64_t anchor_ns, host_offset_ns;
   struct span {
     int64_t start_ns, end_ns;
@@ -70,8 +70,7 @@ struct pacer {
 
 // One launch, on its way through.
 struct launch {
-  uint64_t key; // not zero
-  CUstream stream;
+  uint64_t key;  // not zero
   uint64_t lane; // tells streams apart; each thread has a per-thread stream of its own
   struct pacer *pacer;
   struct timing *timing; // if it is being timed
@@ -103,11 +102,12 @@ static inline bool pacer_pass(struct pacer *pacer, uint64_t key, uint64_t lane) 
   return true;
 }
 
-// Zero if the launch may go now; then call pacer_begin, the driver and pacer_end. Else how long to sleep before asking
-// again. It never blocks. Zero the launch's instants first.
+// Zero if the launch may go now. Else how long to sleep before asking again. It never blocks.
 uint64_t pacer_admit(struct launch *launch, uint64_t now);
-void pacer_begin(struct launch *launch);
-void pacer_end(struct launch *launch, bool launched, uint64_t now);
+
+// For a launch that was given a timing, once it has been made or has failed.
+enum launch_end { LAUNCH_TIMED, LAUNCH_UNTIMED, LAUNCH_FAILED };
+void pacer_end(struct launch *launch, enum launch_end end, uint64_t now);
 
 // Settles the timings that are complete. For one thread of the process at a time.
 void pacer_collect_timings(struct pacer *pacer, uint64_t now);

@@ -33,7 +33,7 @@ static void settle_at_exit(void) {
   for (int waits = 0; waits < 50 && has_queued(this_process()); waits++) sleep_ns(MILLISECOND);
 }
 
-bool pacing_attach(struct pacer **pacer, struct card *card, CUcontext context) {
+bool pacing_attach(struct pacer **pacer, struct card *card, const struct timer *timer, void *owner) {
   int saved = errno;
   struct pacer *fresh = LOAD(pacer) ? NULL : calloc(1, sizeof *fresh);
   card_lock(card);
@@ -41,12 +41,12 @@ bool pacing_attach(struct pacer **pacer, struct card *card, CUcontext context) {
   if (!*pacer && fresh) {
     fresh->next = card->process->pacers;
     fresh->card = card;
+    fresh->timer = timer;
     STORE(&card->process->pacers, fresh);
     STORE(pacer, fresh);
     fresh = NULL;
   }
-  if (*pacer && ((*pacer)->card != card || (*pacer)->context != context))
-    (*pacer)->card = card, (*pacer)->context = context;
+  if (*pacer && ((*pacer)->card != card || (*pacer)->owner != owner)) (*pacer)->card = card, (*pacer)->owner = owner;
   card_unlock(card);
   free(fresh);
   if (first) atexit(settle_at_exit);
@@ -58,14 +58,8 @@ static bool begin_collecting(struct process *process) {
   return !__atomic_exchange_n(&process->collecting, true, __ATOMIC_ACQUIRE);
 }
 
-// The thread may have no context, and cuEventElapsedTime may want one.
 static void collect_all_timings(struct process *process) {
-  for (struct pacer *pacer = LOAD(&process->pacers); pacer; pacer = pacer->next) {
-    CUcontext popped;
-    bool pushed = LOAD(&pacer->queued) && ANSWERED(cuCtxPushCurrent_v2(pacer->context));
-    pacer_collect_timings(pacer, now_ns());
-    if (pushed) (void)ANSWERED(cuCtxPopCurrent_v2(&popped));
-  }
+  for (struct pacer *pacer = LOAD(&process->pacers); pacer; pacer = pacer->next) pacer_collect_timings(pacer, now_ns());
 }
 
 void pacing_pause(void) {
@@ -96,7 +90,6 @@ void pacing_await(struct launch *launch) {
     }
     if ((wait = pacer_admit(launch, now))) sleep_ns(wait);
   }
-  pacer_begin(launch);
 }
 
 void pacing_sleep(struct process *process, uint64_t longest_ns) {

@@ -11,10 +11,10 @@ extern bool pacing_on HIDDEN;
 // Sets pacing_on by whether any of this process's cards has a compute limit.
 void pacing_review(void);
 
-// Makes `*pacer` if it is NULL, and gives it to this card and context. False if the host is out of memory.
-bool pacing_attach(struct pacer **pacer, struct card *card, CUcontext context);
+// Makes `*pacer` if it is NULL, and gives it to this card and owner. False if the host is out of memory.
+bool pacing_attach(struct pacer **pacer, struct card *card, const struct timer *timer, void *owner);
 
-// Returns when the launch may go, having begun to time it if it is to be timed.
+// Returns when the launch may go. If it then has a timing, put the marks around it, and call pacer_end.
 void pacing_await(struct launch *launch);
 
 // For the tick: sleeps, but while launches are being paced only briefly; and reads their timings.

@@ -32,24 +32,17 @@ static uint64_t add_span(struct pacer *pacer, const struct compute_limits *limit
   return new_ns;
 }
 
-static bool elapsed(CUevent from, CUevent to, int64_t *ns) {
-  float ms;
-  if (driver.cuEventElapsedTime(&ms, from, to) != CUDA_SUCCESS) return false;
-  *ns = ms * (double)MILLISECOND;
-  return true;
-}
-
 // The driver gives times as floats, so the anchor moves on before they grow coarse.
 static bool place(struct pacer *pacer, struct timing *timing, struct span *span) {
   int64_t length_ns, since_ns = 0;
-  if (!elapsed(timing->start, timing->end, &length_ns) || length_ns < 0) return false;
-  if (pacer->anchor && !elapsed(pacer->anchor, timing->end, &since_ns)) return false;
+  if (!pacer->timer->elapsed(pacer->owner, timing->start, timing->end, &length_ns) || length_ns < 0) return false;
+  if (pacer->anchor && !pacer->timer->elapsed(pacer->owner, pacer->anchor, timing->end, &since_ns)) return false;
   *span = (struct span){pacer->anchor_ns + since_ns - length_ns, pacer->anchor_ns + since_ns};
   // No launch starts before it is made, and one on an idle card starts at once.
   int64_t offset_ns = timing->launched_ns - span->start_ns;
   if (!pacer->anchor || offset_ns > pacer->host_offset_ns) pacer->host_offset_ns = offset_ns;
   if (!pacer->anchor || since_ns > (int64_t)SECOND) {
-    CUevent spare = pacer->anchor;
+    void *spare = pacer->anchor;
     pacer->anchor = timing->end;
     pacer->anchor_ns = span->end_ns;
     pacer->host_offset_ns -= since_ns / 10000; // the two clocks drift, and the next launches will raise it again
@@ -106,8 +99,8 @@ static void note_releases(struct pacer *pacer, const struct ledger_header *heade
 }
 
 // For the first unfinished launch on a stream.
-static void watch(struct timing *timing, struct ledger_header *header, uint64_t now) {
-  if (!timing->seen_running_ns && driver.cuEventQuery(timing->start) == CUDA_SUCCESS)
+static void watch(const struct pacer *pacer, struct timing *timing, struct ledger_header *header, uint64_t now) {
+  if (!timing->seen_running_ns && pacer->timer->query(pacer->owner, timing->start) == MARK_REACHED)
     STORE(&timing->seen_running_ns, now);
   // What went ahead of the budget can't send others after it, or slow kernels would keep each other going for ever.
   if (!timing->seen_running_ns || timing->over_budget ||
@@ -134,19 +127,20 @@ void pacer_collect_timings(struct pacer *pacer, uint64_t now) {
 
   uint64_t busy_lanes[32];
   unsigned busy_count = 0;
-  CUstreamCaptureMode mode = capture_relax();
+  const struct timer *timer = pacer->timer;
+  uint64_t entered = timer->enter ? timer->enter(pacer->owner) : 0;
   for (unsigned i = 0; i < count;) {
     struct timing *timing = &pacer->timings[pacer->queue[i]];
     bool behind = is_among(busy_lanes, busy_count, timing->lane);
-    CUresult result = behind ? CUDA_ERROR_NOT_READY : driver.cuEventQuery(timing->end);
-    if (result == CUDA_ERROR_NOT_READY) {
-      if (!behind) watch(timing, limits.header, now);
+    enum mark_state state = behind ? MARK_PENDING : timer->query(pacer->owner, timing->end);
+    if (state == MARK_PENDING) {
+      if (!behind) watch(pacer, timing, limits.header, now);
       if (!behind && busy_count < COUNT(busy_lanes)) busy_lanes[busy_count++] = timing->lane;
       i++;
       continue;
     }
     struct span span;
-    bool placed = result == CUDA_SUCCESS && place(pacer, timing, &span);
+    bool placed = state == MARK_REACHED && place(pacer, timing, &span);
     card_lock(card);
     settle(pacer, timing, placed ? &span : NULL, now);
     STORE(&pacer->queued, pacer->queued - 1);
@@ -154,5 +148,5 @@ void pacer_collect_timings(struct pacer *pacer, uint64_t now) {
     card_unlock(card);
     count--;
   }
-  capture_restore(mode);
+  if (timer->leave) timer->leave(entered);
 }

@@ -1,7 +1,7 @@
 // Launches. With no compute limit each is a check and a jump.
 #include "base/clock.h"
 #include "hooks/cuda/graphs.h"
-#include "pacing/pacing.h"
+#include "hooks/cuda/timer.h"
 
 #include <pthread.h>
 
@@ -10,7 +10,7 @@ static inline uint64_t kernel_key(CUfunction function, uint64_t blocks) {
   return (uintptr_t)function << 7 | (64 - __builtin_clzll(blocks | 1));
 }
 
-static NOT_INLINE void pace_slowly(struct launch *launch, struct cuda *cuda, struct context *context) {
+static NOT_INLINE void pace_slowly(struct launch *launch, CUstream stream, struct cuda *cuda, struct context *context) {
   if (!cuda) {
     // Before cuInit there is nothing to go by; afterwards no card will ever be counted.
     int count;
@@ -18,12 +18,13 @@ static NOT_INLINE void pace_slowly(struct launch *launch, struct cuda *cuda, str
     return;
   }
   // A captured launch only adds a node, which is paced with its graph.
-  if (!context || !stream_runs(launch->stream)) return;
+  if (!context || !stream_runs(stream)) return;
   if (!LOAD(&context->pacer)) pacing_review();
-  if (!LOAD(&pacing_on) || !pacing_attach(&context->pacer, context->gpu->card, LOAD(&context->handle))) return;
-  *launch =
-      (struct launch){.key = launch->key, .stream = launch->stream, .lane = launch->lane, .pacer = context->pacer};
+  if (!LOAD(&pacing_on) || !pacing_attach(&context->pacer, context->gpu->card, &event_timer, LOAD(&context->handle)))
+    return;
+  *launch = (struct launch){.key = launch->key, .lane = launch->lane, .pacer = context->pacer};
   pacing_await(launch);
+  if (launch->timing && !timer_start(launch, stream)) pacer_end(launch, LAUNCH_UNTIMED, now_ns());
 }
 
 // Before the driver's call. `stream` is in the form that every call understands.
@@ -40,13 +41,19 @@ static INLINE void pace(struct launch *launch, uint64_t key, CUstream stream) {
     if (LIKELY(passed)) return;
   }
   launch->key = key;
-  launch->stream = stream;
   launch->lane = lane;
-  pace_slowly(launch, cuda, context);
+  pace_slowly(launch, stream, cuda, context);
 }
 
-static inline CUresult launched(struct launch *launch, CUresult result) {
-  if (UNLIKELY(launch->timing)) pacer_end(launch, result == CUDA_SUCCESS, now_ns());
+static NOT_INLINE void end_timing(struct launch *launch, CUstream stream, CUresult result) {
+  enum launch_end end = result != CUDA_SUCCESS       ? LAUNCH_FAILED
+                        : timer_stop(launch, stream) ? LAUNCH_TIMED
+                                                     : LAUNCH_UNTIMED;
+  pacer_end(launch, end, now_ns());
+}
+
+static inline CUresult launched(struct launch *launch, CUstream stream, CUresult result) {
+  if (UNLIKELY(launch->timing)) end_timing(launch, stream, result);
   return result;
 }
 
@@ -63,8 +70,9 @@ static inline CUresult launched(struct launch *launch, CUresult result) {
 #define LAUNCH_HOOK(name, parameters, arguments, key, stream)                                                          \
   static __attribute__((used)) CUresult paced_##name parameters {                                                      \
     struct launch launch;                                                                                              \
-    pace(&launch, key, stream);                                                                                        \
-    return launched(&launch, driver.name arguments);                                                                   \
+    CUstream on = stream;                                                                                              \
+    pace(&launch, key, on);                                                                                            \
+    return launched(&launch, on, driver.name arguments);                                                               \
   }                                                                                                                    \
   static __attribute__((used)) void emit_##name(void) {                                                                \
     __asm__(".pushsection .text.launches, \"ax\"; .globl " #name "; .type " #name ", %%function; .p2align 5\n"        \
@@ -101,15 +109,16 @@ CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *list, unsigned
     pace(&launches[i], kernel_key(list[i].function, (uint64_t)list[i].gridDimX * list[i].gridDimY * list[i].gridDimZ),
          list[i].hStream);
   CUresult result = driver.cuLaunchCooperativeKernelMultiDevice(list, count, flags);
-  for (unsigned i = 0; i < paced; i++) launched(&launches[i], result);
+  for (unsigned i = 0; i < paced; i++) launched(&launches[i], list[i].hStream, result);
   return result;
 }
 
 static inline CUresult launch_graph(graph_call *const *call, CUgraphExec graph, CUstream stream, bool ptsz) {
   if (LIKELY(!LOAD(&pacing_on))) return graph_run(call, graph, stream, ptsz);
   struct launch launch;
-  pace(&launch, (uintptr_t)graph << 7 | 127, ptsz ? per_thread(stream) : stream);
-  return launched(&launch, graph_run(call, graph, stream, ptsz));
+  CUstream on = ptsz ? per_thread(stream) : stream;
+  pace(&launch, (uintptr_t)graph << 7 | 127, on);
+  return launched(&launch, on, graph_run(call, graph, stream, ptsz));
 }
 
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
