@@ -3,12 +3,15 @@
 #include "addon/nvml.h"
 
 #include <condition_variable>
+#include <csignal>
 #include <deque>
 #include <dlfcn.h>
 #include <functional>
 #include <future>
 #include <mutex>
+#include <sys/prctl.h>
 #include <thread>
+#include <unistd.h>
 
 static Napi::Value to_js(Napi::Env env, const NvmlFailure &failure) {
   return Fields(env).add("call", failure.call).add("code", failure.code).add("message", failure.message).object();
@@ -84,6 +87,12 @@ static Napi::Value list_cards(Call call) {
 
 static Napi::Value can_load(Call call) {
   return to_js(call.Env(), dlopen(c_string(call[0]).c_str(), RTLD_LAZY | RTLD_NODELETE) != nullptr);
+}
+
+// The kernel sends no signal for a parent that has died already.
+static void end_with_parent(Call call) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != call[0].ToNumber().Int32Value()) raise(SIGKILL);
 }
 
 namespace {
@@ -189,5 +198,6 @@ private:
 void export_nvml(Napi::Env env, Napi::Object exports) {
   exports["listCards"] = Napi::Function::New<list_cards>(env);
   exports["canLoad"] = Napi::Function::New<can_load>(env);
+  exports["endWithParent"] = Napi::Function::New<end_with_parent>(env);
   exports["NvmlSession"] = NvmlSession::define(env);
 }

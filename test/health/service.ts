@@ -33,7 +33,7 @@ export function start(t: TestContext, m: Machine, args: string[], env: Env = {})
     return ended;
   };
   t.onTestFinished(async () => void (await stop('SIGKILL')));
-  return { lines, notes, ended, stop };
+  return { pid: child.pid!, lines, notes, ended, stop };
 }
 
 export async function run(t: TestContext, m: Machine, args: string[], env?: Env) {

@@ -81,6 +81,8 @@ export interface Addon {
   unreadBytes(pipe: number): number;
 
   // addon/nvml_thread.cc
+  /** Has this process killed when its parent ends, or at once if `pid` is its parent no longer. */
+  endWithParent(pid: number): void;
   /** Null if NVML has not answered in time, or is still stuck in an earlier call. */
   listCards(library: string, timeoutMs: number): Answer | null;
   canLoad(library: string): boolean;

@@ -1,13 +1,14 @@
-// The process that readOnce() forks. Its arguments are the library, the deadline and, to read the cards' use, a list of
-// those to skip. It sends one ReadResult.
+// The process that readOnce() forks. Its argument is a ReadRequest in JSON, and it sends one ReadResult.
+import { addon } from '../../core/addon';
 import { connect } from './nvml';
-import type { ReadResult } from './read-once';
+import type { ReadRequest, ReadResult } from './read-once';
 
 function finish(result: ReadResult): void {
   process.send?.(result, () => process.exit());
 }
 
-async function main(library: string, deadlineMs: number, skip?: number[]): Promise<void> {
+async function main({ parent, library, deadlineMs, skip }: ReadRequest): Promise<void> {
+  addon().endWithParent(parent);
   const nvml = skip ? connect(library, 0) : connect(library);
   setTimeout(() => finish({ readings: [], hungCall: nvml.currentCall() }), deadlineMs);
   const opened = await nvml.open(!skip?.length);
@@ -15,4 +16,4 @@ async function main(library: string, deadlineMs: number, skip?: number[]): Promi
   finish({ readings, failure });
 }
 
-void main(String(process.argv[2]), Number(process.argv[3]), process.argv[4] && JSON.parse(process.argv[4]));
+void main(JSON.parse(String(process.argv[2])));

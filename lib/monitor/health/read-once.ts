@@ -6,6 +6,13 @@ import { packageRoot } from '../../core/paths';
 
 export const READ_DEADLINE_MS = 20_000;
 
+export interface ReadRequest {
+  parent: number;
+  library: string;
+  deadlineMs: number;
+  skip?: number[];
+}
+
 export interface ReadResult {
   readings: Reading[];
   failure?: NvmlFailure;
@@ -26,7 +33,8 @@ export async function readOnce(library: string, signal?: AbortSignal, use?: { sk
   addon(); // fails here if it is not built
   if (running >= MOST_RUNNING) return { readings: [], hungCall: 'an earlier call' };
   const main = join(packageRoot, 'dist', 'monitor', 'health', 'read-once-main.js');
-  const child = fork(main, [library, String(READ_DEADLINE_MS), ...(use ? [JSON.stringify(use.skip)] : [])], {
+  const request: ReadRequest = { parent: process.pid, library, deadlineMs: READ_DEADLINE_MS, ...use };
+  const child = fork(main, [JSON.stringify(request)], {
     execArgv: [],
     stdio: ['ignore', 'ignore', 'ignore', 'ipc'],
     killSignal: 'SIGKILL',
