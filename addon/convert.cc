@@ -64,11 +64,10 @@ memory_limit memory_from_js(Napi::Value limit) {
 }
 
 // CardLimits and LimitEntry differ only in how they give the memory limit.
-static Napi::Value add_limits(Fields fields, Napi::Value memory, compute_limit compute) {
+static Fields add_limits(Fields fields, Napi::Value memory, compute_limit compute) {
   return fields.add("memory", memory)
       .add("compute", or_null(memory.Env(), compute_percent(compute)))
-      .add("strict", bool(compute & COMPUTE_STRICT))
-      .object();
+      .add("strict", bool(compute & COMPUTE_STRICT));
 }
 
 static compute_limit compute_from_js(Napi::Value both) {
@@ -76,18 +75,20 @@ static compute_limit compute_from_js(Napi::Value both) {
 }
 
 Napi::Value card_limits_to_js(Napi::Env env, card_limits both) {
-  return add_limits(Fields(env), memory_to_js(env, limits_memory(both)), limits_compute(both));
+  return add_limits(Fields(env), memory_to_js(env, limits_memory(both)), limits_compute(both)).object();
 }
 
-static Napi::Value entry_to_js(Napi::Env env, Napi::Value card, card_limits both) {
+static Fields entry_fields(Napi::Env env, Napi::Value card, card_limits both) {
   return add_limits(Fields(env).add("card", card), memory_text(env, limits_memory(both)), limits_compute(both));
 }
 
 Napi::Value to_js(Napi::Env env, const limits &all) {
-  std::vector<Napi::Value> entries{entry_to_js(env, env.Null(), all.general)};
+  Fields general = entry_fields(env, env.Null(), all.general);
+  if (all.priority) general.add("priority", priority_name(all.priority));
+  std::vector<Napi::Value> entries{general.object()};
   for (const limits_entry *card = all.cards; card < all.cards + all.count; card++) {
     Napi::Value name = card->index == NO_INDEX ? to_js(env, card->uuid) : to_js(env, card->index);
-    entries.push_back(entry_to_js(env, name, card->limits));
+    entries.push_back(entry_fields(env, name, card->limits).object());
   }
   return to_js(env, entries);
 }
@@ -108,6 +109,8 @@ limits limits_from_js(Napi::Value entries) {
     memory_limit memory = 0;
     if (!text.IsNull()) check(entry.Env(), "USAGE", memory_parse, c_string(text).c_str(), DIALECT_COMMAND, &memory);
     place_for(all, field(entry, "card")) = limits_of(memory, compute_from_js(entry));
+    Napi::Value priority = field(entry, "priority");
+    if (priority.IsString()) check(entry.Env(), "USAGE", priority_parse, c_string(priority).c_str(), &all.priority);
   }
   return all;
 }

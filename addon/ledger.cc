@@ -20,12 +20,13 @@ static Fields usage_fields(Napi::Env env, Napi::Value card, const snapshot_usage
   return Fields(env).add("uuid", card).add("usedBytes", usage.used_bytes).add("kindBytes", kinds);
 }
 
+static const char *const SOURCE_NAMES[SOURCES] = {"", "set-limit", "vgpu.conf", "environment"};
+
 static Napi::Value to_js(Napi::Env env, const resolved_limits &resolved) {
-  static const char *const SOURCES[] = {"", "set-limit", "vgpu.conf", "environment"}; // in the order of `enum source`
   return Fields(env)
       .add("limits", card_limits_to_js(env, resolved.limits))
-      .add("memorySource", or_null(env, SOURCES[resolved.memory_source]))
-      .add("computeSource", or_null(env, SOURCES[resolved.compute_source]))
+      .add("memorySource", or_null(env, SOURCE_NAMES[resolved.memory_source]))
+      .add("computeSource", or_null(env, SOURCE_NAMES[resolved.compute_source]))
       .object();
 }
 
@@ -120,9 +121,9 @@ static std::vector<MachineCard> cards_from_js(Napi::Value array, char *const *en
   return cards;
 }
 
-// `limits` are what the next process brings on each card, and become what is left over of that.
+// `limits` and `priority` are what the next process brings, and become what is left over of that.
 static Napi::Value read_level(Napi::Env env, level &from, const std::vector<MachineCard> &cards,
-                              std::vector<card_limits> &limits, bool reads_files) {
+                              std::vector<card_limits> &limits, priority_setting &priority, bool reads_files) {
   std::unique_ptr<snapshot> ledger(new snapshot); // not zeroed, as it is over a megabyte
   problem why;
   if (!snapshot_read(from.group.ledger, ledger.get(), &why) && errno != ENOENT)
@@ -134,12 +135,18 @@ static Napi::Value read_level(Napi::Env env, level &from, const std::vector<Mach
     if (!device->card_bytes) device->card_bytes = cards[i].bytes;
     limits[i] = snapshot_foresee(ledger.get(), device, &from, cards[i].index, limits[i]);
   }
-  bool limited = level_has_limits(&from) || resolve_limits(ledger->unused.sources).limits;
+  if (reads_files) priority = snapshot_foresee_priority(ledger.get(), &from, priority);
+  priority_setting in_force = priority_in_force(&ledger->priorities);
+  bool limited = level_has_limits(&from) || in_force || resolve_limits(ledger->unused.sources).limits;
   for (unsigned d = 0; d < ledger->device_count; d++) limited |= resolve_limits(ledger->devices[d].sources).limits != 0;
 
   int record_fd = record_open(from.group.ledger, O_RDONLY);
   std::unique_ptr<int, void (*)(int *)> closer(&record_fd, [](int *fd) { *fd < 0 || close(*fd); });
-  return ledger_fields(env, *ledger, record_fd).add("isLimited", limited).object();
+  return ledger_fields(env, *ledger, record_fd)
+      .add("isLimited", limited)
+      .add("priority", or_null(env, priority_name(in_force)))
+      .add("prioritySource", or_null(env, SOURCE_NAMES[priority_source(&ledger->priorities)]))
+      .object();
 }
 
 static Napi::Value read_ledger(Call call) {
@@ -147,7 +154,8 @@ static Napi::Value read_ledger(Call call) {
   from->group = group_from_js(call[0]);
   std::vector<MachineCard> cards = cards_from_js(call[1], nullptr);
   std::vector<card_limits> none(cards.size());
-  return read_level(call.Env(), *from, cards, none, !cards.empty());
+  priority_setting unset = PRIORITY_UNSET;
+  return read_level(call.Env(), *from, cards, none, unset, !cards.empty());
 }
 
 // Each member keeps a byte locked, past the one for control.
@@ -172,17 +180,20 @@ static Napi::Value read_path(Call call) {
   Path found(call[0], call[1]);
   std::vector<MachineCard> cards = cards_from_js(call[2], found.environment.get());
   std::vector<std::vector<card_limits>> limits(found->count, std::vector<card_limits>(cards.size()));
+  std::vector<priority_setting> priorities(found->count);
   std::vector<Napi::Value> ledgers;
   for (unsigned i = 0; i < found->count; i++) {
     level &each = found->levels[i];
     bool joins = each.offered_to == NO_LEVEL && (each.group.kind != GROUP_USER || path_has_users(&*found));
+    priorities[i] = each.offered_to == NO_LEVEL ? each.brought.priority : priorities[each.offered_to];
+    joins |= priorities[i] != PRIORITY_UNSET;
     for (size_t c = 0; c < cards.size(); c++) {
       limits[i][c] = each.offered_to == NO_LEVEL
                          ? limits_for_card(&each.brought, cards[c].environment_index, &cards[c].name)
                          : limits[each.offered_to][c];
       joins |= limits[i][c] != 0;
     }
-    ledgers.push_back(joins ? read_level(call.Env(), each, cards, limits[i], true) : call.Env().Null());
+    ledgers.push_back(joins ? read_level(call.Env(), each, cards, limits[i], priorities[i], true) : call.Env().Null());
   }
   return to_js(call.Env(), ledgers);
 }

@@ -45,7 +45,8 @@ export function addSharedOptions(command: Command): Command {
 export function addLaunchOptions(command: Command): Command {
   command
     .option('--memory <size>', MEMORY_HELP)
-    .option('--compute <percent>', "the most of each card's time that it may take");
+    .option('--compute <percent>', "the most of each card's time that it may take")
+    .option('--priority <level>', 'high, normal or low: whose work goes first on a card, and in the queue');
   return addSimulateOption(addLocalGroupOptions(command));
 }
 

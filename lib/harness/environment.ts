@@ -5,7 +5,7 @@ const VARIABLES = {
   preloads: /^LD_PRELOAD$/,
   /** Whatever configures a shim, ours or a peer. */
   settings:
-    /^(VGPU_(LEDGER|GROUP|RUN|RESERVE|CARDS|ORIGIN|OUTER\w*|LAST_REFUSAL)|CUDA_(DEVICE_(MEMORY|SM)_\w+|DISABLE_CONTROL|REDIRECT|(MEM|CORE|SM)_\w+)|GPU_CORE_UTILIZATION_POLICY|MANAGER_\w+)$/,
+    /^(VGPU_(LEDGER|GROUP|PRIORITY|RUN|RESERVE|CARDS|ORIGIN|OUTER\w*|LAST_REFUSAL)|CUDA_(DEVICE_(MEMORY|SM)_\w+|DISABLE_CONTROL|TASK_PRIORITY|REDIRECT|(MEM|CORE|SM)_\w+)|GPU_CORE_UTILIZATION_POLICY|MANAGER_\w+)$/,
   /** GPU shims alone are taken out of the preloads, and switched off. All else stays as a user's job has it. */
   shims: /^LD_PRELOAD$/,
 };

@@ -1,7 +1,7 @@
 // From notices to the policy's jobs and uses.
 import { addon, type LauncherNotice, type MemoryLimit, type Notice, type SizedCard } from '../core/addon';
+import { PRIORITIES } from '../core/priorities';
 import type { Job, JobState, Use } from './policy/types';
-import { PRIORITIES } from './types';
 
 function sizesOn(size: MemoryLimit | null, cards: readonly SizedCard[]): Map<string, number> {
   const sizes = new Map<string, number>();

@@ -2,7 +2,7 @@
 import { addon } from '../core/addon';
 import { VgpuError } from '../core/errors';
 import { parseMemory } from '../quota/limits/values';
-import { type PlacementOptions, PRIORITIES } from './types';
+import type { PlacementOptions } from './types';
 
 /** As many as a notice can name. */
 export const MOST_CARDS = 16;
@@ -25,7 +25,6 @@ export interface ReserveTerms {
   /** As `parseMemory` spells it. */
   size: string;
   cardsWanted: number;
-  priority: number;
   /** Null unless it is preemptible. */
   graceMs: number | null;
   waitMs: number | null;
@@ -56,21 +55,19 @@ function parseSize(reserve: string | number): string {
 
 /** Null for a job with no reserve. */
 export function parseTerms(options: PlacementOptions): ReserveTerms | null {
-  const { reserve, cards = 1, priority = 'normal', preemptible, grace, wait } = options;
+  const { reserve, cards = 1, preemptible, grace, wait } = options;
   if (reserve === undefined) {
-    for (const name of ['cards', 'priority', 'preemptible', 'grace', 'wait'] as const)
+    for (const name of ['cards', 'preemptible', 'grace', 'wait'] as const)
       if (options[name] !== undefined && options[name] !== false)
         usage(`--${name} is for a job in the queue; add --reserve SIZE`);
     return null;
   }
   if (!/^[1-9]\d*$/.test(String(cards)) || Number(cards) > MOST_CARDS)
     usage(`--cards takes a count from 1 to ${MOST_CARDS}, not '${cards}'; to name cards, use --device`);
-  if (!Object.hasOwn(PRIORITIES, priority)) usage(`--priority is high, normal or low, not '${priority}'`);
   if (grace !== undefined && !preemptible) usage('--grace is for a job that gives way; add --preemptible');
   return {
     size: parseSize(reserve),
     cardsWanted: Number(cards),
-    priority: PRIORITIES[priority],
     graceMs: preemptible ? parseTime('grace', grace ?? DEFAULT_GRACE_SECONDS) : null,
     waitMs: wait === undefined ? null : parseTime('wait', wait),
   };

@@ -4,6 +4,7 @@ import { addon } from '../core/addon';
 import { nvmlLibrary } from '../core/cards';
 import { VgpuError } from '../core/errors';
 import { packageRoot } from '../core/paths';
+import { PRIORITIES } from '../core/priorities';
 import { formatSize, plural } from '../core/text';
 import { stateFolder } from '../monitor/health/store';
 import { findPath, lowestLimit, readPath } from '../quota/groups/path';
@@ -127,7 +128,7 @@ function queueVariables(job: PreparedJob, terms: ReserveTerms, arrival: Arrival,
     CARDS_WANTED: terms.cardsWanted,
     MACHINE_CARD_COUNT: cards.length,
     HEALTHY_CARD_COUNT: cards.filter(({ uuid, freeBytes }) => freeBytes !== null && !faulty.has(uuid)).length,
-    PRIORITY: terms.priority,
+    PRIORITY: PRIORITIES[job.priority],
     GRACE_MS: terms.graceMs ?? '',
     WAIT_MS: terms.waitMs ?? '',
     ARRIVAL_MS: arrival.timeMs,

@@ -3,10 +3,6 @@ import type { Stream } from 'node:stream';
 import type { Card } from '../core/addon/types';
 import type { Launch, LaunchOptions } from '../quota/launch/types';
 
-export const PRIORITIES = { low: -1, normal: 0, high: 1 } as const;
-
-export type Priority = keyof typeof PRIORITIES;
-
 export interface PlacementOptions {
   /** The cards that the job may use, by NVML's index or by UUID. Default: all that the caller can see. */
   device?: string | number | readonly (string | number)[];
@@ -14,8 +10,6 @@ export interface PlacementOptions {
   reserve?: string | number;
   /** The rest need `reserve`. How many cards it takes, all or none. Default: 1. */
   cards?: number | string;
-  /** Default: `normal`. */
-  priority?: Priority;
   /** Whether it gives way to a job of higher priority. */
   preemptible?: boolean;
   /** Between SIGTERM and SIGKILL when it does: a time such as `90s`, or a number of seconds. Default: 30. */

@@ -57,6 +57,14 @@ describe('the release’s files', () => {
     ]);
   });
 
+  test('saved with a priority, they still hold for the release’s shim', async (t) => {
+    const m = upgradable(t);
+    await m.cli(...words('set-limit 2GiB --priority low --group team'));
+    for (const ledger of m.ledgers()) rmSync(ledger);
+    const job = await started(m.bare({}, { wrapper: [releasedBin, ...words('run --group team --')] }));
+    await expectMost(m, [job], 2 * GiB);
+  });
+
   test('vgpu.conf is kept by install, and holds', async (t) => {
     const m = upgradable(t);
     const { library, conf, limits } = JSON.parse(await released(m, 'install vgpu --memory 2GiB --compute 30 --json'));

@@ -21,7 +21,7 @@ static const struct {
 } overrides[] = {
     {"VGPU_LEDGER=", "CUDA_DEVICE_MEMORY_SHARED_CACHE"}, {"VGPU_LEDGER=", "VGPU_GROUP"},
     {"CUDA_DEVICE_MEMORY_SHARED_CACHE=", "VGPU_GROUP"},  {"CUDA_DEVICE_MEMORY_LIMIT_", "CUDA_DEVICE_MEMORY_LIMIT"},
-    {"CUDA_DEVICE_SM_LIMIT_", "CUDA_DEVICE_SM_LIMIT"},
+    {"CUDA_DEVICE_SM_LIMIT_", "CUDA_DEVICE_SM_LIMIT"},   {"VGPU_PRIORITY=", "CUDA_TASK_PRIORITY"},
 };
 
 // Even with an empty value, which is how a child is rid of a setting on purpose.

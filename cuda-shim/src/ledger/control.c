@@ -3,6 +3,7 @@
 #include "ledger/liveness.h"
 #include "ledger/pair.h"
 #include "ledger/precedence.h"
+#include "ledger/priority.h"
 #include "ledger/record.h"
 #include "ledger/removal.h"
 
@@ -64,6 +65,12 @@ bool ledger_apply_limits(const struct ledger *ledger, const struct limits *limit
   return true;
 }
 
+// Most groups never have one, and need no record for that.
+static bool set_priority(const struct ledger *ledger, enum priority_setting priority) {
+  return (!priority && !ledger_live_priority(ledger->path, &ledger->file->header)) ||
+         priority_write(ledger, SOURCE_SET_LIMIT, priority);
+}
+
 bool ledger_apply_saved(const struct ledger *ledger, const struct group *group, struct limits *saved,
                         struct problem *problem) {
   uint64_t digest = limits_digest(saved);
@@ -72,6 +79,7 @@ bool ledger_apply_saved(const struct ledger *ledger, const struct group *group, 
   // set-limit may come between our read and our write, so the last to write reads the file again.
   for (uint64_t applied = 0; digest != applied; digest = limits_digest(saved)) {
     if (!ledger_apply_limits(ledger, saved)) return fail(problem, TOO_MANY_CARDS, LEDGER_DEVICES, ledger->path);
+    set_priority(ledger, saved->priority);
     __atomic_store_n(&ledger->file->header.saved_digest, applied = digest, __ATOMIC_SEQ_CST);
     if (!group_read_saved(group, saved, problem)) return false;
   }
@@ -154,13 +162,22 @@ void ledger_carry_live(const struct ledger *ledger, const struct ledger *old, ui
   record_live(ledger);
 }
 
+static bool change_priority_and_save(const struct ledger *ledger, const struct group *group,
+                                     const struct limits *limits, struct problem *problem) {
+  enum priority_setting before = ledger_live_priority(ledger->path, &ledger->file->header);
+  if (!set_priority(ledger, limits->priority))
+    return fail(problem, "cannot keep a priority in %s" RECORD_SUFFIX "; remove that file, or make room for it",
+                group->ledger);
+  return group_save(group, limits, problem) || (set_priority(ledger, before), false);
+}
+
 bool ledger_set_limits(const struct group *group, const struct limits *limits, struct problem *problem) {
   struct ledger ledger;
   int fd = ledger_open(group, &ledger, problem);
   if (fd < 0) return false;
   close(fd);
   bool set = (add_cards(ledger.file, limits) || fail(problem, TOO_MANY_CARDS, LEDGER_DEVICES, group->ledger)) &&
-             group_save(group, limits, problem) && ledger_apply_limits(&ledger, limits);
+             change_priority_and_save(&ledger, group, limits, problem) && ledger_apply_limits(&ledger, limits);
   if (set && *group->saved_confs[SAVED_HERE]) STORE(&ledger.file->header.saved_digest, limits_digest(limits));
   if (set) record_live(&ledger);
   ledger_unmap(&ledger);
@@ -169,10 +186,16 @@ bool ledger_set_limits(const struct group *group, const struct limits *limits, s
 
 void ledger_live_limits(const struct ledger_header *header, struct limits *limits) {
   limits->general = LOAD(&header->live);
-  limits->count = 0;
+  limits->count = limits->priority = 0;
   for (const struct ledger_device *device = header->devices; device < header->devices + LEDGER_DEVICES; device++)
     if (LOAD(&device->live))
       limits->cards[limits->count++] = (struct limits_entry){NO_INDEX, uuid_of(device), LOAD(&device->live)};
+}
+
+enum priority_setting ledger_live_priority(const char *path, const struct ledger_header *header) {
+  struct priorities priorities = {0};
+  priorities_read(path, LOAD(&header->identity), &priorities);
+  return priorities.from[SOURCE_SET_LIMIT];
 }
 
 bool ledger_get_limits(const struct group *group, struct limits *limits, struct problem *problem) {
@@ -183,6 +206,6 @@ bool ledger_get_limits(const struct group *group, struct limits *limits, struct 
   struct ledger_header header;
   bool whole = pread(fd, &header, sizeof header, 0) == sizeof header;
   close(fd);
-  if (whole) ledger_live_limits(&header, limits);
+  if (whole) ledger_live_limits(&header, limits), limits->priority = ledger_live_priority(group->ledger, &header);
   return whole || fail(problem, "the ledger %s was cut short; remove it, and a new one will be made", group->ledger);
 }

@@ -22,8 +22,9 @@ bool ledger_apply_limits(const struct ledger *ledger, const struct limits *limit
 // else from its record. Live limits that the new one has already, such as saved ones, stay.
 void ledger_carry_live(const struct ledger *ledger, const struct ledger *old, uint64_t old_identity, bool is_old_whole);
 
-// The live limits in a header.
+// The live limits in a header; and the live priority, which is beside it.
 void ledger_live_limits(const struct ledger_header *header, struct limits *limits);
+enum priority_setting ledger_live_priority(const char *path, const struct ledger_header *header);
 
 // Applies the saved limits, which a joining process has read into `saved`, if the ledger has not had them: after a
 // reboot, or an edit. Leaves in `saved` what the file then holds.

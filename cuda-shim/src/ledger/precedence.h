@@ -3,7 +3,7 @@
 
 #include "ledger/layout.h"
 
-enum source { SOURCE_NONE, SOURCE_SET_LIMIT, SOURCE_INSTALLED, SOURCE_ENVIRONMENT };
+enum source { SOURCE_NONE, SOURCE_SET_LIMIT, SOURCE_INSTALLED, SOURCE_ENVIRONMENT, SOURCES };
 
 // What each source says of the card itself, and of every card.
 struct sources {

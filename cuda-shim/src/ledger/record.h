@@ -4,6 +4,7 @@
 
 #include "ledger/file.h"
 #include "ledger/history.h"
+#include "ledger/precedence.h"
 
 #define RECORD_SUFFIX ".record"
 #define RECORD_MAGIC UINT64_C(0x3144435255504756) // "VGPURCD1"
@@ -30,8 +31,9 @@ struct record {
   struct record_live {
     uint64_t identity; // of the ledger
     struct limits limits;
-    struct limits replaced; // as the ledger's devices have it; `general` is for those that are not in use yet
-  } live;                   // what set-limit gave, in case the ledger is overwritten
+    struct limits replaced;     // as the ledger's devices have it; `general` is for those that are not in use yet
+  } live;                       // what set-limit gave, in case the ledger is overwritten
+  uint64_t priorities[SOURCES]; // see priority.h
   struct record_refusal refusals[LEDGER_DEVICES][LEDGER_REFUSALS];
   struct history histories[LEDGER_DEVICES];
 };

@@ -18,7 +18,7 @@ void ledger_remove_if_idle(const char *path, bool spares_limits) {
   // The control byte and every ticket. Whoever has the file open meanwhile finds it abandoned, and makes another.
   bool idle = !fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK, .l_len = EXPORT_LOCKS}) &&
               pread(fd, &header, sizeof header, 0) == sizeof header && path_leads_to(path, fd);
-  if (idle) ledger_live_limits(&header, &live);
+  if (idle) ledger_live_limits(&header, &live), live.priority = ledger_live_priority(path, &header);
   bool is_default = strstr(path, "/default@");
   if (idle && (!spares_limits || (limits_empty(&live) && (!is_default || (header.flags & LEDGER_OF_RUNS))))) {
     char record[GROUP_PATH_MAX + sizeof RECORD_SUFFIX];

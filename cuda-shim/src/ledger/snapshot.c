@@ -70,6 +70,7 @@ static void describe(struct snapshot_device *to, const struct ledger_header *hea
 
 static void clear(struct snapshot *snapshot) {
   snapshot->device_count = snapshot->process_count = 0;
+  snapshot->priorities = (struct priorities){0};
   memset(&snapshot->unused, 0, sizeof snapshot->unused);
 }
 
@@ -87,6 +88,8 @@ bool snapshot_read_open(int fd, struct snapshot *snapshot) {
     describe(&snapshot->devices[d], &header, &header.devices[d], busy >> d & 1);
   snapshot->unused.sources =
       (struct sources){.general_live = header.live, .general_environment = header.environment.low};
+  snapshot->identity = header.identity;
+  snapshot->is_of_pod = header.flags & LEDGER_OF_POD;
   snapshot->unused.replaced = header.devices[LEDGER_DEVICES - 1].replaced;
   return true;
 }
@@ -97,6 +100,9 @@ bool snapshot_read(const char *path, struct snapshot *snapshot, struct problem *
   if (fd < 0) return false;
   bool whole = snapshot_read_open(fd, snapshot);
   close(fd);
+  if (whole) priorities_read(path, snapshot->identity, &snapshot->priorities);
+  if (whole && !snapshot->process_count && !snapshot->is_of_pod)
+    snapshot->priorities.from[SOURCE_ENVIRONMENT] = PRIORITY_UNSET;
   errno = EINVAL;
   return whole || fail(problem, "the ledger %s was cut short; remove it, and a new one will be made", path);
 }
@@ -125,4 +131,12 @@ card_limits snapshot_foresee(const struct snapshot *snapshot, struct snapshot_de
   sources->environment =
       device->is_busy ? limits_merge(sources->environment, offered) : limits_merge(offered, sources->environment);
   return limits_left_over(own, *sources, device->replaced);
+}
+
+enum priority_setting snapshot_foresee_priority(struct snapshot *snapshot, const struct level *level,
+                                                enum priority_setting own) {
+  bool is_idle = !snapshot->process_count;
+  if (is_idle && !limits_empty(&level->saved)) snapshot->priorities.from[SOURCE_SET_LIMIT] = level->saved.priority;
+  priorities_take_installed(&snapshot->priorities, level);
+  return priorities_take_brought(&snapshot->priorities, level, is_idle && own, own);
 }

@@ -1,7 +1,7 @@
 // Reading a ledger from outside its group. Nothing is mapped, written or trusted.
 #pragma once
 
-#include "ledger/precedence.h"
+#include "ledger/priority.h"
 #include "settings/path.h"
 
 struct snapshot_usage {
@@ -36,6 +36,9 @@ struct snapshot_process {
 // Large: allocate it once, and use it for many reads.
 struct snapshot {
   struct snapshot_device unused; // what a card that is not listed will find in its entry
+  struct priorities priorities;  // an idle group's last environment is left out, as in a device
+  uint64_t identity;
+  bool is_of_pod;
   unsigned device_count, process_count;
   struct snapshot_device devices[LEDGER_DEVICES];
   struct snapshot_process processes[LEDGER_SLOTS]; // live ones only
@@ -54,5 +57,9 @@ struct snapshot_device *snapshot_find_or_add(struct snapshot *snapshot, const st
 // process will find there, and returns those of its `own` that are left over for a child.
 card_limits snapshot_foresee(const struct snapshot *snapshot, struct snapshot_device *device, const struct level *level,
                              int index, card_limits own);
+
+// The same for the priority.
+enum priority_setting snapshot_foresee_priority(struct snapshot *snapshot, const struct level *level,
+                                                enum priority_setting own);
 
 extern const char *const kind_names[KINDS];

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "settings/card_limits.h"
+#include "settings/machine_folder.h"
 #include "settings/site.h"
 #include "settings/uuid.h"
 
@@ -109,9 +110,6 @@ struct notice {
 };
 
 // The folder: machine/folder.c
-
-// VGPU_MACHINE_DIR; or else one in VGPU_HOME; or else HAMi's /tmp/vgpulock in a pod; or else one in /dev/shm.
-bool machine_folder_find(char *const *environment, char folder[GROUP_PATH_MAX], struct problem *problem);
 
 // Makes it for all users, if there is none.
 bool machine_folder_make(const char *folder, struct problem *problem);

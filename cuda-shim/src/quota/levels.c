@@ -6,6 +6,7 @@
 #include "ledger/record.h"
 #include "quota/charges.h"
 #include "quota/holders.h"
+#include "quota/priority.h"
 #include "settings/folders.h"
 
 #include <stdlib.h>
@@ -13,8 +14,8 @@
 
 static bool inherits(const struct level *level) { return level->group.kind == GROUP_BESIDE; }
 
-// Gives the ledger this process's limits for every card.
-static void enter_group(struct membership *membership, const struct level *level, struct member *member) {
+// Gives the ledger this process's limits for every card. Returns whether the group was idle.
+static bool enter_group(struct membership *membership, const struct level *level, struct member *member) {
   struct ledger_header *header = &member->ledger.file->header;
   const struct member *old = membership->member;
   if (level->group.kind == GROUP_POD || (old && membership->is_of_pod))
@@ -22,9 +23,11 @@ static void enter_group(struct membership *membership, const struct level *level
   if (old) ledger_carry_live(&member->ledger, &old->ledger, old->identity, member_has_slot(old));
   if (old && member_has_slot(old)) membership->general = LOAD(&old->ledger.file->header.environment.low);
   card_limits general = level->offered_to == NO_LEVEL ? level->brought.general : 0;
-  member_enter(member, ANY_DEVICE, old ? limits_merge(membership->general, general) : general, inherits(level));
+  bool first =
+      member_enter(member, ANY_DEVICE, old ? limits_merge(membership->general, general) : general, inherits(level));
   membership->general = LOAD(&header->environment.low);
   membership->is_of_pod = LOAD(&header->flags) & LEDGER_OF_POD;
+  return first;
 }
 
 static bool find_entry(struct ledger_entry *entry, struct member *member, unsigned level, const struct card *card,
@@ -101,7 +104,7 @@ static bool move_cards(struct process *process, unsigned number, struct member *
     found = find_entry(&entries[i], member, number, &process->cards[i], process->cards[i].known_bytes, problem);
   if (!found) return free(entries), false;
 
-  enter_group(membership, level, member);
+  priority_enter(process, number, member, enter_group(membership, level, member));
   for (unsigned i = 0; i < process->card_count; i++) {
     struct card *card = &process->cards[i];
     const struct ledger_entry *old = card_entry_at(card, number);
@@ -177,7 +180,8 @@ bool level_move_to_private(struct process *process, unsigned number) {
 bool levels_join(struct process *process, struct problem *problem) {
   for (unsigned i = 0; i < process->path->count; i++) {
     struct level *level = &process->path->levels[i];
-    if (level->offered_to != NO_LEVEL || (level->group.kind == GROUP_USER && !path_has_users(process->path))) continue;
+    bool may_be_needless = level->offered_to != NO_LEVEL && !process->memberships[level->offered_to].left_over;
+    if (may_be_needless || (level->group.kind == GROUP_USER && !path_has_users(process->path))) continue;
     if (!level_read_files(level, problem)) return false;
     if (join_level(process, i, problem)) continue;
     // A ledger that exists may hold a limit that this process was not given.
@@ -188,6 +192,7 @@ bool levels_join(struct process *process, struct problem *problem) {
              problem->text);
   }
   record_parents(process);
+  priority_review(process);
   return true;
 }
 

@@ -5,6 +5,7 @@
 #include "driver/nvml.h"
 #include "ledger/history.h"
 #include "ledger/member.h"
+#include "ledger/priority.h"
 #include "quota/quota.h"
 #include "settings/path.h"
 
@@ -145,8 +146,10 @@ struct membership {
   struct member *member; // NULL while it has not joined
   card_limits general;   // these two are the ledger's, kept as `environment` is in an entry
   bool is_of_pod;
-  bool has_failed;      // and the user has been told
-  uint64_t files_stamp; // changes with the files of a user's limits
+  bool has_failed;                 // and the user has been told
+  uint64_t files_stamp;            // changes with the files of a user's limits
+  struct priorities priorities;    // as last seen
+  enum priority_setting left_over; // the priority that this process brought, if the group did not take it
 };
 
 enum tick_state { TICK_NONE, TICK_ASLEEP, TICK_WORKING, TICK_STOPPED };
@@ -159,6 +162,7 @@ struct process {
   refresh_function *refresh;
   bool nvml_held;
   bool is_reported; // some run on its path is
+  int priority;     // of its whole path: -1 is low, 0 normal and 1 high
   uint32_t pid;
   uint32_t nvml_pid; // once it is certain
   uint32_t tick;     // an enum tick_state

@@ -10,6 +10,7 @@
 #include "quota/exports.h"
 #include "quota/overhead.h"
 #include "quota/own_notice.h"
+#include "quota/priority.h"
 #include "quota/unhooked.h"
 
 #include <pthread.h>
@@ -51,6 +52,9 @@ static bool move(struct process *process, uint32_t from, uint32_t to) { return C
 
 static void tick_all(struct process *process) {
   process_sweep(process, SWEEP_SOME);
+  struct section section = process_enter(process);
+  priority_review(process);
+  process_leave(process, section);
   exports_review(process, true);
   unhooked_review(process);
   bool is_on_a_card = false;

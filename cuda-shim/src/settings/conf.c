@@ -1,4 +1,5 @@
 #include "settings/conf.h"
+#include "settings/environment.h"
 #include "settings/text.h"
 
 #include <errno.h>
@@ -78,6 +79,7 @@ static bool split(struct conf *conf, const char *path, struct problem *problem) 
     struct text text = {line, end};
     text_skip(&text, "\xef\xbb\xbf"); // a byte-order mark
     text = text_trim(text);
+    if (starts_with(text.at, CONF_NEWER_MARK PRIORITY_VARIABLE "=")) text_skip(&text, CONF_NEWER_MARK);
     if (text_empty(text) || *text.at == '#') continue;
     if (!clean(line, text))
       return fail(problem, "%s line %u: '%.*s' is not KEY=VALUE; correct it, or begin it with #", path, number,

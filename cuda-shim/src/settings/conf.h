@@ -5,6 +5,9 @@
 
 enum { CONF_MAX_BYTES = 65536, CONF_MAX_SETTINGS = 256 };
 
+// Release 0.1.0 refuses a key that it does not know, so a saved priority is written as what it takes for a comment.
+#define CONF_NEWER_MARK "#+ "
+
 struct conf {
   char *settings[CONF_MAX_SETTINGS + 1]; // clean KEY=VALUE strings, the last of each key, then NULL
   unsigned lines[CONF_MAX_SETTINGS];     // where each stands

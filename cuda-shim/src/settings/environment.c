@@ -13,8 +13,8 @@ const char *environment_get(char *const *environment, const char *name) {
 
 bool environment_is_setting(const char *entry) {
   static const char *const prefixes[] = {
-      "VGPU_",          MEMORY_VARIABLE,      COMPUTE_VARIABLE, POLICY_VARIABLE "=", CACHE_VARIABLE "=",
-      LOG_VARIABLE "=", DISABLE_VARIABLE "=",
+      "VGPU_",          MEMORY_VARIABLE,      COMPUTE_VARIABLE,           POLICY_VARIABLE "=", CACHE_VARIABLE "=",
+      LOG_VARIABLE "=", DISABLE_VARIABLE "=", TASK_PRIORITY_VARIABLE "=",
   };
   for (unsigned i = 0; i < COUNT(prefixes); i++)
     if (*entry == *prefixes[i] && starts_with(entry, prefixes[i])) return true;

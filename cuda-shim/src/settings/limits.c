@@ -40,6 +40,15 @@ static bool read_policy(const char *value, enum policy *policy, struct problem *
          fail(problem, "'%.60s' is not a policy; write default, force or disable", value);
 }
 
+// Our own variable counts before HAMi's, in whichever order they come.
+static bool read_priority(const char *setting, const char *value, struct limits *limits, struct problem *problem) {
+  bool is_own = starts_with(setting, PRIORITY_VARIABLE);
+  enum priority_setting priority = PRIORITY_UNSET;
+  if (!(is_own ? priority_parse : priority_parse_task)(value, &priority, problem)) return false;
+  if (priority && (is_own || !limits->priority)) limits->priority = priority;
+  return true;
+}
+
 // Whether the key is this variable, alone or with a suffix for one card.
 static bool is_limit(struct text key, const char *variable, struct text *suffix) {
   if (!starts_with(key.at, variable)) return false;
@@ -63,6 +72,8 @@ static bool read_setting(const char *setting, bool in_file, struct limits *limit
   memory_limit memory = 0;
   compute_limit compute = 0;
   if (starts_with(setting, POLICY_VARIABLE "=")) return read_policy(value, policy, problem);
+  if (starts_with(setting, PRIORITY_VARIABLE "=") || starts_with(setting, TASK_PRIORITY_VARIABLE "="))
+    return read_priority(setting, value, limits, problem);
   if (is_limit(key, MEMORY_VARIABLE, &suffix)) {
     if (!memory_parse(value, DIALECT_ENVIRONMENT, &memory, problem)) return false;
   } else if (is_limit(key, COMPUTE_VARIABLE, &suffix)) {
@@ -87,7 +98,7 @@ static void apply_policy(card_limits *t, enum policy policy) {
 static bool read_settings(char *const *settings, const char *path, const unsigned *lines, struct limits *limits,
                           struct problem *problem) {
   enum policy policy = POLICY_SHARED;
-  limits->general = limits->count = 0;
+  limits->general = limits->count = limits->priority = 0;
   for (unsigned i = 0; settings[i]; i++) {
     if (read_setting(settings[i], lines, limits, &policy, problem)) continue;
     int length = min64(strcspn(settings[i], "="), 80);
@@ -104,7 +115,7 @@ bool limits_from_environment(char *const *environment, struct limits *limits, st
 }
 
 bool limits_from_file(const char *path, struct limits *limits, struct problem *problem) {
-  if (!*path) return limits->general = limits->count = 0, true;
+  if (!*path) return limits->general = limits->count = limits->priority = 0, true;
   struct conf *conf = conf_read(path, problem);
   bool read = conf && read_settings(conf->settings, path, conf->lines, limits, problem);
   free(conf);
@@ -127,7 +138,7 @@ card_limits limits_for_card(const struct limits *limits, int index, const struct
 bool limits_empty(const struct limits *limits) { return !limits_digest(limits); }
 
 bool limits_bind(const struct limits *limits) {
-  bool binds = limits_binding(limits->general);
+  bool binds = limits_binding(limits->general) || limits->priority;
   for (unsigned i = 0; i < limits->count; i++) binds |= limits_binding(limits->cards[i].limits) != 0;
   return binds;
 }
@@ -143,12 +154,15 @@ static uint64_t digest_of(const struct limits *limits, card_limits mask) {
   return sum;
 }
 
-uint64_t limits_digest(const struct limits *limits) { return digest_of(limits, MEMORY_BITS | COMPUTE_BITS); }
+uint64_t limits_digest(const struct limits *limits) {
+  return digest_of(limits, MEMORY_BITS | COMPUTE_BITS) + (limits->priority ? hash_mix(hash_mix(3, 0), limits->priority) : 0);
+}
 
 void limits_drop_unchanged(struct limits *limits, const struct limits *before) {
   card_limits changed = 0;
   if (digest_of(limits, MEMORY_BITS) != digest_of(before, MEMORY_BITS)) changed |= MEMORY_BITS;
   if (digest_of(limits, COMPUTE_BITS) != digest_of(before, COMPUTE_BITS)) changed |= COMPUTE_BITS;
+  if (limits->priority == before->priority) limits->priority = PRIORITY_UNSET;
   limits->general &= changed;
   for (unsigned i = 0; i < limits->count; i++) limits->cards[i].limits &= changed;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "settings/card_limits.h"
+#include "settings/priority.h"
 #include "settings/uuid.h"
 
 enum { LIMITS_MAX_CARDS = 64, NO_INDEX = -1 };
@@ -14,6 +15,7 @@ struct limits_entry {
 
 struct limits {
   card_limits general;
+  enum priority_setting priority; // on every card
   unsigned count;
   struct limits_entry cards[LIMITS_MAX_CARDS];
 };
@@ -39,7 +41,7 @@ bool limits_empty(const struct limits *limits);
 // Whether any of them holds a process back: `none` does not.
 bool limits_bind(const struct limits *limits);
 
-// Drops the memory limits if they are all as `before`, and likewise the compute limits.
+// Drops the memory limits if they are all as `before`, and likewise the compute limits and the priority.
 void limits_drop_unchanged(struct limits *limits, const struct limits *before);
 
 // The index by which the environment's limits name the card with this index of NVML's. A privileged container sees all

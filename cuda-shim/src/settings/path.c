@@ -1,6 +1,7 @@
 #include "settings/path.h"
 #include "settings/conf.h"
 #include "settings/environment.h"
+#include "settings/machine_folder.h"
 #include "settings/scopes.h"
 #include "settings/text.h"
 
@@ -209,13 +210,14 @@ static bool add_inner_pick(struct builder *builder) {
 struct run {
   const char *ledger; // NULL if the scope is in no run
   card_limits limits;
+  enum priority_setting priority;
   bool is_reported;
 };
 
-// VGPU_RUN is MEMORY,COMPUTE,REPORTED,LEDGER. Any but the last may be empty.
+// VGPU_RUN is MEMORY,COMPUTE,PRIORITY,REPORTED,LEDGER. Any but the last may be empty.
 static bool read_run(char *const *scope, struct run *run, struct problem *problem) {
   const char *value = environment_get(scope, RUN_VARIABLE), *rest = value;
-  char fields[3][MEMORY_TEXT] = {""};
+  char fields[4][MEMORY_TEXT] = {""};
   for (unsigned i = 0; value && i < COUNT(fields); i++) {
     size_t length = strcspn(rest, ",");
     if (!rest[length] || length >= MEMORY_TEXT)
@@ -225,10 +227,12 @@ static bool read_run(char *const *scope, struct run *run, struct problem *proble
   }
   memory_limit memory = 0;
   compute_limit compute = 0;
-  if ((*fields[0] && !memory_parse(fields[0], DIALECT_COMMAND, &memory, problem)) ||
+  enum priority_setting priority;
+  if (!priority_parse(fields[2], &priority, problem) ||
+      (*fields[0] && !memory_parse(fields[0], DIALECT_COMMAND, &memory, problem)) ||
       (*fields[1] && !compute_parse(fields[1], DIALECT_COMMAND, &compute, problem)))
     return fail(problem, RUN_VARIABLE ": %s", problem->text);
-  *run = (struct run){rest, limits_of(memory, compute), *fields[2]};
+  *run = (struct run){rest, limits_of(memory, compute), priority, *fields[3]};
   return true;
 }
 
@@ -240,6 +244,7 @@ static bool add_limits(struct builder *builder, const struct run *run) {
       !limits_from_environment(builder->outer_scope, &builder->outer_limits, builder->problem))
     return false;
   limits_drop_unchanged(limits, &builder->outer_limits);
+  if (limits->priority == run->priority) limits->priority = PRIORITY_UNSET;
   limits->general = limits_where_different(limits->general, run->limits);
   for (struct limits_entry *card = limits->cards; card < limits->cards + limits->count; card++)
     card->limits = limits_where_different(card->limits, run->limits);
@@ -291,12 +296,13 @@ static bool add_reserve(struct builder *builder, const struct run *run, struct l
 static bool add_run(struct builder *builder, const struct run *run) {
   if (!run->ledger) return true;
   struct level *fresh = next_level(builder), *level;
-  enum group_kind kind = run->limits ? GROUP_RUN : GROUP_REPORT;
+  enum group_kind kind = run->limits || run->priority ? GROUP_RUN : GROUP_REPORT;
   if (!group_of_child(&fresh->group, &builder->path->site, kind, run->ledger, builder->problem) ||
       !(level = add_level(builder)))
     return false;
   if (level != fresh) return true;
   level->brought.general = run->limits;
+  level->brought.priority = run->priority;
   level->is_reported = run->is_reported;
   if (!add_reserve(builder, run, level)) return false;
   builder->picked = NULL;
@@ -304,11 +310,28 @@ static bool add_run(struct builder *builder, const struct run *run) {
          fail(builder->problem, "runs are nested over %d deep; leave the limits and reports off some", RUNS_MAX);
 }
 
+// Any user can write in the machine's folder, so the file counts only if it is root's or this user's.
+static bool ignores_task_priority(char *const *environment) {
+  char folder[GROUP_PATH_MAX], file[GROUP_PATH_MAX];
+  struct problem ignored;
+  struct stat found;
+  return machine_folder_find(environment, folder, &ignored) &&
+         print_path(file, &ignored, "%s/ignore-task-priority", folder) && !lstat(file, &found) &&
+         (!found.st_uid || found.st_uid == geteuid());
+}
+
+static void read_scope(const struct builder *builder, unsigned number, char **settings) {
+  scope_read(builder->environment, number, settings);
+  if (!environment_get(settings, TASK_PRIORITY_VARIABLE) || !ignores_task_priority(builder->environment)) return;
+  for (; *settings; settings++)
+    if (starts_with(*settings, TASK_PRIORITY_VARIABLE "=")) *settings = TASK_PRIORITY_VARIABLE "=";
+}
+
 static bool add_scopes(struct builder *builder) {
   struct path *path = builder->path;
   const char *own_home = environment_get(builder->environment, "VGPU_HOME");
   for (unsigned number = 1; number <= scopes_outer_count(builder->environment) + 1; number++) {
-    scope_read(builder->environment, number, builder->scope);
+    read_scope(builder, number, builder->scope);
     const char *home = environment_get(builder->scope, "VGPU_HOME");
     if (is_simulated_home(own_home) && !is_simulated_home(home)) continue;
     struct run run = {0};
@@ -317,7 +340,7 @@ static bool add_scopes(struct builder *builder) {
         !(path->count ? add_inner_pick(builder) : add_first_levels(builder)) || !add_limits(builder, &run) ||
         !add_cards(builder) || !add_run(builder, &run))
       return false;
-    scope_read(builder->environment, number, builder->outer_scope);
+    read_scope(builder, number, builder->outer_scope);
   }
   return true;
 }

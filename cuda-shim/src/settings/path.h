@@ -53,6 +53,10 @@ static inline card_limits level_installed_on(const struct level *level, int inde
   return limits_merge(limits_for_card(&level->installed, index, uuid), limits_for_card(&level->fallback, index, uuid));
 }
 
+static inline enum priority_setting level_installed_priority(const struct level *level) {
+  return level->installed.priority ? level->installed.priority : level->fallback.priority;
+}
+
 // Whether this process knows of a limit on the level, without its ledger.
 static inline bool level_has_limits(const struct level *level) {
   return !limits_empty(&level->brought) || !limits_empty(&level->saved) || !limits_empty(&level->installed) ||

@@ -25,7 +25,7 @@ static bool is_cache_in(const struct folder *folder, const char *entry) {
 // Any user of the pod can write the record, so it may hold only limits, and no path outside the folder.
 static bool belongs_in_record(const struct folder *folder, const char *entry) {
   bool is_limit = starts_with(entry, MEMORY_VARIABLE) || starts_with(entry, COMPUTE_VARIABLE) ||
-                  starts_with(entry, POLICY_VARIABLE "=");
+                  starts_with(entry, POLICY_VARIABLE "=") || starts_with(entry, TASK_PRIORITY_VARIABLE "=");
   return (is_limit || is_cache_in(folder, entry)) && strchr(entry, '=') && !strchr(entry, '\n');
 }
 

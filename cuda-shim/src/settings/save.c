@@ -1,4 +1,5 @@
 // Writing limits to a .conf file.
+#include "settings/conf.h"
 #include "settings/environment.h"
 #include "settings/group.h"
 #include "settings/text.h"
@@ -32,6 +33,7 @@ static void print_limits(FILE *file, const struct limits *limits) {
     strict |= print_card(file, suffix, card->limits);
   }
   if (strict) fputs(POLICY_VARIABLE "=force\n", file);
+  if (limits->priority) fprintf(file, CONF_NEWER_MARK PRIORITY_VARIABLE "=%s\n", priority_name(limits->priority));
 }
 
 // Failures show when the file is made.

@@ -10,8 +10,9 @@ static bool is_among(const char *entry, const char *const *prefixes, unsigned co
 }
 
 static bool gives_group_or_limit(const char *entry) {
-  static const char *const prefixes[] = {"VGPU_LEDGER=",  CACHE_VARIABLE "=", "VGPU_GROUP=",        RUN_VARIABLE "=",
-                                         MEMORY_VARIABLE, COMPUTE_VARIABLE,   RESERVE_VARIABLE "=", CARDS_VARIABLE "="};
+  static const char *const prefixes[] = {
+      "VGPU_LEDGER=",   CACHE_VARIABLE "=",   "VGPU_GROUP=",      RUN_VARIABLE "=",      MEMORY_VARIABLE,
+      COMPUTE_VARIABLE, RESERVE_VARIABLE "=", CARDS_VARIABLE "=", PRIORITY_VARIABLE "=", TASK_PRIORITY_VARIABLE "="};
   return is_among(entry, prefixes, COUNT(prefixes));
 }
 

@@ -102,7 +102,6 @@ export function define(command: Command): void {
     )
     .option('--device <cards>', 'only these cards, by index or UUID, with commas', commaSeparated)
     .option('--cards <count>', 'reserve on this many cards, all at once')
-    .option('--priority <level>', 'its rank in the queue: high, normal or low')
     .option('--wait <time>', 'give up after this long in the queue, such as 10m, with status 124')
     .option('--preemptible', 'give way to a job of higher priority, and end with status 75')
     .option('--grace <time>', 'how long it then has between SIGTERM and SIGKILL (default: 30s)')

@@ -30,6 +30,7 @@ export function define(command: Command): void {
     .usage('[size] [options]')
     .argument('[size...]', MEMORY_HELP)
     .option('--memory <size>', 'the same, spelled as for run')
-    .option('--compute <percent>', "the most of each card's time that the group may take; none for no limit");
+    .option('--compute <percent>', "the most of each card's time that the group may take; none for no limit")
+    .option('--priority <level>', 'high, normal or low: whose work goes first on a card');
   addChangeOptions(command).action(set);
 }

@@ -4,7 +4,7 @@ import { plural, safeText, shellQuote } from '../../core/text';
 import type { GroupStatus } from '../../quota/groups/types';
 import type { LimitChange } from '../../quota/limits/types';
 import { formatTable } from './layout';
-import { cardLabel, limitCells, lowerText, orderedCards } from './limit';
+import { cardLabel, limitCells, lowerText, orderedCards, priorityText } from './limit';
 
 const LISTED = 8;
 const LEAST_CONTEXT_BYTES: number = 256 * 2 ** 20;
@@ -79,5 +79,6 @@ export function changeText(change: LimitChange, simulated: boolean, isSet: boole
     );
   }
   lines.push(...reachedLines(group, simulated, isSet));
-  return [`Group ${safeText(group.name)}`, limitTable(change), ...lines.map(safeText)].join('\n');
+  const title: string = [safeText(group.name), priorityText(group)].filter(Boolean).join(': ');
+  return [`Group ${title}`, limitTable(change), ...lines.map(safeText)].join('\n');
 }

@@ -68,3 +68,11 @@ export function orderedCards(group: GroupStatus, cards: readonly Card[]): GroupC
     cards.find((card) => card.uuid === uuid)?.index ?? Number.MAX_SAFE_INTEGER;
   return group.cards.toSorted((a, b) => rank(a) - rank(b));
 }
+
+/** Such as `low priority (set-limit)`. Empty for a group that has none of its own, and is at normal. */
+export function priorityText({ priority, prioritySource, effectivePriority }: GroupStatus): string {
+  if (priority === effectivePriority) return `${priority} priority (${prioritySource})`;
+  if (priority === null)
+    return effectivePriority === 'normal' ? '' : `${effectivePriority} priority (from a group above)`;
+  return `${effectivePriority} priority (from a group above; its own is ${priority})`;
+}

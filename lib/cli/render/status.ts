@@ -5,7 +5,7 @@ import { MISSED_WITHOUT_FOLDER } from '../../quota/groups/machine-folder';
 import { depthsOf, withRefusalsOnce } from '../../quota/groups/tree';
 import type { GroupCard, GroupProcess, GroupStatus, MachineFolder, Status } from '../../quota/groups/types';
 import { formatTable, paragraphs } from './layout';
-import { cardLabel, heldText, kindsText, limitCells, orderedCards, refusalCause } from './limit';
+import { cardLabel, heldText, kindsText, limitCells, orderedCards, priorityText, refusalCause } from './limit';
 
 export function size(bytes: number | null): string {
   return bytes === null ? '-' : formatSize(bytes);
@@ -73,8 +73,9 @@ function groupLines(group: GroupStatus, cards: readonly Card[], depth: number): 
   const shown: GroupCard[] = orderedCards(group, cards);
   const own: GroupProcess[] = group.processes.filter((process) => process.group === group.name);
   const title: string = safeText(group.parent === null ? group.name : `${group.name}, inside ${group.parent}`);
+  const facts: string[] = [count === 0 ? 'idle' : plural(count, 'process', 'processes'), priorityText(group)];
   const lines: string[] = [
-    `Group ${title}: ${count === 0 ? 'idle' : plural(count, 'process', 'processes')}`,
+    `Group ${title}: ${facts.filter(Boolean).join(', ')}`,
     ...(shown.length > 0 ? [cardTable(shown, cards)] : []),
     ...shown.flatMap((card) => cardDetails(card, group, cards)),
     ...(own.length > 0 ? [processTable(own, cards)] : []),

@@ -17,7 +17,7 @@ const nameOf = ({ group, depth }: Row): string => (depth ? `${'  '.repeat(depth 
 
 interface Column {
   title: string;
-  cell: (card: GroupCard) => string;
+  cell: (card: GroupCard, group: GroupStatus) => string;
   /** If given, the column shows only when some card needs it. */
   isNeeded?: (card: GroupCard, group: GroupStatus) => boolean;
 }
@@ -35,6 +35,11 @@ const FIGURES: Column[] = [
   { title: 'LIMIT', cell: (card) => memoryText(card, true) },
   { title: 'BOUND BY', cell: (card) => safeText(card.memoryBoundBy ?? '-').slice(0, 20), isNeeded: isBoundAbove },
   { title: 'COMPUTE', cell: computeUseText, isNeeded: (card) => card.computeLimitPercent !== null },
+  {
+    title: 'PRIORITY',
+    cell: (_, group) => group.effectivePriority,
+    isNeeded: (_, group) => group.effectivePriority !== 'normal',
+  },
   { title: 'PEAK', cell: (card) => formatSize(card.peakBytes) },
   { title: 'REFUSED', cell: (card) => String(card.refusals) },
   { title: 'HELD', cell: (card) => (wasHeld(card) ? heldText(card) : '-'), isNeeded: wasHeld },
@@ -57,7 +62,6 @@ export class Table {
     private readonly colour: boolean,
     live: boolean,
   ) {
-    const cards = rows.map(({ card }) => card);
     const longestName = widest(['GROUP', ...rows.map((row) => safeText(nameOf(row)))]);
     this.nameWidth = live ? Math.min(longestName, Math.max(8, Math.floor(columns / 4))) : Math.min(longestName, 200);
     const history = live && columns >= 70 ? 10 : 0;
@@ -66,7 +70,10 @@ export class Table {
     ).map((column) => ({
       ...column,
       // Sizes have a fixed width, so that the table doesn't shift as they change.
-      width: Math.max(widest([column.title, ...cards.map(column.cell)]), /USED|PEAK/.test(column.title) ? 9 : 0),
+      width: Math.max(
+        widest([column.title, ...rows.map(({ card, group }) => column.cell(card, group))]),
+        /USED|PEAK/.test(column.title) ? 9 : 0,
+      ),
     }));
     const roomAfterNames = columns - this.nameWidth - 5 - (history && history + 2);
     const room = (): number => this.figures.reduce((left, { width }) => left - width - 2, roomAfterNames);
@@ -88,7 +95,7 @@ export class Table {
     const full = Math.min(card.memoryLimitBytes ?? Infinity, card.cardBytes ?? card.memoryLimitBytes ?? 0);
     const tight = card.memoryLimitBytes !== null && card.usedBytes > 0.9 * card.memoryLimitBytes;
     const figures = this.figures.map(({ title, width, cell }): Span => {
-      const text = cell(card).padStart(width + 2);
+      const text = cell(card, group).padStart(width + 2);
       return (title === 'USED' && tight) || (title === 'REFUSED' && card.refusals) ? [text, 'yellow'] : text;
     });
     return [

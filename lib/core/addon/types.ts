@@ -99,6 +99,8 @@ export interface MemoryLimit {
   text: string;
 }
 
+export type Priority = 'low' | 'normal' | 'high';
+
 /** What one source says about one card. */
 interface CardLimits {
   memory: MemoryLimit | null;
@@ -113,6 +115,8 @@ export interface LimitEntry extends Omit<CardLimits, 'memory'> {
   card: number | string | null;
   /** As `parseMemory` gives it; null if unset. */
   memory: string | null;
+  /** Only among the general limits, and only where it is set. */
+  priority?: Priority;
 }
 
 export interface GroupFiles {
@@ -248,6 +252,9 @@ export interface Ledger {
   parentLedger: string;
   /** On any card, by the ledger or by the files and variables that were read. */
   isLimited: boolean;
+  /** The group's own; null if it has none. */
+  priority: Priority | null;
+  prioritySource: LimitSource | null;
   cards: LedgerCard[];
   /** The live ones. */
   processes: LedgerProcess[];
@@ -285,7 +292,7 @@ export interface LauncherNotice extends NoticeHeader {
   /** False once the launcher has gone, and only its job keeps the notice live. */
   hasOwner: boolean;
   state: 'waiting' | 'running' | 'leaving';
-  priority: 'low' | 'normal' | 'high';
+  priority: Priority;
   isPreemptible: boolean;
   /** Of its run, which is also the id of its reserve. */
   group: string;

@@ -3,13 +3,15 @@ import { addon, type Ledger, type LedgerCard, type LimitSource } from '../../cor
 import { NO_COMPUTE_LIMIT } from '../limits/values';
 import type { Group, GroupCard, GroupStatus } from './types';
 
+/** A user's limits are installed in files too, but it is set-limit that writes those. */
+function sourceFor(group: Group, given: LimitSource | null): LimitSource | null {
+  return given && group.kind === 'user' ? 'set-limit' : given;
+}
+
 /** The order of the fields is that of `status --json`. tree.ts fills in those that depend on other groups. */
 function describeCard(card: LedgerCard, group: Group): GroupCard {
   const { limits, memorySource, computeSource } = card.inForce;
   const { memory, compute, strict } = limits;
-  // A user's limits are installed in files too, but it is set-limit that writes those.
-  const source = (given: LimitSource | null): LimitSource | null =>
-    given && group.kind === 'user' ? 'set-limit' : given;
   return {
     uuid: card.uuid,
     usedBytes: card.usedBytes,
@@ -21,8 +23,8 @@ function describeCard(card: LedgerCard, group: Group): GroupCard {
     computeUsedPercent: card.computeUsedPercent,
     computeHeldMs: card.computeHeldMs,
     cardBytes: card.cardBytes,
-    memorySource: source(memorySource),
-    computeSource: source(computeSource),
+    memorySource: sourceFor(group, memorySource),
+    computeSource: sourceFor(group, computeSource),
     memoryBoundBy: null,
     memoryRoomBytes: null,
     computeBoundBy: null,
@@ -35,10 +37,13 @@ function describeCard(card: LedgerCard, group: Group): GroupCard {
   };
 }
 
-export function describeGroup(group: Group, { cards, processes }: Pick<Ledger, 'cards' | 'processes'>): GroupStatus {
+export function describeGroup(group: Group, { cards, processes, priority, prioritySource }: Ledger): GroupStatus {
   return {
     ...group,
     parent: null,
+    priority,
+    prioritySource: sourceFor(group, prioritySource),
+    effectivePriority: priority ?? 'normal',
     cards: cards.map((card) => describeCard(card, group)),
     processes: processes.map((process) => ({ ...process, group: group.name })),
   };

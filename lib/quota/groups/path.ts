@@ -21,7 +21,7 @@ export function findPath(place: Place): GroupPath {
   return addon().findPath(settingsOf(place), place.libraryFolders);
 }
 
-const LIMIT_VARIABLE = /CUDA_DEVICE_(MEMORY|SM)_LIMIT|GPU_CORE_UTILIZATION_POLICY/;
+const LIMIT_VARIABLE = /CUDA_DEVICE_(MEMORY|SM)_LIMIT|GPU_CORE_UTILIZATION_POLICY|(VGPU|CUDA_TASK)_PRIORITY/;
 
 /** For a command that starts no process, and so can do without limits in its environment that are wrong. */
 export function findPathToView(place: Place): GroupPath {

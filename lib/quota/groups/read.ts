@@ -51,7 +51,8 @@ export function readAll(
       const ledger: Ledger = readLedger(each, cards);
       const status: GroupStatus = describeGroup(each.group, ledger);
       const level: Level | undefined = levels.find((other) => other.ledger === status.ledger);
-      statuses.set(status.ledger, level && status.processes.length === 0 ? { ...status, cards: level.cards } : status);
+      const { cards: shown, priority, prioritySource } = level && status.processes.length === 0 ? level : status;
+      statuses.set(status.ledger, { ...status, cards: shown, priority, prioritySource });
       const parent: string = ledger.parentLedger;
       parents.set(status.ledger, each.root === undefined ? parent : (byFile.get(fileKey(each.root + parent)) ?? ''));
     } catch (error) {

@@ -1,4 +1,5 @@
 // How groups stand to each other: their parents, whose limit binds, and which group each process is really in.
+import { lowestPriority } from '../../core/priorities';
 import type { GroupCard, GroupProcess, GroupStatus, Refusal } from './types';
 
 function bind(card: GroupCard, name: string, above: GroupCard | undefined, computeAbove: number): void {
@@ -27,6 +28,7 @@ export function connect<Status extends GroupStatus>(
   const visit = (group: Status, ancestors: Status[]): void => {
     if (ordered.size === ordered.add(group).size) return;
     group.parent = ancestors[0]?.name ?? null;
+    group.effectivePriority = lowestPriority([group, ...ancestors]);
     for (const card of group.cards) {
       const above = ancestors.flatMap(({ cards }) => cards.filter(({ uuid }) => uuid === card.uuid));
       bind(card, group.name, above[0], Math.min(...above.map((each) => each.computeLimitPercent ?? Infinity)));
@@ -42,8 +44,11 @@ export function connect<Status extends GroupStatus>(
   return [...ordered];
 }
 
-function hasLimit({ cards }: GroupStatus): boolean {
-  return cards.some(({ memoryLimit, computeLimitPercent }) => memoryLimit !== null || computeLimitPercent !== null);
+function hasLimit({ cards, priority }: GroupStatus): boolean {
+  return (
+    priority !== null ||
+    cards.some(({ memoryLimit, computeLimitPercent }) => memoryLimit !== null || computeLimitPercent !== null)
+  );
 }
 
 /** Leaves out a `default` that only passes its children's use on. */

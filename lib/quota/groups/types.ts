@@ -1,4 +1,4 @@
-import type { Card, CardFigures, LedgerProcess, LimitSource } from '../../core/addon';
+import type { Card, CardFigures, LedgerProcess, LimitSource, Priority } from '../../core/addon';
 import type { Container } from '../../core/containers';
 import type { TargetOptions } from '../../core/target';
 
@@ -74,6 +74,11 @@ export interface GroupProcess extends LedgerProcess {
 export interface GroupStatus extends Group {
   /** The name of the group that it is inside. */
   parent: string | null;
+  /** Its own; null if it has none. */
+  priority: Priority | null;
+  prioritySource: LimitSource | null;
+  /** What its processes get: the lowest that is set here or above, or else `normal`. */
+  effectivePriority: Priority;
   /** Its figures include its descendants'. */
   cards: GroupCard[];
   /** The live ones, with those of its descendants. A group with none is idle. */

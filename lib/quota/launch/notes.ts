@@ -1,11 +1,12 @@
 // What the user of a launch should be told.
 
-import type { SizedCard } from '../../core/addon';
+import type { Priority, SizedCard } from '../../core/addon';
 import { addon } from '../../core/addon';
 import { DRIVER_FIX, driverInstalled, tryListCards } from '../../core/cards';
+import { lowestPriority } from '../../core/priorities';
 import type { Target } from '../../core/target';
 import { formatSize } from '../../core/text';
-import { type LowestLimit, lowestLimit, type Place, readPath } from '../groups/path';
+import { type Level, type LowestLimit, lowestLimit, type Place, readPath } from '../groups/path';
 import type { LimitEntry } from '../limits/types';
 import { memoryBytes } from '../limits/values';
 
@@ -39,4 +40,12 @@ export function lowerLimits(target: Target, place: Place, given: LimitEntry): st
       ...(compute && compute.amount < (given.compute ?? 0) ? [note('compute', compute, `${compute.amount}%`)] : []),
     ];
   });
+}
+
+/** A note if a group on the command's path holds it below the priority that it was given. */
+export function lowerPriority(levels: readonly Level[], { priority }: LimitEntry): string[] {
+  const held: Priority = lowestPriority([...levels, { priority: priority ?? null }]);
+  const by: Level | undefined = levels.find((level) => level.priority === held);
+  if (!priority || held === priority || !by) return [];
+  return [`its priority stays ${held} (group ${by.name}, from ${by.prioritySource}).`];
 }

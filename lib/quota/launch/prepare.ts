@@ -1,6 +1,7 @@
-import { addon, type GroupFiles, type GroupPath } from '../../core/addon';
+import { addon, type GroupFiles, type GroupPath, type Priority } from '../../core/addon';
 import { tryCall, VgpuError } from '../../core/errors';
 import { absolutePaths } from '../../core/paths';
+import { lowestPriority } from '../../core/priorities';
 import { isSimulated, resolveTarget, type Target } from '../../core/target';
 import type { Located } from '../groups/files';
 import { chosenGroups, sweepGroups } from '../groups/locate';
@@ -9,7 +10,7 @@ import { ownedStem } from '../groups/sweep';
 import type { LimitEntry } from '../limits/types';
 import { isSet, parseLimits } from '../limits/values';
 import { preloading } from './library';
-import { lowerLimits, warnings } from './notes';
+import { lowerLimits, lowerPriority, warnings } from './notes';
 import { follow, type LaunchRecord } from './report';
 import { bringing, joining, running, settingsIn, staying, type Variables } from './scope';
 import type { EnvironmentOptions, Launch, LaunchEnvironment, LaunchOptions } from './types';
@@ -66,6 +67,8 @@ export interface Prepared extends LaunchEnvironment {
   record: LaunchRecord;
   /** Whether any group on the command's path has a limit. */
   isLimited: boolean;
+  /** Of its whole path. */
+  priority: Priority;
 }
 
 /**
@@ -113,7 +116,8 @@ export function prepare(options: LaunchOptions, mayOwn: boolean, isReserved = fa
   const { group } = currentGroup(place(), ownPath);
   const ledger: string | null = owns ? (ownPath.groups.at(-1) as GroupFiles).ledger : null;
   // Starting NVML takes longer than all the rest, so it is left out where there can be no other limit.
-  if (isSet(given) && limited) notes.push(...lowerLimits(target, place(), given));
+  if ((given.memory ?? given.compute) !== null && limited) notes.push(...lowerLimits(target, place(), given));
+  notes.push(...lowerPriority(levels, given));
   if (mayOwn) {
     const name: string = isPrivate ? group.name : (limited?.name ?? '');
     changes.VGPU_ORIGIN = addon().prepareLaunch(place().env, libraryFolders, owns, name);
@@ -128,7 +132,8 @@ export function prepare(options: LaunchOptions, mayOwn: boolean, isReserved = fa
     simulated: isSimulated(env),
     startMs: Date.now(),
   };
-  return { env, changes, group, notes, record, isLimited: isPrivate || limited !== undefined };
+  const priority: Priority = lowestPriority([...levels, { priority: isPrivate ? (given.priority ?? null) : null }]);
+  return { env, changes, group, notes, record, isLimited: isPrivate || limited !== undefined, priority };
 }
 
 /** The caller's own settings have been found sound, so a fault in the command's comes from the options. */
@@ -141,7 +146,7 @@ function checkedPath(place: Place): GroupPath {
 }
 
 /**
- * The environment for a command that is to run under the shim. With `memory` or `compute` and no group, the command
+ * The environment for a command that is to run under the shim. With a limit or a priority and no group, the command
  * gets a private group, inside those of its caller.
  */
 export function prepareLaunch(options: LaunchOptions = {}): Launch {

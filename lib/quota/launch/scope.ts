@@ -36,8 +36,8 @@ export function staying(env: NodeJS.ProcessEnv): Variables {
 }
 
 /** The one that gives a run a group of its own. */
-export function running({ memory, compute }: LimitEntry, isReported: boolean, ledger: string): Variables {
-  return { VGPU_RUN: [memory ?? '', compute ?? '', isReported ? 'report' : '', ledger].join() };
+export function running({ memory, compute, priority }: LimitEntry, isReported: boolean, ledger: string): Variables {
+  return { VGPU_RUN: [memory ?? '', compute ?? '', priority ?? '', isReported ? 'report' : '', ledger].join() };
 }
 
 /**
@@ -54,7 +54,7 @@ export function reserving(size: string, ledger: string): Variables {
  */
 export const CARDS_VARIABLE = 'VGPU_CARDS';
 
-const SETTING = /^(VGPU_|CUDA_DEVICE_|GPU_CORE_|NVIDIA_VISIBLE_DEVICES$|HOME$)/;
+const SETTING = /^(VGPU_|CUDA_DEVICE_|GPU_CORE_|CUDA_TASK_PRIORITY$|NVIDIA_VISIBLE_DEVICES$|HOME$)/;
 
 /** The part of an environment that decides its groups. */
 export function settingsIn(env: NodeJS.ProcessEnv): NodeJS.ProcessEnv {

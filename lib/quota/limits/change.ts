@@ -113,7 +113,9 @@ function editStore(
  */
 export function setLimit(options: SetLimitOptions): LimitChange {
   const given: LimitEntry = parseLimits(options);
-  if (!isSet(given)) throw new VgpuError('USAGE', 'give a memory limit such as 8GiB, a compute limit, or both');
+  if (!isSet(given)) throw new VgpuError('USAGE', 'give a memory limit such as 8GiB, a compute limit or a priority');
+  if (given.priority && options.device !== undefined)
+    throw new VgpuError('USAGE', 'a priority holds on every card; set it without --device');
   const overridden = (entry: LimitEntry): LimitEntry => ({
     ...entry,
     ...(given.memory !== null && { memory: null }),

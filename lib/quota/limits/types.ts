@@ -1,4 +1,4 @@
-import type { Card } from '../../core/addon';
+import type { Card, Priority } from '../../core/addon';
 import type { Group, GroupOptions, GroupStatus } from '../groups/types';
 
 export type { LimitEntry } from '../../core/addon';
@@ -9,6 +9,8 @@ export interface LimitOptions {
   memory?: string | number;
   /** A whole percentage of the card's time, as a strict cap. `0`, `100` and `none` are no limit. */
   compute?: string | number;
+  /** Whose work goes first on a card, and in the queue. It never passes that of a group above. */
+  priority?: Priority;
 }
 
 export interface UnsetLimitOptions extends GroupOptions {

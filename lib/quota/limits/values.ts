@@ -1,9 +1,12 @@
-import { addon, type MemoryLimit } from '../../core/addon';
+import { addon, type MemoryLimit, type Priority } from '../../core/addon';
+import { VgpuError } from '../../core/errors';
+import { PRIORITIES } from '../../core/priorities';
 import type { LimitEntry, LimitOptions } from './types';
 
 const MEMORY_VARIABLE = 'CUDA_DEVICE_MEMORY_LIMIT';
 const COMPUTE_VARIABLE = 'CUDA_DEVICE_SM_LIMIT';
 const POLICY_VARIABLE = 'GPU_CORE_UTILIZATION_POLICY';
+const PRIORITY_VARIABLE = 'VGPU_PRIORITY';
 export const NO_COMPUTE_LIMIT = 100;
 
 function toMemoryLimit(limit: string | number): MemoryLimit {
@@ -27,28 +30,35 @@ export function parseCompute(limit: string | number): number {
   return addon().parseCompute(String(limit));
 }
 
-export function parseLimits({ memory, compute }: LimitOptions): LimitEntry {
+function checkPriority(priority: Priority): Priority {
+  if (Object.hasOwn(PRIORITIES, priority)) return priority;
+  throw new VgpuError('USAGE', `a priority is high, normal or low, not '${priority}'`);
+}
+
+export function parseLimits({ memory, compute, priority }: LimitOptions): LimitEntry {
   const percent: number | null = compute === undefined ? null : parseCompute(compute);
   return {
     card: null,
     memory: memory === undefined ? null : parseMemory(memory),
     compute: percent,
     strict: percent !== null && percent < NO_COMPUTE_LIMIT,
+    ...(priority !== undefined && { priority: checkPriority(priority) }),
   };
 }
 
 export function isSet(entry: LimitEntry): boolean {
-  return entry.memory !== null || entry.compute !== null;
+  return entry.memory !== null || entry.compute !== null || entry.priority !== undefined;
 }
 
 /** The variables that give these limits. */
 export function toVariables(entries: readonly LimitEntry[]): Record<string, string> {
   const variables: Record<string, string> = {};
-  for (const { card, memory, compute, strict } of entries) {
+  for (const { card, memory, compute, strict, priority } of entries) {
     const suffix: string = card === null ? '' : `_${card}`;
     if (memory !== null) variables[MEMORY_VARIABLE + suffix] = memory;
     if (compute !== null) variables[COMPUTE_VARIABLE + suffix] = String(compute);
     if (compute !== null && strict) variables[POLICY_VARIABLE] = 'force';
+    if (priority) variables[PRIORITY_VARIABLE] = priority;
   }
   return variables;
 }
