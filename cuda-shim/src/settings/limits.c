@@ -155,7 +155,8 @@ static uint64_t digest_of(const struct limits *limits, card_limits mask) {
 }
 
 uint64_t limits_digest(const struct limits *limits) {
-  return digest_of(limits, MEMORY_BITS | COMPUTE_BITS) + (limits->priority ? hash_mix(hash_mix(3, 0), limits->priority) : 0);
+  return digest_of(limits, MEMORY_BITS | COMPUTE_BITS) +
+         (limits->priority ? hash_mix(hash_mix(3, 0), limits->priority) : 0);
 }
 
 void limits_drop_unchanged(struct limits *limits, const struct limits *before) {
