@@ -63,6 +63,9 @@ describe.for(BOTH_LOADERS)('with loader %s', (loader) => {
       rmSync(folder, { recursive: true });
     },
     'closes its descriptors': (agent) => agent.call('syscall', SYS_CLOSE_RANGE, 3, 1023, 0),
+    async 'may write no file, before its group has a ledger,'(agent) {
+      expect((await agent.call('setrlimit', RLIMIT_FSIZE, Buffer.alloc(16))).status).toBe(0);
+    },
     async 'has joined its group, and then may write no file'(agent) {
       await agent.nvml.memory(0);
       expect((await agent.call('setrlimit', RLIMIT_FSIZE, Buffer.alloc(16))).status).toBe(0);
@@ -75,12 +78,6 @@ describe.for(BOTH_LOADERS)('with loader %s', (loader) => {
     cpSync(join(native, 'vulkan'), join(folder, 'vulkan'), { recursive: true });
     const before = (agent: Agent) => changes[change]!(agent, rig, folder);
     await expectLimited(t, rig, env, { loader, before });
-  });
-
-  test('one that may write no file, in a group with no ledger yet, gets no device, and lives', async (t) => {
-    const before = (agent: Agent) => agent.call('setrlimit', RLIMIT_FSIZE, Buffer.alloc(16));
-    const { vulkan } = await startVulkan(t, workstation(t), GiB, { loader, before });
-    expect(await vulkan.tryDevice()).toBe(INITIALIZATION_FAILED);
   });
 
   test('one that bundles the loader under a name of its own is limited', async (t) => {

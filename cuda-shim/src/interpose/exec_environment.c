@@ -54,11 +54,20 @@ static COLD bool is_another_shim(const char *item, size_t length) {
   return access(path, R_OK) == 0;
 }
 
-static bool preloads_shim(const char *list) {
-  const char *library = loaded()->library;
+static bool names(const char *item, size_t length, const char *library) {
+  return length == strlen(library) && !memcmp(item, library, length);
+}
+
+// `run` names a second copy of the library, for when ours has been removed, or lies where this process can't read it.
+static const char *library_for_child(void) {
+  const char *own = loaded()->library, *spare = environment_get(loaded()->settings, SPARE_VARIABLE);
+  return spare && access(own, R_OK) ? spare : own;
+}
+
+static bool preloads_shim(const char *list, const char *library) {
   for (size_t length; *(list += strspn(list, SEPARATORS)); list += length) {
     length = strcspn(list, SEPARATORS);
-    if ((length == strlen(library) && !memcmp(list, library, length)) || is_another_shim(list, length)) return true;
+    if (names(list, length, library) || is_another_shim(list, length)) return true;
   }
   return false;
 }
@@ -73,17 +82,18 @@ bool repair_plan(char *const *environment, struct repair *repair) {
   if (!environment) environment = empty;
   if (!repairs_children || environment_disables_control(environment)) return false;
   int saved_errno = errno;
-  *repair = (struct repair){.environment = environment};
+  *repair = (struct repair){.environment = environment, .library = library_for_child()};
   // Of several, the dynamic loader obeys the last.
   for (char *const *entry = environment; *entry; entry++, repair->entry_count++)
     if (starts_with(*entry, PRELOAD)) repair->preload = *entry;
-  repair->add_library = came_by_variable && !(repair->preload && preloads_shim(repair->preload + strlen(PRELOAD)));
+  repair->add_library =
+      came_by_variable && !(repair->preload && preloads_shim(repair->preload + strlen(PRELOAD), repair->library));
   if (scope_is_left(loaded()->settings, environment))
     repair->scope_count = scope_kept_count(loaded()->settings, &repair->scope_bytes);
   for (char *const *setting = loaded()->settings; *setting; setting++)
     repair->setting_count += comes_back(environment, *setting) && !is_replaced(repair, *setting);
   // After a chroot or a change of user, naming the library would only make the dynamic loader complain.
-  bool needed = repair_added_count(repair) && access(loaded()->library, R_OK) == 0;
+  bool needed = repair_added_count(repair) && access(repair->library, R_OK) == 0;
   errno = saved_errno;
   return needed;
 }
@@ -93,8 +103,18 @@ static size_t pointer_count(const struct repair *repair) {
 }
 
 size_t repair_bytes(const struct repair *repair) {
-  size_t text_bytes = strlen(repair->preload ? repair->preload : PRELOAD) + strlen(loaded()->library) + 2;
+  size_t text_bytes = strlen(repair->preload ? repair->preload : PRELOAD) + strlen(repair->library) + 2;
   return pointer_count(repair) * sizeof(char *) + repair->scope_bytes + (repair->add_library ? text_bytes : 0);
+}
+
+// Leaves out our own path, which is there only if the spare stands in for it. The loader would complain of it.
+static char *put_others(char *end, const char *list) {
+  for (size_t gap, length; *list; list += gap + length) {
+    gap = strspn(list, SEPARATORS);
+    length = strcspn(list + gap, SEPARATORS);
+    if (!names(list + gap, length, loaded()->library)) end = mempcpy(end, list, gap + length);
+  }
+  return end;
 }
 
 char **repair_apply(const struct repair *repair, void *memory) {
@@ -113,9 +133,9 @@ char **repair_apply(const struct repair *repair, void *memory) {
   if (repair->add_library) {
     // Last: sanitizers insist on being first, and a launcher has its reasons for the order that it chose.
     *next = text + repair->scope_bytes;
-    char *end = stpcpy(*next, repair->preload ? repair->preload : PRELOAD);
+    char *end = put_others(stpcpy(*next, PRELOAD), repair->preload ? repair->preload + strlen(PRELOAD) : "");
     if (end != *next++ + strlen(PRELOAD)) *end++ = ':';
-    strcpy(end, loaded()->library);
+    strcpy(end, repair->library);
   }
   *next = NULL;
   return entries;

@@ -8,6 +8,7 @@ struct repair {
   char *const *environment;
   size_t entry_count, setting_count; // those it has, and those of ours to add
   const char *preload;               // its LD_PRELOAD=… entry, or NULL
+  const char *library;               // ours, or the spare if ours is out of reach
   bool add_library;
   size_t scope_count, scope_bytes; // of the variables that keep it inside our groups, if it would leave them
 };

@@ -113,11 +113,21 @@ static bool create_file(const char *path, struct problem *problem) {
 
 // A limit on the size of files is about the application's own, so it is raised for the moment where that is allowed.
 // Passing it would raise SIGXFSZ.
-static bool create(const char *path, struct problem *problem) {
+static bool raise_size_limit(struct rlimit *own) {
   const rlim_t bytes = sizeof(struct ledger_file);
+  return !getrlimit(RLIMIT_FSIZE, own) &&
+         !setrlimit(RLIMIT_FSIZE, &(struct rlimit){bytes, max64(own->rlim_max, bytes)});
+}
+
+bool may_make_ledger(void) {
   struct rlimit own;
-  if (getrlimit(RLIMIT_FSIZE, &own) || own.rlim_cur >= bytes) return create_file(path, problem);
-  if (setrlimit(RLIMIT_FSIZE, &(struct rlimit){bytes, max64(own.rlim_max, bytes)}))
+  return may_write_up_to(sizeof(struct ledger_file)) || (raise_size_limit(&own) && !setrlimit(RLIMIT_FSIZE, &own));
+}
+
+static bool create(const char *path, struct problem *problem) {
+  struct rlimit own;
+  if (may_write_up_to(sizeof(struct ledger_file))) return create_file(path, problem);
+  if (!raise_size_limit(&own))
     return fail(problem, "cannot make the ledger %s: it needs 1 MiB; raise `ulimit -f`", path);
   bool made = create_file(path, problem);
   setrlimit(RLIMIT_FSIZE, &own);

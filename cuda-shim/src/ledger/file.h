@@ -41,6 +41,9 @@ void ledger_close(const struct ledger *ledger, int fd);
 
 bool path_leads_to(const char *path, int fd);
 
+// False if `ulimit -f` is too low for that, and can't be raised.
+bool may_make_ledger(void);
+
 // Whether a file may grow this large: past `ulimit -f`, a write raises SIGXFSZ.
 bool may_write_up_to(uint64_t bytes);
 

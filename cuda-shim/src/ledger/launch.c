@@ -38,6 +38,9 @@ static bool make_own(const struct path *path, struct problem *problem) {
 }
 
 bool ledger_prepare_launch(struct path *path, bool is_own, struct problem *problem) {
+  // The command then keeps its limits in its own memory (see alone.h), where no report could read them.
+  const struct level *own = &path->levels[path->count - 1];
+  if (!may_make_ledger() && !(is_own && own->is_reported)) return true;
   // Without a key the command runs all the same, and is told why if it changes its user under a limit.
   bool has_links = !geteuid() && !path->site.uid && site_make_key(&path->site, problem);
   for (unsigned i = 0; has_links && i < path->count - is_own; i++)

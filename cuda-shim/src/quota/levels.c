@@ -1,5 +1,6 @@
 #include "quota/levels.h"
 #include "base/log.h"
+#include "ledger/alone.h"
 #include "ledger/budget.h"
 #include "ledger/control.h"
 #include "ledger/liveness.h"
@@ -13,6 +14,8 @@
 #include <sys/stat.h>
 
 static bool inherits(const struct level *level) { return level->group.kind == GROUP_BESIDE; }
+
+static bool has_ledger(const struct level *level) { return !lstat(level->group.ledger, &(struct stat){0}); }
 
 // Gives the ledger this process's limits for every card. Returns whether the group was idle.
 static bool enter_group(struct membership *membership, const struct level *level, struct member *member) {
@@ -141,7 +144,7 @@ static void record_parents(const struct process *process) {
   for (unsigned i = 0; i < process->path->count; i++) {
     const struct member *member = process->memberships[i].member;
     if (!member) continue;
-    record_set_parent(&member->ledger, parent);
+    if (*member->ledger.path) record_set_parent(&member->ledger, parent);
     if (process->path->levels[i].group.kind != GROUP_REPORT) parent = process->path->levels[i].group.ledger;
   }
 }
@@ -153,16 +156,34 @@ static bool join_level(struct process *process, unsigned number, struct problem 
   if (!member) return fail(problem, "out of host memory");
   if (!member_join(member, &level->group, process->joined_ms, problem)) return free(member), false;
   if (level->group.kind == GROUP_DEFAULT) note_runs_inside(process->path, number, member);
+  struct membership *membership = &process->memberships[number];
   if (ledger_apply_saved(&member->ledger, &level->group, &level->saved, problem) &&
-      move_cards(process, number, member, problem))
+      (membership->member || alone_wait_for_end(&level->group, problem)) &&
+      move_cards(process, number, member, problem)) {
+    if (membership->alone) alone_end(membership->alone), membership->alone = NULL;
     return log_line(LOG_INFO, "joined %s", level->group.ledger), true;
+  }
   member_leave(member);
   free(member);
   return false;
 }
 
+// It tries for the ledger again at each tick, as after the loss of one, but has nothing to warn of.
+static bool join_alone(struct process *process, unsigned number, struct problem *problem) {
+  struct membership *membership = &process->memberships[number];
+  const struct level *level = &process->path->levels[number];
+  if (membership->member || !level_has_limits(level) || may_make_ledger() || has_ledger(level)) return false;
+  void *hold = alone_begin(&level->group, problem);
+  if (!hold) return has_ledger(level) && join_level(process, number, problem);
+  if (!level_move_to_private(process, number)) return alone_end(hold), fail(problem, "out of host memory");
+  membership->alone = hold;
+  membership->has_failed = true;
+  return true;
+}
+
 bool level_move(struct process *process, unsigned number, struct problem *problem) {
-  if (!level_read_files(&process->path->levels[number], problem) || !join_level(process, number, problem)) return false;
+  if (!level_read_files(&process->path->levels[number], problem)) return false;
+  if (!join_level(process, number, problem) && !join_alone(process, number, problem)) return false;
   record_parents(process);
   return true;
 }
@@ -183,11 +204,9 @@ bool levels_join(struct process *process, struct problem *problem) {
     bool may_be_needless = level->offered_to != NO_LEVEL && !process->memberships[level->offered_to].left_over;
     if (may_be_needless || (level->group.kind == GROUP_USER && !path_has_users(process->path))) continue;
     if (!level_read_files(level, problem)) return false;
-    if (join_level(process, i, problem)) continue;
+    if (join_level(process, i, problem) || join_alone(process, i, problem)) continue;
     // A ledger that exists may hold a limit that this process was not given.
-    if (level_has_limits(level) ||
-        (level->group.kind != GROUP_REPORT && !lstat(level->group.ledger, &(struct stat){0})))
-      return false;
+    if (level_has_limits(level) || (level->group.kind != GROUP_REPORT && has_ledger(level))) return false;
     log_line(LOG_INFO, "group %s has no limit, and its use is not counted: %s", group_label(&level->group),
              problem->text);
   }

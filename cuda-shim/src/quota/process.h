@@ -150,6 +150,7 @@ struct membership {
   uint64_t files_stamp;            // changes with the files of a user's limits
   struct priorities priorities;    // as last seen
   enum priority_setting left_over; // the priority that this process brought, if the group did not take it
+  void *alone;                     // while it is the one member of a group that has no ledger: see ledger/alone.h
 };
 
 enum tick_state { TICK_NONE, TICK_ASLEEP, TICK_WORKING, TICK_STOPPED };

@@ -20,6 +20,7 @@
 #define CARDS_VARIABLE "VGPU_CARDS"          // likewise
 #define ORIGIN_VARIABLE "VGPU_ORIGIN"        // see site.h
 #define REFUSAL_VARIABLE "VGPU_LAST_REFUSAL" // see launcher/closing_line.h
+#define SPARE_VARIABLE "VGPU_SPARE_LIBRARY"  // see interpose/exec_environment.c
 #define OUTER_VARIABLE "VGPU_OUTER"          // see scopes.h
 
 // The value, or NULL if the variable is absent or empty. Async-signal-safe.

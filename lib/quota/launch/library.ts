@@ -1,8 +1,9 @@
 import { existsSync, readFileSync, readlinkSync, renameSync, statSync, symlinkSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { VgpuError } from '../../core/errors';
-import { nativeRoot, requireBuilt, shimPath } from '../../core/paths';
+import { absolutePaths, nativeRoot, requireBuilt, shimPath } from '../../core/paths';
 import { makeUserFolder, resolveTarget, type Target, type TargetOptions } from '../../core/target';
+import { keptCopy } from './kept-copy';
 
 const SEPARATORS = /[\s:]/;
 
@@ -29,15 +30,24 @@ export function preloadPath({ env = process.env }: Pick<TargetOptions, 'env'> = 
   return resolveTarget({ env }).preloaded ?? ownLibrary(env);
 }
 
-/** What a launch must add to `LD_PRELOAD`, and the folders of the shims that its command then loads. */
-export function preloading({ env, preloaded, libraryFolders }: Target): Pick<Target, 'libraryFolders'> & {
-  variables: Record<string, string>;
-} {
+/**
+ * What a launch must add to `LD_PRELOAD`, and the folders of the shims that its command then loads. With `isForNow` the
+ * variables are for a command that starts now, and will not be stored.
+ */
+export function preloading(
+  { env, preloaded, libraryFolders }: Target,
+  isForNow: boolean,
+): Pick<Target, 'libraryFolders'> & { variables: Record<string, string> } {
+  if (preloaded !== undefined && readFileSync(preloaded).includes('VGPU_RUN')) return { variables: {}, libraryFolders };
+  const own: string = ownLibrary(env);
+  const copy: string | undefined = keptCopy({ ...env, ...absolutePaths(env) });
+  // Stored variables must follow upgrades, and VGPU_HOME may be closed to other users and machines.
+  const [library, spare] = copy && isForNow && !env.VGPU_HOME ? [copy, own] : [own, copy];
   const preloads = (...entries: (string | undefined)[]): Record<string, string> => ({
     LD_PRELOAD: entries.filter(Boolean).join(':'),
+    ...(spare && { VGPU_SPARE_LIBRARY: spare }),
   });
-  if (preloaded === undefined) return { variables: preloads(env.LD_PRELOAD, ownLibrary(env)), libraryFolders };
-  if (readFileSync(preloaded).includes('VGPU_RUN')) return { variables: {}, libraryFolders };
+  if (preloaded === undefined) return { variables: preloads(env.LD_PRELOAD, library), libraryFolders };
   // An image's older shim would not know a run's limit. Ours goes first, and takes that one's vgpu.conf.
-  return { variables: preloads(ownLibrary(env), env.LD_PRELOAD), libraryFolders: [nativeRoot, ...libraryFolders] };
+  return { variables: preloads(library, env.LD_PRELOAD), libraryFolders: [nativeRoot, ...libraryFolders] };
 }

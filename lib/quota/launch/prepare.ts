@@ -89,7 +89,7 @@ export function prepare(options: LaunchOptions, mayOwn: boolean, isReserved = fa
   const owns: boolean = isPrivate || !!options.measure;
   sweepGroups(target, path, { named: true, spared: chosen?.group.ledger });
 
-  const { variables: preload, libraryFolders } = preloading(target);
+  const { variables: preload, libraryFolders } = preloading(target, mayOwn);
   const changes: Variables = { ...target.changes, ...absolutePaths(target.env), ...preload };
   const absolute: Target = { ...target, env: { ...target.env, ...changes } };
   Object.assign(changes, placing({ ...request, target: absolute }, enclosed, isSet(given) && !isPrivate));
