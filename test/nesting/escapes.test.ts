@@ -1,4 +1,5 @@
 // Ordinary ways to start a program that must not give it a second quota, or none.
+import { chownSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { bin, write } from '../cli/helpers';
@@ -51,6 +52,31 @@ test('root sees and limits a group that only a job with a changed user has joine
   await w.must('root', 'unset-limit --group team');
   expect(await listed()).toEqual([]);
   expect(w.m.ledgers()).toEqual([]);
+});
+
+test.for(['set-limit 2GiB', 'set-limit 2GiB --each-user'])('`unshare -r` stays under `%s`', async (command, t) => {
+  const w = await Workstation.boot(t);
+  await w.install();
+  await w.must(command.includes('each-user') ? 'root' : 'first', command);
+  const inside = await w.start('first', { under: 'unshare -r' });
+  await expectMost(w.m, [inside, await w.start('first')], 2 * GiB);
+});
+
+test.for(['first', 'root'] as const)('another user’s folder under %s’s name is passed by', async (user, t) => {
+  const w = await Workstation.boot(t);
+  const taken = [`vgpu-${UIDS[user]}`, `vgpu-${UIDS[user]}-1`];
+  for (const name of taken) {
+    mkdirSync(w.path('shm', name), 0o777);
+    chownSync(w.path('shm', name), UIDS.second, UIDS.second);
+  }
+  const under = 'vgpu-ctl run --group team --memory 2GiB --';
+  const jobs = [await w.start(user, { under })];
+  if (user === 'root') jobs.push(await w.start(user, { under: `${under} ${SETPRIV}` }));
+  for (const name of taken) w.removeFromShm(name);
+  jobs.push(await w.start(user, { under }));
+  await expectMost(w.m, jobs, 2 * GiB);
+  await w.must(user, 'set-limit 3GiB --group team');
+  await expectMost(w.m, jobs, 3 * GiB);
 });
 
 describe('a sandbox with a /dev/shm of its own, as bwrap makes', () => {

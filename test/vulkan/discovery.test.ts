@@ -9,7 +9,6 @@ import { type Env, GiB, limited, MiB, native, shim } from '../support';
 import {
   BOTH_LOADERS,
   DEVICE,
-  INITIALIZATION_FAILED,
   LOADERS,
   OUT_OF_DEVICE_MEMORY,
   type Rig,

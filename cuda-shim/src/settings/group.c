@@ -18,7 +18,7 @@ static void begin(struct group *group, enum group_kind kind, uid_t uid) {
 
 static bool is_root_or_owner(const char *path) {
   struct stat file;
-  return !geteuid() || (path && !stat(path, &file) && file.st_uid == geteuid());
+  return !site_user() || (path && !stat(path, &file) && file.st_uid == geteuid());
 }
 
 // For a ledger in the user's folder.
@@ -64,7 +64,7 @@ bool group_by_name(struct group *group, const struct site *site, const char *nam
     return print_path(group->ledger, problem, "%s/vgpu-all/all-users%s.ledger", site_runtime(site), container) &&
            (group->is_locked || set_saved_confs(group, site, problem));
   }
-  group->is_locked = site->uid != geteuid();
+  group->is_locked = site->uid != site_user();
   return print_path(group->ledger, problem, "%s/%s%s.ledger", site->folder, group->name, container) &&
          set_link(group, site, problem) && set_saved_confs(group, site, problem);
 }
@@ -102,7 +102,9 @@ bool group_of_user(struct group *group, uid_t uid, const char *installed_folder,
   uint64_t installation = hash_mix(hash_mix(0, folder.st_dev), folder.st_ino) >> 16;
   if (!print_path(group->fallback_conf, problem, "%s/" USERS_FOLDER "/each-user.conf", installed_folder)) return false;
   group_find_user_conf(group);
-  return print_path(group->ledger, problem, "/dev/shm/vgpu-%u/user@%012" PRIx64 ".ledger", uid, installation);
+  char own_folder[GROUP_PATH_MAX];
+  return site_user_folder("/dev/shm", uid, own_folder, problem) &&
+         print_path(group->ledger, problem, "%s/user@%012" PRIx64 ".ledger", own_folder, installation);
 }
 
 bool group_of_child(struct group *group, const struct site *site, enum group_kind kind, const char *ledger,

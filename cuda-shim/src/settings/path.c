@@ -139,7 +139,7 @@ static bool add_beside(struct builder *builder) {
 }
 
 static bool add_user(struct builder *builder) {
-  return group_of_user(&next_level(builder)->group, geteuid(), builder->path->installed_folder, builder->problem) &&
+  return group_of_user(&next_level(builder)->group, site_user(), builder->path->installed_folder, builder->problem) &&
          add_level(builder);
 }
 

@@ -2,6 +2,7 @@
 #include "settings/environment.h"
 #include "settings/text.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -81,8 +82,59 @@ void site_format_origin(const struct site *site, const char *limited, char text[
            *site->key ? site->key : "-", limited);
 }
 
+// The owner that a user namespace shows for a file whose own it does not map.
+enum { UNMAPPED_UID = 65534 };
+
+uid_t site_user(void) {
+  uid_t uid = geteuid();
+  struct stat root;
+  FILE *map = !stat("/", &root) && root.st_uid == UNMAPPED_UID ? fopen("/proc/self/uid_map", "re") : NULL;
+  if (!map) return uid;
+  unsigned inside, outside, count;
+  bool found = false;
+  while (!found && fscanf(map, "%u %u %u", &inside, &outside, &count) == 3) found = uid - inside < count;
+  fclose(map);
+  return found ? outside + (uid - inside) : uid;
+}
+
+enum folder_use { FOLDER_ABSENT, FOLDER_OWN, FOLDER_TAKEN };
+
+static enum folder_use folder_use(const char *runtime, uid_t uid, unsigned number, char folder[GROUP_PATH_MAX]) {
+  snprintf(folder, GROUP_PATH_MAX, number ? "%s/vgpu-%u-%u" : "%s/vgpu-%u", runtime, uid, number);
+  struct stat found;
+  if (lstat(folder, &found)) return FOLDER_ABSENT;
+  if (uid == site_user()) return found.st_uid == geteuid() ? FOLDER_OWN : FOLDER_TAKEN;
+  // A job may have entered a namespace in which its first user has another number, or none.
+  bool may_be_own = found.st_uid == uid || found.st_uid == geteuid() || found.st_uid == UNMAPPED_UID;
+  return may_be_own ? FOLDER_OWN : FOLDER_TAKEN;
+}
+
+// Zero if the user has none.
+static unsigned lowest_numbered_folder(const char *runtime, uid_t uid) {
+  char prefix[32], folder[GROUP_PATH_MAX];
+  int length = snprintf(prefix, sizeof prefix, "vgpu-%u-", uid);
+  unsigned lowest = 0, number;
+  DIR *listed = opendir(runtime);
+  for (struct dirent *entry; listed && (entry = readdir(listed));)
+    if (starts_with(entry->d_name, prefix) && sscanf(entry->d_name + length, "%9u", &number) == 1 && number &&
+        (!lowest || number < lowest) && folder_use(runtime, uid, number, folder) == FOLDER_OWN)
+      lowest = number;
+  if (listed) closedir(listed);
+  return lowest;
+}
+
+// A numbered folder stays in use after the plain name has been given up, or the user's groups would be split.
+bool site_user_folder(const char *runtime, uid_t uid, char folder[GROUP_PATH_MAX], struct problem *problem) {
+  if (!print_path(folder, problem, "%s/vgpu-%u-%u", runtime, uid, UINT32_MAX)) return false;
+  if (folder_use(runtime, uid, 0, folder) == FOLDER_OWN) return true;
+  for (unsigned number = lowest_numbered_folder(runtime, uid);
+       folder_use(runtime, uid, number, folder) == FOLDER_TAKEN;)
+    number++;
+  return true;
+}
+
 static bool set_folder(struct site *site, struct problem *problem) {
-  return print_path(site->folder, problem, "%s/vgpu-%u", site_runtime(site), site->uid);
+  return site_user_folder(site_runtime(site), site->uid, site->folder, problem);
 }
 
 // In a user namespace the same user has another number, and can enter the folder all the same.
@@ -90,7 +142,7 @@ static bool can_reach_ledgers(const struct site *site) {
   char inside[GROUP_PATH_MAX + 2];
   struct stat file;
   snprintf(inside, sizeof inside, "%s/.", site->folder);
-  return site->uid == geteuid() || *site->key || !stat(inside, &file);
+  return site->uid == site_user() || *site->key || !stat(inside, &file);
 }
 
 static bool follow_origin(const char *value, struct site *site, struct problem *problem) {
@@ -122,7 +174,7 @@ static bool follow_origin(const char *value, struct site *site, struct problem *
 }
 
 bool site_find(char *const *environment, const char *moved_to, struct site *site, struct problem *problem) {
-  *site = (struct site){.uid = geteuid(),
+  *site = (struct site){.uid = site_user(),
                         .container = root_identity("/"),
                         .moved_to = moved_to,
                         .home = environment_get(environment, "HOME")};

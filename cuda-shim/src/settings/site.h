@@ -27,6 +27,13 @@ void site_format_origin(const struct site *site, const char *limited, char text[
 
 static inline const char *site_runtime(const struct site *site) { return site->moved_to ? site->moved_to : "/dev/shm"; }
 
+// This process's user, as the machine knows it. In a user namespace that has no root folder of its own, such as that of
+// `unshare -r`, the same user goes by another number.
+uid_t site_user(void);
+
+// The folder of a user's ledgers: <runtime>/vgpu-<uid>, with -1, -2 and so on added if another user has taken the name.
+bool site_user_folder(const char *runtime, uid_t uid, char folder[GROUP_PATH_MAX], struct problem *problem);
+
 // The `container` of the processes that have this folder as their root.
 uint64_t root_identity(const char *folder);
 

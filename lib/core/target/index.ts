@@ -27,7 +27,7 @@ export interface Target {
   libraryFolders: string[];
 }
 
-const SIMULATED_HOME = /\/vgpu-\d+\/simulated$/;
+const SIMULATED_HOME = /\/vgpu-\d+(-\d+)?\/simulated$/;
 
 /** Whether this environment comes from `run --simulate` or `env --simulate`. */
 export function isSimulated(env: NodeJS.ProcessEnv): boolean {

@@ -55,7 +55,7 @@ export function readMappings(pid: number): Mappings | undefined {
 
 /** The user whose folder the ledger is in, if any; and what that user calls the group. */
 function identify(path: string): { uid?: number; name: string; kind: GroupKind } {
-  const [, folder, file = ''] = /\/vgpu-(\d{1,10}|all)(?:\.links\/\w+)?\/([^/]+)\.ledger$/.exec(path) ?? [];
+  const [, folder, file = ''] = /\/vgpu-(\d{1,10}|all)(?:-\d+)?(?:\.links\/\w+)?\/([^/]+)\.ledger$/.exec(path) ?? [];
   const uid: number | undefined = folder && folder !== 'all' ? Number(folder) : undefined;
   const child: Group | undefined = childAt(path)?.group;
   if (child) return { uid, name: child.name, kind: child.kind };
@@ -134,7 +134,7 @@ function idleLedgers(pid: number, root: string): string[] {
   const suffix: string = addon().containerSuffix(root || '/');
   return addon()
     .listFolder(root + runtime, MOST_FILES)
-    .filter((folder) => /^vgpu-(\d+|all)$/.test(folder))
+    .filter((folder) => /^vgpu-(\d+(-\d+)?|all)$/.test(folder))
     .map((folder) => `${runtime}/${folder}/${folder === 'vgpu-all' ? 'all-users' : 'default'}@${suffix}.ledger`);
 }
 

@@ -42,7 +42,7 @@ export function otherUsersGroups({ installedFolder, groups }: GroupPath): Locate
   if (installedFolder === null || !own?.fallbackConf || process.geteuid?.() !== 0) return [];
   const users: string[] = [
     ...filesIn(dirname(own.fallbackConf)).flatMap((file) => /^(.+)\.conf$/.exec(file)?.[1] ?? []),
-    ...filesIn(dirname(dirname(own.ledger))).flatMap((folder) => /^vgpu-(\d+)$/.exec(folder)?.[1] ?? []),
+    ...filesIn(dirname(dirname(own.ledger))).flatMap((folder) => /^vgpu-(\d+)(?:-\d+)?$/.exec(folder)?.[1] ?? []),
   ];
   return [...new Set<number>(users.flatMap((user) => findUid(user) ?? []))]
     .map((uid) => located(addon().userGroup(uid, installedFolder)))
