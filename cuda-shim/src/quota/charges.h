@@ -50,7 +50,7 @@ void entry_publish(struct card *card, struct ledger_entry *entry);
 // All of them
 
 static inline uint64_t card_size(const struct card *card) {
-  return max64(card->known_bytes, LOAD(&card->entries->device->card_bytes));
+  return max64(LOAD(&card->known_bytes), LOAD(&card->entries->device->card_bytes));
 }
 
 // NULL if the process has not joined that level.

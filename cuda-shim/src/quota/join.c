@@ -142,7 +142,7 @@ enum join_status quota_card(const struct uuid *uuid, uint64_t card_bytes, int in
 
 void quota_card_holds(struct card *card, uint64_t bytes) {
   card_lock(card);
-  card->known_bytes = max64(card->known_bytes, bytes);
+  STORE(&card->known_bytes, max64(card->known_bytes, bytes));
   EACH_ENTRY (entry, card) ledger_raise_card_bytes(entry->device, bytes);
   card_unlock(card);
 }

@@ -104,7 +104,7 @@ static bool move_cards(struct process *process, unsigned number, struct member *
   struct ledger_entry *entries = calloc(process->card_count + 1, sizeof *entries);
   bool found = entries || fail(problem, "out of host memory");
   for (unsigned i = 0; found && i < process->card_count; i++)
-    found = find_entry(&entries[i], member, number, &process->cards[i], process->cards[i].known_bytes, problem);
+    found = find_entry(&entries[i], member, number, &process->cards[i], LOAD(&process->cards[i].known_bytes), problem);
   if (!found) return free(entries), false;
 
   priority_enter(process, number, member, enter_group(membership, level, member));
@@ -231,7 +231,7 @@ bool levels_enter_card(struct process *process, struct card *card, uint64_t card
     const struct ledger_header *header = &entry->file->header;
     enter_card(level, card, entry, limits_offered(own, level->brought.general, LOAD(&header->environment.low)));
     left_over[i] = limits_left_over(own, ledger_sources(header, entry->device), LOAD(&entry->device->replaced));
-    card->known_bytes = max64(card->known_bytes, LOAD(&entry->device->card_bytes));
+    STORE(&card->known_bytes, max64(card->known_bytes, LOAD(&entry->device->card_bytes)));
   }
   EACH_ENTRY (entry, card) ledger_raise_card_bytes(entry->device, card->known_bytes);
   return true;
