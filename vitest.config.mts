@@ -23,6 +23,13 @@ const MEMORY_SCENARIOS: string[] = [
   'whole-card',
 ];
 
+/** All that needs the release build, containers, another toolchain or other people's programs. */
+const SHIP_TESTS: string[] = [
+  'test/{ship,kit,matrix,programs}/**/*.test.ts',
+  'test/stress/sanitizers.test.ts',
+  'test/vulkan/stack.test.ts',
+];
+
 // No test of these uses TLS, and Node would read the certificates at each of some thousand starts.
 const env = { NODE_EXTRA_CA_CERTS: '' };
 
@@ -31,7 +38,7 @@ const main: TestProjectInlineConfiguration = {
   test: {
     name: 'default',
     include: onGpu ? ['test/{scenarios,stress,gpu}/**/*.test.ts'] : ['test/**/*.test.ts'],
-    exclude: onGpu ? [] : ['test/{gpu,ship,kit,matrix}/**'],
+    exclude: onGpu ? [] : ['test/gpu/**', ...SHIP_TESTS],
     env,
   },
 };
@@ -44,13 +51,16 @@ const underProfile = (name: string): TestProjectInlineConfiguration => ({
     env: { ...env, VGPU_TEST_PROFILE: name },
     // The scenarios keep no state in their worker, so one worker may run many files.
     isolate: false,
+    // They spend most of their time waiting for a tick, so after the other tests more of them run at once.
+    maxWorkers: 10,
+    sequence: { groupOrder: 1 },
   },
 });
 
-/** All that needs the release build, containers or other toolchains: `npm run test:ship`. */
+/** `npm run test:ship`. */
 const ship: TestProjectInlineConfiguration = {
   extends: true,
-  test: { name: 'ship', include: ['test/{ship,kit,matrix}/**/*.test.ts'], maxWorkers: 4, sequence: { groupOrder: 1 } },
+  test: { name: 'ship', include: SHIP_TESTS, maxWorkers: 4, sequence: { groupOrder: 2 } },
 };
 
 // A run that names its own driver, binaries or profile is about those alone.
@@ -62,7 +72,7 @@ export default defineConfig({
     globalSetup: onGpu ? ['test/gpu/require-gpu.ts'] : [],
     // A few scenarios must have a real card to themselves.
     fileParallelism: !onGpu,
-    // Most scenarios spend their time waiting for a tick.
+    // Most tests spend more time waiting than working.
     maxWorkers: 6,
     sequence: { sequencer: LongestFirst },
     ...(CI && !onGpu && { reporters: ['default', './test/no-skips.ts'] }),

@@ -32,7 +32,7 @@ export interface ProgramOptions {
   forks?: number;
 }
 
-export const eventually = <T>(read: () => T) => expect.poll(read, { timeout: 20_000, interval: 20 });
+export const eventually = <T>(read: () => T, interval = 20) => expect.poll(read, { timeout: 20_000, interval });
 
 /** A sandbox, with what scenarios need of it. */
 export class Machine {
@@ -135,7 +135,8 @@ export class Machine {
   async tick({ agent }: Program): Promise<void> {
     if (!this.sandbox.machine) return sleep(1500); // nothing outside a real driver shows who queries it
     const queries = this.fault({ call: 'nvmlDeviceGetMemoryInfo', pid: agent.pid, action: 'count', times: 0 });
-    await eventually(() => queries().seen).toBeGreaterThanOrEqual(2);
+    // Each look starts a process, and ticks are half a second apart.
+    await eventually(() => queries().seen, 100).toBeGreaterThanOrEqual(2);
   }
 
   /** Copies the shim into a folder of its own, as an operator would, so that files can be put beside it. */
