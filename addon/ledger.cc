@@ -83,6 +83,7 @@ static Napi::Value process_to_js(Napi::Env env, const std::vector<Napi::Value> &
   }
   return Fields(env)
       .add("pid", process.pid)
+      .add("nvmlPid", or_null(env, uint64_t{process.nvml_pid}))
       .add("joinedMs", process.joined_ms)
       .add("command", process.command)
       .add("cards", cards)

@@ -1,6 +1,7 @@
 #include "addon/nvml.h"
 
 #include <algorithm>
+#include <chrono>
 #include <dlfcn.h>
 #include <utility>
 
@@ -106,6 +107,21 @@ void Nvml::read_processes(void *device, const char *list, Reading &reading) {
   reading.processes->insert(reading.processes->end(), found.begin(), found.begin() + count);
 }
 
+void Nvml::read_utilisation(void *device, Reading &reading) {
+  using namespace std::chrono;
+  Utilisation whole;
+  if (call("nvmlDeviceGetUtilizationRates", device, &whole) == SUCCESS) reading.busy_percent = whole.busy_percent;
+  unsigned count = 4096;
+  std::vector<ProcessSample> found(count);
+  unsigned long long since_us = duration_cast<microseconds>(system_clock::now().time_since_epoch() - 1s).count();
+  int result = call("nvmlDeviceGetProcessUtilization", device, found.data(), &count, since_us);
+  if (result == NOT_FOUND) reading.samples.emplace();
+  if (result != SUCCESS || count > found.size()) return;
+  // Some drivers fill the rest of the buffer with zeros or rubbish.
+  auto is_sound = [](const ProcessSample &each) { return each.busy_percent <= 100 && (each.pid || each.busy_percent); };
+  std::copy_if(found.begin(), found.begin() + count, std::back_inserter(reading.samples.emplace()), is_sound);
+}
+
 int Nvml::read(Reading &reading, bool with_processes) {
   void *device = nullptr;
   char text[TEXT_BYTES + 1] = "";
@@ -122,6 +138,7 @@ int Nvml::read(Reading &reading, bool with_processes) {
     if (!with_processes) return SUCCESS;
     read_processes(device, "nvmlDeviceGetComputeRunningProcesses", reading);
     read_processes(device, "nvmlDeviceGetGraphicsRunningProcesses", reading);
+    if (reading.processes && !reading.processes->empty()) read_utilisation(device, reading);
     return SUCCESS;
   }
 

@@ -21,6 +21,8 @@ struct Reading {
   std::optional<uint64_t> events, recovery_action, energy_millijoules, driver_bytes;
   std::optional<nvml_abi::Memory> memory;
   std::optional<std::vector<nvml_abi::ProcessInfo>> processes;
+  std::optional<std::vector<nvml_abi::ProcessSample>> samples;
+  std::optional<unsigned> busy_percent;
   bool persistent = false;
   std::optional<NvmlFailure> failure;
 };
@@ -62,6 +64,7 @@ private:
   int renew_set();
   int read(Reading &reading, bool with_processes);
   void read_processes(void *device, const char *list, Reading &reading);
+  void read_utilisation(void *device, Reading &reading);
   int subscribe(void *device, Reading &reading);
   std::optional<std::string> uuid_of(void *device);
 

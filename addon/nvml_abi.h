@@ -6,6 +6,7 @@ namespace nvml_abi {
 enum {
   SUCCESS = 0,
   NOT_SUPPORTED = 3,
+  NOT_FOUND = 6,
   INSUFFICIENT_SIZE = 7,
   TIMEOUT = 10,
   LIBRARY_NOT_FOUND = 12,
@@ -22,6 +23,16 @@ struct Memory {
 struct ProcessInfo {
   unsigned pid;
   unsigned long long bytes;
+};
+
+struct Utilisation {
+  unsigned busy_percent, memory_percent;
+};
+
+struct ProcessSample {
+  unsigned pid;
+  unsigned long long time_us;
+  unsigned busy_percent, memory_percent, encoder_percent, decoder_percent;
 };
 
 constexpr unsigned long long NOT_AVAILABLE = -1;

@@ -26,6 +26,13 @@ static Napi::Value processes_to_js(Napi::Env env, const std::vector<nvml_abi::Pr
   return to_js(env, entries);
 }
 
+static Napi::Value samples_to_js(Napi::Env env, const std::vector<nvml_abi::ProcessSample> &samples) {
+  std::vector<Napi::Value> entries;
+  for (const auto &each : samples)
+    entries.push_back(Fields(env).add("pid", each.pid).add("busyPercent", each.busy_percent).object());
+  return to_js(env, entries);
+}
+
 static Napi::Value to_js(Napi::Env env, const Reading &reading) {
   auto bytes = [&](auto field) { return reading.memory ? to_js(env, (*reading.memory).*field) : env.Undefined(); };
   return Fields(env)
@@ -36,6 +43,8 @@ static Napi::Value to_js(Napi::Env env, const Reading &reading) {
       .add("usedBytes", bytes(&nvml_abi::Memory::used))
       .add("freeBytes", bytes(&nvml_abi::Memory::free))
       .add("processes", reading.processes ? processes_to_js(env, *reading.processes) : env.Undefined())
+      .add("samples", reading.samples ? samples_to_js(env, *reading.samples) : env.Undefined())
+      .add("busyPercent", reading.busy_percent)
       .add("events", reading.events)
       .add("driverBytes", reading.driver_bytes)
       .add("recoveryAction", reading.recovery_action)
@@ -75,10 +84,10 @@ static Napi::Value list_cards(Call call) {
 
   auto answered = std::make_shared<std::promise<Answer>>();
   pending = answered->get_future();
-  start_thread(call.Env(), [answered, library = c_string(call[0])] {
+  start_thread(call.Env(), [answered, library = c_string(call[0]), with_processes = call[2].ToBoolean().Value()] {
     Nvml nvml;
     Answer answer = nvml.open(library, true, 0);
-    if (!answer.failure) answer = nvml.inspect({});
+    if (!answer.failure) answer = nvml.inspect({}, with_processes);
     nvml.close(); // an open handle would block a reset of the card
     answered->set_value(answer);
   });

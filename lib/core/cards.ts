@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import { addon, type Card, type NvmlFailure, type Reading } from './addon';
+import { type Answer, addon, type Card, type NvmlFailure, type Reading } from './addon';
 import { VgpuError } from './errors';
 import { simulatorDir } from './paths';
 import { resolveTarget, type TargetOptions } from './target';
@@ -72,17 +72,27 @@ export function withNvmlLibrary<Result>(options: TargetOptions, use: (library: s
   }
 }
 
+function askNvml(options: TargetOptions, withProcesses: boolean): Answer {
+  const answer = withNvmlLibrary(options, (library) =>
+    addon().listCards(library, 1000 * TIMEOUT_SECONDS, withProcesses),
+  );
+  if (answer === null) throw new DriverHang();
+  return answer;
+}
+
 /** The whole cards, even from inside a limited process. NVML is shut down again before this returns. */
 export function listCards(options: TargetOptions = {}): Card[] {
-  const answer = withNvmlLibrary(options, (library) => addon().listCards(library, 1000 * TIMEOUT_SECONDS));
-  if (answer === null) throw new DriverHang();
-  return cardsOf(answer);
+  return cardsOf(askNvml(options, false));
 }
 
 /** For work that can go on without the driver: no cards, and why. */
-export function tryListCards(options: TargetOptions): { cards: Card[]; error?: VgpuError } {
+export function tryListCards(
+  options: TargetOptions,
+  withProcesses = false,
+): { cards: Card[]; readings?: Reading[]; error?: VgpuError } {
   try {
-    return { cards: listCards(options) };
+    const answer: Answer = askNvml(options, withProcesses);
+    return { cards: cardsOf(answer), readings: answer.readings };
   } catch (error) {
     if (!(error instanceof VgpuError) || !['NO_DRIVER', 'NVML', 'NO_DEVICE'].includes(error.code)) throw error;
     return { cards: [], error };

@@ -9,6 +9,7 @@ import { vendorHeaders } from '../support';
 
 const errors = [
   'NOT_SUPPORTED',
+  'NOT_FOUND',
   'INSUFFICIENT_SIZE',
   'TIMEOUT',
   'LIBRARY_NOT_FOUND',
@@ -28,6 +29,8 @@ const equal = [
   ['TEXT_BYTES', 'NVML_DEVICE_UUID_V2_BUFFER_SIZE'],
   ['TEXT_BYTES', 'NVML_DEVICE_NAME_V2_BUFFER_SIZE'],
   ...layout('Memory', 'nvmlMemory_t', { total: 'total', free: 'free', used: 'used' }),
+  ...layout('Utilisation', 'nvmlUtilization_t', { busy_percent: 'gpu' }),
+  ...layout('ProcessSample', 'nvmlProcessUtilizationSample_t', { pid: 'pid', busy_percent: 'smUtil' }),
   ['NOT_AVAILABLE', 'NVML_VALUE_NOT_AVAILABLE'],
   ...layout('ProcessInfo', 'nvmlProcessInfo_v1_t', { pid: 'pid', bytes: 'usedGpuMemory' }),
   ...layout('MemoryV2', 'nvmlMemory_v2_t', { version: 'version', reserved: 'reserved' }),

@@ -186,7 +186,7 @@ describe("the shim's rules", () => {
   });
 
   test('status shows the share used and the time held back, and no share where none is measured', async (t) => {
-    const m = simulated(t);
+    const m = simulated(t, { utilization: false });
     const spin = await kernel((await m.start()).cuda, 'spin');
     await spin(null, MS);
     expect((await m.status()).cards[0]).toMatchObject({ computeUsedPercent: null, computeHeldMs: 0 });

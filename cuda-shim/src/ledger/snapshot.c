@@ -14,6 +14,7 @@ static void add_process(struct snapshot *snapshot, const struct ledger_header *h
                         unsigned index, uint32_t *busy) {
   struct snapshot_process *process = &snapshot->processes[snapshot->process_count++];
   process->pid = slot->pid;
+  process->nvml_pid = slot->nvml_pid;
   process->joined_ms = slot->joined_ms;
   process->devices = 0;
   process->estimated = slot->estimated;

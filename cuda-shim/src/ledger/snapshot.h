@@ -26,7 +26,7 @@ struct snapshot_device {
 };
 
 struct snapshot_process {
-  uint32_t pid;
+  uint32_t pid, nvml_pid;
   char command[16]; // NUL-terminated, but any bytes
   uint64_t joined_ms;
   uint32_t devices, estimated;                 // a bit for each device that it can see; whose overhead is an estimate

@@ -16,10 +16,15 @@ function computeText({ computeLimitPercent: percent, computeStrict }: Limits): s
   return percent === null ? 'unlimited' : `${percent}%${computeStrict ? '' : ' when shared'}`;
 }
 
+/** A group that holds nothing on a card has no use of it that is worth a word. */
+export function showsComputeUse({ computeUsedPercent, usedBytes }: GroupCard): boolean {
+  return computeUsedPercent !== null && usedBytes > 0;
+}
+
 /** `12 of 30%`, for top. */
 export function computeUseText({ computeLimitPercent: limit, computeUsedPercent: used }: GroupCard): string {
-  if (limit === null) return '-';
-  return used === null ? `${limit}%` : `${Math.round(used)} of ${limit}%`;
+  if (used !== null) return `${Math.round(used)} of ${limit ?? 100}%`;
+  return limit === null ? '-' : `${limit}%`;
 }
 
 /** A card's memory limit and its compute limit, each with where it comes from. */

@@ -5,7 +5,16 @@ import { MISSED_WITHOUT_FOLDER } from '../../quota/groups/machine-folder';
 import { depthsOf, withRefusalsOnce } from '../../quota/groups/tree';
 import type { GroupCard, GroupProcess, GroupStatus, MachineFolder, Status } from '../../quota/groups/types';
 import { formatTable, paragraphs } from './layout';
-import { cardLabel, heldText, kindsText, limitCells, orderedCards, priorityText, refusalCause } from './limit';
+import {
+  cardLabel,
+  heldText,
+  kindsText,
+  limitCells,
+  orderedCards,
+  priorityText,
+  refusalCause,
+  showsComputeUse,
+} from './limit';
 
 export function size(bytes: number | null): string {
   return bytes === null ? '-' : formatSize(bytes);
@@ -41,7 +50,7 @@ function cardDetails(card: GroupCard, { name }: GroupStatus, cards: readonly Car
   const lines: string[] = kindsText(card) ? [`${label} holds ${kindsText(card)}.`] : [];
   lines.push(...bindingLines(card, name, label));
   const compute: string[] = [];
-  if (card.computeUsedPercent !== null) compute.push(`${Math.round(card.computeUsedPercent)}% of its time in use`);
+  if (showsComputeUse(card)) compute.push(`${Math.round(card.computeUsedPercent ?? 0)}% of its time in use`);
   if (card.computeHeldMs > 0) compute.push(`launches held back for ${heldText(card)} in all`);
   if (compute.length > 0) lines.push(`${label}: ${compute.join('; ')}.`);
   const [last] = card.lastRefusals;

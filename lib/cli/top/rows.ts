@@ -2,7 +2,7 @@
 
 import { ago, formatSize, safeText } from '../../core/text';
 import type { GroupCard, GroupStatus } from '../../quota/groups';
-import { computeUseText, heldText, kindsText, memoryText, refusalCause } from '../render/limit';
+import { computeUseText, heldText, kindsText, memoryText, refusalCause, showsComputeUse } from '../render/limit';
 import { bar, type Line, type Span, sparkline, toWidth, widthOf } from './widgets';
 
 export interface Row {
@@ -34,7 +34,11 @@ const FIGURES: Column[] = [
   { title: 'USED', cell: (card) => formatSize(card.usedBytes) },
   { title: 'LIMIT', cell: (card) => memoryText(card, true) },
   { title: 'BOUND BY', cell: (card) => safeText(card.memoryBoundBy ?? '-').slice(0, 20), isNeeded: isBoundAbove },
-  { title: 'COMPUTE', cell: computeUseText, isNeeded: (card) => card.computeLimitPercent !== null },
+  {
+    title: 'COMPUTE',
+    cell: computeUseText,
+    isNeeded: (card) => card.computeLimitPercent !== null || showsComputeUse(card),
+  },
   {
     title: 'PRIORITY',
     cell: (_, group) => group.effectivePriority,

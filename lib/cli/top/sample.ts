@@ -22,18 +22,20 @@ export class Sampler {
   latest: Pick<TopSample, 'health' | 'healthError'> = { health: null };
   private surveyedAt = -Infinity;
   private asking = false;
-  private readonly machine: MachineReader | undefined;
+  private readonly machine: MachineReader;
   private useAskedAt = -Infinity;
 
   constructor(
     private readonly options: TopOptions,
     private readonly signal?: AbortSignal,
   ) {
-    this.machine = picksGroup(options) ? undefined : new MachineReader(options);
+    this.machine = new MachineReader(options);
   }
 
   sample(): TopSample {
-    return { timeMs: Date.now(), ...this.latest, ...(this.machine?.read() ?? listGroups(this.options)) };
+    const { machine, options } = this;
+    const listing: GroupListing = picksGroup(options) ? machine.withComputeUse(listGroups(options)) : machine.read();
+    return { timeMs: Date.now(), ...this.latest, ...listing };
   }
 
   /** Never rejects. */
@@ -42,7 +44,7 @@ export class Sampler {
     const { health } = this.latest;
     if (!health || performance.now() - this.useAskedAt < USE_EVERY_MS) return;
     this.useAskedAt = performance.now();
-    await this.machine?.refreshHealthy(health, this.signal).catch(() => this.machine?.forget());
+    await this.machine.refreshHealthy(health, this.signal).catch(() => this.machine.forget());
   }
 
   private async refreshHealth(): Promise<void> {

@@ -84,7 +84,7 @@ export interface Addon {
   /** Has this process killed when its parent ends, or at once if `pid` is its parent no longer. */
   endWithParent(pid: number): void;
   /** Null if NVML has not answered in time, or is still stuck in an earlier call. */
-  listCards(library: string, timeoutMs: number): Answer | null;
+  listCards(library: string, timeoutMs: number, withProcesses?: boolean): Answer | null;
   canLoad(library: string): boolean;
   NvmlSession: new (library: string, eventTypes: number) => NvmlSession;
 }
@@ -209,7 +209,7 @@ export interface CardFigures extends Usage {
   uuid: string;
   /** The whole card's size; null until it is known. */
   cardBytes: number | null;
-  /** The share of the card's time used in about the last second. Null if unknown: it is measured only under a limit. */
+  /** The share of the card's time used in about the last second. By the pacer, or else by NVML; null if neither tells. */
   computeUsedPercent: number | null;
   /** How long the compute limit has held launches back, summed over threads. */
   computeHeldMs: number;
@@ -241,6 +241,8 @@ export interface ProcessCard extends Usage {
 export interface LedgerProcess {
   /** In the process's own PID namespace. */
   pid: number;
+  /** By which NVML's lists know it, as seen from that namespace. Null unless that is certain. */
+  nvmlPid: number | null;
   command: string;
   /** Milliseconds since 1970. */
   joinedMs: number;
@@ -374,6 +376,9 @@ export interface Reading {
   freeBytes?: number;
   /** The compute list, then the graphics list. A process that is in both has its whole figure in each. */
   processes?: { pid: number; usedBytes: number | null }[];
+  /** Where there are processes: how busy the card is, and the last second's samples of those that were at work. */
+  busyPercent?: number;
+  samples?: { pid: number; busyPercent: number }[];
   /** The part of `usedBytes` that the driver keeps for itself, where it says. */
   driverBytes?: number;
   /** The event types that the card is registered for. */

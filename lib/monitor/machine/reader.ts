@@ -1,7 +1,7 @@
 import { addon, type Card, type GroupPath, type LauncherNotice, type ProcessNotice } from '../../core/addon';
 import { VgpuError } from '../../core/errors';
 import { resolveTarget, type Target, type TargetOptions } from '../../core/target';
-import type { GroupStatus, MachineFolder } from '../../quota/groups';
+import type { GroupListing, GroupStatus, MachineFolder } from '../../quota/groups';
 import type { Located } from '../../quota/groups/files';
 import { ForeignGroups, readMappings } from '../../quota/groups/foreign';
 import { allGroups, sweepGroups } from '../../quota/groups/locate';
@@ -86,6 +86,11 @@ export class MachineReader {
     this.#survey = { cards, ledgers: new Map() };
   }
 
+  /** Adds what the driver last said of the groups that are not paced. */
+  withComputeUse(listing: GroupListing): GroupListing {
+    return this.#survey.computeUse?.fill(listing) ?? listing;
+  }
+
   /** With `foresees`, an idle group shows the limits that its next process will get on every card, as in `getStatus`. */
   read(foresees = false): MachineStatus {
     const timeMs: number = Date.now();
@@ -107,7 +112,7 @@ export class MachineReader {
     // A job that waits is in the queue, and has no group to show yet.
     const queued = new Set<string | undefined>(waiting.map(({ group }) => group));
     const shown: Located[] = [...own.filter(({ group }) => !queued.has(ids.get(group.ledger))), ...found];
-    const listing = readAll(target, path, shown, foresees ? cards : []);
+    const listing: GroupListing = this.withComputeUse(readAll(target, path, shown, foresees ? cards : []));
     const groups: GroupStatus[] = withoutPassages(listing.groups);
 
     const names = new Map<string, string>(groups.map(({ ledger, name }) => [ids.get(ledger) ?? '', name]));

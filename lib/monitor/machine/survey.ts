@@ -1,6 +1,7 @@
 // All that has to be asked of the driver: the cards' memory, and who holds it.
 import { addon, type Card, type CardRoom, type Notice, type ProcessNotice } from '../../core/addon';
 import { cardsOf, DriverHang, type TargetOptions, withNvmlLibrary } from '../../core/cards';
+import { ComputeUse } from '../../quota/groups/compute-use';
 import { type Mappings, readMappings } from '../../quota/groups/foreign';
 import { READ_DEADLINE_MS, readOnce } from '../health/read-once';
 import { type Evidence, findOutside, type Outside } from './outside';
@@ -16,6 +17,7 @@ export interface Survey {
   cards: SurveyedCard[];
   /** The ledgers of the listed processes that have no notice, by PID. */
   ledgers: Map<number, string[]>;
+  computeUse?: ComputeUse;
 }
 
 export interface SurveyOptions extends TargetOptions {
@@ -71,5 +73,9 @@ export async function surveyCards(folder: string | null, options: SurveyOptions)
       pidsOf,
     ),
   }));
-  return { cards, ledgers: new Map([...mappings].map(([pid, found]) => [pid, found?.ledgers ?? []])) };
+  return {
+    cards,
+    ledgers: new Map([...mappings].map(([pid, found]) => [pid, found?.ledgers ?? []])),
+    computeUse: new ComputeUse(answer.readings),
+  };
 }

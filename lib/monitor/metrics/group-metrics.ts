@@ -8,7 +8,7 @@ export const GROUP_METRICS = {
   vgpu_group_memory_kind_bytes: 'Memory charged to the group on the card, for each kind that it holds.',
   vgpu_group_memory_peak_bytes: 'The highest charge since the group was last idle.',
   vgpu_group_compute_limit_ratio: "The group's share of the card's time. Absent if it has no compute limit.",
-  vgpu_group_compute_used_ratio: "The share of the card's time in use in about the last second. Absent if not known.",
+  vgpu_group_compute_used_ratio: "The share of the card's time in use, over about a second. Absent if not known.",
   vgpu_group_compute_held_seconds_total: 'How long the compute limit has held launches back, summed over threads.',
   vgpu_group_refusals_total: 'Allocations that the limit refused.',
   vgpu_group_last_refusal_timestamp_seconds: 'When the limit last refused an allocation. Absent if it never has.',

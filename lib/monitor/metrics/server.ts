@@ -85,8 +85,8 @@ async function surveyUntil(signal: AbortSignal, machine: MachineReader, watcher:
 
 /** Runs the health watcher, and an HTTP server for it and for the whole machine, or for the group that is picked. */
 export async function serveMetrics(options: ServeOptions = {}): Promise<MetricsServer> {
-  const machine: MachineReader | undefined = picksGroup(options) ? undefined : new MachineReader(options);
-  const read = (): GroupListing => machine?.read() ?? listGroups(options);
+  const machine: MachineReader = new MachineReader(options);
+  const read = (): GroupListing => (picksGroup(options) ? machine.withComputeUse(listGroups(options)) : machine.read());
   // A wrong choice of group is an error now, and not at each scrape. Nor does the first scrape wait for code to load.
   await renderMetrics({ ok: true, watchedSince: null, overall: null, cards: [] }, read());
   const server = createServer();
@@ -104,13 +104,12 @@ export async function serveMetrics(options: ServeOptions = {}): Promise<MetricsS
     throw error;
   });
   const stopping = new AbortController();
-  if (machine)
-    surveyUntil(stopping.signal, machine, watcher).catch((error: Error) => {
-      const detail: string = `the cards' memory is no longer read: ${error.message}`;
-      if (!stopping.signal.aborted)
-        options.onChange?.({ type: 'warning', time: new Date().toISOString(), cards: [], detail });
-      machine.forget();
-    });
+  surveyUntil(stopping.signal, machine, watcher).catch((error: Error) => {
+    const detail: string = `the cards' memory is no longer read: ${error.message}`;
+    if (!stopping.signal.aborted)
+      options.onChange?.({ type: 'warning', time: new Date().toISOString(), cards: [], detail });
+    machine.forget();
+  });
   return {
     url,
     status: watcher.status,

@@ -4,6 +4,7 @@ import { addon, type GroupPath, type Ledger } from '../../core/addon';
 import { tryListCards } from '../../core/cards';
 import { tryCall, VgpuError } from '../../core/errors';
 import { resolveTarget, type Target } from '../../core/target';
+import { ComputeUse } from './compute-use';
 import { describeGroup } from './describe';
 import { groupExists, type Located } from './files';
 import { fileKey } from './foreign';
@@ -159,8 +160,8 @@ export function getStatus(options: GroupOptions = {}): Status {
   const chosen: Located[] | undefined = chosenGroups(target, path, options);
   for (const each of chosen ?? []) requireExists(target, path, each);
   if (!chosen) sweepGroups(target, path, { named: true });
-  const { cards, error } = tryListCards(options);
-  const listing: GroupListing = list(target, path, chosen, cards);
+  const { cards, readings, error } = tryListCards(options, true);
+  const listing: GroupListing = new ComputeUse(readings).fill(list(target, path, chosen, cards));
   if (error && listing.groups.length + listing.unreadable.length === 0) throw error;
   if (!chosen) listing.unreadable.push(...wrongSettings(target, path));
   return { cards, driverError: error?.message ?? null, ...listing, machineFolder: checkMachineFolder(target) };
