@@ -55,6 +55,8 @@ static Napi::Value process_to_js(Napi::Env env, const seen_notice &seen) {
                         .add("usedBytes", min64(minus(use->added_bytes, use->removed_bytes), MEMORY_MAX_BYTES))
                         .add("leaseBytes", use->lease_bytes)
                         .add("askedBytes", use->asked_bytes)
+                        .add("managedBytes", use->managed_bytes)
+                        .add("unlistedBytes", use->unlisted_bytes)
                         .add("cap", id_or_null(env, use->cap))
                         .object());
   return header_fields(env, seen, "process")
@@ -137,7 +139,8 @@ static Napi::Value room_on(Napi::Value card, const std::vector<seen_notice> &bef
   survey_turn(&found);
   for (const seen_notice &seen : after) survey_add(&seen, &found);
   survey_close(&found);
-  uint64_t unused_bytes = survey_total(&found);
+  uint64_t free_bytes = field(card, "freeBytes").ToNumber().Int64Value();
+  uint64_t unused_bytes = minus(survey_total(&found), survey_managed_bytes(&found, free_bytes));
 
   std::vector<Napi::Value> reserves;
   for (const surveyed_reserve *each = found.reserves; each < found.reserves + found.reserve_count; each++)

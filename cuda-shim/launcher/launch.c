@@ -14,9 +14,14 @@
 //   vgpu-launch --gate COMMAND...
 //
 // becomes the command when it has its turn: see queue/gate.h.
+//
+//   vgpu-launch --keep COMMAND...
+//
+// runs the queue's leader: see queue/keeper.h.
 #include "launcher/closing_line.h"
 #include "launcher/held_files.h"
 #include "launcher/queue/gate.h"
+#include "launcher/queue/keeper.h"
 #include "launcher/queue/queue.h"
 #include "launcher/supervise.h"
 #include "settings/environment.h"
@@ -99,6 +104,7 @@ static void attend(const char *ledger) {
 
 int main(int argc, char **argv) {
   if (argc > 2 && !strcmp(argv[1], "--gate")) gate_pass(), become(argv + 2);
+  if (argc > 2 && !strcmp(argv[1], KEEP_OPTION)) keeper_fork(), become(argv + 2);
   int after_count = argc > 4 ? atoi(argv[3]) : -1;
   if (after_count < 0 || after_count > argc - 5) {
     fputs("vgpu-launch is a part of 'vgpu-ctl run'. Use that.\n", stderr);

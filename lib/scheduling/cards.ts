@@ -2,8 +2,8 @@
 import { type Answer, addon, type Card, type NvmlSession } from '../core/addon';
 import { cardsOf, DriverHang } from '../core/cards';
 import { settlesWithin } from '../core/timers';
+import { sharedFaultyUuids } from '../monitor/health/shared-faults';
 import { Store } from '../monitor/health/store';
-import type { SavedCard } from '../monitor/health/tracked-card';
 
 export interface PlacedCard extends Card {
   /** The most that programs can have: its size, less what the driver keeps. Zero where NVML has no figures. */
@@ -13,9 +13,16 @@ export interface PlacedCard extends Card {
 /** Without persistence mode, a healthy NVML takes seconds to start each card. */
 const TIMEOUT_MS = 30_000;
 
-/** Those that `health` has found a fault in. */
-export function faultyCards(healthFolder: string): SavedCard[] {
-  return new Store(healthFolder, () => undefined).load().filter(({ fault }) => fault);
+export interface FaultyCard {
+  uuid: string | null;
+  /** Only from one's own record: another's may count the cards of another container. */
+  index: number | null;
+}
+
+/** Those that any user's `health` has found a fault in. */
+export function faultyCards(healthFolder: string, machineFolder: string): FaultyCard[] {
+  const own: FaultyCard[] = new Store(healthFolder, () => undefined).load().filter(({ fault }) => fault);
+  return [...own, ...sharedFaultyUuids(machineFolder).map((uuid) => ({ uuid, index: null }))];
 }
 
 /** NVML, kept open between readings. It leaves the cards at `skipped` indices alone, so that they can be reset. */

@@ -70,9 +70,10 @@ export function orphanedJobs(notices: readonly Notice[], cards: readonly SizedCa
 export function usesOf(notices: readonly Notice[]): Use[] {
   return notices.flatMap((notice) =>
     notice.kind === 'process'
-      ? notice.cards.map(({ uuid, usedBytes, leaseBytes, askedBytes, cap }) => {
+      ? notice.cards.map(({ uuid, usedBytes, leaseBytes, askedBytes, cap, managedBytes, unlistedBytes }) => {
           const { uid, groups } = notice;
-          return { uid, groups, cap, card: uuid, usedBytes, leaseBytes: Math.max(leaseBytes, askedBytes) };
+          const managed = managedBytes ? { bytes: managedBytes, unlistedBytes } : undefined;
+          return { uid, groups, cap, managed, card: uuid, usedBytes, leaseBytes: Math.max(leaseBytes, askedBytes) };
         })
       : [],
   );

@@ -3,8 +3,9 @@ import { join } from 'node:path';
 import { addon } from '../core/addon';
 import { nvmlLibrary } from '../core/cards';
 import { VgpuError } from '../core/errors';
-import { packageRoot } from '../core/paths';
+import { absolutePaths, packageRoot } from '../core/paths';
 import { PRIORITIES } from '../core/priorities';
+import { resolveTarget } from '../core/target';
 import { formatSize, plural } from '../core/text';
 import { stateFolder } from '../monitor/health/store';
 import { findPath, lowestLimit, readPath } from '../quota/groups/path';
@@ -40,14 +41,16 @@ function change(job: Prepared, variables: Variables): void {
   Object.assign(job.env, variables);
 }
 
+type Faulty = ReadonlySet<string | null>;
+
 /** Leaves out those with a fault on record, if enough remain. */
-function healthy(chosen: readonly PlacedCard[], wanted: number, healthFolder: string, notes: string[]): PlacedCard[] {
-  const faulty = new Set(faultyCards(healthFolder).map(({ uuid }) => uuid));
+function healthy(chosen: readonly PlacedCard[], wanted: number, faulty: Faulty, notes: string[]): PlacedCard[] {
   const [bad, good] = [chosen.filter(({ uuid }) => faulty.has(uuid)), chosen.filter(({ uuid }) => !faulty.has(uuid))];
   if (bad.length === 0) return good;
   const cause = `a fault is on record for ${cardNames(bad)}`;
-  if (good.length < wanted) throw new VgpuError('FAILED', `${cause}. 'vgpu-ctl health' says what to do.`);
-  notes.push(`${cause}, so the job stays off; see 'vgpu-ctl health'.`);
+  const fix = `Once it has been reset, run 'vgpu-ctl health --clear ${bad.length > 1 ? 'all' : bad[0]?.uuid}'.`;
+  if (good.length < wanted) throw new VgpuError('FAILED', `${cause}. ${fix}`);
+  notes.push(`${cause}, so the job stays off. ${fix}`);
   return good;
 }
 
@@ -111,10 +114,15 @@ function viewOf(cards: readonly PlacedCard[]): string {
   return sum.toString(16).padStart(16, '0');
 }
 
-function queueVariables(job: PreparedJob, terms: ReserveTerms, arrival: Arrival, healthFolder: string): Variables {
+function queueVariables(
+  job: PreparedJob,
+  terms: ReserveTerms,
+  arrival: Arrival,
+  healthFolder: string,
+  faulty: Faulty,
+): Variables {
   const { record, cards, allowed } = job;
   const enclosing = enclosingReserve(job);
-  const faulty = new Set(faultyCards(healthFolder).map(({ uuid }) => uuid));
   const values = {
     FOLDER: addon().machineFolder(job.env),
     LEDGER: record.ledger,
@@ -153,7 +161,10 @@ export async function prepareJob(options: JobOptions, arrival: Arrival): Promise
   const memory: string | number | undefined = options.memory ?? terms?.size;
   if (terms) checkCards(terms, chosen, memory ?? terms.size);
   const [healthFolder, notes]: [string, string[]] = [stateFolder(options), []];
-  const allowed: PlacedCard[] = healthy(chosen, terms?.cardsWanted ?? 1, healthFolder, notes);
+  const { env: own } = resolveTarget(options);
+  const machineFolder: string = addon().machineFolder({ ...own, ...absolutePaths(own) });
+  const faulty: Faulty = new Set(faultyCards(healthFolder, machineFolder).map(({ uuid }) => uuid));
+  const allowed: PlacedCard[] = healthy(chosen, terms?.cardsWanted ?? 1, faulty, notes);
 
   const prepared: Prepared = prepare({ ...options, memory }, true, terms !== null);
   const job: PreparedJob = { ...prepared, notes: [...notes, ...prepared.notes], cards, allowed, queueVariables: null };
@@ -167,7 +178,7 @@ export async function prepareJob(options: JobOptions, arrival: Arrival): Promise
   try {
     checkFit(job, terms, allowed, cards);
     change(job, reserving(terms.size, job.record.ledger as string));
-    return { ...job, queueVariables: queueVariables(job, terms, arrival, healthFolder) };
+    return { ...job, queueVariables: queueVariables(job, terms, arrival, healthFolder, faulty) };
   } catch (error) {
     release(job.record);
     throw error;

@@ -1,8 +1,10 @@
 // The whole machine, as root and as other users see it. The driver's figures are the judge.
 import { chmodSync, mkdirSync, readdirSync, readFileSync, truncateSync, writeFileSync } from 'node:fs';
+import type { IncomingMessage } from 'node:http';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { getMachine, type MachineStatus, watchMachine } from '../../lib';
+import { couldRunPs } from '../../lib/monitor/metrics/local-reader';
 import { background, bin, json, launch, TWO_CARDS, vgpu, write } from '../cli/helpers';
 import { start } from '../health/service';
 import { Workstation } from '../nesting/workstation';
@@ -61,6 +63,25 @@ test('reserves, the queue and a process outside the shim show in status, top and
   expect(text).toMatch(new RegExp(`^vgpu_reserve_used_bytes\\{user=.* ${used}$`, 'm'));
   expect(text).toContain('vgpu_queue_jobs{priority="low"} 1');
   expect(text).toContain('vgpu_queue_jobs{priority="high"} 0');
+
+  const commandIn = (metrics: string) =>
+    new RegExp(
+      `^vgpu_outside_process_memory_used_bytes.*pid="${outsider.agent.pid}",user="[^"]+",command="(.*)"\\} ${outside}$`,
+      'm',
+    ).exec(metrics)?.[1];
+  expect(commandIn(text)).toContain('a\\\\x1b[2Jb\\\\x0ac');
+  const forwarded = await fetch(/http\S+/.exec(server.notes.join())![0], { headers: { forwarded: 'for=unknown' } });
+  expect(commandIn(await forwarded.text())).toBe('agent');
+});
+
+test.for([
+  ['http://127.0.0.1:9395', 'localhost:9395', true],
+  ['http://[::1]:9395', '[::1]:9395', true],
+  ['http://[::]:9395', 'localhost:9395', false],
+  ['http://0.0.0.0:9395', '127.0.0.1:9395', false],
+  ['http://127.0.0.1:9395', '127.0.0.1.example.com', false],
+] as const)('serve at %s, asked for %s, shows arguments: %s', ([url, host, shows]) => {
+  expect(couldRunPs({ headers: { host } } as IncomingMessage, url)).toBe(shows);
 });
 
 test("root reads every user's groups; another user sees their use and commands, but no names", async (t) => {

@@ -1,19 +1,10 @@
 // A simulated machine with several users. It is a mount namespace whose /etc and /dev/shm are folders of the sandbox,
 // so its accounts, its /etc/ld.so.preload and its ledgers are never the real machine's.
-import {
-  chmodSync,
-  chownSync,
-  copyFileSync,
-  existsSync,
-  mkdirSync,
-  readdirSync,
-  renameSync,
-  rmSync,
-  statSync,
-} from 'node:fs';
+import { chmodSync, chownSync, copyFileSync, existsSync, mkdirSync, readdirSync, renameSync, rmSync } from 'node:fs';
 import { join, relative } from 'node:path';
 import { expect, type TestContext } from 'vitest';
 import { packageRoot, shimPath, simulatorDir, workloadPath } from '../../lib/core/paths';
+import { namespaceOf } from '../../lib/core/processes';
 import type { Route } from '../../lib/harness/agent';
 import type { MachineOptions } from '../../lib/harness/simulator';
 import { background, bin, execute, type Outcome, write } from '../cli/helpers';
@@ -90,8 +81,7 @@ export class Workstation {
 
   /** Whether a process is in its mount namespace. */
   isInside(pid: number): boolean {
-    const namespace = (of: number) => statSync(`/proc/${of}/ns/mnt`, { throwIfNoEntry: false })?.ino;
-    return namespace(pid) === namespace(this.keeper.agent.pid);
+    return namespaceOf(pid, 'mnt') === namespaceOf(this.keeper.agent.pid, 'mnt');
   }
 
   /** As at a reboot. */

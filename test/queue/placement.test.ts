@@ -5,7 +5,8 @@ import { expect, test, vi } from 'vitest';
 import { reserve } from '../../lib';
 import { workloadPath } from '../../lib/core/paths';
 import { chooseCards, visibleName } from '../../lib/scheduling/placement';
-import { launch, OOM, TWO_CARDS, vgpu, write } from '../cli/helpers';
+import { background, launch, OOM, TWO_CARDS, vgpu, write } from '../cli/helpers';
+import { type User, Workstation } from '../nesting/workstation';
 import { eventually, GiB, simulated } from '../support';
 import { job, queued, started } from './support';
 
@@ -55,6 +56,38 @@ test('a card with a fault on record is passed over', async (t) => {
     code: 1,
     stderr: expect.stringContaining('vgpu-ctl health'),
   });
+});
+
+test("a fault that one user's watcher has found keeps all users' jobs off, until it is cleared", async (t) => {
+  const w = await Workstation.boot(t, TWO_CARDS);
+  const inBackground = (user: User, ...command: string[]) => {
+    const [file, ...words] = [...w.login(user), 'vgpu-ctl', ...command];
+    return background(t, file!, words, w.m.bareEnv());
+  };
+  const echo = ['--', 'sh', '-c', 'echo "on $CUDA_VISIBLE_DEVICES."; read -r line'];
+  const holders = ['0', '1'].map((card) =>
+    inBackground('first', 'run', '--reserve', '12GiB', '--device', card, ...echo),
+  );
+  for (const holder of holders) await holder.says('on ');
+  const waiter = inBackground('first', 'run', '--reserve', '14GiB', ...echo);
+  await waiter.says('waiting');
+
+  const watcher = inBackground('root', 'health', '--json');
+  await watcher.says('"healthy"');
+  w.m.sim.event({ card: 1, type: 'xid', xid: 95 });
+  await watcher.says('"fault"');
+  watcher.child.kill('SIGKILL');
+  for (const holder of holders.toReversed()) {
+    holder.child.stdin.end();
+    await holder.ended;
+  }
+  await waiter.says('starting on card 0');
+
+  const { code, stderr } = await w.vgpu('second', 'run --device 1 -- true');
+  expect(code).toBe(1);
+  const clear = /'vgpu-ctl (health --clear GPU-.*)'/.exec(stderr)![1]!;
+  expect(await w.must('second', clear)).toContain(w.m.sim.truth().cards[1]!.uuid.slice(0, 12));
+  await w.must('first', 'run --device 1 -- true');
 });
 
 test('a job gets its own card, though one before that has vanished during its wait', async (t) => {

@@ -2,6 +2,7 @@
 import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import type { TestContext } from 'vitest';
+import { ProcessTable } from '../../lib/core/processes';
 import { background, bin } from '../cli/helpers';
 import type { Env, Machine } from '../support';
 
@@ -50,4 +51,11 @@ export function leaders(folder: string): number[] {
       }
     })
     .map(Number);
+}
+
+/** Undefined once either has ended. */
+export function keeperOf(leader: number): number | undefined {
+  const processes = new ProcessTable();
+  const parent = processes.get(processes.get(leader)?.parent ?? 0);
+  return parent?.name === 'vgpu-keeper' ? parent.pid : undefined;
 }

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { bash, bin, expectLimit, json, launch, vgpu } from '../cli/helpers';
 import { eventually, GiB, granted, MiB, simulated } from '../support';
-import { job, leaders, machineFolder, queued, started } from './support';
+import { job, keeperOf, leaders, machineFolder, queued, started } from './support';
 
 describe('a reserve', () => {
   test('is the limit too, unless --memory is higher', async (t) => {
@@ -163,16 +163,24 @@ test('what can never fit, and bad options, fail at once with the fix', async (t)
 });
 
 describe('the queue goes on', () => {
-  test.for(['SIGKILL', 'SIGSTOP'] as const)('after its leader gets %s', async (signal, t) => {
+  test.for(['killed', 'stopped', 'stopped with its keeper'])('after its leader is %s', async (fate, t) => {
     const m = simulated(t);
     const holder = await started(t, m, '--reserve 20GiB');
     const waiter = await queued(t, m, '--reserve 20GiB');
+    await queued(t, m, '--reserve 20GiB');
     await eventually(() => leaders(m.home)).toHaveLength(1);
     const [leader] = leaders(m.home) as [number];
-    t.onTestFinished(() => void (leaders(m.home).includes(leader) && process.kill(leader, 'SIGKILL')));
-    process.kill(leader, signal);
+    if (fate === 'stopped with its keeper') {
+      const keeper = keeperOf(leader)!;
+      process.kill(keeper, 'SIGSTOP');
+      t.onTestFinished(() => void process.kill(keeper, 'SIGCONT'));
+    }
+    process.kill(leader, fate === 'killed' ? 'SIGKILL' : 'SIGSTOP');
+    if (fate === 'stopped')
+      await eventually(() => readFileSync(`/proc/${leader}/status`, 'utf8')).toMatch(/State:\s+S/);
     await holder.finish();
     await waiter.starts();
+    if (fate === 'stopped') await eventually(() => leaders(m.home)).toHaveLength(1);
   });
 
   test('past a waiter that is stopped, which has its turn once it goes on', async (t) => {

@@ -5,7 +5,7 @@ import { expect, type TestContext, test } from 'vitest';
 import { background, bash } from '../cli/helpers';
 import { compile } from '../exec/fixtures';
 import { USERS, type User, Workstation } from '../nesting/workstation';
-import { leaders } from '../queue/support';
+import { keeperOf, leaders } from '../queue/support';
 import { GiB, MiB, simulated, wrapper } from '../support';
 
 const JOBS = 1000;
@@ -84,9 +84,10 @@ test('every job of three users gets all of its reserve, among greedy neighbours,
         continue;
       }
       counts.stopped++;
-      signal(isLeader ? pid : -pid, 'SIGSTOP');
+      const stopped = isLeader ? [keeperOf(pid), pid] : [-pid];
+      for (const each of stopped) signal(each, 'SIGSTOP');
       await sleep(below(3000));
-      signal(isLeader ? pid : -pid, 'SIGCONT');
+      for (const each of stopped) signal(each, 'SIGCONT');
     }
   }
 

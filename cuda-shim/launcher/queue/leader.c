@@ -1,6 +1,7 @@
 #include "launcher/queue/leader.h"
 #include "base/clock.h"
 #include "launcher/queue/inbox.h"
+#include "launcher/queue/keeper.h"
 #include "launcher/queue/request.h"
 #include "settings/text.h"
 
@@ -13,7 +14,7 @@
 #include <sys/wait.h>
 
 #define STALE_NS (1500 * MILLISECOND) // as in lib/scheduling/leader/inboxes.ts
-enum { LEADER_FD = 3, MOST_UNHEARD = 8, MOST_ENTRIES = 1 << 17, TIME_DIGITS = 16 };
+enum { MOST_UNHEARD = 8, MOST_ENTRIES = 1 << 17, TIME_DIGITS = 16 };
 
 static int known = -1; // the inbox of the one that last worked
 static bool is_own;    // whether we started that one
@@ -71,7 +72,8 @@ static _Noreturn void become_leader(int inbox, const char *path) {
   environ = request.environment;
   static const char *const for_command[] = {"LD_PRELOAD", "NODE_OPTIONS", "NODE_EXTRA_CA_CERTS"};
   for (unsigned i = 0; i < COUNT(for_command); i++) unsetenv(for_command[i]);
-  execl(request.node, request.node, request.leader_script, path, request.health_folder, NULL);
+  execl("/proc/self/exe", "vgpu-keeper", KEEP_OPTION, request.node, request.leader_script, path, request.health_folder,
+        NULL);
   _exit(1);
 }
 
@@ -89,7 +91,8 @@ static void start_leader(void) {
   } else {
     pid_t child = fork();
     if (child == 0) become_leader(inbox, path);
-    if (child > 0) waitpid(child, NULL, 0);
+    // A stop that was meant for our process group may catch it as it leaves that.
+    for (int status; child > 0 && waitpid(child, &status, WUNTRACED) > 0 && WIFSTOPPED(status);) kill(child, SIGCONT);
     known = inbox_open(AT_FDCWD, path);
     is_own = true;
   }

@@ -88,6 +88,11 @@ uint64_t nvml_used_bytes(nvmlDevice_t device, uint64_t card_bytes) {
   return answered && memory.total >= card_bytes / 2 ? memory.used : NO_FIGURE;
 }
 
+uint64_t nvml_allocated_bytes(nvmlDevice_t device) {
+  nvmlMemory_v2_t memory = {.version = sizeof memory | 2 << 24};
+  return device && driver.nvmlDeviceGetMemoryInfo_v2(device, &memory) == NVML_SUCCESS ? memory.used : 0;
+}
+
 static nvmlReturn_t ask(const struct list_query *query, unsigned *count, void *entries) {
   if (!query->detail) return query->list(query->device, count, entries);
   nvmlProcessDetailList_t list = {query->detail->version, query->detail->mode, *count, entries};

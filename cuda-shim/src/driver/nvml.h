@@ -16,6 +16,9 @@ nvmlDevice_t nvml_card_at(unsigned index, struct uuid *uuid);
 // The whole card's use. There is none where NVML sees only a small part of the card, as with unified memory.
 uint64_t nvml_used_bytes(nvmlDevice_t device, uint64_t card_bytes);
 
+// The same without what the driver keeps for itself. Zero if NVML can't tell that apart.
+uint64_t nvml_allocated_bytes(nvmlDevice_t device);
+
 // A call that lists processes. The entries of each form begin like those of the one before.
 typedef nvmlReturn_t list_function(nvmlDevice_t device, unsigned *count, void *entries);
 struct list_query {

@@ -49,7 +49,11 @@ struct notice_use {
   uint64_t settles_ns;    // when it will give back what it has not used, and publish its exact use; or zero
   uint64_t cap;           // a reserve that is also its group's limit, so that leases inside it may overlap; or zero
   uint64_t context_bytes; // what a context has cost it; or zero
-  uint64_t spare[6];      // for turns and priorities
+  uint64_t spare[4];      // for turns and priorities
+
+  // Managed memory is no part of the use, since it may be on the host. NVML counts it for the card but for no process,
+  // so at most `unlisted_bytes` of all processes' is on the card. Both are zero if it has none, or can't tell.
+  uint64_t managed_bytes, unlisted_bytes;
 };
 
 // A reserve that a process is inside. It repeats it, since the launcher's notice may go first.

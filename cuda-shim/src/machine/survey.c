@@ -175,6 +175,19 @@ uint64_t survey_total(struct survey *survey) {
   return card.promised_bytes - card.used_bytes;
 }
 
+// lib/scheduling/policy/books.ts does the same.
+uint64_t survey_managed_bytes(const struct survey *survey, uint64_t free_bytes) {
+  uint64_t managed = 0, unlisted = UINT64_MAX, unpublished = minus(survey->card_bytes, free_bytes);
+  for (const struct surveyed_process *each = survey->processes; each < survey->processes + survey->process_count;
+       each++) {
+    unpublished = minus(unpublished, each->used_bytes);
+    if (!each->use.managed_bytes) continue;
+    managed = plus(managed, min64(each->use.managed_bytes, minus(each->use.lease_bytes, each->used_bytes)));
+    unlisted = min64(unlisted, each->use.unlisted_bytes);
+  }
+  return min64(managed, min64(unlisted, unpublished));
+}
+
 // Leaves out the `skipped` innermost.
 static bool has_group(const struct group_ids *groups, unsigned skipped, uint64_t group) {
   for (unsigned i = 0; i + skipped < groups->count; i++)

@@ -53,7 +53,10 @@ void survey_close(struct survey *survey);
 // All that is promised and unused, by the leases as they now stand in the survey.
 uint64_t survey_total(struct survey *survey);
 
-// After that: all that is held, leased or reserved inside a group.
+// The part of that which the card has given up already, as managed memory.
+uint64_t survey_managed_bytes(const struct survey *survey, uint64_t free_bytes);
+
+// After survey_total: all that is held, leased or reserved inside a group.
 uint64_t survey_promised_in(const struct survey *survey, uint64_t group);
 
 struct surveyed_reserve *survey_reserve(const struct survey *survey, uint64_t id);

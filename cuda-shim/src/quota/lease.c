@@ -16,10 +16,11 @@ enum { ROOM_PER_CHUNK = 16, RESERVE_PER_CHUNK = 4, MOST_REVERSALS = 2 };
 
 static uint64_t freeing_bytes(const struct card *card) { return minus(card->pending_bytes, card->reserved_bytes); }
 
-// What is surely on the card, and will stay there until a hook hears of it. Managed memory may be on the host, and a
-// pool gives back what it does not need at any synchronisation.
+// What is surely on the card, and will stay there until a hook hears of it. A pool gives back what it does not need
+// at any synchronisation. Of managed memory this is only what may be there, so it is published apart from the use.
 static uint64_t sure_bytes(const struct card *card, enum kind kind) {
-  uint64_t bytes = kind == KIND_MANAGED ? 0 : card->held_bytes[kind];
+  uint64_t bytes = card->held_bytes[kind];
+  if (kind == KIND_MANAGED) bytes = min64(bytes, card->lease.unlisted_bytes);
   if (kind == KIND_POOL) bytes = min64(bytes, max64(card->lease.pooled_bytes[kind], card->lease.pools_keep_bytes));
   if (kind == KIND_VIRTUAL) bytes = minus(bytes, card->unlisted_bytes);
   if (kind == KIND_OVERHEAD) bytes = minus(bytes, card->unverified_bytes);
@@ -28,13 +29,13 @@ static uint64_t sure_bytes(const struct card *card, enum kind kind) {
 
 static uint64_t all_sure_bytes(const struct card *card) {
   uint64_t bytes = 0;
-  for (unsigned kind = 0; kind < KINDS; kind++) bytes += sure_bytes(card, kind);
+  for (unsigned kind = 0; kind < KINDS; kind++) bytes += kind == KIND_MANAGED ? 0 : sure_bytes(card, kind);
   return bytes;
 }
 
 static uint64_t published_bytes(const struct card *card) {
   uint64_t bytes = 0;
-  for (unsigned kind = 0; kind < KINDS; kind++) bytes += card->lease.published_bytes[kind];
+  for (unsigned kind = 0; kind < KINDS; kind++) bytes += kind == KIND_MANAGED ? 0 : card->lease.published_bytes[kind];
   return bytes;
 }
 
@@ -53,6 +54,8 @@ static void publish(struct card *card) {
   use->added_bytes += minus(bytes, was);
   use->removed_bytes += minus(was, bytes);
   use->lease_bytes = card->lease.bytes;
+  use->managed_bytes = card->lease.published_bytes[KIND_MANAGED];
+  use->unlisted_bytes = use->managed_bytes ? card->lease.unlisted_bytes : 0;
   own_notice_write(card->process);
 }
 
@@ -85,6 +88,14 @@ COLD void use_review(struct card *card, enum kind kind) {
   lease->has_fallen |= falls;
   if (falls && !is_pinned) lease->bytes = min64(lease->bytes, needed_bytes(card) + lease->chunk_bytes);
   if (lease->published_bytes[kind] != was || was_in_term != !!lease->settle_ns) publish(card);
+}
+
+COLD void use_review_managed(struct card *card, uint64_t unlisted_bytes) {
+  struct lease *lease = &card->lease;
+  uint64_t was_unlisted = lease->unlisted_bytes, was = lease->published_bytes[KIND_MANAGED];
+  lease->unlisted_bytes = unlisted_bytes;
+  lease->published_bytes[KIND_MANAGED] = sure_bytes(card, KIND_MANAGED);
+  if (unlisted_bytes != was_unlisted || lease->published_bytes[KIND_MANAGED] != was) publish(card);
 }
 
 COLD void lease_settle(struct card *card, bool lapses) {

@@ -32,6 +32,9 @@ uint64_t lease_room(struct card *card, uint64_t free_bytes);
 // Brings the published use of one kind back within its bounds.
 void use_review(struct card *card, enum kind kind);
 
+// Publishes how much managed memory may be on the card, given the card's use that NVML lists for no process.
+void use_review_managed(struct card *card, uint64_t unlisted_bytes);
+
 // Makes the published use exact; and with `lapses`, gives back what is leased and unused.
 void lease_settle(struct card *card, bool lapses);
 

@@ -92,8 +92,13 @@ static void add_self(struct neighbours *neighbours, const struct card *card, uin
   if (!self) return;
   self->notice = card->process->notice->own.notice;
   self->notice.header.id = neighbours->own_id;
-  self->notice.process.uses[card->number] = (struct notice_use){
-      .uuid = card->uuid, .added_bytes = used_bytes, .lease_bytes = card->charged_bytes, .cap = neighbours->cap};
+  self->notice.process.uses[card->number] =
+      (struct notice_use){.uuid = card->uuid,
+                          .added_bytes = used_bytes,
+                          .lease_bytes = card->charged_bytes,
+                          .cap = neighbours->cap,
+                          .managed_bytes = card->lease.published_bytes[KIND_MANAGED],
+                          .unlisted_bytes = card->lease.unlisted_bytes};
   neighbours->survey.has_turned = false;
   survey_add(self, &neighbours->survey);
   survey_turn(&neighbours->survey);
@@ -167,7 +172,7 @@ struct room neighbours_room(struct neighbours *neighbours, struct card *card, ui
     survey_close(survey);
     uint64_t unused = survey_total(survey);
     room.free_bytes = neighbours->free_bytes == NO_FIGURE ? unpublished_bytes(survey) : neighbours->free_bytes;
-    room.spare_bytes = room.free_bytes - unused;
+    room.spare_bytes = room.free_bytes - minus(unused, survey_managed_bytes(survey, room.free_bytes));
     walk_levels(neighbours, card, &room);
     find_passing(neighbours, card, &room);
   }

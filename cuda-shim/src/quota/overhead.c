@@ -111,9 +111,13 @@ static enum sample take_sample(struct card *card, struct client *client, uint64_
   if (!card->samplers++) card->low_bytes = UINT64_MAX, card->high_bytes = 0;
   widen_sample_bounds(card);
   uint64_t serial = card->samples++, changes = holders_changes(card);
+  bool has_managed = card->held_bytes[KIND_MANAGED];
   card_unlock(card);
 
+  // On both sides of the list, since anyone may allocate or free meanwhile.
+  uint64_t allocated = has_managed ? nvml_allocated_bytes(LOAD(&card->nvml)) : 0;
   struct process_list *list = overhead_process_list(card);
+  if (allocated) allocated = min64(allocated, nvml_allocated_bytes(LOAD(&card->nvml)));
   overhead_refresh(card, TRIM_NOTHING); // a pool that shrank by itself meanwhile widens the bounds too
   uint64_t now = coarse_now_ns();
 
@@ -128,6 +132,7 @@ static enum sample take_sample(struct card *card, struct client *client, uint64_
     bool clean = card->low_bytes == high_bytes, quiet = changes == holders_changes(card);
     struct figure figure = own_pid_figure(card, list, clean ? card->low_bytes : NO_FIGURE);
     apply(card, figure, high_bytes, client);
+    use_review_managed(card, figure.single ? minus(allocated, process_list_total(list)) : 0);
     STORE(&card->knows_siblings, quiet);
     holders_count_unreported(card, quiet ? list : NULL);
     if (clean) sample = figure.single ? SAMPLE_MEASURED : SAMPLE_ESTIMATED;

@@ -71,9 +71,10 @@ struct lease {
   uint64_t pooled_bytes[KINDS];                           // allocated from pools
   uint64_t lower_pooled_at_bytes, raise_pooled_at_bytes;
   uint64_t pools_keep_bytes;
-  uint64_t chunk_bytes; // taken beyond the need, last time
-  uint64_t settle_ns;   // when the tick is to settle it; or zero
-  uint64_t short_ns;    // when it could not have all that it wanted, if that was the last time
+  uint64_t unlisted_bytes; // the card's use that NVML gave to no process, when last asked for managed memory's sake
+  uint64_t chunk_bytes;    // taken beyond the need, last time
+  uint64_t settle_ns;      // when the tick is to settle it; or zero
+  uint64_t short_ns;       // when it could not have all that it wanted, if that was the last time
   uint64_t wait_again_ns;
   uint64_t peak_bytes;           // of the lease, since it was settled
   uint64_t lapsed_ns, active_ns; // when the tick last took back what was unused, and last saw new calls

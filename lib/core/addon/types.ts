@@ -286,7 +286,16 @@ export interface ProcessNotice extends NoticeHeader {
    * The use is a lower bound. The lease is the most that it may hold without asking, its use included; it may be asking
    * for a larger one. `cap` is a reserve that is also its group's limit, so that the leases inside may overlap.
    */
-  cards: { uuid: string; usedBytes: number; leaseBytes: number; askedBytes: number; cap: string | null }[];
+  cards: {
+    uuid: string;
+    usedBytes: number;
+    leaseBytes: number;
+    askedBytes: number;
+    cap: string | null;
+    /** Of all processes' managed memory, at most `unlistedBytes` is on the card. */
+    managedBytes: number;
+    unlistedBytes: number;
+  }[];
 }
 
 export interface LauncherNotice extends NoticeHeader {

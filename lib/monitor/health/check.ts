@@ -3,6 +3,7 @@ import { VgpuError } from '../../core/errors';
 import { askWatcher, watcherNames } from './control';
 import { failedVerdict, hungVerdict, KnownCards } from './known-cards';
 import { READ_DEADLINE_MS, readOnce } from './read-once';
+import { SharedFaults } from './shared-faults';
 import { type HealthOptions, Store, stateFolder } from './store';
 import type { HealthStatus } from './types';
 import { XidRules } from './xids';
@@ -44,6 +45,7 @@ export async function checkHealth(options: CheckOptions = {}): Promise<HealthSta
     known.read(readings);
     if (options.remember ?? true) store.save(known.saved);
   }
+  if (options.remember ?? true) new SharedFaults(options).publish(known.saved);
   return known.status(null);
 }
 
@@ -63,7 +65,10 @@ export async function clearFault(card: string, options: HealthOptions = {}): Pro
     throw new VgpuError('FAILED', message);
   });
   const known = new KnownCards(store.load(), new XidRules(options.env));
+  const shared = new SharedFaults(options);
+  cleared.push(...shared.clear(known.saved.find(({ index }) => String(index) === card.trim())?.uuid ?? card));
   cleared.push(...known.clear(card));
+  shared.publish(known.saved);
   store.save(known.saved);
   return [...new Set(cleared)];
 }

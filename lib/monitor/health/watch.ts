@@ -6,6 +6,7 @@ import { KnownCards } from './known-cards';
 import { connect } from './nvml';
 import { readOnce } from './read-once';
 import { Reporter } from './reporter';
+import { SharedFaults } from './shared-faults';
 import { type HealthOptions, Store, stateFolder } from './store';
 import type { HealthChange, HealthStatus } from './types';
 import { Watcher, type WatcherParts } from './watcher';
@@ -33,6 +34,7 @@ export async function watchHealth(options: WatchOptions = {}): Promise<HealthWat
   const known = new KnownCards(store.load(), new XidRules(options.env));
   for (const warning of known.rules.warnings) reporter.warn(warning);
 
+  const shared = new SharedFaults(options);
   const since = new Date().toISOString();
   const status = (): HealthStatus => known.status(since);
   const started = new EventEmitter();
@@ -41,6 +43,7 @@ export async function watchHealth(options: WatchOptions = {}): Promise<HealthWat
     if (signal.aborted) return;
     const now = status();
     store.save(known.saved);
+    shared.publish(known.saved);
     reporter.report(now);
     if (now.overall?.reason !== 'starting') started.emit('ready');
   };

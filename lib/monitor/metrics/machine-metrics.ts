@@ -1,5 +1,7 @@
 // The metrics of reserves, the queue and the cards' memory. A new one needs a line in MACHINE_METRICS, and a call of `add`.
 // Jobs come and go by the thousand, so these are sums for each user, and have no series for a job.
+import { readProcessFile } from '../../core/processes';
+import { safeText } from '../../core/text';
 import type { MachineStatus } from '../machine';
 import type { Add, Labels } from './render';
 
@@ -18,13 +20,33 @@ export const MACHINE_METRICS = {
   vgpu_queue_longest_wait_seconds: 'How long the earliest of them has waited. Zero if none waits.',
   vgpu_other_memory_used_bytes: "Memory held by those of a user's groups whose ledgers the exporter may not read.",
   vgpu_outside_memory_used_bytes: "Memory held by a user's processes outside the shim.",
+  vgpu_outside_process_memory_used_bytes: "Memory held by one of a card's largest processes outside the shim.",
 };
 
 type Name = keyof typeof MACHINE_METRICS;
 
 const PRIORITIES = ['high', 'normal', 'low'] as const;
 
-export function addMachineMetrics(add: Add<Name>, machine: MachineStatus): void {
+/** These bound the labels that processes can cause. */
+const MOST_PROCESSES = 32;
+const MOST_COMMAND_LENGTH = 256;
+
+/** A command line may hold secrets, so without `showsArguments` a process goes by the kernel's short name for it. */
+function addOutsideProcesses(add: Add<Name>, { cards, outside }: MachineStatus, showsArguments: boolean): void {
+  for (const { uuid } of cards) {
+    const largest = outside.filter((each) => each.uuid === uuid).slice(0, MOST_PROCESSES);
+    for (const { nvmlPid, pid, user, command, usedBytes } of largest) {
+      const text: string =
+        pid === null || showsArguments ? (command ?? '') : readProcessFile(pid, 'comm', 16).trimEnd();
+      const shown: string = safeText(text).slice(0, MOST_COMMAND_LENGTH);
+      const labels: Labels = { device_uuid: uuid, pid: String(nvmlPid), user: user ?? '', command: shown };
+      if (usedBytes !== null) add('vgpu_outside_process_memory_used_bytes', labels, usedBytes);
+    }
+  }
+}
+
+export function addMachineMetrics(add: Add<Name>, machine: MachineStatus, showsArguments: boolean): void {
+  addOutsideProcesses(add, machine, showsArguments);
   for (const card of machine.cards) {
     const labels: Labels = { device_uuid: card.uuid, device_index: String(card.index), device_type: card.name };
     const figures: [Name, number | null][] = [

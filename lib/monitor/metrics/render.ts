@@ -32,6 +32,7 @@ export async function renderMetrics(
   health: HealthStatus,
   listing: GroupListing | MachineStatus,
   simulated = false,
+  showsArguments = false,
 ): Promise<string> {
   const samples = new Map<keyof typeof HELP, Sample[]>();
   const add: Add<keyof typeof HELP> = (name, sharedLabels, value, labels) => {
@@ -40,7 +41,7 @@ export async function renderMetrics(
   add('vgpu_simulated', {}, Number(simulated));
   addCardMetrics(add, health);
   addGroupMetrics(add, listing);
-  if ('queue' in listing) addMachineMetrics(add, listing);
+  if ('queue' in listing) addMachineMetrics(add, listing, showsArguments);
 
   // The figures are a snapshot, so they go to the registry as they are: a Gauge would hash every set of labels first.
   const { Registry } = await import('prom-client');

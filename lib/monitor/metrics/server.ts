@@ -7,6 +7,7 @@ import { type GroupListing, type GroupOptions, listGroups } from '../../quota/gr
 import { picksGroup } from '../../quota/groups/locate';
 import { type HealthWatcher, type WatchOptions, watchHealth } from '../health';
 import { MachineReader } from '../machine/reader';
+import { couldRunPs } from './local-reader';
 import { CONTENT_TYPE, renderMetrics } from './render';
 
 export const DEFAULT_ADDRESS = '127.0.0.1:9395';
@@ -44,6 +45,7 @@ async function respond(
   watcher: HealthWatcher,
   read: () => GroupListing,
   simulated: boolean,
+  url: string,
 ): Promise<Response> {
   if (request.method !== 'GET' && request.method !== 'HEAD') return { status: 405, body: 'Use GET.\n' };
   switch (request.url?.split('?')[0]) {
@@ -51,7 +53,7 @@ async function respond(
       return {
         status: 200,
         type: CONTENT_TYPE,
-        body: await renderMetrics(watcher.status(), read(), simulated),
+        body: await renderMetrics(watcher.status(), read(), simulated, couldRunPs(request, url)),
       };
     case '/healthz': {
       const health = watcher.status();
@@ -94,7 +96,7 @@ export async function serveMetrics(options: ServeOptions = {}): Promise<MetricsS
   const starting = watchHealth(options);
   server.on('request', async (request, response) => {
     const { status, body, type }: Response = await starting
-      .then((watcher) => respond(request, watcher, read, options.simulate === true))
+      .then((watcher) => respond(request, watcher, read, options.simulate === true, url))
       .catch((error: Error) => ({ status: 500, body: `${error.message}\n` }));
     const headers = { 'content-type': type ?? 'text/plain; charset=utf-8', 'x-content-type-options': 'nosniff' };
     response.writeHead(status, { ...headers, allow: 'GET, HEAD' }).end(body);

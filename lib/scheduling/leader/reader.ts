@@ -1,7 +1,7 @@
 // Reads the machine for the policy, again and again, at little cost for each job that only waits.
 import { addon, type LauncherNotice, type Notice } from '../../core/addon';
 import { nvmlLibrary } from '../../core/cards';
-import { CardReader, faultyCards, type PlacedCard } from '../cards';
+import { CardReader, type FaultyCard, faultyCards, type PlacedCard } from '../cards';
 import { jobOf, orphanedJobs, usesOf } from '../jobs';
 import { outsideBytes } from '../policy/books';
 import type { Job, QueueCard, Snapshot, Use } from '../policy/types';
@@ -26,7 +26,7 @@ export class MachineReader {
   private readonly jobs = new WeakMap<LauncherNotice, Job>();
   private readonly histories = new Map<string, OutsideHistory>();
   private nvml: CardReader | undefined;
-  private faulty: { uuid: string | null; index: number | null }[] = [];
+  private faulty: FaultyCard[] = [];
   /** Every card that has been seen, as it last was. */
   private readonly cards = new Map<string, PlacedCard>();
 
@@ -37,7 +37,7 @@ export class MachineReader {
 
   /** Lets go of a card that has gone bad, since an open handle would block its reset. */
   readHealth(): void {
-    this.faulty = faultyCards(this.healthFolder);
+    this.faulty = faultyCards(this.healthFolder, this.folder);
     if (this.nvml?.skipped.join() !== this.skipped().join()) this.closeNvml();
   }
 
@@ -94,7 +94,8 @@ export class MachineReader {
   }
 
   private skipped(): number[] {
-    return this.faulty.flatMap(({ index }) => index ?? []);
+    const indices = this.faulty.flatMap(({ uuid, index }) => index ?? this.cards.get(uuid ?? '')?.index ?? []);
+    return [...new Set(indices)].sort((a, b) => a - b);
   }
 
   private closeNvml(): void {

@@ -22,8 +22,15 @@ export function outsideBytes(
   card: Pick<QueueCard, 'uuid' | 'capacityBytes' | 'freeBytes'>,
   uses: readonly Use[],
 ): number {
-  const published: number = uses.reduce((sum, use) => sum + (use.card === card.uuid ? use.usedBytes : 0), 0);
-  return Math.max(0, card.capacityBytes - card.freeBytes - published);
+  let [published, managedBytes, unlistedBytes] = [0, 0, Infinity];
+  for (const { card: uuid, usedBytes, leaseBytes, managed } of uses) {
+    if (uuid !== card.uuid) continue;
+    published += usedBytes;
+    if (!managed) continue;
+    managedBytes += Math.min(managed.bytes, Math.max(0, leaseBytes - usedBytes));
+    unlistedBytes = Math.min(unlistedBytes, managed.unlistedBytes);
+  }
+  return Math.max(0, card.capacityBytes - card.freeBytes - published - Math.min(managedBytes, unlistedBytes));
 }
 
 /** A pool that a job must fit in. */

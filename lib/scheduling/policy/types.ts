@@ -52,6 +52,8 @@ export interface Use {
   leaseBytes: number;
   /** A reserve that its group's limit keeps it inside, whatever its lease. */
   cap: string | null;
+  /** Managed memory, which the lease covers and the use does not. Of all processes', at most `unlistedBytes` is on the card. */
+  managed?: { bytes: number; unlistedBytes: number };
 }
 
 export interface Snapshot {
