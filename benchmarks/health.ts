@@ -6,6 +6,7 @@ import { mkdirSync, readFileSync, renameSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { packageRoot, shimPath } from '../lib/core/paths';
+import { statOf } from '../lib/core/processes';
 import { cliPath } from '../lib/diagnostics/bench/rows/commands';
 import { formatValue } from '../lib/diagnostics/bench/units';
 import { GiB, type Sandbox, withSandbox } from '../lib/harness';
@@ -58,7 +59,7 @@ function meter(child: ChildProcessWithoutNullStreams): () => Reading {
   }
   return (): Reading => {
     // Its own user and system time, and its children's.
-    const times = readFileSync(`/proc/${child.pid}/stat`, 'utf8').replace(/.*\) /, '').split(' ').slice(11, 15);
+    const times = statOf(child.pid as number).slice(11, 15);
     const cpuSeconds = times.reduce((sum, ticks) => sum + Number(ticks), 0) / ticksPerSecond;
     const residentKiB = Number(/VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${child.pid}/status`, 'utf8'))?.[1]);
     return { seconds: performance.now() / 1000, cpuSeconds, lines, residentMiB: residentKiB / 1024 };

@@ -2,15 +2,11 @@
 // whole, so whatever is found there is true of the last run.
 import {
   accessSync,
-  chmodSync,
-  chownSync,
   constants,
   existsSync,
   lstatSync,
   readlinkSync,
   realpathSync,
-  renameSync,
-  rmSync,
   type Stats,
   statSync,
   truncateSync,
@@ -19,6 +15,7 @@ import {
 } from 'node:fs';
 import { basename, dirname, join, resolve } from 'node:path';
 import { VgpuError } from '../core/errors';
+import { replaceFile } from '../core/files';
 
 export interface OutputFile {
   path: string;
@@ -66,26 +63,6 @@ export function clearOutput({ path, isRegular }: OutputFile): void {
   }
 }
 
-function keepOwner(path: string, { uid, gid }: Pick<Stats, 'uid' | 'gid'>): void {
-  try {
-    chownSync(path, uid, gid);
-  } catch {
-    // Only root may give a file away.
-  }
-}
-
-function replace({ path, access }: OutputFile, text: string): void {
-  const draft: string = join(dirname(path), `.vgpu-${process.pid}-${Date.now()}`);
-  try {
-    writeFileSync(draft, text, { flag: 'wx', mode: access?.mode });
-    if (access) chmodSync(draft, access.mode);
-    if (access) keepOwner(draft, access);
-    renameSync(draft, path);
-  } finally {
-    if (existsSync(draft)) rmSync(draft);
-  }
-}
-
 function overwrite(path: string, text: string): void {
   try {
     writeFileSync(path, text);
@@ -97,7 +74,7 @@ function overwrite(path: string, text: string): void {
 
 function writeWhole(output: OutputFile, text: string): void {
   try {
-    replace(output, text);
+    replaceFile(output.path, text, output.access);
   } catch (error) {
     if (!existsSync(output.path)) throw error;
     overwrite(output.path, text); // it could not be removed either

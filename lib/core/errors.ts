@@ -21,3 +21,12 @@ export function tryCall<Result>(call: () => Result): Result | undefined {
     throw error;
   }
 }
+
+/** The result of a call on files or processes, or undefined if it fails: they may have gone, or be another user's. */
+export function trySystem<Result>(call: () => Result): Result | undefined {
+  try {
+    return call();
+  } catch {
+    return undefined;
+  }
+}

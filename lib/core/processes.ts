@@ -1,5 +1,6 @@
 // What /proc tells of other processes, with the caller's own rights. Any of them may end, or be hidden, at any moment.
 import { closeSync, openSync, readdirSync, readlinkSync, readSync } from 'node:fs';
+import { trySystem } from './errors';
 
 const COMMAND_BYTES = 4096;
 const STATUS_BYTES = 8192;
@@ -24,20 +25,18 @@ export function readProcessFile(pid: number, name: string, most: number): string
 
 /** The number of one of its namespaces; undefined for another user's process. */
 export function namespaceOf(pid: number | 'self', kind: 'pid' | 'mnt'): number | undefined {
-  try {
-    return Number(/\d+/.exec(readlinkSync(`/proc/${pid}/ns/${kind}`))?.[0]);
-  } catch {
-    return undefined;
-  }
+  return trySystem(() => Number(/\d+/.exec(readlinkSync(`/proc/${pid}/ns/${kind}`))?.[0]));
 }
 
 /** The path of one of its open files; undefined if it has none of that number, or is another user's. */
 export function openFileOf(pid: number, descriptor: number): string | undefined {
-  try {
-    return readlinkSync(`/proc/${pid}/fd/${descriptor}`);
-  } catch {
-    return undefined;
-  }
+  return trySystem(() => readlinkSync(`/proc/${pid}/fd/${descriptor}`));
+}
+
+/** The fields of its `stat` that follow its name, from its state on. */
+export function statOf(pid: number): string[] {
+  const stat: string = readProcessFile(pid, 'stat', STATUS_BYTES);
+  return stat.slice(stat.lastIndexOf(')') + 2).split(' ');
 }
 
 /** The words of its command line. A very long one is cut short. */

@@ -1,15 +1,12 @@
 // Finds a command's descendants by a mark in their environment, even in other sessions, where torchrun puts its ranks.
 import { readdirSync, readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { trySystem } from '../core/errors';
 
 const GRACE_MS = 3000;
 
 export function hasMark(pid: number, mark: string): boolean {
-  try {
-    return readFileSync(`/proc/${pid}/environ`).includes(mark);
-  } catch {
-    return false; // another user's, or gone
-  }
+  return trySystem(() => readFileSync(`/proc/${pid}/environ`).includes(mark)) ?? false;
 }
 
 export function processesWith(mark: string): number[] {
@@ -21,11 +18,7 @@ export function processesWith(mark: string): number[] {
 export async function endTree(mark: string, leader?: number, isRunning = (): boolean => false): Promise<void> {
   let left = processesWith(mark);
   for (const signal of ['SIGTERM', 'SIGKILL'] as const) {
-    for (const pid of leader ? [-leader, ...left] : left) {
-      try {
-        process.kill(pid, signal);
-      } catch {} // it has gone by itself
-    }
+    for (const pid of leader ? [-leader, ...left] : left) trySystem(() => process.kill(pid, signal));
     for (const until = performance.now() + GRACE_MS; (left.length > 0 || isRunning()) && performance.now() < until; ) {
       await sleep(10);
       left = processesWith(mark);

@@ -1,9 +1,8 @@
-import { randomUUID } from 'node:crypto';
-import { chmodSync, existsSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
 import { addon } from '../core/addon';
 import { VgpuError } from '../core/errors';
-import { makeFolders } from '../core/folders';
+import { installFile } from '../core/files';
 import { nativeRoot, requireBuilt, shimPath } from '../core/paths';
 import type { LimitEntry, LimitOptions } from './limits/types';
 import { isSet, parseLimits, readLimitsFile, toVariables } from './limits/values';
@@ -40,20 +39,6 @@ function withLimits(text: string, limits: LimitEntry): string {
   return result;
 }
 
-/** By a rename, as writing into a library would change the code under the processes that have it mapped. */
-function replace(path: string, content: Buffer, mode: number): void {
-  // Modes are set whatever the umask: for a user who cannot read the library, the loader goes on without it.
-  makeFolders(dirname(path), 0o755);
-  const draft: string = join(dirname(path), `.draft-${randomUUID()}`);
-  try {
-    writeFileSync(draft, content, { flag: 'wx', flush: true });
-    chmodSync(draft, mode);
-    renameSync(draft, path);
-  } finally {
-    if (existsSync(draft)) rmSync(draft);
-  }
-}
-
 function glibcNeeded(library: Buffer): string {
   const versions = library.toString('latin1').matchAll(/\0GLIBC_2\.(\d+)/g);
   return `2.${Math.max(17, ...Array.from(versions, (match): number => Number(match[1])))}`;
@@ -79,10 +64,10 @@ export function install(folder: string, limits: LimitOptions = {}): Installation
   try {
     const present: string | undefined = existsSync(conf) ? readFileSync(conf, 'latin1') : undefined; // keeps any byte
     if (present === undefined || isSet(wanted)) {
-      replace(conf, Buffer.from(withLimits(present ?? NEW_CONF, wanted), 'latin1'), 0o644);
+      installFile(conf, Buffer.from(withLimits(present ?? NEW_CONF, wanted), 'latin1'), 0o644);
     }
-    replace(manifest, layer, 0o644);
-    replace(library, code, 0o755); // last, so that it is never there without its limits
+    installFile(manifest, layer, 0o644);
+    installFile(library, code, 0o755); // last, so that it is never there without its limits
   } catch (cause) {
     const advice = 'name a folder that you can write to, and that has room';
     throw new VgpuError('FAILED', `cannot install into ${folder} (${(cause as Error).message}); ${advice}`, { cause });

@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { basename, resolve } from 'node:path';
-import { VgpuError } from '../../core/errors';
+import { trySystem, VgpuError } from '../../core/errors';
 import { shimPath } from '../../core/paths';
 import { identifyShim, type ShimLibrary } from '../../harness/peers';
 import { OURS, PLAIN, SPOOLER } from './types';
@@ -22,13 +22,8 @@ function nameOf({ kind, path }: ShimLibrary, bytes: Buffer): string {
 
 /** Takes an executable for task-spooler's if it reads that program's variables. Only the GPU fork knows of cards. */
 function isSpooler(path: string): boolean {
-  let bytes: Buffer;
-  try {
-    bytes = readFileSync(path);
-  } catch {
-    return false; // identifyShim says why
-  }
-  if (!bytes.includes('TS_SOCKET')) return false;
+  const bytes: Buffer | undefined = trySystem(() => readFileSync(path)); // if that fails, identifyShim says why
+  if (!bytes?.includes('TS_SOCKET')) return false;
   if (bytes.includes('TS_VISIBLE_DEVICES')) return true;
   throw new VgpuError('USAGE', `${path} is a task-spooler that knows of no GPU. Give the GPU fork, built with NVML.`);
 }

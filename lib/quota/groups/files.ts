@@ -1,5 +1,6 @@
 import { existsSync, readdirSync } from 'node:fs';
 import type { GroupFiles } from '../../core/addon';
+import { trySystem } from '../../core/errors';
 import type { Group, GroupKind } from './types';
 
 /** A group, with what the addon needs to act on it. */
@@ -30,11 +31,7 @@ export function located(files: GroupFiles): Located {
 
 /** None where the folder is absent or closed to this user. */
 export function filesIn(folder: string): string[] {
-  try {
-    return readdirSync(folder);
-  } catch {
-    return [];
-  }
+  return trySystem(() => readdirSync(folder)) ?? [];
 }
 
 /** A group that is known only by its ledger has no folder to make and no file to save to. */

@@ -4,7 +4,7 @@ import { closeSync, constants, lstatSync, openSync, type Stats } from 'node:fs';
 import { basename, dirname, normalize } from 'node:path';
 import { addon, type GroupFiles } from '../../core/addon';
 import { type Container, Containers } from '../../core/containers';
-import { tryCall, VgpuError } from '../../core/errors';
+import { tryCall, trySystem, VgpuError } from '../../core/errors';
 import { namespaceOf, ProcessTable, readProcessFile } from '../../core/processes';
 import { MiB } from '../../core/sizes';
 import { childAt, filesByPath, type Located } from './files';
@@ -17,24 +17,16 @@ const MOST_FILES = 256;
 const SHARED_FILE = / rw-s 0+ \S+ \d+ +(\/(?!dev\/(?!shm\/)).*)$/gm;
 const DRIVER_FILE = /\/(libcuda|libnvidia|libGLX_nvidia|libEGL_nvidia|dev\/nvidia)/;
 
-function statOf(path: string): Stats | undefined {
-  try {
-    return lstatSync(path);
-  } catch {
-    return undefined;
-  }
-}
-
 /** The same for a plain file through any mount or link. Undefined for anything else. */
 export function fileKey(path: string): string | undefined {
-  const file: Stats | undefined = statOf(path);
+  const file: Stats | undefined = trySystem(() => lstatSync(path));
   return file?.isFile() ? `${file.dev}:${file.ino}` : undefined;
 }
 
 /** VGPU_LEDGER may give a ledger any name. */
 function isLedger(path: string): boolean {
   if (path.endsWith('.ledger')) return !basename(path).startsWith('report-');
-  const bytes: number = statOf(path)?.size ?? 0;
+  const bytes: number = trySystem(() => lstatSync(path))?.size ?? 0;
   return bytes > MiB / 2 && bytes <= MiB && tryCall(() => addon().readLedger(filesByPath(path), [])) !== undefined;
 }
 

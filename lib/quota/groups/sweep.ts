@@ -1,8 +1,10 @@
 // Removing groups that have had their day. The names of a run's files say which process owns them, so whoever comes
 // later can tell when it has ended.
-import { existsSync, lstatSync, readFileSync, rmSync, statSync } from 'node:fs';
+import { existsSync, lstatSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { addon } from '../../core/addon';
+import { trySystem } from '../../core/errors';
+import { namespaceOf, statOf } from '../../core/processes';
 import { filesIn } from './files';
 
 const OWNED_FILE = /^(?:private|report)-(\d+)(?:-\d+)?@(\d+)-(\d+)\.(\w+)$/;
@@ -13,20 +15,13 @@ const UNOWNED_LEDGER = /^((?:env|default)@[0-9a-f]+|\w[\w.-]*)\.ledger$/;
 /** An owner in another PID namespace can't be seen, so its files go only after this long unused. */
 const UNSEEN_OWNER_MS: number = 7 * 24 * 3600 * 1000;
 
-function pidNamespace(): number {
-  return statSync('/proc/self/ns/pid', { throwIfNoEntry: false })?.ino ?? 0;
-}
+const pidNamespace = (): number => namespaceOf('self', 'pid') ?? 0;
 
 /** Tells a process from a later one with its PID. Undefined once it has ended. */
 function startTime(pid: number): string | undefined {
-  try {
-    const stat: string = readFileSync(`/proc/${pid}/stat`, 'latin1');
-    const fields: string[] = stat.slice(stat.lastIndexOf(')') + 2).split(' ');
-    const [state, threads, started] = [fields[0], fields[17], fields[19]];
-    return state === 'Z' && threads === '1' ? undefined : started;
-  } catch {
-    return undefined;
-  }
+  const fields: string[] = statOf(pid);
+  const [state, threads, started] = [fields[0], fields[17], fields[19]];
+  return state === 'Z' && threads === '1' ? undefined : started;
 }
 
 let made = 0;
@@ -42,14 +37,6 @@ export function ownedStem(folder: string, prefix: 'private' | 'report', pid: num
 function hasEnded(path: string, pid: number, namespace: number, started: string | undefined): boolean {
   if (namespace === pidNamespace()) return startTime(pid) !== started;
   return Date.now() - (lstatSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0) > UNSEEN_OWNER_MS;
-}
-
-function remove(path: string): void {
-  try {
-    rmSync(path);
-  } catch {
-    // Another command has swept it, or this one sees the folder read-only.
-  }
 }
 
 function linkFolders(folder: string): string[] {
@@ -78,6 +65,6 @@ export function sweep(folder: string, named: boolean, spared: ReadonlySet<string
       addon().removeIfIdle(path, !file.startsWith('env@'));
     if (!pid || !hasEnded(path, Number(pid), Number(namespace), started)) continue;
     if (extension === 'ledger') addon().removeIfIdle(path, false);
-    else for (const each of [folder, ...linkFolders(folder)]) remove(join(each, file));
+    else for (const each of [folder, ...linkFolders(folder)]) trySystem(() => rmSync(join(each, file)));
   }
 }

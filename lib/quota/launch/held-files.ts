@@ -2,6 +2,7 @@
 // deleted, after which the job makes new ones. For `run`, cuda-shim/launcher/held_files.c does the holding.
 import { closeSync, constants, fstatSync, openSync } from 'node:fs';
 import { addon, type CardFigures, type History, type Refusal } from '../../core/addon';
+import { trySystem } from '../../core/errors';
 
 /** Descriptors, oldest first. */
 export interface HeldFiles {
@@ -14,12 +15,8 @@ const MOST_HELD = 128;
 const MOST_REFUSALS = 4;
 
 function hold(held: number[], path: string): void {
-  let opened: number;
-  try {
-    opened = openSync(path, constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK);
-  } catch {
-    return; // the job will make another, if it is still running
-  }
+  const opened = trySystem(() => openSync(path, constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK));
+  if (opened === undefined) return; // the job will make another, if it is still running
   const identity = (descriptor: number): string => {
     const { dev, ino } = fstatSync(descriptor, { bigint: true });
     return `${dev}:${ino}`;

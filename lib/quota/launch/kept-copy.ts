@@ -1,19 +1,9 @@
 // npm moves a package away while it upgrades or removes it, and the loader skips a preload that it can't find. So jobs
 // get a copy of the shim that lies outside the package.
-import {
-  accessSync,
-  chmodSync,
-  constants,
-  existsSync,
-  lstatSync,
-  readFileSync,
-  renameSync,
-  rmSync,
-  utimesSync,
-  writeFileSync,
-} from 'node:fs';
+import { accessSync, constants, existsSync, lstatSync, readFileSync, rmSync, utimesSync } from 'node:fs';
 import { basename, dirname, isAbsolute, join } from 'node:path';
-import { makeFolders } from '../../core/folders';
+import { trySystem } from '../../core/errors';
+import { installFile } from '../../core/files';
 import { nativeRoot, shimPath } from '../../core/paths';
 import { readProcessFile } from '../../core/processes';
 import { filesIn } from '../groups/files';
@@ -43,25 +33,12 @@ function removeUnused(folder: string): void {
   for (const name of unused) rmSync(join(folder, name), { recursive: true, force: true });
 }
 
-/** It appears whole, and on the disk: a library that is cut short crashes whatever loads it. */
-function write(copy: string, code: Buffer): void {
-  const draft = `${copy}.${process.pid}`;
-  makeFolders(dirname(copy), 0o755);
-  try {
-    writeFileSync(draft, code, { flag: 'wx', flush: true });
-    chmodSync(draft, 0o755);
-    renameSync(draft, copy);
-  } finally {
-    rmSync(draft, { force: true });
-  }
-}
-
 function keep(folder: string): string {
   const code: Buffer = readFileSync(shimPath);
   for (let count = 0; ; count++) {
     const copy: string = join(folder, `${code.length}-${count}`, basename(shimPath));
     const isNew: boolean = !existsSync(copy);
-    if (isNew) write(copy, code);
+    if (isNew) installFile(copy, code, 0o755);
     else if (lstatSync(copy).uid !== process.geteuid?.() || !readFileSync(copy).equals(code)) continue;
     utimesSync(dirname(copy), new Date(), new Date());
     if (isNew) removeUnused(folder);
@@ -75,9 +52,5 @@ export function keptCopy(env: NodeJS.ProcessEnv): string | undefined {
   const folder: string = copiesFolder(env);
   // A copy would not find a vgpu.conf that lies beside the library.
   if (!nativeRoot.includes('/node_modules/') || existsSync(join(nativeRoot, 'vgpu.conf'))) return undefined;
-  try {
-    return isAbsolute(folder) && !/[\s:]/.test(folder) ? keep(folder) : undefined;
-  } catch {
-    return undefined;
-  }
+  return isAbsolute(folder) && !/[\s:]/.test(folder) ? trySystem(() => keep(folder)) : undefined;
 }

@@ -1,7 +1,8 @@
 // Where the shim leaves the text of a run's last refusal: see cuda-shim/launcher/closing_line.h.
-import { existsSync, readFileSync, statSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { tryCall } from '../../core/errors';
+import { namespaceOf, readProcessFile } from '../../core/processes';
 import { makeUserFolder } from '../../core/target';
 import { ownedStem } from '../groups/sweep';
 
@@ -29,17 +30,12 @@ const FIRST_PID_NAMESPACE = 0xeffffffc;
 /** An init that reaps may have a few for a moment. */
 const MOST_ZOMBIES = 4;
 
-function readProc(path: string): string {
-  try {
-    return readFileSync(`/proc/${path}`, 'latin1');
-  } catch {
-    return ''; // the process has gone
-  }
-}
-
 /** Whether watchers that have ended are piling up, in a container whose PID 1 is a program such as `sleep`. */
 export function watchersGoUnreaped(): boolean {
-  if (statSync('/proc/self/ns/pid', { throwIfNoEntry: false })?.ino === FIRST_PID_NAMESPACE) return false;
-  const orphans: string[] = readProc('1/task/1/children').match(/\d+/g) ?? [];
-  return orphans.filter((pid) => readProc(`${pid}/stat`).includes('(vgpu-watcher) Z')).length >= MOST_ZOMBIES;
+  if (namespaceOf('self', 'pid') === FIRST_PID_NAMESPACE) return false;
+  const orphans: string[] = readProcessFile(1, 'task/1/children', Infinity).match(/\d+/g) ?? [];
+  const zombies: string[] = orphans.filter((pid) =>
+    readProcessFile(Number(pid), 'stat', 64).includes('(vgpu-watcher) Z'),
+  );
+  return zombies.length >= MOST_ZOMBIES;
 }

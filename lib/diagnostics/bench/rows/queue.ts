@@ -1,7 +1,7 @@
 import { lstatSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { readProcessFile } from '../../../core/processes';
+import { readProcessFile, statOf } from '../../../core/processes';
 import { GiB, KiB } from '../../../harness';
 import { filesIn } from '../../../quota/groups/files';
 import { CONTEXT_BYTES, type Job, nowMs, Queue } from '../queues';
@@ -72,12 +72,7 @@ function proportionalBytes(pid: number): number {
 
 /** Of its threads, and of the children that it has waited for. */
 function processorNs(pid: number): number {
-  const stat: string = readProcessFile(pid, 'stat', 4096);
-  const [user = 0, system = 0] = stat
-    .slice(stat.lastIndexOf(')') + 2)
-    .split(' ')
-    .slice(13, 15)
-    .map(Number);
+  const [user = 0, system = 0] = statOf(pid).slice(13, 15).map(Number);
   const threads: number[] = filesIn(`/proc/${pid}/task`).map(
     (thread) => Number.parseInt(readProcessFile(pid, `task/${thread}/schedstat`, 256), 10) || 0,
   );
