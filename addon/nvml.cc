@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdio>
 #include <dlfcn.h>
 #include <utility>
 
@@ -48,11 +49,12 @@ int Nvml::create_set() {
   return result;
 }
 
-Answer Nvml::open(const std::string &library, bool attach, uint64_t event_types) {
-  handle = dlopen(library.c_str(), RTLD_LAZY | RTLD_NODELETE);
+Answer Nvml::open(const NvmlLibrary &library, uint64_t event_types) {
+  handle = dlopen(library.path.c_str(), RTLD_LAZY | RTLD_NODELETE);
   if (!handle) return {{}, {}, NvmlFailure{"dlopen", LIBRARY_NOT_FOUND, dlerror()}};
-  int result = attach ? FUNCTION_NOT_FOUND : call("nvmlInitWithFlags", unsigned{INIT_FLAG_NO_ATTACH});
-  if (result != SUCCESS) result = call("nvmlInit_v2");
+  auto choose = library.simulator_state.empty() ? nullptr : find<void(const char *)>(handle, "vgpu_simulator_choose");
+  if (choose) choose(library.simulator_state.c_str());
+  int result = call("nvmlInit_v2");
   initialised = result == SUCCESS;
   wanted_events = event_types;
   if (initialised && wanted_events && (result = create_set()) == NOT_SUPPORTED) result = SUCCESS;
@@ -159,6 +161,16 @@ int Nvml::read(Reading &reading, bool with_processes) {
   unsigned long long energy = 0;
   if (is_down(result = call("nvmlDeviceGetTotalEnergyConsumption", device, &energy))) return result;
   if (result == SUCCESS) reading.energy_millijoules = energy;
+
+  unsigned long long errors = 0;
+  if (call("nvmlDeviceGetTotalEccErrors", device, int{ECC_UNCORRECTED}, int{ECC_VOLATILE}, &errors) == SUCCESS)
+    reading.uncorrected_errors = errors;
+
+  PciInfo pci{};
+  if (call("nvmlDeviceGetPciInfo_v3", device, &pci) == SUCCESS) {
+    snprintf(text, sizeof text, "%04x:%02x:%02x", pci.domain, pci.bus, pci.device);
+    reading.bus_id = text;
+  }
   return SUCCESS;
 }
 

@@ -17,8 +17,8 @@ struct NvmlFailure {
 
 struct Reading {
   unsigned index;
-  std::optional<std::string> uuid, name;
-  std::optional<uint64_t> events, recovery_action, energy_millijoules, driver_bytes;
+  std::optional<std::string> uuid, name, bus_id;
+  std::optional<uint64_t> events, recovery_action, energy_millijoules, uncorrected_errors, driver_bytes;
   std::optional<nvml_abi::Memory> memory;
   std::optional<std::vector<nvml_abi::ProcessInfo>> processes;
   std::optional<std::vector<nvml_abi::ProcessSample>> samples;
@@ -38,11 +38,16 @@ struct Answer {
   std::optional<NvmlFailure> failure;
 };
 
+struct NvmlLibrary {
+  std::string path;            // or a soname
+  std::string simulator_state; // empty but for the simulator's
+};
+
 class Nvml {
 public:
-  // `library` is a soname or a path, and is never unloaded. With no `event_types` it makes no event set,
+  // `library` is never unloaded. With no `event_types` it makes no event set,
   // and reads each card's memory in place of its health.
-  Answer open(const std::string &library, bool attach, uint64_t event_types);
+  Answer open(const NvmlLibrary &library, uint64_t event_types);
   Answer inspect(const std::vector<unsigned> &skip, bool with_processes = false);
   Answer wait(unsigned timeout_ms, unsigned most);
   Answer close();

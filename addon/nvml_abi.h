@@ -13,7 +13,8 @@ enum {
   FUNCTION_NOT_FOUND = 13
 };
 enum { GPU_IS_LOST = 15, RESET_REQUIRED = 16, UNKNOWN = 999 };
-enum : unsigned { INIT_FLAG_NO_ATTACH = 2, FIELD_RECOVERY_ACTION = 230, TEXT_BYTES = 96 };
+enum { ECC_UNCORRECTED = 1, ECC_VOLATILE = 0 };
+enum : unsigned { FIELD_RECOVERY_ACTION = 230, TEXT_BYTES = 96 };
 
 struct Memory {
   unsigned long long total, free, used;
@@ -40,6 +41,12 @@ constexpr unsigned long long NOT_AVAILABLE = -1;
 struct MemoryV2 {
   unsigned version = sizeof(MemoryV2) | 2 << 24;
   unsigned long long total, reserved, free, used;
+};
+
+struct PciInfo {
+  char legacy_text[16];
+  unsigned domain, bus, device, device_id, subsystem_id;
+  char text[32];
 };
 
 struct EventData {

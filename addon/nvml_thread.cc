@@ -49,6 +49,8 @@ static Napi::Value to_js(Napi::Env env, const Reading &reading) {
       .add("driverBytes", reading.driver_bytes)
       .add("recoveryAction", reading.recovery_action)
       .add("energyMillijoules", reading.energy_millijoules)
+      .add("uncorrectedErrors", reading.uncorrected_errors)
+      .add("busId", reading.bus_id)
       .add("persistent", reading.persistent)
       .add("failure", reading.failure)
       .object();
@@ -64,6 +66,11 @@ static Napi::Value to_js(Napi::Env env, const Answer &answer) {
       .add("events", answer.events)
       .add("failure", answer.failure)
       .object();
+}
+
+static NvmlLibrary library_from_js(Napi::Value value) {
+  Napi::Object library = value.As<Napi::Object>();
+  return {c_string(library["path"]), c_string(library["simulatorState"])};
 }
 
 static void start_thread(Napi::Env env, const std::function<void()> &work) {
@@ -84,13 +91,14 @@ static Napi::Value list_cards(Call call) {
 
   auto answered = std::make_shared<std::promise<Answer>>();
   pending = answered->get_future();
-  start_thread(call.Env(), [answered, library = c_string(call[0]), with_processes = call[2].ToBoolean().Value()] {
-    Nvml nvml;
-    Answer answer = nvml.open(library, true, 0);
-    if (!answer.failure) answer = nvml.inspect({}, with_processes);
-    nvml.close(); // an open handle would block a reset of the card
-    answered->set_value(answer);
-  });
+  start_thread(call.Env(),
+               [answered, library = library_from_js(call[0]), with_processes = call[2].ToBoolean().Value()] {
+                 Nvml nvml;
+                 Answer answer = nvml.open(library, 0);
+                 if (!answer.failure) answer = nvml.inspect({}, with_processes);
+                 nvml.close(); // an open handle would block a reset of the card
+                 answered->set_value(answer);
+               });
   return ends_within(call[1].ToNumber()) ? to_js(call.Env(), pending.get()) : call.Env().Null();
 }
 
@@ -149,7 +157,8 @@ struct Channel {
 
 class NvmlSession : public Napi::ObjectWrap<NvmlSession> {
 public:
-  explicit NvmlSession(Call call) : ObjectWrap(call), library(c_string(call[0])), event_types(call[1].ToNumber()) {
+  explicit NvmlSession(Call call)
+      : ObjectWrap(call), library(library_from_js(call[0])), event_types(call[1].ToNumber()) {
     auto finalise = [shared = channel](Napi::Env) { shared->change([&] { shared->gone = true; }); };
     channel->to_node = Napi::ThreadSafeFunction::New(call.Env(), Napi::Function(), "NVML", 0, 1, finalise);
     channel->to_node.Unref(call.Env());
@@ -175,10 +184,8 @@ private:
     return promise.Promise();
   }
 
-  Napi::Value open(Call call) {
-    bool attach = call[0].ToBoolean();
-    return post(
-        [attach, library = library, types = event_types](Nvml &nvml) { return nvml.open(library, attach, types); });
+  Napi::Value open(Call) {
+    return post([library = library, types = event_types](Nvml &nvml) { return nvml.open(library, types); });
   }
 
   Napi::Value inspect(Call call) {
@@ -197,7 +204,7 @@ private:
 
   Napi::Value current_call(Call call) { return to_js(call.Env(), channel->nvml.current_call.load()); }
 
-  std::string library;
+  NvmlLibrary library;
   unsigned event_types;
   std::shared_ptr<Channel> channel = std::make_shared<Channel>();
 };

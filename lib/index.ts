@@ -35,13 +35,14 @@ export type { Comparison, Proof, RateComparison } from './diagnostics/repro/comp
 export { type OptixReproOptions, type RtxReproOptions, reproOptix, reproRtx } from './diagnostics/repro/rendering';
 export type { ReproOptions, ReproResult, ReproVerdict } from './diagnostics/repro/result';
 export type { Rate } from './diagnostics/repro/statistics';
-export { checkHealth, clearFault, watchedHealth } from './monitor/health/check';
+export { checkHealth, clearFault, pauseHealth, watchedHealth } from './monitor/health/check';
 export type { HealthOptions } from './monitor/health/store';
 export type {
   CardHealth,
   CardName,
   Health,
   HealthChange,
+  HealthPause,
   HealthReason,
   HealthStatus,
   TroubleReason,

@@ -73,7 +73,14 @@ spec:
               mountPath: /var/lib/vgpu-ctl
             - name: notices
               mountPath: /tmp/vgpulock # the pods' reserves and queue
+            - name: mig-lock
+              mountPath: /tmp/hami # HAMi's sign that the cards must be left alone
+              readOnly: true
       volumes:
+        - name: mig-lock
+          hostPath:
+            path: /tmp/hami
+            type: DirectoryOrCreate
         - name: notices
           hostPath:
             path: /tmp/vgpulock

@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import { type Answer, addon, type Card, type NvmlFailure, type Reading } from './addon';
+import { type Answer, addon, type Card, type NvmlFailure, type NvmlLibrary, type Reading } from './addon';
 import { VgpuError } from './errors';
 import { simulatorDir } from './paths';
 import { resolveTarget, type TargetOptions } from './target';
@@ -27,11 +27,9 @@ export class DriverHang extends VgpuError {
 export const DRIVER_FIX =
   "Install NVIDIA's driver, or give this container a GPU (docker run --gpus all); or add --simulate to try without one.";
 
-/** The NVML library to load. Under `simulate` this also points the whole process at the simulator's state. */
-export function nvmlLibrary(options: TargetOptions = {}): string {
-  if (!options.simulate) return NVML;
-  process.env.VGPU_SIM_STATE = resolveTarget(options).env.VGPU_SIM_STATE;
-  return join(simulatorDir, NVML);
+export function nvmlLibrary(options: TargetOptions = {}): NvmlLibrary {
+  if (!options.simulate) return { path: NVML, simulatorState: '' };
+  return { path: join(simulatorDir, NVML), simulatorState: resolveTarget(options).env.VGPU_SIM_STATE as string };
 }
 
 /** Whether a driver's library is there, without the cost of starting it. */
@@ -61,21 +59,8 @@ export function cardsOf({ readings, failure }: { readings: Reading[]; failure?: 
   return cards;
 }
 
-/** As `nvmlLibrary`, but only for as long as `use` runs. */
-export function withNvmlLibrary<Result>(options: TargetOptions, use: (library: string) => Result): Result {
-  const state: string | undefined = process.env.VGPU_SIM_STATE;
-  try {
-    return use(nvmlLibrary(options));
-  } finally {
-    if (state === undefined) delete process.env.VGPU_SIM_STATE;
-    else process.env.VGPU_SIM_STATE = state;
-  }
-}
-
 function askNvml(options: TargetOptions, withProcesses: boolean): Answer {
-  const answer = withNvmlLibrary(options, (library) =>
-    addon().listCards(library, 1000 * TIMEOUT_SECONDS, withProcesses),
-  );
+  const answer = addon().listCards(nvmlLibrary(options), 1000 * TIMEOUT_SECONDS, withProcesses);
   if (answer === null) throw new DriverHang();
   return answer;
 }

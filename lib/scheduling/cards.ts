@@ -1,5 +1,5 @@
 // The cards, as placement needs them.
-import { type Answer, addon, type Card, type NvmlSession } from '../core/addon';
+import { type Answer, addon, type Card, type NvmlLibrary, type NvmlSession } from '../core/addon';
 import { cardsOf, DriverHang } from '../core/cards';
 import { settlesWithin } from '../core/timers';
 import { sharedFaultyUuids } from '../monitor/health/shared-faults';
@@ -25,17 +25,17 @@ export function faultyCards(healthFolder: string, machineFolder: string): Faulty
   return [...own, ...sharedFaultyUuids(machineFolder).map((uuid) => ({ uuid, index: null }))];
 }
 
-/** NVML, kept open between readings. It leaves the cards at `skipped` indices alone, so that they can be reset. */
+/** NVML, kept open between readings. It asks nothing of the cards at `skipped` indices, which may hang. */
 export class CardReader {
   private readonly session: NvmlSession;
   private readonly opened: Promise<Answer>;
 
   constructor(
-    library: string,
-    readonly skipped: number[] = [],
+    library: NvmlLibrary,
+    private readonly skipped: number[] = [],
   ) {
     this.session = new (addon().NvmlSession)(library, 0);
-    this.opened = this.session.open(skipped.length === 0);
+    this.opened = this.session.open();
   }
 
   /** It may never end, and does not keep the process alive. */
@@ -53,7 +53,7 @@ export class CardReader {
   }
 }
 
-export async function readCardsOnce(library: string): Promise<PlacedCard[]> {
+export async function readCardsOnce(library: NvmlLibrary): Promise<PlacedCard[]> {
   const reader = new CardReader(library);
   const reading: Promise<PlacedCard[]> = reader.read().finally(() => reader.close());
   if (!(await settlesWithin(reading, TIMEOUT_MS))) throw new DriverHang();

@@ -1,6 +1,7 @@
 // Checking the options of a job, as far as that needs no card.
 import { addon } from '../core/addon';
 import { VgpuError } from '../core/errors';
+import { parseTime } from '../core/times';
 import { parseMemory } from '../quota/limits/values';
 import type { PlacementOptions } from './types';
 
@@ -8,18 +9,6 @@ import type { PlacementOptions } from './types';
 export const MOST_CARDS = 16;
 
 const DEFAULT_GRACE_SECONDS = 30;
-const UNIT_MS: Record<string, number> = {
-  ms: 1,
-  '': 1000,
-  s: 1000,
-  m: 60_000,
-  min: 60_000,
-  h: 3_600_000,
-  d: 86_400_000,
-};
-
-/** Ten years, which nanoseconds can still count. */
-const LONGEST_MS: number = 3650 * 86_400_000;
 
 export interface ReserveTerms {
   /** As `parseMemory` spells it. */
@@ -32,12 +21,6 @@ export interface ReserveTerms {
 
 function usage(message: string): never {
   throw new VgpuError('USAGE', message);
-}
-
-function parseTime(option: string, time: string | number): number {
-  const [, amount, unit = ''] = /^(\d+\.?\d*|\.\d+) ?(ms|s|min|m|h|d)?$/.exec(String(time).trim()) ?? [];
-  if (amount === undefined) usage(`'${time}' is no time for --${option}; give one such as 30s, 10m or 2h`);
-  return Math.min(Math.round(Number(amount) * (UNIT_MS[unit] as number)), LONGEST_MS);
 }
 
 function parseSize(reserve: string | number): string {

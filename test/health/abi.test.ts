@@ -24,7 +24,9 @@ const layout = (mine: string, theirs: string, fields: Record<string, string>) =>
 ];
 const equal = [
   ...errors.map((name) => [name, `NVML_ERROR_${name}`]),
-  ['INIT_FLAG_NO_ATTACH', 'NVML_INIT_FLAG_NO_ATTACH'],
+  ['ECC_UNCORRECTED', 'NVML_MEMORY_ERROR_TYPE_UNCORRECTED'],
+  ['ECC_VOLATILE', 'NVML_VOLATILE_ECC'],
+  ...layout('PciInfo', 'nvmlPciInfo_t', { domain: 'domain', bus: 'bus', device: 'device' }),
   ['FIELD_RECOVERY_ACTION', 'NVML_FI_DEV_GET_GPU_RECOVERY_ACTION'],
   ['TEXT_BYTES', 'NVML_DEVICE_UUID_V2_BUFFER_SIZE'],
   ['TEXT_BYTES', 'NVML_DEVICE_NAME_V2_BUFFER_SIZE'],

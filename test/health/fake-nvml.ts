@@ -1,13 +1,34 @@
 // A scripted NVML on vitest's fake clock, with the real watcher over it.
-import { onTestFinished, vi } from 'vitest';
+import { afterEach, beforeEach, onTestFinished, vi } from 'vitest';
 import type { Answer, NvmlEvent, Reading } from '../../lib/core/addon';
+import type { LoggedXid } from '../../lib/monitor/health/kernel-log';
 import { KnownCards } from '../../lib/monitor/health/known-cards';
 import { EVENT_XID, WATCHED_EVENTS } from '../../lib/monitor/health/nvml';
 import { Reporter } from '../../lib/monitor/health/reporter';
 import type { SavedCard } from '../../lib/monitor/health/tracked-card';
-import type { HealthChange } from '../../lib/monitor/health/types';
+import type { HealthChange, Verdict } from '../../lib/monitor/health/types';
 import { Watcher } from '../../lib/monitor/health/watcher';
 import { XidRules } from '../../lib/monitor/health/xids';
+
+// vitest's clock fakes only the global timers.
+vi.mock('node:timers/promises', () => ({
+  setTimeout: (ms: number, value: unknown, { signal }: { signal: AbortSignal }) =>
+    new Promise((resolve, reject) => {
+      signal.throwIfAborted();
+      const abort = () => {
+        clearTimeout(timer);
+        reject(signal.reason);
+      };
+      const timer = setTimeout(() => {
+        signal.removeEventListener('abort', abort);
+        resolve(value);
+      }, ms);
+      signal.addEventListener('abort', abort);
+    }),
+}));
+
+beforeEach(() => void vi.useFakeTimers());
+afterEach(() => void vi.useRealTimers());
 
 export const SECOND = 1000;
 export const MINUTE = 60 * SECOND;
@@ -23,36 +44,60 @@ export class FakeNvml {
   /** Each replaces a request's answer while it is set, and returns one. */
   onOpen?: () => Partial<Answer> | Promise<Partial<Answer>> | undefined;
   onWait?: (most: number) => Partial<Answer> | Promise<Partial<Answer>> | undefined;
-  /** A driver that lists no card unless it may attach them all. */
-  needsAttach = false;
+  /** A driver that keeps, for each start, the cards that it found then. */
+  keepsItsList = false;
+  /** The kernel's log, where it can be read. */
+  log?: LoggedXid[];
+  pause: Verdict | null = null;
   opens: number[] = [];
   waits = 0;
   singleReads = 0;
+  reading = 0;
+  /** The cards that each has registered. */
   readonly sessions = new Set<Set<string | undefined>>();
 
   constructor(count = 2) {
     this.cards = Array.from({ length: count }, (_, i) => ({
       uuid: `GPU-${i}`,
+      busId: `bus-${i}`,
       events: WATCHED_EVENTS,
       recoveryAction: 0,
     }));
   }
 
-  holds(uuid: string) {
-    return [...this.sessions].some((handles) => handles.has(uuid));
+  /** As with NVIDIA's, a start opens every card. */
+  get isOpen() {
+    return this.sessions.size + this.reading > 0;
   }
 
-  xid(card: number, data: number) {
-    this.queue.push({ uuid: `GPU-${card}`, type: EVENT_XID, data });
+  xid(card: number, data: number, isFirst = false) {
+    const uuid = `GPU-${card}`;
+    this.log?.push({ busId: `bus-${card}`, xid: data, isFirst });
+    if ([...this.sessions].some((cards) => cards.has(uuid))) this.queue.push({ uuid, type: EVENT_XID, data });
   }
 
-  read(skip: number[] = []): Reading[] {
-    return this.cards.map((card, index) => (skip.includes(index) ? { index } : { ...card, index }));
+  read(): Reading[] {
+    return this.cards.map((card, index) => (card.failure ? { failure: card.failure, index } : { ...card, index }));
+  }
+
+  async readOnce() {
+    this.singleReads++;
+    this.reading++;
+    await after(50);
+    const readings = this.read();
+    await after(50);
+    this.reading--;
+    return { readings };
   }
 
   connect() {
     const handles = new Set<string | undefined>();
-    let blind = false;
+    let found: Reading[] = [];
+    const kept = () =>
+      found.map(({ uuid, index }) => ({
+        ...(this.read().find((now) => uuid && now.uuid === uuid) ?? { failure: LOST }),
+        index,
+      }));
     let last: Promise<unknown> = Promise.resolve();
     // Like the real thread, it does one request at a time, and none takes no time at all.
     const queued = (work: () => Promise<Partial<Answer>> | Partial<Answer>) => {
@@ -62,16 +107,16 @@ export class FakeNvml {
     };
     return {
       currentCall: () => 'nvmlSomething',
-      open: (attach: boolean) =>
+      open: () =>
         queued(() => {
           this.opens.push(performance.now());
           this.sessions.add(handles);
-          blind = this.needsAttach && !attach;
+          found = this.read();
           return this.onOpen?.() ?? {};
         }),
-      inspect: (skip: number[]) =>
+      inspect: () =>
         queued(() => {
-          const readings = blind ? [] : this.read(skip);
+          const readings = this.keepsItsList ? kept() : this.read();
           for (const { uuid } of readings) handles.add(uuid);
           return { readings };
         }),
@@ -102,16 +147,24 @@ export function startWatcher(
   const known = new KnownCards(structuredClone(saved), new XidRules(env));
   const reporter = new Reporter((change) => lines.push(change));
   const status = () => known.status('now');
-  const readOnce = async () => {
-    nvml.singleReads++;
-    return nvml.read();
+  const parts = {
+    known,
+    reporter,
+    connect: () => nvml.connect(),
+    readOnce: () => nvml.readOnce(),
+    isReading: () => nvml.reading > 0,
+    pauses: { current: () => nvml.pause, mayBeSudden: () => false },
+    log: nvml.log && { read: () => (stopping.signal.aborted ? [] : nvml.log!.splice(0)) },
+    publish: () => reporter.report(status()),
   };
-  const parts = { known, reporter, readOnce, connect: () => nvml.connect(), publish: () => reporter.report(status()) };
-  void new Watcher(parts, stopping.signal).run();
+  nvml.log?.splice(0);
+  const watcher = new Watcher(parts, stopping.signal);
+  void watcher.run();
   onTestFinished(() => stopping.abort());
   return {
     lines,
     known,
+    clear: (card: string) => watcher.clear(card),
     status,
     stop: () => stopping.abort(),
     reasons: () => status().cards.map((card) => card.reason),

@@ -1,28 +1,11 @@
 // The watcher's policy on a fake clock: hours pass in milliseconds, and every NVML request is counted.
-import { afterEach, beforeEach, describe, expect, test, vi } from 'vitest';
+import { describe, expect, test, vi } from 'vitest';
 import { EVENT_ECC_CORRECTED, EVENT_ECC_UNCORRECTED, EVENT_XID } from '../../lib/monitor/health/nvml';
 import { XidRules } from '../../lib/monitor/health/xids';
 import { FakeNvml, LOST, MINUTE, pass, SECOND, startWatcher, UNKNOWN } from './fake-nvml';
 
-// vitest's clock fakes only the global timers.
-vi.mock('node:timers/promises', () => ({
-  setTimeout: (ms: number, value: unknown, { signal }: { signal: AbortSignal }) =>
-    new Promise((resolve, reject) => {
-      signal.throwIfAborted();
-      const abort = () => {
-        clearTimeout(timer);
-        reject(signal.reason);
-      };
-      const timer = setTimeout(() => {
-        signal.removeEventListener('abort', abort);
-        resolve(value);
-      }, ms);
-      signal.addEventListener('abort', abort);
-    }),
-}));
-
-beforeEach(() => void vi.useFakeTimers());
-afterEach(() => void vi.useRealTimers());
+const logging = () => Object.assign(new FakeNvml(), { log: [] });
+const PAUSED = { health: 'unknown', reason: 'paused', detail: '' } as const;
 
 async function healthy(nvml = new FakeNvml(), options = {}) {
   const watcher = startWatcher(nvml, options);
@@ -129,7 +112,7 @@ describe('the event wait', () => {
     expect(status().cards[0].xids.reduce((sum, { count }) => sum + count, 0)).toBe(sent);
     nvml.xid(1, 79);
     await pass(SECOND);
-    expect(reasons()).toEqual(['ok', 'fault']);
+    expect(reasons()).toEqual(['polled', 'fault']);
   });
 
   test('a card that comes and goes during a flood does not make sessions spin', async () => {
@@ -143,10 +126,10 @@ describe('the event wait', () => {
   });
 
   test('an event that comes with a failure is not lost', async () => {
-    const { nvml, reasons } = await healthy();
+    const { nvml, lines } = await healthy();
     nvml.onWait = () => ({ events: [{ uuid: 'GPU-1', type: EVENT_XID, data: 79 }], failure: UNKNOWN });
     await pass(2 * SECOND);
-    expect(reasons()).toEqual(['nvml-error', 'fault']);
+    expect(lines.slice(1, 3)).toMatchObject([{ reason: 'nvml-error' }, { reason: 'fault' }]);
   });
 
   test('stopping closes the session and asks no more', async () => {
@@ -174,16 +157,31 @@ describe('Xids', () => {
     expect(status().ok).toBe(true);
   });
 
-  test.each([48, 64, 79, 95, 119])('%i marks its own card, which is let go and stays marked', async (xid) => {
-    const { nvml, lines, reasons } = await healthy();
+  test.each([48, 64, 79, 95, 119])('%i marks its own card for good, and NVML is let go of', async (xid) => {
+    const { nvml, lines, reasons, status } = await healthy();
     nvml.xid(1, xid);
     await pass(2 * SECOND);
-    expect([nvml.holds('GPU-0'), nvml.holds('GPU-1')]).toEqual([true, false]);
+    expect(nvml.sessions.size).toBe(0);
     await pass(60 * MINUTE);
-    expect(reasons()).toEqual(['ok', 'fault']);
-    expect(lines).toHaveLength(2);
-    expect(nvml.opens).toHaveLength(2);
-    expect(nvml.singleReads).toBeLessThan(80);
+    expect(reasons()).toEqual(['polled', 'fault']);
+    expect(status().cards[0].health).toBe('unknown');
+    expect(lines).toHaveLength(3);
+    expect(nvml.opens).toHaveLength(1);
+    expect(nvml.singleReads).toBeLessThan(170);
+  });
+
+  test.each([
+    ['has fallen off the bus', { failure: LOST }],
+    ['must only drain', { recoveryAction: 3 }],
+  ])('beside a card that %s, the others are still listened to', async (_, state) => {
+    const { nvml, reasons } = await healthy();
+    if ('failure' in state) nvml.xid(0, 79);
+    Object.assign(nvml.cards[0], state);
+    await pass(MINUTE);
+    expect(reasons()).toEqual(['fault', 'ok']);
+    nvml.xid(1, 119);
+    await pass(2 * SECOND);
+    expect(reasons()).toEqual(['fault', 'fault']);
   });
 
   test.each([
@@ -191,7 +189,7 @@ describe('Xids', () => {
     [1, 'fault'],
     [undefined, 'fault'],
   ])('one outside the catalogue, with recovery action %s, is %s', async (recoveryAction, reason) => {
-    const { nvml, reasons } = await healthy();
+    const { nvml, reasons } = await healthy(logging());
     nvml.cards[0].recoveryAction = recoveryAction;
     nvml.xid(0, 777);
     await pass(2 * SECOND);
@@ -214,18 +212,99 @@ describe('Xids', () => {
     nvml.queue.push({ uuid: 'GPU-1', type: EVENT_ECC_UNCORRECTED, data: 0 });
     await pass(2 * SECOND);
     expect(status().cards).toMatchObject([
-      { reason: 'ok', eccErrors: { corrected: 1 } },
+      { reason: 'polled', eccErrors: { corrected: 1 } },
       { reason: 'fault', eccErrors: { uncorrected: 1 } },
     ]);
   });
+});
 
-  test('a driver that hides its cards from a detached start still gets the others watched', async () => {
-    const { nvml, reasons } = await healthy(Object.assign(new FakeNvml(), { needsAttach: true }));
-    nvml.xid(0, 95);
+describe('while a card awaits its reset', () => {
+  async function awaiting(nvml: FakeNvml, options = {}) {
+    for (const card of nvml.cards)
+      Object.assign(card, { uncorrectedErrors: 0, persistent: true, energyMillijoules: 900 });
+    const watcher = await healthy(nvml, options);
+    nvml.xid(0, 119, true);
+    await pass(5 * MINUTE);
+    return watcher;
+  }
+
+  test.each([
+    [{ recoveryAction: 1 }, 'fault'],
+    [{ uncorrectedErrors: 1 }, 'fault'],
+    [{ failure: LOST }, 'lost'],
+  ])('%o is found on another by polling', async (state, reason) => {
+    const { nvml, reasons } = await awaiting(new FakeNvml());
+    Object.assign(nvml.cards[1], state);
+    await pass(31 * SECOND);
+    expect(reasons()).toEqual(['fault', reason]);
+    expect(nvml.opens).toHaveLength(1);
+  });
+
+  test("the kernel's log gives the other's Xids at once, and each is counted once", async () => {
+    const { nvml, status, lines } = await awaiting(logging());
+    nvml.xid(1, 777);
+    nvml.xid(5, 119);
+    await pass(4 * SECOND);
+    expect(lines.slice(2)).toMatchObject([{ type: 'event', xid: 777, cards: [{ index: 1 }] }]);
+    nvml.xid(1, 120);
+    await pass(SECOND);
+    expect(status().cards).toMatchObject([
+      { reason: 'fault', xids: [{ xid: 119, count: 1 }] },
+      { reason: 'fault', xids: [{ count: 1 }, { xid: 120, count: 1 }] },
+    ]);
+  });
+
+  test('a card that repeats its Xid is read no more often, and its reset is still found', async () => {
+    const { nvml, reasons } = await awaiting(logging());
+    const before = nvml.singleReads;
+    for (let i = 0; i < 60; i++) {
+      nvml.xid(0, 119);
+      await pass(SECOND);
+    }
+    expect(nvml.singleReads - before).toBeLessThan(4);
+    nvml.cards[0].energyMillijoules = 1;
+    await pass(32 * SECOND);
+    expect(reasons()).toEqual(['ok', 'ok']);
+  });
+
+  test('a reset does not end a fault that came after it', async () => {
+    const { nvml, reasons } = await awaiting(logging());
+    nvml.cards[0].energyMillijoules = 1;
+    nvml.xid(0, 119, true);
     await pass(MINUTE);
     expect(reasons()).toEqual(['fault', 'ok']);
-    expect(nvml.holds('GPU-1')).toBe(true);
-    expect(nvml.opens.length).toBeLessThan(8);
+  });
+
+  test('a disabled Xid on the other still excuses its recovery action', async () => {
+    const { nvml, reasons } = await awaiting(logging(), { env: { DP_DISABLE_HEALTHCHECKS: '109' } });
+    nvml.xid(1, 109);
+    nvml.cards[1].recoveryAction = 1;
+    await pass(MINUTE);
+    expect(reasons()).toEqual(['fault', 'ok']);
+  });
+});
+
+describe('a pause', () => {
+  test('is announced only once NVML is shut down, and nothing is asked until it ends', async () => {
+    const { nvml, lines, status } = await healthy();
+    nvml.pause = PAUSED;
+    for (let ms = 0; ms < 2 * SECOND && !status().overall; ms++) await pass(1);
+    expect(status().overall).toEqual(PAUSED);
+    expect(nvml.isOpen).toBe(false);
+    await pass(10 * MINUTE);
+    expect([status().ok, nvml.opens.length, nvml.singleReads]).toEqual([true, 1, 0]);
+    nvml.pause = null;
+    await pass(3 * SECOND);
+    expect(lines.map((line) => 'reason' in line && line.reason)).toEqual(['ok', 'paused', 'ok']);
+  });
+
+  test('is not announced while a stuck call keeps the cards open', async () => {
+    const { nvml, status } = await healthy();
+    nvml.onWait = () => new Promise(() => undefined);
+    await pass(2 * SECOND);
+    nvml.pause = PAUSED;
+    await pass(10 * MINUTE);
+    expect(status().overall).toMatchObject({ reason: 'nvml-hung' });
   });
 });
 
@@ -241,7 +320,7 @@ describe('evidence of a reset', () => {
     ['the recovery action becomes unreadable', { recoveryAction: 1 }, { recoveryAction: undefined }, 'fault'],
     ['the counter restarts but a reset is still asked for', energy(900), { ...energy(5), recoveryAction: 1 }, 'fault'],
   ])('%s', async (_, atFault, later, reason) => {
-    const { nvml, reasons } = await healthy();
+    const { nvml, reasons } = await healthy(logging());
     nvml.xid(0, 119);
     Object.assign(nvml.cards[0], atFault);
     await pass(MINUTE);
@@ -249,7 +328,7 @@ describe('evidence of a reset', () => {
     Object.assign(nvml.cards[0], later);
     await pass(65 * SECOND);
     expect(reasons()).toEqual([reason, 'ok']);
-    expect(nvml.holds('GPU-0')).toBe(reason === 'ok');
+    expect(nvml.sessions.size).toBe(reason === 'ok' ? 1 : 0);
   });
 
   test('a fault outlives a restart and a failure of NVML, and follows its card to another index', async () => {
@@ -259,14 +338,14 @@ describe('evidence of a reset', () => {
     first.stop();
     const nvml = new FakeNvml();
     nvml.cards.reverse();
-    nvml.onOpen = () => (nvml.opens.length < 3 ? { failure: UNKNOWN } : undefined);
+    vi.spyOn(nvml, 'readOnce').mockResolvedValueOnce({ readings: [], failure: UNKNOWN });
     const { status } = startWatcher(nvml, { saved: first.known.saved });
     await pass(MINUTE);
     expect(status().cards).toMatchObject([
-      { index: 0, uuid: 'GPU-1', reason: 'ok' },
+      { index: 0, uuid: 'GPU-1', reason: 'polled' },
       { index: 1, uuid: 'GPU-0', reason: 'fault' },
     ]);
-    expect([nvml.holds('GPU-0'), nvml.holds('GPU-1')]).toEqual([false, true]);
+    expect(nvml.opens).toEqual([]);
   });
 });
 
@@ -366,10 +445,10 @@ describe('DP_DISABLE_HEALTHCHECKS', () => {
     nvml.xid(1, 120);
     await pass(5 * MINUTE);
     expect(status().cards).toMatchObject([
-      { reason: 'ok', xids: [{ xid: 119, class: 'disabled' }] },
+      { reason: 'polled', xids: [{ xid: 119, class: 'disabled' }] },
       { reason: 'fault' },
     ]);
-    expect(lines).toHaveLength(2);
+    expect(lines.filter(({ type }) => type === 'event')).toEqual([]);
   });
 
   test('DP_ENABLE_HEALTHCHECKS wins, and nonsense is skipped with a warning', () => {

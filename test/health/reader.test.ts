@@ -2,7 +2,8 @@
 import { spawnSync } from 'node:child_process';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { packageRoot, simulatorDir } from '../../lib/core/paths';
+import { nvmlLibrary } from '../../lib/core/cards';
+import { packageRoot } from '../../lib/core/paths';
 import { processesWith } from '../../lib/harness/process-tree';
 import { eventually, simulated } from '../support';
 import { start } from './service';
@@ -21,7 +22,7 @@ test('it ends with a killed server, even while it can run no code of its own', a
 test('it does not start NVML if its parent has died while it started', (t) => {
   const m = simulated(t);
   const calls = m.fault({ call: 'nvml*', action: 'count', times: 0 });
-  const request = { parent: process.ppid, library: join(simulatorDir, 'libnvidia-ml.so.1'), deadlineMs: 1000 };
+  const request = { parent: process.ppid, library: nvmlLibrary(), deadlineMs: 1000 };
   const main = join(packageRoot, 'dist', 'monitor', 'health', 'read-once-main.js');
   const { signal } = spawnSync(process.execPath, [main, JSON.stringify(request)], { env: m.bareEnv() });
   expect([signal, calls().seen]).toEqual(['SIGKILL', 0]);

@@ -17,8 +17,16 @@ export function needs(t: TestContext, tool: string, flag = '--version') {
   t.skip(spawnSync(tool, [flag]).status !== 0, `${tool} is not installed`);
 }
 
+export const migLock = (m: Machine) => join(m.home, 'hami', 'hami-mig-apply.lock');
+
+export const openCards = (m: Machine) => m.sim.truth().cards.map((card) => card.nvmlOpen);
+
 export function hamiEnv(m: Machine): Env {
-  return { VGPU_HAMI_DIR: join(m.home, 'containers'), VGPU_POD_LOGS_DIR: join(m.home, 'pods') };
+  return {
+    VGPU_HAMI_DIR: join(m.home, 'containers'),
+    VGPU_POD_LOGS_DIR: join(m.home, 'pods'),
+    VGPU_HAMI_MIG_LOCK: migLock(m),
+  };
 }
 
 export function start(t: TestContext, m: Machine, args: string[], env: Env = {}) {
@@ -47,7 +55,8 @@ export async function watch(t: TestContext, m: Machine, env?: Env) {
   await soon(t, () => watcher.lines.length).toBeGreaterThan(0);
   const changes = () => watcher.lines.map((line) => JSON.parse(line));
   const sees = (change: object) => soon(t, () => changes().at(-1)).toMatchObject(change);
-  return { ...watcher, changes, sees };
+  const saw = (change: object) => soon(t, changes).toContainEqual(t.expect.objectContaining(change));
+  return { ...watcher, changes, sees, saw };
 }
 
 export async function probe(t: TestContext, m: Machine, env?: Env) {

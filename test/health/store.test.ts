@@ -11,7 +11,7 @@ afterAll(() => rmSync(folder, { recursive: true }));
 
 const fault = { ...newFault('Xid 79', 'reboot'), energyMillijoules: 5 };
 const cards = [
-  { index: 0, uuid: 'GPU-0', name: 'a', excusedAction: 1, fault },
+  { index: 0, uuid: 'GPU-0', name: 'a', busId: '0000:3b:00', excusedAction: 1, fault },
   { index: null, uuid: 'GPU-1', name: 'b' },
 ];
 
@@ -38,4 +38,10 @@ test.each(['bootId', 'cards', ...Object.keys(cards[0]), ...Object.keys(fault)])(
 
 test.each(['', 'null', '[]', '{}'])('%j is damage', (text) => {
   expect(reload(() => text)).toEqual(damaged);
+});
+
+test('the record that the first release wrote opens whole', () => {
+  const released = `[{"index":0,"uuid":"GPU-0","name":"a","fault":{"cause":"Xid 119","remedy":"reset","time":"2026-11-02T10:00:00.000Z","driverAsked":true,"wasDown":false,"energyMillijoules":180000000},"excusedAction":1},{"index":null,"uuid":"GPU-1","name":""}]`;
+  const opened = reload((text) => text.replace(/"cards":.*/, `"cards":${released}}`));
+  expect(opened).toEqual({ cards: JSON.parse(released), warnings: [] });
 });

@@ -3,7 +3,7 @@ import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { simulated } from '../support';
-import { probe, run, soon, start, twoCards, watch } from './service';
+import { openCards, probe, run, soon, start, twoCards, watch } from './service';
 
 describe.concurrent('health', () => {
   test('a failing wait is one line, is retried afresh without spinning, and is recovered from', async (t) => {
@@ -59,18 +59,23 @@ describe.concurrent('health', () => {
     m.sim.event({ card: 0, type: 'xid', xid: 31 });
     await first.sees({ type: 'event', xid: 31, class: 'application', cards: [{ index: 0 }] });
     m.sim.event({ card: 1, type: 'xid', xid: 119 });
-    await first.sees({ reason: 'fault', cards: [{ index: 1, uuid: m.sim.truth().cards[1].uuid }] });
-    await soon(t, () => m.sim.truth().cards.map((card) => card.nvmlOpen)).toEqual([true, false]);
+    await first.sees({ health: 'unknown', reason: 'polled', cards: [{ index: 0 }] });
+    expect(first.changes().at(-2)).toMatchObject({
+      reason: 'fault',
+      cards: [{ index: 1, uuid: m.sim.truth().cards[1].uuid }],
+    });
+    await soon(t, () => openCards(m)).toEqual([false, false]);
     await first.stop('SIGKILL');
 
     expect(await probe(t, m)).toMatchObject({ status: 1, watchedSince: null, reasons: ['ok', 'fault'] });
     const second = await watch(t, m);
-    expect(await probe(t, m)).toMatchObject({ watchedSince: expect.any(String), reasons: ['ok', 'fault'] });
+    expect(await probe(t, m)).toMatchObject({ watchedSince: expect.any(String), reasons: ['polled', 'fault'] });
     m.sim.set({ card: 1, recoveryAction: 'reset' });
     await soon(t, () => readFileSync(join(m.home, 'health', 'health.json'), 'utf8')).toContain('"driverAsked":true');
     await soon(t, () => m.sim.resetCard(1)).toBe(true);
-    await second.sees({ health: 'healthy', cards: [{ index: 1 }] });
-    await soon(t, () => m.sim.truth().cards[1].nvmlOpen).toBe(true);
+    await soon(t, async () => (await probe(t, m)).reasons).toEqual(['ok', 'ok']);
+    expect(openCards(m)).toEqual([true, true]);
+    expect(second.lines.join()).toContain('the driver no longer asks');
   });
 
   test('on a driver with no recovery action, the energy counter shows the reset', async (t) => {
@@ -78,26 +83,24 @@ describe.concurrent('health', () => {
     const watcher = await watch(t, m);
     await soon(t, () => Date.now() - Date.parse(watcher.changes()[0].time)).toBeGreaterThan(6000);
     m.sim.event({ card: 0, type: 'doubleBitEcc' });
-    await watcher.sees({ reason: 'fault', detail: expect.stringContaining('ECC') });
+    await watcher.saw({ reason: 'fault', detail: expect.stringContaining('ECC') });
     await soon(t, () => m.sim.resetCard(0)).toBe(true);
-    await watcher.sees({ health: 'healthy', detail: expect.stringContaining('energy') });
+    await watcher.saw({ health: 'healthy', detail: expect.stringContaining('energy') });
   });
 
   test('--clear reaches every running watcher, and a new boot clears too', async (t) => {
     const m = simulated(t, twoCards);
     const watchers = [await watch(t, m), await watch(t, m)];
     m.sim.event({ card: 0, type: 'xid', xid: 79 });
-    for (const watcher of watchers) await watcher.sees({ reason: 'fault' });
+    for (const watcher of watchers) await watcher.sees({ reason: 'polled' });
     expect(await run(t, m, ['health', '--clear', 'first'])).toMatchObject({ status: 2 });
     expect((await run(t, m, ['health', '--clear', '1'])).stdout).toContain('Nothing to clear');
     expect((await run(t, m, ['health', '--clear', '0'])).stdout).toContain(m.sim.truth().cards[0].uuid);
     for (const watcher of watchers) await watcher.sees({ health: 'healthy' });
 
-    // Each is about to start NVML again for the cleared card, and records nothing for that moment.
-    await soon(t, () => {
-      m.sim.event({ card: 1, type: 'xid', xid: 79 });
-      return watchers.map((watcher) => watcher.changes().at(-1).reason);
-    }).toEqual(['fault', 'fault']);
+    m.sim.event({ card: 1, type: 'xid', xid: 79 });
+    for (const watcher of watchers)
+      await watcher.saw({ reason: 'fault', cards: [expect.objectContaining({ index: 1 })] });
     for (const watcher of watchers) await watcher.stop();
     expect(readdirSync(join(m.home, 'health'))).toEqual(['health.json']);
     expect(await probe(t, m)).toMatchObject({ reasons: ['ok', 'fault'] });
@@ -111,8 +114,8 @@ describe.concurrent('health', () => {
     const watcher = await watch(t, m, { DP_DISABLE_HEALTHCHECKS: '119, oops' });
     m.sim.event({ card: 0, type: 'xid', xid: 119 });
     m.sim.event({ card: 1, type: 'xid', xid: 120 });
-    await watcher.sees({ reason: 'fault' });
-    expect(await probe(t, m)).toMatchObject({ reasons: ['ok', 'fault'] });
+    await watcher.sees({ reason: 'polled' });
+    expect(await probe(t, m)).toMatchObject({ reasons: ['polled', 'fault'] });
     expect(watcher.notes).toEqual([expect.stringContaining('"oops"')]);
     await watcher.stop();
     expect(await probe(t, m, { DP_DISABLE_HEALTHCHECKS: 'all' })).toMatchObject({ status: 0 });

@@ -78,7 +78,7 @@ test('an event reaches the sets that registered for it', async (t) => {
   }
 });
 
-test('a handle blocks its card’s reset until the last shutdown, and a reset leaves evidence', async (t) => {
+test('a start blocks every card’s reset until the last shutdown, and a reset leaves evidence', async (t) => {
   const m = simulated(t, { ...twoCards, recoveryAction: 'reset' });
   const [sim, nvml] = [m.sim, m.judge.nvml];
   const read = async () => {
@@ -92,10 +92,23 @@ test('a handle blocks its card’s reset until the last shutdown, and a reset le
   const before = await read();
   await nvml.must('nvmlInit_v2');
   await nvml.must('nvmlShutdown');
-  expect([sim.resetCard(0), sim.resetCard(1)]).toEqual([false, true]);
+  expect([sim.resetCard(0), sim.resetCard(1)]).toEqual([false, false]);
   await nvml.must('nvmlShutdown');
   expect([sim.resetCard(0), await nvml.call('nvmlShutdown')]).toEqual([true, 1]);
   await nvml.must('nvmlInit_v2');
   const after = await read();
   expect([before.action, after.action, after.energy < before.energy]).toEqual([1, 0, true]);
+});
+
+test('a start with NO_ATTACH opens no card and finds none, until a plain start', async (t) => {
+  const m = simulated(t, twoCards);
+  const { nvml } = m.bare();
+  const open = () => m.sim.truth().cards.map((card) => card.nvmlOpen);
+  await nvml.must('nvmlInitWithFlags', 2);
+  expect(await nvml.must('nvmlDeviceGetCount_v2', OUT)).toBe(0n);
+  expect((await nvml.attempt('nvmlDeviceGetHandleByIndex_v2', 0, OUT)).status).toBe(2);
+  expect((await nvml.attempt('nvmlDeviceGetHandleByUUID', m.sim.truth().cards[0].uuid, OUT)).status).toBe(6);
+  expect(open()).toEqual([false, false]);
+  await nvml.must('nvmlInit_v2');
+  expect([await nvml.must('nvmlDeviceGetCount_v2', OUT), ...open()]).toEqual([2n, true, true]);
 });

@@ -25,7 +25,7 @@
 enum { LOCK_SPAN = 65536 };
 
 struct machine *machine;
-static char path[PATH_MAX];
+static char path[PATH_MAX], chosen[PATH_MAX];
 
 static bool report_unusable(const char *reason) {
   fprintf(stderr, "vgpu simulator: cannot use %s: %s. Set VGPU_SIM_STATE to a new file in a writable folder.\n",
@@ -33,8 +33,10 @@ static bool report_unusable(const char *reason) {
   return false;
 }
 
+void machine_choose(const char *state_path) { snprintf(chosen, sizeof chosen, "%s", state_path); }
+
 static bool find_path(void) {
-  const char *given = getenv("VGPU_SIM_STATE");
+  const char *given = *chosen ? chosen : getenv("VGPU_SIM_STATE");
   if (!given || !*given) return report_unusable("none is named");
   if (!realpath(given, path)) snprintf(path, sizeof path, "%s", given);
   return true;

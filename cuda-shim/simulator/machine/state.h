@@ -156,7 +156,8 @@ static inline uint64_t align_up(uint64_t value, uint64_t power_of_two) {
 }
 
 // state.c
-bool machine_open(void); // says why on stderr if it fails
+void machine_choose(const char *state_path); // in place of VGPU_SIM_STATE
+bool machine_open(void);                     // says why on stderr if it fails
 bool machine_create(bool (*fill)(struct machine *fresh, void *argument), void *argument);
 // A new descriptor that holds a shared lock, or -1. Unless it is `readable`, it takes no read locks.
 int machine_lock_byte(uint64_t byte, bool readable);

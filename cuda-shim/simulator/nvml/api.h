@@ -12,6 +12,10 @@ typedef struct nvmlDevice_st *nvmlDevice_t;
 typedef struct nvmlEventSet_st *nvmlEventSet_t;
 
 enum {
+  NVML_INIT_FLAG_NO_ATTACH = 2,
+};
+
+enum {
 #define RESULT(name, code, description) name = code,
 #include "results.def"
   NVML_ERROR_UNKNOWN = 999,

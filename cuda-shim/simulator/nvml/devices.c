@@ -13,10 +13,10 @@ static nvmlReturn_t count_before(unsigned end, unsigned *count) {
   return NVML_SUCCESS;
 }
 
-TWICE(nvmlDeviceGetCount, _v2, ENTER(); return count_before(machine->card_count, count), unsigned *count)
+TWICE(nvmlDeviceGetCount, _v2, ENTER(); return count_before(card_count(), count), unsigned *count)
 
 static nvmlReturn_t by_index(unsigned index, nvmlDevice_t *device) {
-  for (unsigned card = 0; card < machine->card_count; card++)
+  for (unsigned card = 0; card < card_count(); card++)
     if (is_listed(card) && index-- == 0) return attach(card, device);
   return NVML_ERROR_INVALID_ARGUMENT;
 }
@@ -26,7 +26,7 @@ TWICE(nvmlDeviceGetHandleByIndex, _v2, ENTER(); return by_index(index, device), 
 NVML(nvmlDeviceGetHandleByUUID, const char *uuid, nvmlDevice_t *device) {
   ENTER();
   if (!uuid) return NVML_ERROR_INVALID_ARGUMENT;
-  for (unsigned card = 0; card < machine->card_count; card++) {
+  for (unsigned card = 0; card < card_count(); card++) {
     char text[UUID_TEXT];
     uuid_text(machine->cards[card].uuid, text);
     if (is_listed(card) && !strcasecmp(uuid, text)) return attach(card, device);
@@ -39,7 +39,7 @@ NVML(nvmlDeviceGetHandleByPciBusId_v2, const char *id, nvmlDevice_t *device) {
   unsigned bus;
   if (!id || sscanf(id, "%*x:%x:", &bus) != 1) return NVML_ERROR_INVALID_ARGUMENT;
   unsigned card = bus - PCI_BUS(0);
-  return card < machine->card_count && is_listed(card) ? attach(card, device) : NVML_ERROR_NOT_FOUND;
+  return card < card_count() && is_listed(card) ? attach(card, device) : NVML_ERROR_NOT_FOUND;
 }
 
 NVML(nvmlDeviceGetIndex, nvmlDevice_t device, unsigned *index) {

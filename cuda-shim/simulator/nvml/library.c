@@ -12,6 +12,7 @@ struct nvmlDevice_st {
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static atomic_uint users;
+static atomic_bool attached;
 static struct nvmlDevice_st devices[CARDS];
 
 static void lock(void) { pthread_mutex_lock(&mutex); }
@@ -19,6 +20,8 @@ static void unlock(void) { pthread_mutex_unlock(&mutex); }
 __attribute__((constructor)) static void guard_forks(void) { pthread_atfork(lock, unlock, unlock); }
 
 nvmlReturn_t library_ready(void) { return users ? NVML_SUCCESS : NVML_ERROR_UNINITIALIZED; }
+
+unsigned card_count(void) { return attached ? machine->card_count : 0; }
 
 nvmlReturn_t library_health(void) {
   for (;;) {
@@ -30,6 +33,13 @@ nvmlReturn_t library_health(void) {
     default: return NVML_SUCCESS;
     }
   }
+}
+
+// Not NVIDIA's. It is for a caller whose environment is not its own to change.
+EXPORT void vgpu_simulator_choose(const char *state_path) {
+  lock();
+  machine_choose(state_path);
+  unlock();
 }
 
 static nvmlReturn_t open_machine(void) {
@@ -51,16 +61,30 @@ static void look_up_cuda(void) {
   dlerror();
 }
 
-#define INIT()                                                                                                         \
+static void hold(unsigned card) {
+  if (!devices[card].hold) devices[card].hold = machine_hold_byte(LOCK_CARDS + card, true);
+}
+
+// A plain start opens every card. Until there has been one, NVML knows of none.
+static void start(unsigned flags) {
+  lock();
+  if (!(flags & NVML_INIT_FLAG_NO_ATTACH)) attached = true;
+  for (unsigned card = 0; card < card_count(); card++)
+    if (machine->cards[card].knobs.presence == PRESENT) hold(card);
+  users++;
+  unlock();
+}
+
+#define INIT(flags)                                                                                                    \
   TRY(open_machine());                                                                                                 \
   INJECT_FAULTS();                                                                                                     \
   TRY(library_health());                                                                                               \
   look_up_cuda();                                                                                                      \
-  users++;                                                                                                             \
+  start(flags);                                                                                                        \
   return NVML_SUCCESS
 
-TWICE(nvmlInit, _v2, INIT(), void)
-NVML(nvmlInitWithFlags, unsigned flags) { INIT(); }
+TWICE(nvmlInit, _v2, INIT(0), void)
+NVML(nvmlInitWithFlags, unsigned flags) { INIT(flags); }
 
 // It closes the handles even if the driver is failing.
 NVML(nvmlShutdown, void) {
@@ -71,6 +95,7 @@ NVML(nvmlShutdown, void) {
   if (users && --users == 0) {
     for (unsigned card = 0; card < CARDS; card++) machine_drop_byte(devices[card].hold);
     memset(devices, 0, sizeof devices);
+    attached = false;
   }
   unlock();
   return NVML_SUCCESS;
@@ -80,7 +105,7 @@ nvmlDevice_t handle_of(unsigned card) { return &devices[card]; }
 
 nvmlReturn_t card_of(nvmlDevice_t device, unsigned *card) {
   uintptr_t offset = (uintptr_t)device - (uintptr_t)devices;
-  if (offset % sizeof *devices || offset / sizeof *devices >= machine->card_count) return NVML_ERROR_INVALID_ARGUMENT;
+  if (offset % sizeof *devices || offset / sizeof *devices >= card_count()) return NVML_ERROR_INVALID_ARGUMENT;
   *card = offset / sizeof *devices;
   return machine->cards[*card].knobs.presence == PRESENT ? NVML_SUCCESS : NVML_ERROR_GPU_IS_LOST;
 }
@@ -89,7 +114,7 @@ nvmlReturn_t attach(unsigned card, nvmlDevice_t *device) {
   if (!device) return NVML_ERROR_INVALID_ARGUMENT;
   TRY(card_of(handle_of(card), &card));
   lock();
-  if (!devices[card].hold) devices[card].hold = machine_hold_byte(LOCK_CARDS + card, true);
+  hold(card);
   unlock();
   *device = handle_of(card);
   return NVML_SUCCESS;

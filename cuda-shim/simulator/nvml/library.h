@@ -26,6 +26,7 @@ nvmlReturn_t library_health(void);
   TRY(card_of(device, &card));                                                                                         \
   if (!(output)) return NVML_ERROR_INVALID_ARGUMENT
 
+unsigned card_count(void);
 nvmlReturn_t card_of(nvmlDevice_t device, unsigned *card);
 nvmlDevice_t handle_of(unsigned card);
 nvmlReturn_t attach(unsigned card, nvmlDevice_t *device);

@@ -1,13 +1,14 @@
 import { type Command, Option } from 'commander';
-import { checkHealth, clearFault, watchHealth } from '../../monitor/health';
+import { checkHealth, clearFault, pauseHealth, watchHealth } from '../../monitor/health';
 import { addJsonOption, addSimulateOption } from '../options';
 import { note, printResult } from '../output';
-import { renderHealth } from '../render/health';
+import { renderHealth, renderPause } from '../render/health';
 import { addStateOption, changePrinter, stopOnSignal, type WatchFlags } from '../watch';
 
 interface Flags extends WatchFlags {
   once?: boolean;
   clear?: string;
+  pause?: string;
 }
 
 async function run(flags: Flags): Promise<void> {
@@ -15,6 +16,8 @@ async function run(flags: Flags): Promise<void> {
     const cleared = await clearFault(flags.clear, flags);
     const nothing = `Nothing to clear: no fault or missing card is on record for ${flags.clear}.`;
     printResult(flags, { cleared }, () => (cleared.length ? `Cleared ${cleared.join(', ')}.` : nothing));
+  } else if (flags.pause !== undefined) {
+    printResult(flags, await pauseHealth(flags.pause, flags), renderPause);
   } else if (flags.once) {
     const status = await checkHealth({ ...flags, onWarning: note });
     printResult(flags, status, renderHealth);
@@ -30,6 +33,12 @@ export function define(command: Command): void {
     .option('--once', 'print the state now; exit with 1 unless the cards are fit for use')
     .addOption(
       new Option('--clear <card>', 'say that a card (index, UUID or all) was reset or removed').conflicts('once'),
+    )
+    .addOption(
+      new Option('--pause <time>', 'have the watchers let go of the cards for a time such as 5m; 0 ends it').conflicts([
+        'once',
+        'clear',
+      ]),
     );
   addSimulateOption(addJsonOption(addStateOption(command))).action(run);
 }

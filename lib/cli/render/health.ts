@@ -1,5 +1,5 @@
-import { safeText } from '../../core/text';
-import type { CardName, HealthChange, HealthStatus, Verdict } from '../../monitor/health/types';
+import { plural, safeText } from '../../core/text';
+import type { CardName, HealthChange, HealthPause, HealthStatus, Verdict } from '../../monitor/health/types';
 import { formatTable } from './layout';
 
 export const UNWATCHED_NOTICE = 'No watcher is running, so past events are unknown.';
@@ -33,4 +33,10 @@ export function renderHealth({ cards, overall, watchedSince }: HealthStatus): st
   if (overall && !cards.some((card) => card.reason === overall.reason)) lines.push(safeText(describeVerdict(overall)));
   lines.push(watchedSince ? `Watched since ${watchedSince}.` : UNWATCHED_NOTICE);
   return lines.join('\n');
+}
+
+export function renderPause({ until, watchers }: HealthPause): string {
+  const none = 'No watcher runs with this state folder; give that of another with --state.';
+  if (until === null) return `The pause is over.${watchers > 0 ? '' : ` ${none}`}`;
+  return `Paused until ${until}. ${watchers > 0 ? `${plural(watchers, 'watcher has', 'watchers have')} let go of the cards.` : none}`;
 }

@@ -1,4 +1,6 @@
 import { checkHealth, type HealthOptions, type HealthStatus, watchedHealth } from '../../monitor/health';
+import { Pauses } from '../../monitor/health/pause';
+import { stateFolder } from '../../monitor/health/store';
 import { type MachineStatus, SURVEY_EVERY_MS as USE_EVERY_MS } from '../../monitor/machine';
 import { MachineReader } from '../../monitor/machine/reader';
 import { type GroupListing, type GroupOptions, listGroups } from '../../quota/groups';
@@ -52,7 +54,10 @@ export class Sampler {
     this.asking = true;
     try {
       let health = await watchedHealth(this.options);
-      if (!health && (this.latest.health?.watchedSince || performance.now() - this.surveyedAt >= SURVEY_EVERY_MS)) {
+      const { watchedSince, overall } = this.latest.health ?? {};
+      const isPaused: boolean = new Pauses(stateFolder(this.options)).current() !== null;
+      const isOutdated: boolean = !!watchedSince || isPaused !== (overall?.reason === 'paused');
+      if (!health && (isOutdated || performance.now() - this.surveyedAt >= SURVEY_EVERY_MS)) {
         this.surveyedAt = performance.now();
         health = await checkHealth({ ...this.options, remember: false, signal: this.signal });
       }

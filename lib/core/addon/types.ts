@@ -84,9 +84,9 @@ export interface Addon {
   /** Has this process killed when its parent ends, or at once if `pid` is its parent no longer. */
   endWithParent(pid: number): void;
   /** Null if NVML has not answered in time, or is still stuck in an earlier call. */
-  listCards(library: string, timeoutMs: number, withProcesses?: boolean): Answer | null;
+  listCards(library: NvmlLibrary, timeoutMs: number, withProcesses?: boolean): Answer | null;
   canLoad(library: string): boolean;
-  NvmlSession: new (library: string, eventTypes: number) => NvmlSession;
+  NvmlSession: new (library: NvmlLibrary, eventTypes: number) => NvmlSession;
 }
 
 // Settings
@@ -367,6 +367,13 @@ export interface Card {
   freeBytes: number | null;
 }
 
+export interface NvmlLibrary {
+  /** Or a soname. */
+  path: string;
+  /** The machine that the simulator's library is to show. Empty for any other. */
+  simulatorState: string;
+}
+
 /** A call that failed, in NVML's own words. */
 export interface NvmlFailure {
   call: string;
@@ -396,6 +403,10 @@ export interface Reading {
   recoveryAction?: number;
   persistent?: boolean;
   energyMillijoules?: number;
+  /** The volatile count of uncorrected ECC errors. */
+  uncorrectedErrors?: number;
+  /** As the kernel's log gives it: `0000:3b:00`. */
+  busId?: string;
   failure?: NvmlFailure;
 }
 
@@ -417,8 +428,8 @@ export interface Answer {
  * `close` and does not keep the process alive.
  */
 export interface NvmlSession {
-  /** With `attach` false, NVML is asked to leave each card alone until its handle is taken. */
-  open(attach: boolean): Promise<Answer>;
+  /** Opens every card, until `close`: NVML has no way to open only some. */
+  open(): Promise<Answer>;
   /** Reads every card but those at the indices in `skip`, and registers any that is not registered yet. */
   inspect(skip: number[], withProcesses?: boolean): Promise<Answer>;
   /** Waits for one event, then takes those that are queued behind it, up to `most` in all. */

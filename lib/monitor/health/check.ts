@@ -1,11 +1,13 @@
-import { nvmlLibrary } from '../../core/cards';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { VgpuError } from '../../core/errors';
+import { parseTime } from '../../core/times';
 import { askWatcher, watcherNames } from './control';
-import { failedVerdict, hungVerdict, KnownCards } from './known-cards';
+import { KnownCards, troubleOf } from './known-cards';
+import { Pauses } from './pause';
 import { READ_DEADLINE_MS, readOnce } from './read-once';
 import { SharedFaults } from './shared-faults';
 import { type HealthOptions, Store, stateFolder } from './store';
-import type { HealthStatus } from './types';
+import type { HealthPause, HealthStatus } from './types';
 import { XidRules } from './xids';
 
 interface CheckOptions extends HealthOptions {
@@ -31,18 +33,15 @@ export async function checkHealth(options: CheckOptions = {}): Promise<HealthSta
   if (watched) return watched;
 
   const rules = new XidRules(options.env);
-  const disabled = rules.nothingChecked;
-  const { readings, failure, hungCall } = disabled
-    ? { readings: [] }
-    : await readOnce(nvmlLibrary(options), options.signal);
+  const pause = new Pauses(stateFolder(options), options.env).current();
+  const result = rules.nothingChecked || pause ? undefined : await readOnce(options);
   const store = new Store(stateFolder(options), (message) => options.onWarning?.(message));
   const known = new KnownCards(store.load(), rules);
   for (const warning of rules.warnings) options.onWarning?.(warning);
-  if (failure) known.trouble = failedVerdict(failure);
-  else if (hungCall) known.trouble = hungVerdict(hungCall, READ_DEADLINE_MS);
-  else if (!disabled) {
-    known.trouble = null;
-    known.read(readings);
+  known.pause = pause;
+  known.trouble = result ? troubleOf(result) : null;
+  if (result && !known.trouble) {
+    known.read(result.readings);
     if (options.remember ?? true) store.save(known.saved);
   }
   if (options.remember ?? true) new SharedFaults(options).publish(known.saved);
@@ -71,4 +70,40 @@ export async function clearFault(card: string, options: HealthOptions = {}): Pro
   shared.publish(known.saved);
   store.save(known.saved);
   return [...new Set(cleared)];
+}
+
+/** A reading that is under way must end first. */
+const LET_GO_MS: number = READ_DEADLINE_MS + 5000;
+const LET_GO_POLL_MS = 50;
+
+/**
+ * Has the watchers leave the cards alone for a time such as `5m`, or so many seconds, and returns when they have let go.
+ * Zero ends a pause. `watchers` is how many were running.
+ */
+export async function pauseHealth(time: string | number, options: HealthOptions = {}): Promise<HealthPause> {
+  const ms: number = parseTime('pause', time);
+  const folder = stateFolder(options);
+  const untilMs: number = Date.now() + ms;
+  const until: string | null = ms > 0 ? new Date(untilMs).toISOString() : null;
+  try {
+    new Pauses(folder).set(until);
+  } catch (cause) {
+    const fix = "Run this as the watcher's user, or give its folder with --state.";
+    throw new VgpuError('FAILED', `cannot write in ${folder} (${(cause as NodeJS.ErrnoException).code}). ${fix}`, {
+      cause,
+    });
+  }
+  const deadline: number = Math.min(untilMs, Date.now() + LET_GO_MS);
+  const letsGo = async (name: string): Promise<boolean> => {
+    for (; ; await sleep(LET_GO_POLL_MS)) {
+      const reply = await askWatcher(folder, name, {});
+      if (!reply || !until || reply.status.overall?.reason === 'paused') return reply !== undefined;
+      if (Date.now() < deadline) continue;
+      const fix =
+        deadline === untilMs ? 'Give a longer pause.' : 'NVML hangs, or the watcher is of an earlier release: stop it.';
+      throw new VgpuError('FAILED', `a watcher in ${folder} has not let go of the cards. ${fix}`);
+    }
+  };
+  const running: boolean[] = await Promise.all(watcherNames(folder).map(letsGo));
+  return { until, watchers: running.filter(Boolean).length };
 }

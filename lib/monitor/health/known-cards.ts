@@ -1,5 +1,6 @@
 import type { NvmlFailure, Reading } from '../../core/addon';
 import { describeFailure, NVML_DRIVER_NOT_LOADED, NVML_LIBRARY_NOT_FOUND } from './nvml';
+import { READ_DEADLINE_MS, type ReadResult } from './read-once';
 import { type SavedCard, TrackedCard } from './tracked-card';
 import type { HealthStatus, Verdict } from './types';
 import type { XidRules } from './xids';
@@ -17,11 +18,27 @@ export function hungVerdict(call: string, afterMs: number): Verdict {
   return { health: 'unhealthy', reason: 'nvml-hung', detail: `${call} has not returned after ${afterMs / 1000} s` };
 }
 
+export function troubleOf({ failure, hungCall }: ReadResult): Verdict | null {
+  if (failure) return failedVerdict(failure);
+  return hungCall ? hungVerdict(hungCall, READ_DEADLINE_MS) : null;
+}
+
+/** A lost card gives no UUID. It is one of the `silent`, which no reading names: if it can be, the one that was there. */
+function guessCards(nameless: Reading[], silent: TrackedCard[]): Map<Reading, TrackedCard | undefined> {
+  const stayed = nameless.map(({ index }) => silent.find(({ saved }) => saved.index === index));
+  const others: TrackedCard[] = silent.filter((card) => !stayed.includes(card));
+  return new Map(nameless.map((reading, i) => [reading, stayed[i] ?? others.shift()]));
+}
+
 /** Every card that this machine is known to have, or to have had. */
 export class KnownCards {
   cards: TrackedCard[];
   /** What keeps NVML from telling any card's health. */
   trouble: Verdict | null = STARTING;
+  /** Set while the cards are left alone. */
+  pause: Verdict | null = null;
+  /** Where a watcher would learn of an Xid now. */
+  xidSource: 'events' | 'log' | 'none' = 'events';
 
   constructor(
     saved: SavedCard[],
@@ -34,45 +51,33 @@ export class KnownCards {
     return this.cards.map((card) => card.saved).filter((card) => card.uuid !== null);
   }
 
-  /** The indices of the cards that wait for a reset, which an open handle would block. */
-  get released(): number[] {
-    return this.cards.flatMap(({ saved }) => (saved.fault && saved.index !== null ? [saved.index] : []));
+  get awaitsReset(): boolean {
+    return this.cards.some((card) => card.awaitsReset);
   }
 
   withUuid(uuid: string | undefined): TrackedCard | undefined {
     return this.cards.find((card) => card.saved.uuid === uuid);
   }
 
-  /** Whether the cards are where they were, so that a skipped index still means the card that it meant. */
-  sameLayout(readings: Reading[], skipped: number[]): boolean {
-    const listed = this.cards.filter((card) => card.saved.index !== null);
-    return (
-      listed.length === readings.length &&
-      readings.every(({ index, uuid }) => {
-        const card = this.at(index);
-        return card && (skipped.includes(index) || (uuid ? uuid === card.saved.uuid : card.failure));
-      })
+  /** Takes in a reading of every card. */
+  read(readings: Reading[]): void {
+    const silent: TrackedCard[] = this.cards.filter(
+      ({ saved }) => !readings.some(({ uuid }) => uuid && uuid === saved.uuid),
     );
-  }
-
-  /** Takes in a reading of every index but the skipped ones. */
-  read(readings: Reading[], skipped: number[] = []): void {
-    const listed = readings.map((reading) => this.identify(reading, readings));
-    for (const card of this.cards) if (!listed.includes(card)) card.saved.index = null;
-    const missing = this.cards.filter(({ saved }) => saved.index === null && saved.uuid !== null);
-    this.cards = [...listed, ...missing];
-    readings.forEach((reading, i) => {
-      if (!skipped.includes(reading.index)) listed[i]?.read(reading);
+    const nameless: Reading[] = readings.filter(({ uuid }) => !uuid);
+    const guesses: Map<Reading, TrackedCard | undefined> = guessCards(nameless, silent);
+    const listed: TrackedCard[] = readings.map((reading) => {
+      const { index, uuid } = reading;
+      const known = uuid ? this.withUuid(uuid) : guesses.get(reading);
+      const card = known ?? new TrackedCard({ index, uuid: uuid ?? null, name: '' }, this.rules);
+      // To have been down counts as evidence of a reset, so it is not put on a card by a guess.
+      if (uuid || !known || silent.length === nameless.length) card.read(reading, this.xidSource === 'events');
+      else [card.saved.index, card.failure] = [index, reading.failure];
+      return card;
     });
-  }
-
-  /** Takes from a reading of all cards only what concerns the faulted ones. */
-  readFaulted(readings: Reading[]): void {
-    for (const reading of readings) {
-      const card = this.identify(reading, readings);
-      // If it has moved, the watcher's own next reading will find that out.
-      if (card.saved.fault) card.read({ ...reading, index: card.saved.index ?? reading.index });
-    }
+    const missing: TrackedCard[] = silent.filter((card) => !listed.includes(card) && card.saved.uuid !== null);
+    for (const card of missing) card.saved.index = null;
+    this.cards = [...listed, ...missing];
   }
 
   /** An operator says that a card was reset or taken out. Returns the UUIDs of the cards that this changed. */
@@ -89,21 +94,12 @@ export class KnownCards {
 
   status(watchedSince: string | null): HealthStatus {
     const disabled = this.rules.nothingChecked;
-    const overall = disabled ? DISABLED : (this.trouble ?? (this.cards.length ? null : NO_CARDS));
-    const cards = this.cards.map((card) => card.health(overall));
-    const ok = disabled || (!overall && cards.every((card) => card.health !== 'unhealthy'));
+    const overall = this.pause ?? (disabled ? DISABLED : (this.trouble ?? (this.cards.length ? null : NO_CARDS)));
+    const { xidSource } = this;
+    const cards = this.cards.map((card) =>
+      card.health(overall, xidSource === 'events' || (xidSource === 'log' && card.saved.busId !== undefined)),
+    );
+    const ok = disabled || ((!overall || overall === this.pause) && cards.every((card) => card.health !== 'unhealthy'));
     return { ok, watchedSince, overall, cards };
-  }
-
-  private at(index: number): TrackedCard | undefined {
-    return this.cards.find((card) => card.saved.index === index);
-  }
-
-  /** A lost or skipped card gives no UUID: it is the one that was at its index, unless that one is elsewhere now. */
-  private identify({ index, uuid }: Reading, all: Reading[]): TrackedCard {
-    const former = this.at(index);
-    const moved = all.some((other) => other.uuid === former?.saved.uuid);
-    const known = uuid ? this.withUuid(uuid) : moved ? undefined : former;
-    return known ?? new TrackedCard({ index, uuid: uuid ?? null, name: '' }, this.rules);
   }
 }

@@ -1,5 +1,5 @@
 // What the watcher needs of NVML. The numbers are nvml.h's.
-import { type Answer, addon, type NvmlFailure, type NvmlSession } from '../../core/addon';
+import { type Answer, addon, type NvmlFailure, type NvmlLibrary, type NvmlSession } from '../../core/addon';
 
 export { NVML_DRIVER_NOT_LOADED } from '../../core/cards';
 export const NVML_LIBRARY_NOT_FOUND = 12;
@@ -17,13 +17,17 @@ export function describeFailure({ call, code, message }: NvmlFailure): string {
   return `${call}: ${message} (NVML error ${code})`;
 }
 
-export function connect(library: string, eventTypes: number = WATCHED_EVENTS): NvmlSession {
+/** A container may be out of threads or processes for a while. That is one more failure to retry. */
+export function failureToAsk(call: string, { message }: Error): NvmlFailure {
+  return { call, code: NVML_INSUFFICIENT_RESOURCES, message };
+}
+
+export function connect(library: NvmlLibrary, eventTypes: number = WATCHED_EVENTS): NvmlSession {
   const { NvmlSession } = addon();
   try {
     return new NvmlSession(library, eventTypes);
   } catch (error) {
-    // A container may be out of threads for a while. That is one more failure to retry.
-    const failure = { call: 'pthread_create', code: NVML_INSUFFICIENT_RESOURCES, message: (error as Error).message };
+    const failure = failureToAsk('pthread_create', error as Error);
     const fail = async (): Promise<Answer> => ({ readings: [], events: [], failure });
     return { open: fail, inspect: fail, wait: fail, close: fail, currentCall: (): string => failure.call };
   }

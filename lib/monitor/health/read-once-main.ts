@@ -11,7 +11,7 @@ async function main({ parent, library, deadlineMs, skip }: ReadRequest): Promise
   addon().endWithParent(parent);
   const nvml = skip ? connect(library, 0) : connect(library);
   setTimeout(() => finish({ readings: [], hungCall: nvml.currentCall() }), deadlineMs);
-  const opened = await nvml.open(!skip?.length);
+  const opened = await nvml.open();
   const { readings, failure } = opened.failure ? opened : await nvml.inspect(skip ?? [], skip !== undefined);
   finish({ readings, failure });
 }

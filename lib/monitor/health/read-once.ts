@@ -1,6 +1,7 @@
 import { fork } from 'node:child_process';
 import { join } from 'node:path';
-import { addon, type NvmlFailure, type Reading } from '../../core/addon';
+import { addon, type NvmlFailure, type NvmlLibrary, type Reading } from '../../core/addon';
+import { nvmlLibrary, type TargetOptions } from '../../core/cards';
 import { VgpuError } from '../../core/errors';
 import { packageRoot } from '../../core/paths';
 
@@ -8,7 +9,7 @@ export const READ_DEADLINE_MS = 20_000;
 
 export interface ReadRequest {
   parent: number;
-  library: string;
+  library: NvmlLibrary;
   deadlineMs: number;
   skip?: number[];
 }
@@ -24,21 +25,31 @@ export interface ReadResult {
 let running = 0;
 const MOST_RUNNING = 4;
 
+export const isReading = (): boolean => running > 0;
+
 /**
- * Reads every card once. NVML gives up a card's handle only when it shuts down, which would interrupt the watch on the
- * other cards, so this is done by a process of its own. With `use` it reads their memory and processes in place of their
- * health, and leaves the cards at the indices in `skip` alone.
+ * Reads every card once, in a process of its own: a call that hangs then ends with that process, and leaves no card open.
+ * With `use` it reads their memory and processes in place of their health, and asks nothing of those at the indices in
+ * `skip`.
  */
-export async function readOnce(library: string, signal?: AbortSignal, use?: { skip: number[] }): Promise<ReadResult> {
+export async function readOnce(
+  options: TargetOptions & { signal?: AbortSignal },
+  use?: { skip: number[] },
+): Promise<ReadResult> {
   addon(); // fails here if it is not built
   if (running >= MOST_RUNNING) return { readings: [], hungCall: 'an earlier call' };
   const main = join(packageRoot, 'dist', 'monitor', 'health', 'read-once-main.js');
-  const request: ReadRequest = { parent: process.pid, library, deadlineMs: READ_DEADLINE_MS, ...use };
+  const request: ReadRequest = {
+    parent: process.pid,
+    library: nvmlLibrary(options),
+    deadlineMs: READ_DEADLINE_MS,
+    ...use,
+  };
   const child = fork(main, [JSON.stringify(request)], {
     execArgv: [],
     stdio: ['ignore', 'ignore', 'ignore', 'ipc'],
     killSignal: 'SIGKILL',
-    signal,
+    signal: options.signal,
   });
   running++;
   return new Promise((resolve, reject) => {

@@ -34,10 +34,10 @@ function isFault({ cause, remedy, time, driverAsked, wasDown, energyMillijoules 
   );
 }
 
-function isCard({ index, uuid, name, excusedAction, fault }: SavedCard): boolean {
+function isCard({ index, uuid, name, busId = '', excusedAction, fault }: SavedCard): boolean {
   return (
     (index === null || (Number.isInteger(index) && index >= 0)) &&
-    [uuid, name].every((text) => typeof text === 'string') &&
+    [uuid, name, busId].every((text) => typeof text === 'string') &&
     isOptionalNumber(excusedAction) &&
     (fault === undefined || isFault(fault))
   );

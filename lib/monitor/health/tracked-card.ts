@@ -2,11 +2,12 @@ import type { NvmlFailure, Reading } from '../../core/addon';
 import { describeFault, type Fault, newFault, noteReading, remedyFor, resetEvidence } from './fault';
 import { describeFailure, EVENT_XID, NVML_GPU_IS_LOST, NVML_RESET_REQUIRED } from './nvml';
 import type { CardHealth, CardName, Verdict, XidCount } from './types';
-import { catalogueClass, isHarmless, type XidClass, type XidRules } from './xids';
+import { catalogueClass, isHarmless, XID_DOUBLE_BIT_ECC, type XidClass, type XidRules } from './xids';
 
 /** What is remembered of a card from one run to the next. */
 export interface SavedCard extends CardName {
   name: string;
+  busId?: string;
   fault?: Fault;
   /** A recovery action that a disabled Xid caused. */
   excusedAction?: number;
@@ -25,6 +26,10 @@ export class TrackedCard {
   /** An Xid that awaits the driver's verdict. */
   private undecidedXid?: number;
   private excuseActionsUntil = -Infinity;
+  /** The driver's count at the last reading. */
+  private uncorrectedErrors = Infinity;
+  /** The driver has started this card anew since its fault, so a reset may have ended that one unseen. */
+  private hasRestarted = false;
 
   constructor(
     readonly saved: SavedCard,
@@ -35,39 +40,66 @@ export class TrackedCard {
     return { index: this.saved.index, uuid: this.saved.uuid };
   }
 
+  /** A lost card is not opened, so one that only a restart of the machine will bring back needs nothing of us. */
+  get awaitsReset(): boolean {
+    const { fault, index } = this.saved;
+    return fault?.remedy === 'reset' || (fault?.remedy === 'reboot' && index !== null && !this.failure);
+  }
+
+  get isUndecided(): boolean {
+    return this.undecidedXid !== undefined;
+  }
+
+  noteRestart(): void {
+    this.hasRestarted = this.saved.fault !== undefined;
+  }
+
   countXid(xid: number, xidClass: XidClass): void {
     const entry = this.xids.get(xid) ?? { xid, class: xidClass, count: 0 };
     entry.count++;
     this.xids.set(xid, entry);
   }
 
-  /** Takes in an Xid, or an event that stands for one. */
-  applyXid(xid: number, cause: string): void {
+  /** Takes in an Xid, or an event that stands for one. Returns whether the card must be read for it. */
+  applyXid(xid: number, cause: string): boolean {
     const xidClass = this.rules.classOf(xid);
+    const { fault } = this.saved;
+    const isNew: boolean = !fault || fault.remedy === 'drain' || this.hasRestarted;
     if (xidClass === 'reset' || xidClass === 'reboot') {
-      const { fault } = this.saved;
-      if (!fault || fault.remedy === 'drain') this.saved.fault = newFault(cause, xidClass);
-      else if (xidClass === 'reboot') fault.remedy = xidClass;
+      if (isNew) this.saved.fault = newFault(cause, xidClass);
+      else if (fault && xidClass === 'reboot') fault.remedy = xidClass;
+      this.hasRestarted = false;
     } else if (xidClass === 'ask-driver') {
       this.undecidedXid ??= xid;
     } else if (xidClass === 'disabled' && !isHarmless(catalogueClass(xid))) {
       this.excuseActionsUntil = performance.now() + ACTION_FOLLOWS_MS;
-    }
+    } else return false;
+    return isNew;
   }
 
-  read(reading: Reading): void {
+  /** With `hadEvents`, NVML's events have told of any ECC error since the last reading. */
+  read(reading: Reading, hadEvents: boolean): void {
     const { saved } = this;
     saved.index = reading.index;
     saved.name = reading.name ?? saved.name;
+    saved.busId = reading.busId ?? saved.busId;
     this.failure = reading.failure;
     if (reading.events !== undefined) this.raisesXids = (reading.events & EVENT_XID) !== 0;
 
     const evidence = saved.fault && resetEvidence(saved.fault, reading);
     if (evidence) this.clear(evidence);
+    const rise: number = (reading.uncorrectedErrors ?? 0) - this.uncorrectedErrors;
+    if (rise > 0 && !(hadEvents && this.raisesXids)) this.applyEccErrors(rise);
+    this.uncorrectedErrors = reading.uncorrectedErrors ?? this.uncorrectedErrors;
     this.applyRecoveryAction(reading);
     if (reading.recoveryAction !== undefined) this.undecidedXid = undefined;
     this.faultIfUndecided();
     if (saved.fault) noteReading(saved.fault, reading);
+  }
+
+  applyEccErrors(count: number): void {
+    this.eccErrors.uncorrected += count;
+    this.applyXid(XID_DOUBLE_BIT_ECC, 'an uncorrected ECC error');
   }
 
   /** With no verdict from the driver, an undecided Xid is fatal. */
@@ -81,9 +113,16 @@ export class TrackedCard {
     this.recovery = evidence;
   }
 
-  health(overall: Verdict | null): CardHealth {
+  /** `isHeard` says whether an Xid that came now would be seen. */
+  health(overall: Verdict | null, isHeard: boolean): CardHealth {
     const xids = [...this.xids.values()].map((entry) => ({ ...entry }));
-    return { ...this.label, name: this.saved.name, ...this.verdict(overall), xids, eccErrors: { ...this.eccErrors } };
+    return {
+      ...this.label,
+      name: this.saved.name,
+      ...this.verdict(overall, isHeard),
+      xids,
+      eccErrors: { ...this.eccErrors },
+    };
   }
 
   private applyRecoveryAction({ recoveryAction, failure }: Reading): void {
@@ -101,9 +140,9 @@ export class TrackedCard {
     saved.fault ??= newFault(cause, remedyFor(recoveryAction));
   }
 
-  private verdict(overall: Verdict | null): Verdict {
+  private verdict(overall: Verdict | null, isHeard: boolean): Verdict {
     const { fault, index, uuid } = this.saved;
-    if (overall?.reason === 'disabled') return overall;
+    if (overall && this.rules.nothingChecked) return overall;
     if (fault) return { health: 'unhealthy', reason: 'fault', detail: describeFault(fault) };
     if (index === null) {
       const detail = `NVML no longer lists it; if it was taken out, run: vgpu-ctl health --clear ${uuid}`;
@@ -117,6 +156,8 @@ export class TrackedCard {
     if (!this.raisesXids) {
       return { health: 'unknown', reason: 'no-events', detail: 'it answers, but has no Xid events, so it is polled' };
     }
+    if (!isHeard)
+      return { health: 'unknown', reason: 'polled', detail: 'it answers, but its Xids are not seen for now' };
     return { health: 'healthy', reason: 'ok', detail: this.recovery ? `fault over: ${this.recovery}` : '' };
   }
 }

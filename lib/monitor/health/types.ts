@@ -7,7 +7,7 @@ export type Health = 'healthy' | 'unhealthy' | 'unknown';
 export type TroubleReason = 'starting' | 'no-driver' | 'no-cards' | 'nvml-error' | 'nvml-hung';
 
 export type HealthReason =
-  'ok' | 'no-events' | 'disabled' | 'fault' | 'lost' | 'missing' | 'card-error' | TroubleReason;
+  'ok' | 'no-events' | 'polled' | 'paused' | 'disabled' | 'fault' | 'lost' | 'missing' | 'card-error' | TroubleReason;
 
 export interface Verdict {
   health: Health;
@@ -37,13 +37,19 @@ export interface CardHealth extends CardName, Verdict {
 }
 
 export interface HealthStatus {
-  /** NVML works, and no card is unhealthy. */
+  /** NVML is not known to fail, and no card is unhealthy. */
   ok: boolean;
   /** When the watcher started. Null if none runs: past events are then unknown. */
   watchedSince: string | null;
-  /** Set while something applies to all cards: NVML's trouble, or that checks are disabled. */
+  /** Set while something applies to all cards: NVML's trouble, a pause, or that checks are disabled. */
   overall: Verdict | null;
   cards: CardHealth[];
+}
+
+export interface HealthPause {
+  /** Null if the pause was ended. */
+  until: string | null;
+  watchers: number;
 }
 
 /** One line of the watcher's log. Cards that change alike share a line. */

@@ -1,16 +1,22 @@
 import { EventEmitter, once } from 'node:events';
-import { addon, type NvmlSession, type Reading } from '../../core/addon';
+import { addon, type NvmlSession } from '../../core/addon';
 import { nvmlLibrary } from '../../core/cards';
+import { resolveTarget } from '../../core/target';
 import { listen, type Reply } from './control';
+import { KernelLog } from './kernel-log';
 import { KnownCards } from './known-cards';
-import { connect } from './nvml';
-import { readOnce } from './read-once';
+import { connect, failureToAsk } from './nvml';
+import { Pauses } from './pause';
+import { isReading, type ReadResult, readOnce } from './read-once';
 import { Reporter } from './reporter';
 import { SharedFaults } from './shared-faults';
 import { type HealthOptions, Store, stateFolder } from './store';
 import type { HealthChange, HealthStatus } from './types';
 import { Watcher, type WatcherParts } from './watcher';
 import { XidRules } from './xids';
+
+/** The machine's folder may be emptied, but is too long to list at each wait. */
+const RETELL_MS = 1000;
 
 export interface WatchOptions extends HealthOptions {
   onChange?: (change: HealthChange) => void;
@@ -26,6 +32,7 @@ export interface HealthWatcher {
 export async function watchHealth(options: WatchOptions = {}): Promise<HealthWatcher> {
   addon(); // fails here if it is not built
   const library = nvmlLibrary(options);
+  const { env } = resolveTarget(options);
   const folder = stateFolder(options);
   const stopping = new AbortController();
   const { signal } = stopping;
@@ -35,6 +42,7 @@ export async function watchHealth(options: WatchOptions = {}): Promise<HealthWat
   for (const warning of known.rules.warnings) reporter.warn(warning);
 
   const shared = new SharedFaults(options);
+  let told = { faults: '', at: -Infinity };
   const since = new Date().toISOString();
   const status = (): HealthStatus => known.status(since);
   const started = new EventEmitter();
@@ -43,30 +51,42 @@ export async function watchHealth(options: WatchOptions = {}): Promise<HealthWat
     if (signal.aborted) return;
     const now = status();
     store.save(known.saved);
-    shared.publish(known.saved);
+    const faults: string = known.saved.map(({ fault }) => fault?.time).join();
+    if (faults !== told.faults || performance.now() - told.at >= RETELL_MS) {
+      shared.publish(known.saved);
+      told = { faults, at: performance.now() };
+    }
     reporter.report(now);
     if (now.overall?.reason !== 'starting') started.emit('ready');
   };
 
+  const log = known.rules.nothingChecked ? undefined : KernelLog.open(env);
+  const parts: WatcherParts = {
+    known,
+    reporter,
+    publish,
+    connect: (): NvmlSession => connect(library),
+    readOnce: (): Promise<ReadResult> =>
+      readOnce({ ...options, signal }).catch((error: Error) => ({
+        readings: [],
+        failure: failureToAsk('fork', error),
+      })),
+    isReading,
+    pauses: new Pauses(folder, env),
+    log,
+  };
+  const watcher = new Watcher(parts, signal);
+
   const stopListening = await listen(folder, async ({ clear }): Promise<Reply> => {
     await ready;
-    const cleared = clear === undefined ? [] : known.clear(clear);
+    const cleared = clear === undefined ? [] : watcher.clear(clear);
     if (cleared.length) publish();
     return { status: status(), cleared };
   }).catch((error: NodeJS.ErrnoException) => {
     reporter.warn(`cannot listen in ${folder} (${error.code}), so "health --once" and "top" won't find this watcher`);
   });
 
-  // With checks disabled, this is the only line. Otherwise what was saved may be out of date, so the first line waits for NVML.
-  if (known.rules.nothingChecked) publish();
-  const parts: WatcherParts = {
-    known,
-    reporter,
-    publish,
-    connect: (): NvmlSession => connect(library),
-    readOnce: async (): Promise<Reading[]> => (await readOnce(library, signal)).readings,
-  };
-  void new Watcher(parts, signal).run();
+  void watcher.run();
   const alive = setInterval(() => undefined, 2 ** 30); // NVML's thread does not keep the process alive
 
   return {
@@ -75,6 +95,7 @@ export async function watchHealth(options: WatchOptions = {}): Promise<HealthWat
       if (signal.aborted) return;
       stopping.abort();
       clearInterval(alive);
+      log?.close();
       stopListening?.();
     },
   };

@@ -1,14 +1,18 @@
 // The watcher's policy: when to ask NVML what, and what to do when it fails. It does no input or output of its own.
-import type { Answer, NvmlEvent, NvmlSession, Reading } from '../../core/addon';
+import type { Answer, NvmlSession, Reading } from '../../core/addon';
 import { settlesWithin } from '../../core/timers';
-import { failedVerdict, hungVerdict, type KnownCards } from './known-cards';
-import { EVENT_ECC_CORRECTED, EVENT_ECC_UNCORRECTED, EVENT_RECOVERY_ACTION, EVENT_XID } from './nvml';
+import { Events } from './events';
+import type { KernelLog } from './kernel-log';
+import { failedVerdict, hungVerdict, type KnownCards, troubleOf } from './known-cards';
+import type { Pauses } from './pause';
+import type { ReadResult } from './read-once';
 import type { Reporter } from './reporter';
-import { Backoff, pause } from './timers';
+import { Backoff, sleep } from './timers';
 import type { Verdict } from './types';
-import { isHarmless, XID_DOUBLE_BIT_ECC } from './xids';
 
 const WAIT_MS = 1_000;
+/** A wait can't be interrupted, so it is shorter where a pause must be obeyed at once. */
+const SHORT_WAIT_MS = 200;
 /** However many events there are, one batch is taken in this time. */
 const BATCH_MS = 250;
 const BATCH_EVENTS = 256;
@@ -19,21 +23,29 @@ const ABANDON_MS = 50_000;
 const MOST_ABANDONED = 3;
 /** After working for this long, NVML's earlier failures are forgotten. */
 const STEADY_MS = 120_000;
-/** NVML's number for an Xid that it doesn't know. */
-const XID_UNKNOWN = 999;
+/** While a card awaits its reset, the time between two readings grows from the first of these to the second. */
+const FIRST_LOOK_MS = 2_000;
+const RAREST_LOOK_MS = 30_000;
 
 export interface WatcherParts {
   known: KnownCards;
   reporter: Reporter;
   connect: () => NvmlSession;
-  /** Reads every card and keeps no handle. */
-  readOnce: () => Promise<Reading[]>;
+  /** Reads every card and keeps none open. */
+  readOnce: () => Promise<ReadResult>;
+  /** Whether such a reading is under way, the watcher's or another's. */
+  isReading: () => boolean;
+  pauses: Pick<Pauses, 'current' | 'mayBeSudden'>;
+  log: Pick<KernelLog, 'read'> | undefined;
   /** Called whenever the cards may have changed. */
   publish: () => void;
 }
 
 /** Ends a session. `known.trouble` says why. */
 class SessionFailed extends Error {}
+
+/** NVML opens every card or none. So the watcher listens to all, or looks at them now and then, or leaves them alone. */
+type Mode = 'listening' | 'looking' | 'paused' | 'disabled';
 
 function layoutOf(readings: Reading[]): string {
   return readings.map(({ uuid, failure }) => `${uuid} ${failure?.code}`).join();
@@ -45,128 +57,190 @@ export class Watcher {
   /** How long NVML must work before it counts as recovered. It grows with each new failure, so that flapping stays quiet. */
   private probationMs = 0;
   private recovered = false;
-  /** Sessions in a row that found the cards elsewhere than expected. */
-  private layoutChanges = 0;
-  private mustReadAll = false;
+  private readonly events: Events;
+  /** When the cards were last read by a session or a look. */
+  private readAt = -Infinity;
   /** Sessions whose thread is stuck in NVML. */
   private readonly abandoned = new Set<NvmlSession>();
 
   constructor(
     private readonly parts: WatcherParts,
     private readonly signal: AbortSignal,
-  ) {}
+  ) {
+    this.events = new Events(parts.known, parts.reporter, parts.log);
+  }
 
   /** Runs until the signal. */
   async run(): Promise<void> {
-    if (this.parts.known.rules.nothingChecked) return;
-    await Promise.all([this.watch(), this.awaitResets()]);
-  }
-
-  private async watch(): Promise<void> {
+    this.stopHearing();
     while (!this.signal.aborted) {
-      const nvml = this.parts.connect();
-      const startedAt = performance.now();
-      let failed = false;
-      try {
-        await this.runSession(nvml);
-      } catch (error) {
-        if (!(error instanceof SessionFailed)) throw error;
-        failed = true;
-      }
-      await this.close(nvml);
-      // Events are lost between sessions, so one that ended by choice is followed at once, unless it was very short.
-      const soonest = startedAt + (this.layoutChanges > 2 ? POLL_MS : BATCH_MS);
-      await pause(failed ? this.retries.next() : soonest - performance.now(), this.signal);
+      const mode = this.mode();
+      if (mode !== 'paused') this.parts.known.pause = null;
+      if (mode === 'listening') await this.listen();
+      else if (mode === 'looking') await this.awaitReset();
+      else await this.sitOut(mode);
     }
   }
 
-  /** One session. It returns when another is needed, to release a card or to watch one again. */
-  private async runSession(nvml: NvmlSession): Promise<void> {
-    const { known, publish } = this.parts;
-    const skip = this.mustReadAll ? [] : known.released;
-    // A driver that shows no cards unless it may attach them all would otherwise seem to change its layout for ever.
-    await this.askOrFail(nvml, nvml.open(skip.length === 0 || this.layoutChanges >= 2));
-    const { readings } = await this.askOrFail(nvml, nvml.inspect(skip));
-    this.mustReadAll = skip.length > 0 && !known.sameLayout(readings, skip);
-    if (this.mustReadAll) {
-      this.layoutChanges++;
-      return;
+  /** As `KnownCards.clear`. What was logged before the operator's word must not mark the card after it. */
+  clear(card: string): string[] {
+    if (this.parts.known.xidSource === 'log') this.events.fromLog();
+    return this.parts.known.clear(card);
+  }
+
+  private mode(): Mode {
+    const { known, pauses } = this.parts;
+    if (pauses.current()) return 'paused';
+    if (known.rules.nothingChecked) return 'disabled';
+    return known.awaitsReset ? 'looking' : 'listening';
+  }
+
+  private stays(mode: Mode): boolean {
+    return !this.signal.aborted && this.mode() === mode;
+  }
+
+  /** No card is called healthy at a time when its Xid would go unseen. */
+  private stopHearing(): void {
+    this.parts.known.xidSource = this.parts.log ? 'log' : 'none';
+  }
+
+  /** A pause is announced only once it is true that this process has no card open. */
+  private async sitOut(mode: Mode): Promise<void> {
+    const { known, pauses, isReading } = this.parts;
+    if (mode === 'paused' && !isReading() && this.abandoned.size === 0) known.pause = pauses.current();
+    if (mode === 'disabled' || known.pause || this.abandoned.size > 0) this.takeLog();
+    await sleep(mode === 'paused' && !known.pause ? SHORT_WAIT_MS : WAIT_MS, this.signal);
+  }
+
+  /** Returns whether a card must be read. */
+  private takeLog(): boolean {
+    const urgent = this.events.fromLog();
+    this.events.noteHarmless();
+    this.parts.publish();
+    return urgent;
+  }
+
+  /** Keeps no card open, and reads them all ever more rarely: for evidence of the reset, and for other faults. */
+  private async awaitReset(): Promise<void> {
+    const delays = new Backoff(FIRST_LOOK_MS, RAREST_LOOK_MS);
+    let delayMs = delays.next();
+    while (this.stays('looking')) {
+      // What was saved may be out of date, so the first line waits for NVML.
+      if (this.readAt > -Infinity && this.takeLog()) {
+        delays.reset();
+        delayMs = Math.min(delayMs, FIRST_LOOK_MS);
+      }
+      const leftMs = this.readAt + delayMs - performance.now();
+      if (leftMs > 0) await sleep(Math.min(Math.ceil(leftMs), WAIT_MS), this.signal);
+      else {
+        await this.look();
+        delayMs = delays.next();
+      }
     }
-    if (skip.length > 0) this.layoutChanges = 0;
-    known.read(readings, skip);
+  }
+
+  private async look(): Promise<void> {
+    const { known, readOnce } = this.parts;
+    const result = await readOnce();
+    this.readAt = performance.now();
+    const trouble = troubleOf(result);
+    if (trouble) return this.noteTrouble(trouble);
+    known.read(result.readings);
+    // Whether the wait for events works again is for the next session to say.
+    if (known.awaitsReset) known.trouble = null;
+  }
+
+  /** One session, and the rest before the next. */
+  private async listen(): Promise<void> {
+    const nvml = this.parts.connect();
+    let nextAt = performance.now() + BATCH_MS;
+    let failed = false;
+    try {
+      await this.runSession(nvml);
+    } catch (error) {
+      if (!(error instanceof SessionFailed)) throw error;
+      failed = true;
+    }
+    this.stopHearing();
+    await this.close(nvml);
+    // A session that ended by choice is followed at once, unless it was very short.
+    if (failed) nextAt = performance.now() + this.retries.next();
+    while (this.stays('listening') && performance.now() < nextAt) {
+      if (failed) this.takeLog();
+      await sleep(Math.min(Math.ceil(nextAt - performance.now()), WAIT_MS), this.signal);
+    }
+  }
+
+  /** It returns when the cards must be let go of, or are not the ones that it began with. */
+  private async runSession(nvml: NvmlSession): Promise<void> {
+    const { known, publish, pauses } = this.parts;
+    await this.askOrFail(nvml, nvml.open());
+    this.events.fromLog();
+    const readings = await this.inspect(nvml);
+    known.xidSource = 'events';
+    this.events.startSession(readings);
+    let urgent = this.events.fromLog();
     publish();
 
     const hasEvents = readings.some((reading) => reading.events);
+    const ended = new AbortController();
+    let isStale = false;
+    void this.awaitReturn(readings, AbortSignal.any([ended.signal, this.signal])).then((isBack) => {
+      isStale = isBack;
+    });
     const openedAt = performance.now();
-    let pollAt = openedAt + POLL_MS;
-    while (!this.signal.aborted && String(known.released) === String(skip)) {
-      const startedAt = performance.now();
-      const waitMs = known.trouble?.reason === 'starting' ? 0 : WAIT_MS;
-      const answer = hasEvents ? await this.ask(nvml, nvml.wait(waitMs, BATCH_EVENTS)) : { readings: [], events: [] };
-      const urgent = this.takeEvents(answer.events);
-      this.throwIfFailed(answer);
-      if (urgent) publish();
-      if (urgent || startedAt >= pollAt) {
-        pollAt = startedAt + POLL_MS;
-        const { readings: fresh } = await this.askOrFail(nvml, nvml.inspect(skip));
-        if (fresh.length === readings.length) known.read(fresh, skip);
-        if (layoutOf(fresh) !== layoutOf(readings)) break;
+    try {
+      while (urgent || (this.stays('listening') && !isStale)) {
+        const startedAt = performance.now();
+        const fullMs = pauses.mayBeSudden() ? SHORT_WAIT_MS : WAIT_MS;
+        const waitMs = urgent || known.trouble?.reason === 'starting' ? 0 : fullMs;
+        const answer = hasEvents ? await this.ask(nvml, nvml.wait(waitMs, BATCH_EVENTS)) : { readings: [], events: [] };
+        if (this.events.fromNvml(answer.events, answer.failure !== undefined)) urgent = true;
+        this.throwIfFailed(answer);
+        if (urgent) publish();
+        const isDue = urgent || startedAt >= this.readAt + POLL_MS;
+        if (isDue && layoutOf(await this.inspect(nvml)) !== layoutOf(readings)) break;
+        urgent = false;
+        this.noteSuccess(performance.now() - openedAt);
+        this.events.noteHarmless();
+        publish();
+        if (known.awaitsReset) break;
+        // A wait may return early for any reason; the loop keeps its own pace.
+        await sleep(startedAt + (answer.events.length ? BATCH_MS : waitMs) - performance.now(), this.signal);
       }
-      this.noteSuccess(performance.now() - openedAt);
-      this.noteHarmless(answer.events);
-      publish();
-      if (String(known.released) !== String(skip)) break;
-      // A wait may return early for any reason; the loop keeps its own pace.
-      await pause(startedAt + (answer.events.length ? BATCH_MS : waitMs) - performance.now(), this.signal);
+    } finally {
+      ended.abort();
     }
-    this.faultUndecided();
+    publish();
     if (hasEvents) await this.takeLastEvents(nvml, openedAt + BATCH_MS);
+  }
+
+  private async inspect(nvml: NvmlSession): Promise<Reading[]> {
+    const { readings } = await this.askOrFail(nvml, nvml.inspect([]));
+    this.readAt = performance.now();
+    this.parts.known.read(readings);
+    return readings;
+  }
+
+  /** NVML may keep the list of cards that it started with. Says whether a fresh start finds one that this one lacks. */
+  private async awaitReturn(readings: Reading[], signal: AbortSignal): Promise<boolean> {
+    const { known, readOnce } = this.parts;
+    const isFound = ({ uuid }: Reading): boolean => !!uuid && !readings.some((each) => each.uuid === uuid);
+    while (known.cards.some(({ saved, failure }) => failure || saved.index === null)) {
+      await sleep(RAREST_LOOK_MS, signal);
+      if (signal.aborted) break;
+      if ((await readOnce()).readings.some(isFound)) return true;
+    }
+    return false;
   }
 
   /** What is queued goes with the event set, and faults often come together. So a session listens to its very end. */
   private async takeLastEvents(nvml: NvmlSession, endAt: number): Promise<void> {
-    await pause(endAt - performance.now(), this.signal);
+    await sleep(endAt - performance.now(), this.signal);
     if (this.signal.aborted) return;
-    const { events } = await this.ask(nvml, nvml.wait(0, BATCH_EVENTS));
-    this.takeEvents(events);
-    this.noteHarmless(events);
-    this.parts.publish();
-  }
-
-  /** Returns whether the driver's verdict is needed now. */
-  private takeEvents(events: NvmlEvent[]): boolean {
-    const { known } = this.parts;
-    let urgent = false;
-    for (const { uuid, type, data } of events) {
-      const card = known.withUuid(uuid);
-      if (type === EVENT_XID) {
-        const xid = Math.min(data, XID_UNKNOWN);
-        const xidClass = known.rules.classOf(xid);
-        card?.countXid(xid, xidClass);
-        card?.applyXid(xid, `Xid ${xid}`);
-        urgent ||= !isHarmless(xidClass) && xidClass !== 'disabled';
-      } else if (type === EVENT_ECC_UNCORRECTED && card) {
-        card.eccErrors.uncorrected++;
-        card.applyXid(XID_DOUBLE_BIT_ECC, 'an uncorrected ECC error');
-        urgent = true;
-      } else if (type === EVENT_ECC_CORRECTED && card) {
-        card.eccErrors.corrected++;
-      } else {
-        urgent ||= type === EVENT_RECOVERY_ACTION;
-      }
-    }
-    return urgent;
-  }
-
-  private noteHarmless(events: NvmlEvent[]): void {
-    const { known, reporter } = this.parts;
-    for (const { uuid, type, data } of events) {
-      const card = known.withUuid(uuid);
-      const xid = Math.min(data, XID_UNKNOWN);
-      const xidClass = known.rules.classOf(xid);
-      if (type === EVENT_XID && xidClass !== 'disabled' && !card?.saved.fault)
-        reporter.note(card?.label, xid, xidClass);
-    }
+    this.stopHearing();
+    const { events, failure } = await this.ask(nvml, nvml.wait(0, BATCH_EVENTS));
+    if (this.events.fromNvml(events, failure !== undefined)) await this.inspect(nvml);
   }
 
   private faultUndecided(): void {
@@ -213,7 +287,7 @@ export class Watcher {
       if (this.abandoned.size >= MOST_ABANDONED) continue;
       this.abandoned.add(nvml);
       // What the call brings in the end may be a fatal event.
-      void request.then(({ events }) => this.takeEvents(events) && this.faultUndecided());
+      void request.then(({ events }) => this.events.fromNvml(events, true) && this.faultUndecided());
       throw new SessionFailed();
     }
     return request;
@@ -223,26 +297,5 @@ export class Watcher {
     const closing = nvml.close();
     void closing.then(() => this.abandoned.delete(nvml));
     if (!this.abandoned.has(nvml)) await this.ask(nvml, closing).catch(() => undefined);
-  }
-
-  /** Reads the released cards, ever more rarely, for evidence of a reset. */
-  private async awaitResets(): Promise<void> {
-    const { known, readOnce, publish } = this.parts;
-    const delays = new Backoff(2_000, 60_000);
-    let watched = '';
-    let readAt = 0;
-    while (!this.signal.aborted) {
-      const released = String(known.released);
-      if (released !== watched) {
-        watched = released;
-        delays.reset();
-        readAt = performance.now() + delays.next();
-      } else if (released && !known.trouble && performance.now() >= readAt) {
-        known.readFaulted(await readOnce().catch(() => []));
-        publish();
-        readAt = performance.now() + delays.next();
-      }
-      await pause(known.trouble ? POLL_MS : WAIT_MS, this.signal);
-    }
   }
 }

@@ -19,6 +19,8 @@ import type { MachineCard, MachineStatus, Reserve } from './types';
 const DRIVER_ERRORS: readonly string[] = ['NO_DRIVER', 'NVML', 'NO_DEVICE'];
 /** A process joins its ledgers before it publishes its notice. */
 const JOINING_MS = 1000;
+/** Each question opens every card for a moment, in which a reset would fail. */
+const BESIDE_FAULT_MS = 60_000;
 
 function describeCard({ card, roomBytes, outside }: SurveyedCard, reserves: readonly Reserve[]): MachineCard {
   const running = reserves.filter(({ uuid, inside, state }) => uuid === card.uuid && !inside && state !== 'waiting');
@@ -51,6 +53,7 @@ export class MachineReader {
   driverError: VgpuError | undefined;
   #survey: Survey = { cards: [], ledgers: new Map() };
   #asking: Promise<void> | undefined;
+  #askedAt = -Infinity;
   #folder: MachineFolder;
   /** By the id of each notice. A process keeps its ledgers for life. */
   #ledgers: Map<string, string[]> = new Map();
@@ -67,17 +70,23 @@ export class MachineReader {
     return this.#asking;
   }
 
-  /** The same, but it leaves alone a card that awaits its reset. False, with nothing asked, while NVML is in trouble. */
+  /** The same, but it asks nothing of an unhealthy card. False, with nothing asked, in a pause or while NVML is in trouble. */
   async refreshHealthy({ overall, cards }: HealthStatus, signal?: AbortSignal): Promise<boolean> {
+    if (overall && overall.reason !== 'disabled') {
+      this.forget();
+      return false;
+    }
+    const awaitsReset: boolean = cards.some(({ reason }) => reason === 'fault');
+    if (awaitsReset && performance.now() - this.#askedAt < BESIDE_FAULT_MS) return true;
+    this.#askedAt = performance.now();
     const skip: number[] = cards.flatMap(({ health, index }) => (health === 'unhealthy' ? (index ?? []) : []));
-    const mayAsk: boolean = !overall || overall.reason === 'disabled';
-    if (mayAsk) await this.refresh({ signal, skip });
-    else this.forget();
-    return mayAsk;
+    await this.refresh({ signal, skip });
+    return true;
   }
 
   /** For when the driver must not be asked. The cards' sizes are kept, since reserves are reckoned by them. */
   forget(): void {
+    this.#askedAt = -Infinity;
     const unknown = { roomBytes: null, outside: { processes: [], bytes: null } };
     const cards = this.#survey.cards.map(({ card }) => ({
       card: { ...card, usedBytes: null, freeBytes: null },

@@ -1,6 +1,6 @@
 // All that has to be asked of the driver: the cards' memory, and who holds it.
 import { addon, type Card, type CardRoom, type Notice, type ProcessNotice } from '../../core/addon';
-import { cardsOf, DriverHang, type TargetOptions, withNvmlLibrary } from '../../core/cards';
+import { cardsOf, DriverHang, type TargetOptions } from '../../core/cards';
 import { ComputeUse } from '../../quota/groups/compute-use';
 import { type Mappings, readMappings } from '../../quota/groups/foreign';
 import { READ_DEADLINE_MS, readOnce } from '../health/read-once';
@@ -39,9 +39,7 @@ export function readRooms(folder: string | null, cards: Card[]): { notices: Noti
 /** Rejects with a VgpuError if the driver is missing, fails or hangs. */
 export async function surveyCards(folder: string | null, options: SurveyOptions): Promise<Survey> {
   const before: ProcessNotice[] = readRooms(folder, []).notices.filter(isProcess);
-  const answer = await withNvmlLibrary(options, (library) =>
-    readOnce(library, options.signal, { skip: options.skip ?? [] }),
-  );
+  const answer = await readOnce(options, { skip: options.skip ?? [] });
   if (answer.hungCall) throw new DriverHang(READ_DEADLINE_MS / 1000);
   const { notices, rooms } = readRooms(folder, cardsOf(answer));
 

@@ -12,6 +12,7 @@ import { Victims } from './victims';
 /** Launchers wake it. These are for what nobody announces: all of it, and the free memory while a job waits for that. */
 const PASS_MS = 8000;
 const CARD_POLL_MS = 60;
+const HEALTH_POLL_MS = 1000;
 
 /** While room is kept, or a job leaves. */
 const BUSY_PASS_MS = 1000;
@@ -29,6 +30,7 @@ export class Leader {
   /** For each card, how much must be freed before a pass is worth making, and the least that has been free since. */
   private lacks = new Map<string, { bytes: number; leastFree: number }>();
   private nextPassMs = 0;
+  private healthDueMs = 0;
   /** How many passes in a row have come only because it was time. */
   private followUps = 0;
   private waitedMs: number = Date.now();
@@ -132,10 +134,20 @@ export class Leader {
     const lengthMs: number = Math.min(this.nextPassMs, this.messenger.nextSilenceMs) - Date.now();
     for (const endMs: number = performance.now() + Math.min(lengthMs, PASS_MS); ; ) {
       const leftMs: number = Math.max(0, Math.ceil(endMs - performance.now()));
-      if (this.inboxes.sleep(Math.min(leftMs, this.lacks.size > 0 ? CARD_POLL_MS : BEAT_MS)) || leftMs === 0) return;
-      if (this.lacks.size === 0) await turn();
+      const polls: boolean = this.lacks.size > 0 && !this.reader.mustLetGo;
+      if (this.inboxes.sleep(Math.min(leftMs, polls ? CARD_POLL_MS : BEAT_MS)) || leftMs === 0) return;
+      if (this.hasHealthChanged()) return;
+      if (!polls) await turn();
       else if (await this.hasEnoughBeenFreed()) return;
     }
+  }
+
+  private hasHealthChanged(): boolean {
+    if (performance.now() < this.healthDueMs) return false;
+    this.healthDueMs = performance.now() + HEALTH_POLL_MS;
+    const before: boolean = this.reader.mustLetGo;
+    this.reader.readHealth();
+    return this.reader.mustLetGo !== before;
   }
 
   private async hasEnoughBeenFreed(): Promise<boolean> {

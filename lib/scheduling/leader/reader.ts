@@ -1,6 +1,8 @@
 // Reads the machine for the policy, again and again, at little cost for each job that only waits.
 import { addon, type LauncherNotice, type Notice } from '../../core/addon';
 import { nvmlLibrary } from '../../core/cards';
+import { VgpuError } from '../../core/errors';
+import { Pauses } from '../../monitor/health/pause';
 import { CardReader, type FaultyCard, faultyCards, type PlacedCard } from '../cards';
 import { jobOf, orphanedJobs, usesOf } from '../jobs';
 import { outsideBytes } from '../policy/books';
@@ -27,6 +29,7 @@ export class MachineReader {
   private readonly histories = new Map<string, OutsideHistory>();
   private nvml: CardReader | undefined;
   private faulty: FaultyCard[] = [];
+  private isPaused = false;
   /** Every card that has been seen, as it last was. */
   private readonly cards = new Map<string, PlacedCard>();
 
@@ -35,13 +38,19 @@ export class MachineReader {
     private readonly healthFolder: string,
   ) {}
 
-  /** Lets go of a card that has gone bad, since an open handle would block its reset. */
+  /** An open NVML holds every card, and so would block a reset or a change of MIG mode. */
+  get mustLetGo(): boolean {
+    return this.isPaused || this.faulty.length > 0;
+  }
+
   readHealth(): void {
     this.faulty = faultyCards(this.healthFolder, this.folder);
-    if (this.nvml?.skipped.join() !== this.skipped().join()) this.closeNvml();
+    this.isPaused = new Pauses(this.healthFolder).current() !== null;
+    if (this.mustLetGo) this.closeNvml();
   }
 
   async readCards(): Promise<PlacedCard[]> {
+    if (this.isPaused) throw new VgpuError('NVML', 'the cards are left alone for now');
     this.nvml ??= new CardReader(nvmlLibrary(), this.skipped());
     try {
       return await this.nvml.read();
@@ -72,6 +81,7 @@ export class MachineReader {
       notices = this.readNotices();
     }
     const after: PlacedCard[] = await this.readCards();
+    if (this.mustLetGo) this.closeNvml();
 
     const hasNewCard: boolean = after.some(({ uuid }) => !this.cards.has(uuid));
     for (const card of after) this.cards.set(card.uuid, card);
