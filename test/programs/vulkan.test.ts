@@ -1,21 +1,38 @@
 // ffmpeg's Vulkan filters and wgpu, on lavapipe. Below the shim, what lavapipe allocates is also taken from the
 // simulated card, whose peak is the judge.
+import { readdirSync, readFileSync } from 'node:fs';
 import { describe, expect, type TestContext, test } from 'vitest';
-import { launch } from '../cli/helpers';
+import { background, launch } from '../cli/helpers';
 import { MiB } from '../support';
 import { CONTEXT, lavapipe } from '../vulkan/support';
-import { output, program, result, run, script, under } from './support';
+import { environment, output, program, result, run, script, under } from './support';
 
 const VULKAN_OOM = 'VK_ERROR_OUT_OF_DEVICE_MEMORY';
 
-/** Filters three frames of a test pattern on the card, and prints their checksums. */
-function ffmpeg(t: TestContext, size: string, filters: string): string[] {
+/** Filters some frames of a test pattern on the card, and prints their checksums. */
+function ffmpeg(t: TestContext, size: string, filters: string, frames = 3): string[] {
   const graph = `format=yuv420p,hwupload,${filters},hwdownload,format=yuv420p`;
   const options = `-nostdin -v error -init_hw_device vulkan=card -filter_hw_device card -f lavfi -i testsrc2=size=${size}`;
-  return [program(t, 'ffmpeg'), ...options.split(' '), '-frames:v', '3', '-vf', graph, '-f', 'framecrc', '-'];
+  return [
+    program(t, 'ffmpeg'),
+    ...options.split(' '),
+    '-frames:v',
+    `${frames}`,
+    '-vf',
+    graph,
+    ...'-flush_packets 1 -f framecrc -'.split(' '),
+  ];
 }
 
 const checksums = (text: string) => text.match(/0x[0-9a-f]{8}$/gm) ?? [];
+
+/** By the kernel's count, how long each of a process's threads has run, and waited for a core, in milliseconds. */
+function threadTimes(pid: number) {
+  return readdirSync(`/proc/${pid}/task`).map((thread) => {
+    const [ran, waited] = readFileSync(`/proc/${pid}/task/${thread}/schedstat`, 'utf8').split(' ');
+    return { thread, ran: Number(ran) / 1e6, waited: Number(waited) / 1e6, at: performance.now() };
+  });
+}
 
 describe('ffmpeg', () => {
   test.for([
@@ -28,7 +45,7 @@ describe('ffmpeg', () => {
     const [{ m, driver }, bare] = [await lavapipe(t), await lavapipe(t)];
     const command = ffmpeg(t, '1280x720', filters);
     const [limited, plain] = await Promise.all([
-      output(m, under('--memory 128MiB --report report.json --strict', command), driver), // fails if it went unseen
+      output(m, under('--memory 128MiB --compute 90 --report report.json --strict', command), driver), // fails if it went unseen
       output(bare.m, command, driver),
     ]);
     expect(limited).toBe(plain);
@@ -61,6 +78,36 @@ describe('ffmpeg', () => {
     expect(await m.peak()).toBeGreaterThan(16 * MiB);
   });
 
+  // With no workers lavapipe does everything on its queue's thread, which so stands for the card. On a loaded machine
+  // that thread is also busy while it waits for a core.
+  test('keeps within 5 points of a compute share, and gives the same frames', async (t) => {
+    const [{ m, driver }, bare] = [await lavapipe(t), await lavapipe(t)];
+    const blur = (frames: number) => ffmpeg(t, '320x180', 'gblur_vulkan=sigma=4:size=31', frames);
+    const [file, ...args] = under('--compute 10', blur(1e6));
+    const job = background(t, file!, args, environment(m, { ...driver, LP_NUM_THREADS: '0' }));
+    const frames = () => checksums(job.output());
+    const afterFrame = async (count: number, at = 0) => {
+      await expect.poll(() => frames().length > count && performance.now() > at, { timeout: 50_000 }).toBe(true);
+      return threadTimes(job.pid);
+    };
+    const before = await afterFrame(8); // the shaders have been compiled, and the first burst is over
+    const after = await afterFrame(24, performance.now() + 4000);
+    process.kill(job.pid, 'SIGKILL');
+
+    const [card] = after
+      .map(({ thread, ran, waited, at }) => {
+        const then = before.find((each) => each.thread === thread)!;
+        return {
+          ran: (100 * (ran - then.ran)) / (at - then.at),
+          waited: (100 * (waited - then.waited)) / (at - then.at),
+        };
+      })
+      .sort((a, b) => b.ran - a.ran);
+    expect(card!.ran).toBeLessThan(15);
+    expect(card!.ran + card!.waited).toBeGreaterThan(5);
+    expect(frames().slice(0, 24)).toEqual(checksums(await output(bare.m, blur(24), driver)));
+  });
+
   test('shares one quota with a CUDA program', async (t) => {
     const { m, driver } = await lavapipe(t);
     const command = under('--group video', ffmpeg(t, '1280x720', 'hflip_vulkan'));
@@ -89,7 +136,7 @@ describe('wgpu', () => {
     const [{ m, driver }, bare] = [await lavapipe(t), await lavapipe(t)];
     const command = script(t, 'webgpu.py', 'fits');
     const [limited, plain] = await Promise.all([
-      result(m, under('--memory 64MiB', command), driver),
+      result(m, under('--memory 64MiB --compute 90', command), driver),
       result(bare.m, command, driver),
     ]);
     expect(limited).toEqual(plain);

@@ -9,7 +9,8 @@ import { packageRoot } from '../../lib/core/paths';
 import { runChurn } from '../../lib/diagnostics/repro/churn/run';
 import { runRtx } from '../../lib/harness/vulkan';
 import { limited, MiB, onGpu, simulated } from '../support';
-import { lavapipe } from '../vulkan/support';
+import { lavapipe, workstation } from '../vulkan/support';
+import { capped, driverOf, SUBMIT_CALLS, startWork } from '../vulkan/work';
 import { expectWalk, seed, twoCards } from './support';
 
 const run = promisify(execFile);
@@ -94,6 +95,25 @@ describe('under the address and undefined-behaviour sanitizers', () => {
     const { result, stderr } = await runRtx('run', { env, limitBytes, seed, rounds: 1 });
     expect(result.verdict, `${result.reason}\n${stderr}`).toBe('pass');
     expect(result.refusals).toBeGreaterThan(0);
+  });
+
+  test('paced submissions, on a device group', async (t) => {
+    t.skip(absent !== '', absent);
+    const preload = {
+      LD_PRELOAD: `${runtime}:${shim}`,
+      ASAN_OPTIONS: 'detect_leaks=0',
+      XDG_CONFIG_DIRS: dirname(shim),
+    };
+    const program = await startWork(t, workstation(t), { ...capped(90), ...preload }, { grouped: true });
+    const [{ work, agent }, driver] = [program, await driverOf(program)];
+    for (const call of SUBMIT_CALLS) await work.repeat(1, 'g c1@1 | g c1@3 c1@2 c1@3 | g w0 c1@2 | c1', { call });
+    expect(await driver.trace()).toContain('mark@2');
+    // More marks than one query pool holds.
+    for (let i = 0; i < 200; i++) await work.submit('w1 c2000');
+    await work.call('signal', 1);
+    await work.repeat(1, 'c1');
+    await work.call('close');
+    expect(await agent.stop(), program.stderr()).toMatchObject({ code: 0 });
   });
 
   test('the readers of settings and ledgers, on damaged files', async (t) => {

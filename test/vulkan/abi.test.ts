@@ -10,10 +10,14 @@ import { needs } from './support';
 const project = join(packageRoot, 'cuda-shim');
 const root = join(project, 'src');
 const sceneHeader = join(project, 'workloads', 'rtx', 'vulkan.h');
-const ours = [join(root, 'abi', 'vulkan.h'), sceneHeader].map((path) => readFileSync(path, 'utf8')).join('');
+const headerPaths = [join(root, 'abi', 'vulkan.h'), join(root, 'abi', 'vulkan_queues.h'), sceneHeader];
+const ours = headerPaths.map((path) => readFileSync(path, 'utf8')).join('');
+
+/** What Debian 12's headers are too old for. */
+const RECENT = /Frame_?Boundary|Latency_?Submission/i;
 
 /** A program that prints each number that our headers rely on. */
-function probe(theirs: boolean): string {
+function probe(theirs: boolean, old: boolean): string {
   const lines = [...ours.matchAll(/^ {2}(\w+) = /gm)].map(([, name]) => `SHOW("${name}", ${name});`);
   for (const [, body, type] of ours.matchAll(/^typedef (?:struct|union) \w+ \{\n(.*?)^\} (\w+);/gms)) {
     lines.push(`SHOW("${type}", sizeof(${type}));`, `SHOW("${type} alignment", _Alignof(${type}));`);
@@ -36,22 +40,23 @@ function probe(theirs: boolean): string {
     #define FIELD(name, T, f) SHOW(name, offsetof(T, f)), SHOW(name " size", sizeof(((T *)0)->f))
     #define BITS(name, T, f) { union { T t; unsigned w[sizeof(T) / 4]; } u = {0}; u.t.f--; \\
       for (unsigned i = 0; i < sizeof(T) / 4; i++) SHOW(name, u.w[i]); }
-    int main(void) { ${[...lines, ...signatures].join('\n')} }`;
+    int main(void) { ${[...lines, ...signatures].filter((line) => !(old && RECENT.test(line))).join('\n')} }`;
 }
 
-function numbers(theirs: boolean, headers: string): string[] {
+function numbers(theirs: boolean, headers: string, old: boolean): string[] {
   const program = join(scratch, 'probe');
-  writeFileSync(`${program}.c`, probe(theirs));
+  writeFileSync(`${program}.c`, probe(theirs, old));
   execFileSync('cc', ['-I', headers, '-o', program, `${program}.c`]);
   return execFileSync(program, { encoding: 'utf8' }).split('\n');
 }
 
 test.for(['/usr/include', join(tools, 'vulkan', 'include')])('our declarations agree with %s', (headers, t) => {
   needs(t, join(headers, 'vulkan', 'vk_layer.h'));
-  const declared = numbers(false, root);
+  const old = headers === '/usr/include';
+  const declared = numbers(false, root, old);
   expect(declared).toEqual(expect.arrayContaining(['VkMemoryAllocateInfo.allocationSize 16', 'PFN_vkFreeMemory 1']));
   expect(declared.filter((line) => line.startsWith('PFN_'))).toHaveLength(ours.match(/\(\*PFN_/g)!.length);
-  expect(declared).toEqual(numbers(true, headers));
+  expect(declared).toEqual(numbers(true, headers, old));
 });
 
 test("our declarations agree with libglvnd's and EGL's", (t) => {

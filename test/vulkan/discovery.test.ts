@@ -15,6 +15,7 @@ import {
   type StartOptions,
   startVulkan,
   workstation,
+  workstationDriver,
 } from './support';
 
 /** Under a limit of 1 GiB, by the card's own figure. */
@@ -179,7 +180,7 @@ describe.for(BOTH_LOADERS)('with loader %s', (loader) => {
 
 test('a program that opens the driver with no loader is limited', async (t) => {
   const rig = workstation(t);
-  const env = { VULKAN_DRIVER: compile('vulkan/fixtures/workstation.c', SHARED) };
+  const env = { VULKAN_DRIVER: workstationDriver() };
   await expectLimited(t, rig, env, { library: compile('vulkan/fixtures/no_loader.c', SHARED) });
 });
 

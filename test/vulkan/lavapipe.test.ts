@@ -104,7 +104,7 @@ describe.for(BOTH_LOADERS)('with loader %s', (loader) => {
     const { vulkan } = await startVulkan(t, rig, GiB, { loader });
     await vulkan.open();
     expect(await vulkan.libraryOf('vkAllocateMemory')).toBe(shim);
-    for (const name of ['vkQueueSubmit', 'vkCmdDraw', 'vkCreateBuffer', 'vkMapMemory'])
+    for (const name of ['vkQueueWaitIdle', 'vkCmdDraw', 'vkCreateBuffer', 'vkMapMemory'])
       expect(await vulkan.libraryOf(name)).toContain('libvulkan_lvp');
     expect(await vulkan.libraryOf('vkNoSuchCall')).toBe('');
   });

@@ -74,11 +74,16 @@ export async function lavapipe(t: TestContext, which: Lavapipe = 'current', pair
 export const DEVICE = 32 * MiB;
 export const INTEGRATED = 2;
 
+export function workstationDriver(flags: string[] = []): string {
+  const queues = join(__dirname, 'fixtures', 'workstation_queues.c');
+  return compile('vulkan/fixtures/workstation.c', [queues, '-pthread', ...SHARED, ...flags]);
+}
+
 /** See fixtures/workstation.c. */
 export function workstation(t: TestContext, options: MachineOptions = {}, flags: string[] = []): Rig {
   needs(t, '/usr/include/vulkan/vk_icd.h');
   const manifest = join(scratch, 'workstation.json');
-  const ICD = { library_path: compile('vulkan/fixtures/workstation.c', [...SHARED, ...flags]), api_version: '1.3.0' };
+  const ICD = { library_path: workstationDriver(flags), api_version: '1.3.0' };
   writeFileSync(manifest, JSON.stringify({ file_format_version: '1.0.0', ICD }));
   const cards = ['a0', 'a1'].map((byte) => ({
     bytes: 8 * GiB,
@@ -178,7 +183,7 @@ export interface StartOptions extends ProgramOptions {
   extended?: boolean;
 }
 
-const NOW_GLOBAL = 0x102;
+export const NOW_GLOBAL = 0x102;
 
 /** A program under the shim that has made a Vulkan instance. */
 export async function startVulkan(

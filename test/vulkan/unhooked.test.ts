@@ -7,7 +7,7 @@ import { type Caller, Cuda } from '../../lib/harness/agent';
 import type { MachineOptions } from '../../lib/harness/simulator';
 import { compile, SHARED } from '../exec/fixtures';
 import { type Env, eventually, expectRoom, GiB, granted, limited, type Machine, MiB } from '../support';
-import { CONTEXT, DEVICE, needs, startVulkan, workstation } from './support';
+import { CONTEXT, DEVICE, needs, startVulkan, workstation, workstationDriver } from './support';
 
 const RTLD_NOW_DEEPBIND = 0xa;
 const LIMIT = CONTEXT + GiB;
@@ -195,7 +195,7 @@ describe.for(['own', 'host'] as const)('where NVML shows %s PIDs', (nvmlPids) =>
   test('Vulkan with the hooks off is charged, and never refused', async (t) => {
     const { m } = workstation(t, { nvmlPids });
     const ICD = { library_path: join(m.home, 'libGLX_nvidia.so.0'), api_version: '1.3.0' };
-    copyFileSync(compile('vulkan/fixtures/workstation.c', SHARED), ICD.library_path);
+    copyFileSync(workstationDriver(), ICD.library_path);
     const driver = { VK_ICD_FILENAMES: join(m.home, 'nvidia.json') };
     writeFileSync(driver.VK_ICD_FILENAMES, JSON.stringify({ file_format_version: '1.0.0', ICD }));
     const { vulkan } = await startVulkan(t, { m, driver }, { ...limited(LIMIT), VGPU_DISABLE_VULKAN: '1' });

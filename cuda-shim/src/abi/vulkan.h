@@ -81,7 +81,9 @@ typedef struct VkPhysicalDeviceProperties {
   uint32_t deviceID;
   uint32_t deviceType;
   char deviceName[256];
-  uint64_t unread[68];
+  uint32_t unreadBefore[111];
+  float timestampPeriod; // limits.timestampPeriod
+  uint64_t unreadAfter[12];
 } VkPhysicalDeviceProperties;
 
 typedef struct VkPhysicalDeviceProperties2 {

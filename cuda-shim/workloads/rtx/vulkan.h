@@ -1,29 +1,20 @@
 // The rest of Vulkan that the rtx workload uses, in the manner of abi/vulkan.h.
 #pragma once
 
-#include "abi/vulkan.h"
+#include "abi/vulkan_queues.h"
 
 typedef uint64_t VkDeviceAddress;
-typedef struct VkQueue_T *VkQueue;
-typedef struct VkCommandPool_T *VkCommandPool;
-typedef struct VkCommandBuffer_T *VkCommandBuffer;
-typedef struct VkBuffer_T *VkBuffer;
 typedef struct VkImage_T *VkImage;
-typedef struct VkFence_T *VkFence;
 typedef struct VkAccelerationStructureKHR_T *VkAccelerationStructureKHR;
 
 enum {
   VK_API_VERSION_1_2 = 1 << 22 | 2 << 12,
-  VK_QUEUE_COMPUTE_BIT = 2,
   VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT = 2,
 
   VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT = 1,
-  VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT = 2,
-  VK_MEMORY_PROPERTY_HOST_COHERENT_BIT = 4,
   VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT = 2,
   VK_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD_BIT = 1,
 
-  VK_BUFFER_USAGE_TRANSFER_DST_BIT = 2,
   VK_BUFFER_USAGE_STORAGE_BUFFER_BIT = 0x20,
   VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT = 0x20000,
   VK_BUFFER_USAGE_ACCELERATION_STRUCTURE_BUILD_INPUT_READ_ONLY_BIT_KHR = 0x80000,
@@ -39,9 +30,6 @@ enum {
   VK_IMAGE_ASPECT_COLOR_BIT = 1,
   VK_IMAGE_LAYOUT_GENERAL = 1,
 
-  VK_PIPELINE_STAGE_HOST_BIT = 0x4000,
-  VK_PIPELINE_STAGE_ALL_COMMANDS_BIT = 0x10000,
-  VK_ACCESS_HOST_READ_BIT = 0x2000,
   VK_ACCESS_MEMORY_READ_BIT = 0x8000,
   VK_ACCESS_MEMORY_WRITE_BIT = 0x10000,
 
@@ -56,13 +44,8 @@ enum {
   VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO = 2,
   VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO = 3,
   VK_STRUCTURE_TYPE_SUBMIT_INFO = 4,
-  VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO = 12,
   VK_STRUCTURE_TYPE_IMAGE_CREATE_INFO = 14,
-  VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO = 39,
-  VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO = 40,
-  VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO = 42,
   VK_STRUCTURE_TYPE_IMAGE_MEMORY_BARRIER = 45,
-  VK_STRUCTURE_TYPE_MEMORY_BARRIER = 46,
   VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2 = 1000059006,
   VK_STRUCTURE_TYPE_EXTERNAL_MEMORY_BUFFER_CREATE_INFO = 1000072000,
   VK_STRUCTURE_TYPE_MEMORY_GET_FD_INFO_KHR = 1000074002,
@@ -84,20 +67,6 @@ typedef struct VkExtensionProperties {
   uint32_t specVersion;
 } VkExtensionProperties;
 
-typedef struct VkQueueFamilyProperties {
-  uint32_t queueFlags;
-  uint32_t unread[5];
-} VkQueueFamilyProperties;
-
-typedef struct VkDeviceQueueCreateInfo {
-  VkStructureType sType;
-  const void *pNext;
-  uint32_t flags;
-  uint32_t queueFamilyIndex;
-  uint32_t queueCount;
-  const float *pQueuePriorities;
-} VkDeviceQueueCreateInfo;
-
 typedef struct VkPhysicalDeviceBufferDeviceAddressFeatures {
   VkStructureType sType;
   void *pNext;
@@ -118,51 +87,6 @@ typedef struct VkPhysicalDeviceRayTracingPipelineFeaturesKHR {
   uint32_t rayTracingPipeline;
   uint32_t unread[4];
 } VkPhysicalDeviceRayTracingPipelineFeaturesKHR;
-
-typedef struct VkCommandPoolCreateInfo {
-  VkStructureType sType;
-  const void *pNext;
-  uint32_t flags;
-  uint32_t queueFamilyIndex;
-} VkCommandPoolCreateInfo;
-
-typedef struct VkCommandBufferAllocateInfo {
-  VkStructureType sType;
-  const void *pNext;
-  VkCommandPool commandPool;
-  uint32_t level;
-  uint32_t commandBufferCount;
-} VkCommandBufferAllocateInfo;
-
-typedef struct VkCommandBufferBeginInfo {
-  VkStructureType sType;
-  const void *pNext;
-  uint64_t unread[2];
-} VkCommandBufferBeginInfo;
-
-typedef struct VkSubmitInfo {
-  VkStructureType sType;
-  const void *pNext;
-  uint64_t unreadWaits[3];
-  uint32_t commandBufferCount;
-  const VkCommandBuffer *pCommandBuffers;
-  uint64_t unreadSignals[2];
-} VkSubmitInfo;
-
-typedef struct VkMemoryRequirements {
-  VkDeviceSize size;
-  VkDeviceSize alignment;
-  uint32_t memoryTypeBits;
-} VkMemoryRequirements;
-
-typedef struct VkBufferCreateInfo {
-  VkStructureType sType;
-  const void *pNext;
-  uint32_t flags;
-  VkDeviceSize size;
-  uint32_t usage;
-  uint64_t unread[2];
-} VkBufferCreateInfo;
 
 typedef struct VkBufferDeviceAddressInfo {
   VkStructureType sType;
@@ -230,13 +154,6 @@ typedef struct VkImageSubresourceLayers {
   uint32_t baseArrayLayer;
   uint32_t layerCount;
 } VkImageSubresourceLayers;
-
-typedef struct VkMemoryBarrier {
-  VkStructureType sType;
-  const void *pNext;
-  uint32_t srcAccessMask;
-  uint32_t dstAccessMask;
-} VkMemoryBarrier;
 
 typedef struct VkImageMemoryBarrier {
   VkStructureType sType;
@@ -342,34 +259,14 @@ typedef struct VkAccelerationStructureDeviceAddressInfoKHR {
   VkAccelerationStructureKHR accelerationStructure;
 } VkAccelerationStructureDeviceAddressInfoKHR;
 
-struct VkBufferMemoryBarrier;
-
 typedef VkResult (*PFN_vkEnumerateDeviceExtensionProperties)(VkPhysicalDevice, const char *, uint32_t *,
                                                              VkExtensionProperties *);
-typedef void (*PFN_vkGetPhysicalDeviceQueueFamilyProperties)(VkPhysicalDevice, uint32_t *, VkQueueFamilyProperties *);
-typedef void (*PFN_vkGetDeviceQueue)(VkDevice, uint32_t, uint32_t, VkQueue *);
-typedef VkResult (*PFN_vkQueueSubmit)(VkQueue, uint32_t, const VkSubmitInfo *, VkFence);
-typedef VkResult (*PFN_vkQueueWaitIdle)(VkQueue);
-typedef VkResult (*PFN_vkCreateCommandPool)(VkDevice, const VkCommandPoolCreateInfo *, const VkAllocationCallbacks *,
-                                            VkCommandPool *);
-typedef void (*PFN_vkDestroyCommandPool)(VkDevice, VkCommandPool, const VkAllocationCallbacks *);
-typedef VkResult (*PFN_vkAllocateCommandBuffers)(VkDevice, const VkCommandBufferAllocateInfo *, VkCommandBuffer *);
-typedef VkResult (*PFN_vkBeginCommandBuffer)(VkCommandBuffer, const VkCommandBufferBeginInfo *);
-typedef VkResult (*PFN_vkEndCommandBuffer)(VkCommandBuffer);
-typedef VkResult (*PFN_vkMapMemory)(VkDevice, VkDeviceMemory, VkDeviceSize, VkDeviceSize, uint32_t, void **);
 typedef VkResult (*PFN_vkGetMemoryFdKHR)(VkDevice, const VkMemoryGetFdInfoKHR *, int *);
-typedef VkResult (*PFN_vkCreateBuffer)(VkDevice, const VkBufferCreateInfo *, const VkAllocationCallbacks *, VkBuffer *);
-typedef void (*PFN_vkDestroyBuffer)(VkDevice, VkBuffer, const VkAllocationCallbacks *);
-typedef void (*PFN_vkGetBufferMemoryRequirements)(VkDevice, VkBuffer, VkMemoryRequirements *);
-typedef VkResult (*PFN_vkBindBufferMemory)(VkDevice, VkBuffer, VkDeviceMemory, VkDeviceSize);
 typedef VkDeviceAddress (*PFN_vkGetBufferDeviceAddress)(VkDevice, const VkBufferDeviceAddressInfo *);
 typedef VkResult (*PFN_vkCreateImage)(VkDevice, const VkImageCreateInfo *, const VkAllocationCallbacks *, VkImage *);
 typedef void (*PFN_vkDestroyImage)(VkDevice, VkImage, const VkAllocationCallbacks *);
 typedef void (*PFN_vkGetImageMemoryRequirements)(VkDevice, VkImage, VkMemoryRequirements *);
 typedef VkResult (*PFN_vkBindImageMemory)(VkDevice, VkImage, VkDeviceMemory, VkDeviceSize);
-typedef void (*PFN_vkCmdPipelineBarrier)(VkCommandBuffer, uint32_t, uint32_t, uint32_t, uint32_t,
-                                         const VkMemoryBarrier *, uint32_t, const struct VkBufferMemoryBarrier *,
-                                         uint32_t, const VkImageMemoryBarrier *);
 typedef void (*PFN_vkCmdClearColorImage)(VkCommandBuffer, VkImage, uint32_t, const VkClearColorValue *, uint32_t,
                                          const VkImageSubresourceRange *);
 typedef void (*PFN_vkCmdCopyImageToBuffer)(VkCommandBuffer, VkImage, uint32_t, VkBuffer, uint32_t,

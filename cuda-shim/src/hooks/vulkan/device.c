@@ -31,7 +31,9 @@ static bool find_members(struct device *device, const struct request *request) {
 static void sort_memory_types(struct device *device, const struct instance *instance, VkPhysicalDevice physical) {
   VkPhysicalDeviceMemoryProperties memory;
   instance->heaps(physical, &memory);
+  const uint32_t coherent = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
   for (uint32_t type = 0; type < memory.memoryTypeCount; type++) {
+    if ((memory.memoryTypes[type].propertyFlags & coherent) == coherent) device->coherent_types |= 1u << type;
     uint32_t flags = memory.memoryHeaps[memory.memoryTypes[type].heapIndex].flags;
     if (flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) device->local_types |= 1u << type;
     if (flags & VK_MEMORY_HEAP_MULTI_INSTANCE_BIT) device->replicated_types |= 1u << type;
@@ -47,9 +49,11 @@ static void leave_cards(const struct device *device) {
 static VkResult create_below(struct device *device, const struct request *request) {
   VkResult result = request->create(request->physical, request->info, request->allocator, request->handle);
   if (result != VK_SUCCESS) return result;
-  device->destroy = (PFN_vkDestroyDevice)device->get_address(*request->handle, "vkDestroyDevice");
-  device->allocate = (PFN_vkAllocateMemory)device->get_address(*request->handle, "vkAllocateMemory");
-  device->free = (PFN_vkFreeMemory)device->get_address(*request->handle, "vkFreeMemory");
+  device->handle = *request->handle;
+  device->destroy = DEVICE_FUNCTION(device, vkDestroyDevice);
+  device->allocate = DEVICE_FUNCTION(device, vkAllocateMemory);
+  device->free = DEVICE_FUNCTION(device, vkFreeMemory);
+  submit_find_functions(device);
   return VK_SUCCESS;
 }
 
@@ -87,6 +91,7 @@ VkResult vulkan_create_device(PFN_vkGetInstanceProcAddr get_instance_address,
   struct device *device = registry_take(&vulkan_devices, sizeof *device);
   if (!device) return VK_ERROR_OUT_OF_HOST_MEMORY;
   const struct instance *instance = physical_of(physical)->instance;
+  device->instance = instance;
   device->get_address = get_device_address;
 
   struct request request = {(PFN_vkCreateDevice)get_instance_address(instance->handle, "vkCreateDevice"), physical,
@@ -100,7 +105,9 @@ VkResult vulkan_create_device(PFN_vkGetInstanceProcAddr get_instance_address,
   sort_memory_types(device, instance, physical);
   mark_own_figure(device, *handle, allocator);
   registry_publish(&device->registration, *handle);
-  return VK_SUCCESS;
+  if (queues_register(device, physical, info)) return VK_SUCCESS;
+  vulkan_destroy_device(*handle, allocator);
+  return VK_ERROR_OUT_OF_HOST_MEMORY;
 }
 
 // Memory that the application never freed goes with its device.
@@ -109,6 +116,7 @@ void vulkan_destroy_device(VkDevice handle, const VkAllocationCallbacks *allocat
   struct device *device = registry_find(&vulkan_devices, handle);
   registry_withdraw(&device->registration);
   if (!device_is_counted(device)) device->counted = 0;
+  queues_release(device);
 
   struct claim claims[VK_MAX_DEVICE_GROUP_SIZE];
   FOR_EACH_MEMBER(at, device->counted) {

@@ -43,6 +43,7 @@ void vulkan_destroy_instance(VkInstance handle, const VkAllocationCallbacks *all
   if (!handle) return;
   struct instance *instance = registry_find(&vulkan_instances, handle);
   registry_withdraw(&instance->registration);
+  queues_abandon(instance);
   for (struct physical *physical = instance->physicals, *next; physical; physical = next) {
     next = physical->next;
     registry_give_back(&physical->registration);

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-struct registry vulkan_instances, vulkan_physicals, vulkan_devices;
+struct registry vulkan_instances, vulkan_physicals, vulkan_devices, vulkan_queues;
 
 enum scope { SCOPE_INSTANCE, SCOPE_DEVICE, SCOPE_COUNTED_DEVICE };
 
@@ -27,6 +27,9 @@ static struct hook hook_named(const char *name) {
   HOOK("vkDestroyDevice", vulkan_destroy_device, SCOPE_DEVICE);
   HOOK("vkAllocateMemory", vulkan_allocate, SCOPE_COUNTED_DEVICE);
   HOOK("vkFreeMemory", vulkan_free, SCOPE_COUNTED_DEVICE);
+  HOOK("vkQueueSubmit", vulkan_submit, SCOPE_COUNTED_DEVICE);
+  HOOK("vkQueueSubmit2", vulkan_submit_2, SCOPE_COUNTED_DEVICE);
+  HOOK("vkQueueSubmit2KHR", vulkan_submit_2_khr, SCOPE_COUNTED_DEVICE);
   return (struct hook){0};
 }
 

@@ -1,7 +1,7 @@
 // What the Vulkan hooks share. They stand before a driver (driver.c) or, as a layer, before the next one (layer.c).
 #pragma once
 
-#include "abi/vulkan.h"
+#include "abi/vulkan_queues.h"
 #include "base/lock.h"
 #include "base/map.h"
 #include "hooks/vulkan/registry.h"
@@ -43,21 +43,32 @@ struct physical {
   struct identity identity;
 };
 
+// The three calls that submit to a queue. The last two take VkSubmitInfo2.
+enum submit_call { CALL_SUBMIT, CALL_SUBMIT_2, CALL_SUBMIT_2_KHR, SUBMIT_CALLS };
+typedef VkResult (*submit_function)(VkQueue, uint32_t, const void *, VkFence);
+
 struct device {
   struct registration registration;
+  VkDevice handle;
+  const struct instance *instance;
 
   // The driver's functions, or the next layer's.
   PFN_vkGetDeviceProcAddr get_address;
   PFN_vkDestroyDevice destroy;
   PFN_vkAllocateMemory allocate;
   PFN_vkFreeMemory free;
+  submit_function submit[SUBMIT_CALLS];
 
   uint64_t life;             // of the process that made it
   uint32_t counted;          // a bit for each member that has a card
   uint32_t local_types;      // a bit for each memory type that lies in the card's memory
   uint32_t replicated_types; // and for each of which every member holds a copy
+  uint32_t coherent_types;   // and for each that the host can read with no call
   struct lock lock;          // for `blocks`
   struct map blocks;         // from VkDeviceMemory to what it was charged
+  struct queue *queues;
+  float tick_ns; // of its timestamps
+  bool lost;     // a submission has said so
 
   // The physical devices behind it: one, unless it is a device group.
   struct member {
@@ -66,10 +77,25 @@ struct device {
   } members[VK_MAX_DEVICE_GROUP_SIZE];
 };
 
+struct queue {
+  struct registration registration;
+  VkQueue handle;
+  const struct instance *instance; // NULL once that or the device has gone
+  struct device *device;
+  struct queue *next; // of that device
+  uint32_t family;
+  uint32_t timestamp_bits;
+  bool computes;    // or draws; else it only copies, or codes video
+  struct lock lock; // for making timers and marks, since a driver may let threads share a queue
+  struct queue_timer *timers[VK_MAX_DEVICE_GROUP_SIZE]; // for each member, from its first paced submission
+};
+
+#define DEVICE_FUNCTION(device, name) ((PFN_##name)(device)->get_address((device)->handle, #name))
+
 #define FOR_EACH_MEMBER(at, mask)                                                                                      \
   for (uint32_t rest_ = (mask), at; rest_ && (at = __builtin_ctz(rest_), true); rest_ &= rest_ - 1)
 
-extern struct registry vulkan_instances, vulkan_physicals, vulkan_devices;
+extern struct registry vulkan_instances, vulkan_physicals, vulkan_devices, vulkan_queues;
 extern bool vulkan_drivers_are_wrapped;
 
 static inline struct physical *physical_of(VkPhysicalDevice handle) { return registry_find(&vulkan_physicals, handle); }
@@ -124,3 +150,14 @@ VkResult vulkan_allocate(VkDevice handle, const VkMemoryAllocateInfo *info, cons
 void vulkan_free(VkDevice handle, VkDeviceMemory memory, const VkAllocationCallbacks *allocator);
 void mark_own_figure(struct device *device, VkDevice handle, const VkAllocationCallbacks *allocator);
 uint64_t bytes_held(const struct device *device, uint32_t member);
+
+// queues.c
+bool queues_register(struct device *device, VkPhysicalDevice physical, const VkDeviceCreateInfo *info);
+void queues_release(struct device *device);
+void queues_abandon(const struct instance *instance);
+
+// submit.c
+void submit_find_functions(struct device *device);
+VkResult vulkan_submit(VkQueue queue, uint32_t count, const void *batches, VkFence fence);
+VkResult vulkan_submit_2(VkQueue queue, uint32_t count, const void *batches, VkFence fence);
+VkResult vulkan_submit_2_khr(VkQueue queue, uint32_t count, const void *batches, VkFence fence);
