@@ -24,6 +24,10 @@ stand_in(simulated-cuda cuda ${out} cuda)
 stand_in(simulated-old-cuda cuda ${out}/old cuda LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/old/exports.map)
 target_sources(simulated-old-cuda PRIVATE old/version.c)
 
+add_library(simulated-copies SHARED copies/refuse.c)
+set_target_properties(simulated-copies PROPERTIES OUTPUT_NAME cuda LIBRARY_OUTPUT_DIRECTORY ${out}/copies SKIP_BUILD_RPATH ON)
+target_link_libraries(simulated-copies PRIVATE -Wl,--no-as-needed simulated-cuda)
+
 add_executable(simctl $<TARGET_OBJECTS:simulator-machine> $<TARGET_OBJECTS:simulator-simctl>)
 set_target_properties(simctl PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${out})
 target_link_libraries(simctl PRIVATE Threads::Threads)

@@ -9,7 +9,7 @@ import { resolveTarget, type TargetOptions } from '../core/target';
 import { type Launch, prepareLaunch } from '../quota/launch';
 import { type Cuda, OUT, withAgent } from './agent';
 import { cleanEnvironment } from './environment';
-import { type Limits, type ShimGroup, type ShimLibrary, shimGroup } from './peers';
+import { type Limits, nvshareGroup, type ShimGroup, type ShimLibrary, shimGroup } from './peers';
 import { type Sandbox, withSandbox } from './sandbox';
 import { softwareVulkan } from './vulkan';
 
@@ -120,6 +120,7 @@ export async function newGroup(
   limits: Limits,
 ): Promise<ShimGroup | undefined> {
   if (!library) return undefined;
+  if (library.kind === 'nvshare') return nvshareGroup(sandbox, library);
   const folder = mkdtempSync(join(sandbox.folder, 'group-'));
   const namesCards: boolean = library.kind === 'vgpu-manager' || limits.nesting === 'reserve';
   const group = shimGroup(library, {

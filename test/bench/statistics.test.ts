@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { benchMarkdown, benchText } from '../../lib/cli/render/bench';
 import { benchChart } from '../../lib/cli/render/bench-chart';
-import { median, spread, summarise } from '../../lib/diagnostics/bench/statistics';
+import { median, spread, summarise, percentile } from '../../lib/diagnostics/bench/statistics';
 import { timesLess, verdictOf } from '../../lib/diagnostics/bench/targets';
 import { formatValue } from '../../lib/diagnostics/bench/units';
 import { ok, result, row } from './results';
@@ -103,4 +103,9 @@ test('every report says when it is from the simulator', () => {
     expect(render(simulated)).toContain('the simulator, not a GPU');
     expect(render({ ...simulated, simulated: false })).toContain('gpu, driver 1, CUDA 13.2');
   }
+});
+
+test('a percentile is one of the values, and the 99th of a few is the largest', () => {
+  const values = Array.from({ length: 200 }, (_, index) => 200 - index);
+  expect([percentile(values, 99), percentile(values, 50), percentile([3, 9, 4], 99)]).toEqual([198, 100, 9]);
 });

@@ -63,6 +63,13 @@ test.concurrent('a job with a duty cycle needs no more than that, and its launch
   expect(Math.abs(result.launchesPerSecond - result.share)).toBeLessThan(3);
 });
 
+test.concurrent('a timed burst takes at least as long as its kernels', async () => {
+  const groups = [{ library: null, kernelsUs: [5000], burst: 4, dutyPercent: 50, timed: true }];
+  const [{ burstsNs }] = await runLoad({ simulate: true, seconds: 3, groups });
+  expect(burstsNs.length).toBeGreaterThan(0);
+  expect(Math.min(...burstsNs)).toBeGreaterThanOrEqual(20e6);
+});
+
 test('a workload that fails is an error, not a share of zero', async () => {
   await expect(runLoad({ simulate: true, groups: [{ library: null, streams: 65 }] })).rejects.toThrow(/at most 64/);
 });

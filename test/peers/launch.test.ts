@@ -4,6 +4,7 @@ import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'no
 import { tmpdir } from 'node:os';
 import { basename, join } from 'node:path';
 import { afterAll, expect, test } from 'vitest';
+import { newGroup, withSandbox } from '../../lib/harness';
 import { identifyShim, shimGroup } from '../../lib/harness/peers';
 
 const folder = mkdtempSync(join(tmpdir(), 'vgpu-peers-'));
@@ -24,6 +25,7 @@ test.each([
   ['CUDA_DEVICE_MEMORY_LIMIT VGPU_LEDGER', 'vgpu-ctl'],
   ['CUDA_DEVICE_MEMORY_LIMIT', 'hami-core'],
   ['MANAGER_COMPATIBILITY_MODE', 'vgpu-manager'],
+  ['NVSHARE_ENABLE_SINGLE_OVERSUB', 'nvshare'],
 ])('a library that reads %s is %s', (text, kind) => {
   expect(identifyShim(library(`${kind}.so`, text)).kind).toBe(kind);
 });
@@ -55,3 +57,23 @@ test.skipIf(!hasNamespaces)("vgpu-manager's group shares an /etc and a /tmp of i
   expect(run(group, 'cat /etc/passwd')).toBe(readFileSync('/etc/passwd', 'utf8'));
   expect(run(group, `test /etc -ef ${folder}/manager/etc && echo covered`)).toBe('covered\n');
 });
+
+test.skipIf(!hasNamespaces)("nvshare's groups share one scheduler, in a /var/run of their own (needs namespaces)", () =>
+  withSandbox({ simulate: true }, async (sandbox) => {
+    const shim = identifyShim(library('libnvshare.so', 'NVSHARE_ENABLE_SINGLE_OVERSUB'));
+    await expect(newGroup(sandbox, shim, {})).rejects.toThrow('Put nvshare-scheduler beside');
+    const made = `/var/run/${basename(folder)}`;
+    const script = `#!/bin/sh\necho started >>${made}; echo listening >&2; exec sleep 600`;
+    writeFileSync(join(folder, 'nvshare-scheduler'), script, { mode: 0o755 });
+    await newGroup(sandbox, shim, {});
+    const group = await newGroup(sandbox, shim, {});
+    expect([run(group, `cat ${made}`), existsSync(made)]).toEqual(['started\n', false]);
+
+    // nvshare opens the driver by this name, and looks all these up.
+    const agent = sandbox.agent({ env: { ...sandbox.env, LD_LIBRARY_PATH: group.variables.LD_LIBRARY_PATH } });
+    const { value: driver } = await agent.call('dlopen', 'libcuda.so', 1);
+    expect(readFileSync(`/proc/${agent.pid}/maps`, 'utf8')).toContain('/simulator/copies/libcuda.so');
+    for (const name of ['cuMemcpyHtoDAsync_v2', 'cuLaunchKernel'])
+      expect((await agent.call('dlsym', driver, name)).value, name).not.toBe(0n);
+  }),
+);

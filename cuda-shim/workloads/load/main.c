@@ -6,6 +6,7 @@
 //   graph-kernels=N      in each graph (8)
 //   burst=N              wait for the card after N launches; 0 never waits (0)
 //   duty=PERCENT         after each burst, rest so that the work would fill this much of the time (100)
+//   timed=1              also print how long each burst took, from its first launch to the end of its wait
 //   seconds=N            0 runs until it is killed (0)
 #include <dlfcn.h>
 #include <pthread.h>
@@ -68,9 +69,9 @@ static void *report(void *unused) {
 }
 
 int main(int count, char **arguments) {
-  options_read(arguments + (count > 0), "kernels-ns call per-thread streams graph-kernels burst duty seconds");
+  options_read(arguments + (count > 0), "kernels-ns call per-thread streams graph-kernels burst duty timed seconds");
   enum launch_call call = launch_call_option();
-  bool per_thread = option("per-thread", 0);
+  bool per_thread = option("per-thread", 0), is_timed = option("timed", 0);
   uint64_t stream_count = option("streams", 1), duty = option("duty", 100), burst = option("burst", duty < 100);
   if (stream_count > MAX_STREAMS) quit(2, "streams must be at most %d", MAX_STREAMS);
   if (!duty || duty > 100 || (duty < 100 && !burst)) quit(2, "duty must be 1 to 100, and below 100 needs a burst");
@@ -88,7 +89,7 @@ int main(int count, char **arguments) {
 
   pthread_t reporter;
   MUST(pthread_create(&reporter, NULL, report, NULL));
-  for (uint64_t turn = 0, work_ns = 0;; STORE(&launches, ++turn)) {
+  for (uint64_t turn = 0, work_ns = 0, began_ns = now_ns();; STORE(&launches, ++turn)) {
     uint64_t slot = turn % stream_count;
     struct kernel *kernel = &kernels[turn % kernel_count];
     if (call == LAUNCH_GRAPH)
@@ -99,7 +100,10 @@ int main(int count, char **arguments) {
 
     if (!burst || (turn + 1) % burst) continue;
     MUST(cu.cuCtxSynchronize());
+    uint64_t ended_ns = now_ns();
+    if (is_timed) printf("{\"nowNs\":%" PRIu64 ",\"burstNs\":%" PRIu64 "}\n", ended_ns, ended_ns - began_ns);
     if (duty < 100) sleep_ns(work_ns * (100 - duty) / duty);
+    began_ns = now_ns();
     work_ns = 0;
   }
 }

@@ -10,6 +10,7 @@ const HEADINGS: Record<Section, string> = {
   commands: 'Commands',
   holding: 'Most held under a 1 GiB limit, by the driver',
   compute: 'Compute share: worst miss in any 3 s after the first second',
+  neighbours: 'Beside neighbours on one card',
   queue: 'A queue of jobs on one card',
   pytorch: 'PyTorch',
 };

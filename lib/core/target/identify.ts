@@ -3,7 +3,7 @@ import { resolve } from 'node:path';
 import { VgpuError } from '../errors';
 
 /** `hami-core` also stands for any library that takes HAMi-core's variables. */
-export type ShimKind = 'vgpu-ctl' | 'hami-core' | 'vgpu-manager';
+export type ShimKind = 'vgpu-ctl' | 'hami-core' | 'vgpu-manager' | 'nvshare';
 
 export interface ShimLibrary {
   /** Absolute. */
@@ -17,6 +17,7 @@ const ELF_MAGIC: Buffer = Buffer.from('\x7fELF', 'latin1');
 const MARKS: [ShimKind, string][] = [
   ['vgpu-ctl', 'VGPU_LEDGER'],
   ['vgpu-manager', 'MANAGER_COMPATIBILITY_MODE'],
+  ['nvshare', 'NVSHARE_ENABLE_SINGLE_OVERSUB'],
 ];
 
 /** Tells which shim a file is, without loading it. */

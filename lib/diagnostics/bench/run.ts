@@ -31,7 +31,8 @@ export interface BenchOptions {
 
 const PRELOAD_FILE = '/etc/ld.so.preload';
 
-function takesPart({ subjects }: Row, { name, spooler }: Subject): boolean {
+function takesPart({ subjects, hasNeighbours }: Row, { name, library, spooler }: Subject): boolean {
+  if (library?.kind === 'nvshare' && !hasNeighbours) return false;
   if (subjects === 'queues' || spooler) return subjects === 'queues' && (name === OURS || !!spooler);
   if (subjects === 'shims') return name !== PLAIN;
   return subjects !== 'plain and ours' || name === PLAIN || name === OURS;

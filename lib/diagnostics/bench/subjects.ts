@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { basename, resolve } from 'node:path';
 import { trySystem, VgpuError } from '../../core/errors';
 import { shimPath } from '../../core/paths';
-import { identifyShim, type ShimLibrary } from '../../harness/peers';
+import { identifyShim, nvshareScheduler, type ShimLibrary } from '../../harness/peers';
 import { OURS, PLAIN, SPOOLER } from './types';
 
 export interface Subject {
@@ -31,6 +31,7 @@ function isSpooler(path: string): boolean {
 function describe(peer: string): Subject & { bytes: Buffer } {
   if (isSpooler(peer)) return { name: SPOOLER, library: null, spooler: resolve(peer), bytes: readFileSync(peer) };
   const library: ShimLibrary = peer === shimPath ? { path: shimPath, kind: OURS } : identifyShim(peer);
+  if (library.kind === 'nvshare') nvshareScheduler(library); // fails now, and not after the other rows
   const bytes: Buffer = readFileSync(library.path);
   return { name: nameOf(library, bytes), library, bytes };
 }

@@ -1,6 +1,6 @@
 import type { FailureKind } from '../../harness';
 
-export type Section = 'calls' | 'process' | 'commands' | 'holding' | 'compute' | 'queue' | 'pytorch';
+export type Section = 'calls' | 'process' | 'commands' | 'holding' | 'compute' | 'neighbours' | 'queue' | 'pytorch';
 export type Unit = 'ns' | 'bytes' | 'percent' | 'points';
 
 /** What vgpu-ctl should reach in a row. */

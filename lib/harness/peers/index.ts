@@ -1,2 +1,3 @@
 export { identifyShim, type ShimLibrary } from '../../core/target/identify';
 export * from './launch';
+export * from './nvshare';

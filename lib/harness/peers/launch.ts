@@ -1,15 +1,20 @@
 import { mkdirSync } from 'node:fs';
 import { join, resolve } from 'node:path';
+import type { Priority } from '../../core/addon';
 import type { ShimKind, ShimLibrary } from '../../core/target/identify';
 import { CARDS_VARIABLE, reserving, running, staying, type Variables } from '../../quota/launch/scope';
 import { parseLimits } from '../../quota/limits/values';
 import { cleanEnvironment } from '../environment';
-import { privateFolders } from './namespace';
+import { type Covered, privateFolders } from './namespace';
+
+const MANAGER_FOLDERS: Covered = { etc: ['vgpu-manager'], tmp: ['.vgpu_lock', '.vmem_node', '.sm_node'] };
+const TASK_PRIORITIES: Record<Priority, string> = { high: '0', normal: '1', low: '2' };
 
 export interface Limits {
   memoryBytes?: number;
   /** A strict cap, in percent. */
   computePercent?: number;
+  priority?: Priority;
   /** How our shim gets the memory limit, if not as a pod does. A peer has only the one way. */
   nesting?: 'run' | 'three limits' | 'reserve';
 }
@@ -45,13 +50,14 @@ function ourGroups({ folder, memoryBytes, nesting, uuids }: ShimGroupOptions): N
 }
 
 function settings(library: ShimLibrary, options: ShimGroupOptions): NodeJS.ProcessEnv {
-  const { folder, memoryBytes, computePercent } = options;
+  const { folder, memoryBytes, computePercent, priority } = options;
   const memory = memoryBytes?.toString();
   const compute = computePercent?.toString();
   const hami = {
     CUDA_DEVICE_MEMORY_LIMIT: memory,
     CUDA_DEVICE_SM_LIMIT: compute,
     GPU_CORE_UTILIZATION_POLICY: compute && 'force',
+    CUDA_TASK_PRIORITY: priority && TASK_PRIORITIES[priority],
   };
   const byKind: Record<ShimKind, NodeJS.ProcessEnv> = {
     'vgpu-ctl': { ...hami, ...ourGroups(options) },
@@ -62,6 +68,7 @@ function settings(library: ShimLibrary, options: ShimGroupOptions): NodeJS.Proce
       MANAGER_VISIBLE_DEVICES: options.uuids.join(','),
       MANAGER_COMPATIBILITY_MODE: '0',
     },
+    nvshare: {},
   };
   return { ...byKind[library.kind], LD_PRELOAD: library.path };
 }
@@ -71,7 +78,12 @@ export function shimGroup(library: ShimLibrary, options: ShimGroupOptions): Shim
   const folder = resolve(options.folder);
   mkdirSync(folder, { recursive: true });
   const variables = settings(library, { ...options, folder });
-  const prefix = library.kind === 'vgpu-manager' ? privateFolders(folder) : [];
+  const prefix = library.kind === 'vgpu-manager' ? privateFolders(library.kind, MANAGER_FOLDERS, folder) : [];
+  return groupOf(variables, prefix);
+}
+
+/** `prefix` is the words that enter its mount namespace, if it has one. */
+export function groupOf(variables: NodeJS.ProcessEnv, prefix: string[]): ShimGroup {
   return {
     variables,
     command(argv, env): ReturnType<ShimGroup['command']> {

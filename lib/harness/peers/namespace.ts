@@ -3,15 +3,12 @@ import { lstatSync, mkdirSync, readdirSync, readlinkSync, symlinkSync } from 'no
 import { join } from 'node:path';
 import { VgpuError } from '../../core/errors';
 
-/** The folders that vgpu-manager writes in, and the entries of its own that it must not find there. */
-const COVERED: Record<string, string[]> = {
-  etc: ['vgpu-manager'],
-  tmp: ['.vgpu_lock', '.vmem_node', '.sm_node'],
-};
+/** The folders that a peer writes in, by their paths from the root, and the entries of its own that it must not find. */
+export type Covered = Record<string, string[]>;
 
 const HOST = '.host';
 
-const MOUNT_AND_RUN = `for d in ${Object.keys(COVERED).join(' ')}; do
+const mountAndRun = (covered: Covered): string => `for d in ${Object.keys(covered).join(' ')}; do
   mount -n --rbind "/$d" "$0/$d/${HOST}" && mount -n --rbind "$0/$d" "/$d" || exit 125
 done
 exec "$@"`;
@@ -29,24 +26,24 @@ function mirror(name: string, hidden: string[], folder: string): void {
 }
 
 /**
- * The words that run a command in a mount namespace where whatever is created directly in /etc and /tmp lands in
+ * The words that run a command in a mount namespace where whatever is created directly in those folders lands in
  * `folder`. Commands given the same folder share those files. Each word execs the next, so the PID is the command's.
  */
-export function privateFolders(folder: string): string[] {
-  for (const [name, hidden] of Object.entries(COVERED)) mirror(name, hidden, folder);
+export function privateFolders(peer: string, covered: Covered, folder: string): string[] {
+  for (const [name, hidden] of Object.entries(covered)) mirror(name, hidden, folder);
   const words = [
     ...(process.getuid?.() === 0 ? [] : ['--map-root-user']),
     '--mount',
     'sh',
     '-c',
-    MOUNT_AND_RUN,
+    mountAndRun(covered),
     folder,
   ];
   const trial = spawnSync('unshare', [...words, 'true'], { encoding: 'utf8' });
   if (trial.status !== 0) {
     throw new VgpuError(
       'FAILED',
-      `vgpu-manager writes under /etc, so it runs only in a mount namespace, and none could be made ` +
+      `${peer} writes under /${Object.keys(covered)[0]}, so it runs only in a mount namespace, and none could be made ` +
         `(${trial.error?.message ?? trial.stderr.trim()}). Install util-linux, and run as root or allow user namespaces.`,
     );
   }

@@ -1,6 +1,7 @@
 // Runs groups of kernels on one card, and gives what each got. The figures are never a shim's: they are the simulator's
 // truth or, on a GPU, the time that the kernels counted on the card's own clock.
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { Priority } from '../../../core/addon';
 import { shimPath, workloadPath } from '../../../core/paths';
 import { newGroup, type Sandbox, type Workload, WorkloadError, workloadArguments } from '../../../harness';
 import type { ShimLibrary } from '../../../harness/peers';
@@ -11,6 +12,9 @@ export interface LoadGroup {
   library?: ShimLibrary | null;
   /** A strict cap. */
   computePercent?: number;
+  priority?: Priority;
+  /** In place of the native workload: one that takes its arguments, and prints as it does. */
+  program?: string[];
   /** Added last, as for another `GPU_CORE_UTILIZATION_POLICY`. */
   variables?: NodeJS.ProcessEnv;
   processes?: number;
@@ -25,22 +29,26 @@ export interface LoadGroup {
   burst?: number;
   /** Rest after each burst, so that each process needs only this share of the card. */
   dutyPercent?: number;
+  /** Time each burst. */
+  timed?: boolean;
 }
 
 interface RunningGroup {
   /** Those that load its shim, `VGPU_LEDGER` among ours. */
   variables: NodeJS.ProcessEnv | undefined;
-  workloads: Workload<Progress>[];
+  workloads: Workload<Progress | Burst>[];
   startSeconds: number;
 }
 
 /** What a group got. A share is the percentage of wall time for which its work occupied the card. */
-interface LoadResult {
+export interface LoadResult {
   /** The share in each 3 s window after the group's first second. */
   windows: number[];
   /** Over all the time after its first second. */
   share: number;
   launchesPerSecond: number;
+  /** How long each timed burst took, of those that ended after its first second. */
+  burstsNs: number[];
   /** The share between two times, in seconds since the load began. */
   shareBetween(from: number, to: number): number;
 }
@@ -51,7 +59,12 @@ interface Progress {
   busyNs: number;
 }
 
-const SETTLE_SECONDS = 1;
+interface Burst {
+  nowNs: number;
+  burstNs: number;
+}
+
+export const SETTLE_SECONDS = 1;
 const WINDOW_SECONDS = 3;
 const SAMPLE_MS = 100;
 
@@ -63,11 +76,14 @@ export class Load {
 
   private constructor(private readonly sandbox: Sandbox) {}
 
-  /** The load begins once all these groups' processes have. */
-  static async start(sandbox: Sandbox, groups: readonly LoadGroup[]): Promise<Load> {
+  /** The load begins once all these groups' processes have. With `inOrder`, each has begun before the next starts. */
+  static async start(sandbox: Sandbox, groups: readonly LoadGroup[], inOrder = false): Promise<Load> {
     const load = new Load(sandbox);
-    for (const group of groups) await load.add(group);
-    await Promise.all(load.groups.flatMap(({ workloads }) => workloads.map((workload) => workload.next())));
+    for (const batch of inOrder ? groups.map((group) => [group]) : [groups]) {
+      const first: number = load.groups.length;
+      for (const group of batch) await load.add(group);
+      await Promise.all(load.groups.slice(first).flatMap(({ workloads }) => workloads.map((each) => each.next())));
+    }
     load.#origin = clockSeconds();
     return load;
   }
@@ -79,11 +95,20 @@ export class Load {
 
   async add(settings: LoadGroup): Promise<void> {
     const { library = { path: shimPath, kind: 'vgpu-ctl' }, computePercent, variables, processes = 1 } = settings;
-    const { kernelsUs, streams, call, perThread, burst, dutyPercent: duty } = settings;
-    const group = await newGroup(this.sandbox, library, { computePercent });
+    const { kernelsUs, streams, call, perThread, burst, dutyPercent: duty, timed } = settings;
+    const { priority, program = [workloadPath('load')] } = settings;
+    const group = await newGroup(this.sandbox, library, { computePercent, priority });
     const kernelsNs = kernelsUs?.map((us) => Math.round(us * 1000)).join(',');
-    const words = workloadArguments({ kernelsNs, streams, call, perThread: perThread ? 1 : 0, burst, duty });
-    const start = (): Workload<Progress> => this.sandbox.start([workloadPath('load'), ...words], { group, variables });
+    const words = workloadArguments({
+      kernelsNs,
+      streams,
+      call,
+      perThread: perThread ? 1 : 0,
+      burst,
+      duty,
+      timed: timed ? 1 : 0,
+    });
+    const start = (): Workload<Progress | Burst> => this.sandbox.start([...program, ...words], { group, variables });
     const workloads = Array.from({ length: processes }, start);
     this.groups.push({ variables: group?.variables, workloads, startSeconds: this.seconds });
   }
@@ -105,13 +130,16 @@ export class Load {
 
     return this.groups.map(({ workloads, startSeconds }) => {
       const from = startSeconds + SETTLE_SECONDS;
-      const busy = workloads.map(({ pid, lines }) => truths.get(pid) ?? lines.map((at) => sample(at.nowNs, at.busyNs)));
-      const launches = workloads.map(({ lines }) => lines.map((at) => sample(at.nowNs, at.launches)));
+      const progress = workloads.map(({ pid, lines }) => ({ pid, lines: lines.filter((line) => 'busyNs' in line) }));
+      const bursts: Burst[] = workloads.flatMap(({ lines }) => lines.filter((line) => 'burstNs' in line));
+      const busy = progress.map(({ pid, lines }) => truths.get(pid) ?? lines.map((at) => sample(at.nowNs, at.busyNs)));
+      const launches = progress.map(({ lines }) => lines.map((at) => sample(at.nowNs, at.launches)));
       const shareBetween = (start: number, stop: number): number => rate(busy, start, stop) / 1e7;
       return {
         windows: windowStarts(from, end, WINDOW_SECONDS).map((start) => shareBetween(start, start + WINDOW_SECONDS)),
         share: shareBetween(from, end),
         launchesPerSecond: rate(launches, from, end),
+        burstsNs: bursts.flatMap(({ nowNs, burstNs }) => (sample(nowNs, 0)[0] >= from ? burstNs : [])),
         shareBetween,
       };
     });

@@ -1,4 +1,4 @@
-import { Load, type LoadGroup } from '../load';
+import { Load, type LoadGroup, type LoadResult } from '../load';
 import type { Measurement } from '../statistics';
 import type { Row } from './row';
 
@@ -9,7 +9,15 @@ type Capped = LoadGroup & { computePercent: number };
 
 const shared = { section: 'compute', rounds: 1, sleeps: true, slow: 2 } as const;
 
-/** The figure is the worst miss, of any group in any window. */
+/** Of any group in any window, from the share that is due to it. */
+export function worstMiss(results: readonly LoadResult[], duePercents: readonly number[]): Measurement {
+  const misses = results.flatMap(({ windows }, index) =>
+    windows.map((share) => Math.abs(share - (duePercents[index] ?? 0))),
+  );
+  const ranges = results.map(({ windows }) => `${Math.min(...windows).toFixed(0)}–${Math.max(...windows).toFixed(0)}%`);
+  return { value: Math.max(...misses), note: `got ${ranges.join(' and ')}` };
+}
+
 function accuracy(id: string, what: string, groups: Capped[], wide = true): Row {
   return {
     ...shared,
@@ -24,13 +32,10 @@ function accuracy(id: string, what: string, groups: Capped[], wide = true): Row 
     measure: async ({ sandbox, library }): Promise<Measurement> => {
       const shimmed = groups.map((group) => ({ ...group, library }));
       const results = await (await Load.start(sandbox, shimmed)).runUntil(SECONDS);
-      const misses = results.flatMap(({ windows }, index) =>
-        windows.map((share) => Math.abs(share - (groups[index]?.computePercent ?? 0))),
+      return worstMiss(
+        results,
+        groups.map(({ computePercent }) => computePercent),
       );
-      const ranges = results.map(
-        ({ windows }) => `${Math.min(...windows).toFixed(0)}–${Math.max(...windows).toFixed(0)}%`,
-      );
-      return { value: Math.max(...misses), note: `got ${ranges.join(' and ')}` };
     },
   };
 }

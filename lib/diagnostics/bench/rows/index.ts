@@ -3,6 +3,7 @@ import { callRows } from './calls';
 import { commandRows } from './commands';
 import { computeRows } from './compute';
 import { holdingRows } from './holding';
+import { neighbourRows } from './neighbours';
 import { processRows } from './process';
 import { pytorchRows } from './pytorch';
 import { queueRows } from './queue';
@@ -27,6 +28,7 @@ export function chooseRows(
     ...commandRows,
     ...holdingRows,
     ...computeRows,
+    ...neighbourRows,
     ...queueRows(),
     ...pytorchRows,
   ];

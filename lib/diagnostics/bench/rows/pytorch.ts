@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { packageRoot } from '../../../core/paths';
 import type { Limits } from '../../../harness/peers';
 import type { Measurement } from '../statistics';
+import { type Family, latencyRows, once, overbookedRow, sharesRow } from './neighbours';
 import { type Row, runLimited, type Site, type Turn } from './row';
 
 const script: string = join(packageRoot, 'cuda-shim', 'workloads', 'bench', 'pytorch.py');
@@ -36,6 +37,24 @@ function timed(job: string, title: string, resolution: number): Row {
 
 const SHARE = 50;
 
+type Fitted = Awaited<ReturnType<Family['kernels']>>;
+
+const loadScript: string = join(packageRoot, 'cuda-shim', 'workloads', 'load', 'pytorch.py');
+const fitted: Map<number, WeakMap<object, Promise<Fitted>>> = new Map();
+
+/** Finds a product of about this length, with no shim and once for each card. */
+function products({ sandbox, card }: Turn, us: number): Promise<Fitted> {
+  const byCard = fitted.get(us) ?? new WeakMap<object, Promise<Fitted>>();
+  fitted.set(us, byCard);
+  return once(byCard, card, async (): Promise<Fitted> => {
+    const argv: string[] = [python(), loadScript];
+    const { size, ns } = await sandbox.start<{ size: number; ns: number }>([...argv, `fit=${1000 * us}`]).result();
+    return { program: [...argv, `size=${size}`], kernelsUs: [ns / 1000] };
+  });
+}
+
+const family: Family = { prefix: 'pytorch-beside', kernels: products, shared: { ...shared, slow: 5 } };
+
 export const pytorchRows: Row[] = [
   timed('transformer', 'a training step of a small transformer', 50_000),
   timed('eager', 'a training step, eager, with small kernels', 10_000),
@@ -58,4 +77,7 @@ export const pytorchRows: Row[] = [
       return { value: Math.abs(share - SHARE), note: `got ${share.toFixed(0)}%` };
     },
   },
+  sharesRow(family, 'shares', '30 and 60% on one card', [{ capPercent: 30 }, { capPercent: 60 }]),
+  overbookedRow(family),
+  ...latencyRows(family),
 ];

@@ -35,6 +35,8 @@ export interface Row extends Omit<RowResult, 'cells' | 'verdict'> {
   wide?: boolean;
   /** Default: no shim, and every shim. */
   subjects?: 'shims' | 'plain and ours' | 'queues';
+  /** It is about groups that share a card, so nvshare, which limits nothing else, takes part. */
+  hasNeighbours?: boolean;
   /** The most rounds that it is worth. */
   rounds?: number;
   /** It mostly sleeps, so on the simulator its subjects can run at once. */

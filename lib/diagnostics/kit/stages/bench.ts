@@ -8,7 +8,7 @@ import type { Finding, Job, KitCard, KitOptions, Stage } from '../types';
 export const ROUNDS = 3;
 const PART = 'rows';
 /** The frameworks stage has PyTorch's rows. */
-const SECTIONS = ['calls', 'process', 'commands', 'holding', 'compute', 'queue'];
+const SECTIONS = ['calls', 'process', 'commands', 'holding', 'compute', 'neighbours', 'queue'];
 
 /** So that a mistake is found before the other stages have taken their time. */
 export function checkBenchOptions(options: KitOptions, card: KitCard): void {
