@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { benchMarkdown, benchText } from '../../lib/cli/render/bench';
 import { benchChart } from '../../lib/cli/render/bench-chart';
-import { median, spread, summarise, percentile } from '../../lib/diagnostics/bench/statistics';
+import { median, percentile, spread, summarise } from '../../lib/diagnostics/bench/statistics';
 import { timesLess, verdictOf } from '../../lib/diagnostics/bench/targets';
 import { formatValue } from '../../lib/diagnostics/bench/units';
 import { ok, result, row } from './results';

@@ -1,4 +1,4 @@
-import { type BenchResult, PLAIN, type RowResult, SPOOLER } from '../../diagnostics/bench/types';
+import { type BenchResult, PLAIN, type RowResult } from '../../diagnostics/bench/types';
 import { formatValue } from '../../diagnostics/bench/units';
 import { describeMachine } from './bench';
 import { CHARACTER, COLOURS, GRID, MARGIN, page, text } from './svg';
@@ -17,7 +17,9 @@ function addedText(ns: number, { resolution }: RowResult): string {
 export function benchChart(result: BenchResult): string {
   const calls = result.rows.filter(({ section }) => section === 'calls');
   const rows = calls.some(({ target }) => target) ? calls.filter(({ target }) => target) : calls;
-  const names = result.subjects.flatMap(({ name }) => (name === PLAIN || name.startsWith(SPOOLER) ? [] : [name]));
+  const names = result.subjects.flatMap(({ name }) =>
+    name !== PLAIN && rows.some(({ cells }) => cells[name]) ? name : [],
+  );
   const figures = rows
     .flatMap(({ cells }) => names.map((name) => cells[name]))
     .map((cell) => (cell?.outcome === 'ok' ? cell.figure : 0));
