@@ -92,7 +92,8 @@ uid_t site_user(void) {
   if (!map) return uid;
   unsigned inside, outside, count;
   bool found = false;
-  while (!found && fscanf(map, "%u %u %u", &inside, &outside, &count) == 3) found = uid - inside < count;
+  for (char line[64]; !found && fgets(line, sizeof line, map);)
+    found = sscanf(line, "%u %u %u", &inside, &outside, &count) == 3 && uid - inside < count;
   fclose(map);
   return found ? outside + (uid - inside) : uid;
 }
