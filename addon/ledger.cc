@@ -172,8 +172,7 @@ static Napi::Value is_busy(Call call) {
 
 static Napi::Value read_parent(Call call) {
   char parent[GROUP_PATH_MAX] = "";
-  int record_fd = record_open(path_from_js(call[0]).c_str(), O_RDONLY);
-  if (record_fd >= 0) record_read(record_fd, offsetof(record, parent), parent, sizeof parent), close(record_fd);
+  record_fetch(path_from_js(call[0]).c_str(), offsetof(record, parent), parent, sizeof parent);
   return to_js(call.Env(), text_in(parent));
 }
 

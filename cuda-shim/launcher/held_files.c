@@ -1,4 +1,5 @@
 #include "launcher/held_files.h"
+#include "ledger/record.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -11,7 +12,7 @@ static struct held {
   unsigned count;
   int fds[HELD_FILES_MAX];
   struct stat last;
-} kinds[] = {{.suffix = ""}, {.suffix = ".record"}};
+} kinds[] = {{.suffix = ""}, {.suffix = RECORD_SUFFIX}};
 
 static void update(struct held *held, const char *ledger) {
   char path[PATH_MAX];

@@ -26,7 +26,7 @@ void give_up(const char *what) {
   _exit(125);
 }
 
-static sigset_t only(int number) {
+sigset_t signal_set_of(int number) {
   sigset_t set;
   sigemptyset(&set);
   sigaddset(&set, number);
@@ -50,7 +50,7 @@ static struct witness witness_start(void) {
 
   prctl(PR_SET_NAME, "vgpu-witness");
   for (unsigned char number; read(ends[1], &number, 1) == 1;) {
-    sigset_t set = only(number);
+    sigset_t set = signal_set_of(number);
     bool got = sigtimedwait(&set, NULL, &(struct timespec){0}) == number;
     if (write(ends[1], &got, 1) != 1) break;
   }
@@ -63,7 +63,7 @@ static bool group_was_signalled(struct witness witness, unsigned char number) {
 }
 
 static void take_default_action(int number) {
-  sigset_t set = only(number);
+  sigset_t set = signal_set_of(number);
   signal(number, SIG_DFL);
   raise(number);
   sigprocmask(SIG_UNBLOCK, &set, NULL);

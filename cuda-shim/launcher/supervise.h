@@ -1,7 +1,7 @@
 // Staying as a command's parent without being noticed.
 #pragma once
 
-#include <sys/types.h>
+#include <signal.h>
 
 // In the parent, from the fork until the command has ended; otherwise zero.
 extern struct supervised { pid_t command, witness; } supervised;
@@ -10,6 +10,8 @@ extern struct supervised { pid_t command, witness; } supervised;
 // meant for the child, and returns its wait status once it has ended, with every signal blocked. It calls
 // `attend` before the fork, twice a second while it waits, and at the end.
 int supervise_child(void (*attend)(const char *), const char *argument);
+
+sigset_t signal_set_of(int number);
 
 // Ends this process in the way that a wait status describes.
 _Noreturn void end_like(int status);

@@ -4,6 +4,7 @@
 #include "launcher/queue/inbox.h"
 #include "launcher/queue/leader.h"
 #include "launcher/queue/request.h"
+#include "ledger/file.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -55,7 +56,7 @@ void entry_keep(void) {
   struct problem ignored;
   int before = entry.own.fd;
   notice_keep(&entry.own, &ignored);
-  bool has_new_inbox = !inbox_is_in_place(entry.inbox, path) && make_inbox();
+  bool has_new_inbox = !path_leads_to(path, entry.inbox) && make_inbox();
   if (has_new_inbox || entry.own.fd != before) leaders_wake();
 }
 

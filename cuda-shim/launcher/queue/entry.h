@@ -35,4 +35,5 @@ struct order {
 };
 
 // The next that has not lapsed. One call reads only so many lines, since anyone can write them.
+enum { LINES_AT_ONCE = 256 };
 bool entry_next_order(struct order *order, unsigned *lines_left);

@@ -2,16 +2,15 @@
 // ahead as there are lanes has ended. So the order is kept, and an end wakes one process.
 #include "launcher/queue/gate.h"
 #include "base/clock.h"
-#include "machine/files.h"
+#include "launcher/supervise.h"
+#include "ledger/liveness.h"
 
+#include <inttypes.h>
 #include <limits.h>
 #include <sched.h>
-#include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
-
-#ifndef F_OFD_SETLKW // glibc before 2.20
-#define F_OFD_SETLKW 38
-#endif
+#include <sys/stat.h>
 
 enum { MOST_LANES = 8, MOST_TRIES = 4096 };
 
@@ -26,10 +25,6 @@ static uint32_t read_word(int fd, off_t which) {
 
 static void write_word(int fd, off_t which, uint32_t word) {
   (void)!pwrite(fd, &word, sizeof word, which * sizeof word);
-}
-
-static bool set_lock(int fd, int command, short type, uint32_t number) {
-  return !fcntl(fd, command, &(struct flock){.l_type = type, .l_start = number, .l_len = 1});
 }
 
 static int open_gate(void) {
@@ -52,22 +47,21 @@ static void interrupt(int number) { (void)number; }
 // The one ahead may be stopped. So this goes anyway if the other lanes have passed it, or if none moves.
 static void wait_for_turn(int fd, uint32_t own) {
   unsigned lanes = count_lanes();
-  sigset_t alarms, mask;
+  sigset_t alarms = signal_set_of(SIGALRM), mask;
   struct sigaction before;
-  sigemptyset(&alarms);
-  sigaddset(&alarms, SIGALRM);
   sigaction(SIGALRM, &(struct sigaction){.sa_handler = interrupt}, &before);
   sigprocmask(SIG_UNBLOCK, &alarms, &mask);
   for (uint32_t passed = read_word(fd, LAST_PASSED), earlier = ~passed; passed != earlier;) {
     int32_t ahead = own - passed;
     alarm(1 + (ahead > 0 ? min64(ahead, MOST_TRIES) / lanes : 0));
-    if (set_lock(fd, F_OFD_SETLKW, F_RDLCK, own - lanes) || errno != EINTR) break;
+    struct flock turn = {.l_type = F_RDLCK, .l_start = own - lanes, .l_len = 1};
+    if (!fcntl(fd, F_OFD_SETLKW, &turn) || errno != EINTR) break;
     earlier = passed;
     passed = read_word(fd, LAST_PASSED);
     if ((int32_t)(own - passed) < 0) break;
   }
   alarm(0);
-  set_lock(fd, F_OFD_SETLK, F_UNLCK, own - lanes);
+  byte_lock(fd, own - lanes, F_UNLCK);
   sigprocmask(SIG_SETMASK, &mask, NULL);
   sigaction(SIGALRM, &before, NULL);
 }
@@ -81,7 +75,7 @@ void gate_pass(void) {
   int fd = open_gate();
   if (fd < 0) return;
   uint32_t own = read_word(fd, LAST_TAKEN);
-  for (unsigned tries = 0; !set_lock(fd, F_OFD_SETLK, F_WRLCK, ++own); tries++)
+  for (unsigned tries = 0; !byte_lock(fd, ++own, F_WRLCK); tries++)
     if (errno != EAGAIN || tries == MOST_TRIES) return;
   write_word(fd, LAST_TAKEN, own);
   wait_for_turn(fd, own);

@@ -1,10 +1,10 @@
 #include "launcher/queue/inbox.h"
 #include "launcher/queue/request.h"
+#include "launcher/supervise.h"
 #include "machine/files.h"
 
 #include <errno.h>
 #include <limits.h>
-#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -23,11 +23,6 @@ int inbox_make(uint64_t id, const char *suffix, inbox_path path) {
   return -1;
 }
 
-bool inbox_is_in_place(int fd, const char *path) {
-  struct stat named, opened;
-  return !lstat(path, &named) && !fstat(fd, &opened) && is_same_file(&named, &opened);
-}
-
 int inbox_open(int folder, const char *name) {
   int fd = openat(folder, name, O_WRONLY | NOTICE_OPEN_FLAGS);
   if (fd < 0 && errno == ENXIO) unlinkat(folder, name, 0);
@@ -38,9 +33,7 @@ int inbox_open(int folder, const char *name) {
 
 // Its reader may have just ended.
 void inbox_wake(int fd) {
-  sigset_t broken, before;
-  sigemptyset(&broken);
-  sigaddset(&broken, SIGPIPE);
+  sigset_t broken = signal_set_of(SIGPIPE), before;
   sigprocmask(SIG_BLOCK, &broken, &before);
   if (write(fd, "\n", 1) < 0 && errno == EPIPE) sigtimedwait(&broken, NULL, &(struct timespec){0});
   sigprocmask(SIG_SETMASK, &before, NULL);

@@ -15,9 +15,6 @@ typedef char inbox_path[GROUP_PATH_MAX + 64];
 // Makes one, and gives the descriptor that reads it; or -1.
 int inbox_make(uint64_t id, const char *suffix, inbox_path path);
 
-// Whether this descriptor's is still under its name.
-bool inbox_is_in_place(int fd, const char *path);
-
 // Opens one for writing. -1 if nobody reads it, or it is no inbox.
 int inbox_open(int folder, const char *name);
 

@@ -10,13 +10,12 @@
 
 #include <fcntl.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 
 // Past those that a script picks for its redirections.
-enum { INHERITED_FD = 300, LINES_AT_ONCE = 256 };
+enum { INHERITED_FD = 300 };
 
 // A process that has changed its user, or is stuck in the driver, may outlast SIGKILL.
 #define KILLING_NS (10 * SECOND)
@@ -85,9 +84,7 @@ void queue_attend(void) {
 
 // The rest of the job has what is left of the grace period.
 static void outlast_descendants(void) {
-  sigset_t children;
-  sigemptyset(&children);
-  sigaddset(&children, SIGCHLD);
+  sigset_t children = signal_set_of(SIGCHLD);
   while (descendants_signal(now_ns() >= grace_end_ns ? SIGKILL : 0) && now_ns() < plus(grace_end_ns, KILLING_NS)) {
     sigtimedwait(&children, NULL, &(struct timespec){.tv_nsec = 250 * MILLISECOND});
     descendants_reap();

@@ -24,8 +24,6 @@ enum { LEAST_PATIENCE_MS = 250, MOST_PATIENCE_MS = 20000 };
 // A job whose time is up still gets one answer, if that comes within this.
 #define LAST_CHANCE_NS (10 * SECOND)
 
-enum { LINES_AT_ONCE = 256 };
-
 static struct standing standing;
 static bool has_waited;
 static unsigned patience_ms = LEAST_PATIENCE_MS;

@@ -8,7 +8,6 @@
 #include "ledger/removal.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -128,9 +127,8 @@ static void record_live(const struct ledger *ledger) {
 
 // Its identity is zero if there is none.
 static void read_recorded_live(const char *ledger_path, struct record_live *live) {
-  int fd = record_open(ledger_path, O_RDONLY);
-  if (fd >= 0) record_read(fd, offsetof(struct record, live), live, sizeof *live), close(fd);
-  if (fd < 0 || live->limits.count > LIMITS_MAX_CARDS || live->replaced.count > LIMITS_MAX_CARDS)
+  if (!record_fetch(ledger_path, offsetof(struct record, live), live, sizeof *live) ||
+      live->limits.count > LIMITS_MAX_CARDS || live->replaced.count > LIMITS_MAX_CARDS)
     memset(live, 0, sizeof *live);
 }
 

@@ -20,10 +20,9 @@ static bool link_level(struct level *level, struct problem *problem) {
     ledger_unmap(&ledger);
     if (!applied) return false;
   }
-  char record[GROUP_PATH_MAX + sizeof RECORD_SUFFIX];
-  snprintf(record, sizeof record, "%s" RECORD_SUFFIX, group->ledger);
+  record_path record;
   file_add_links(group->ledger);
-  file_add_links(record);
+  file_add_links(record_path_of(group->ledger, record));
   return true;
 }
 

@@ -9,6 +9,7 @@
 #ifndef F_OFD_GETLK // glibc before 2.20
 #define F_OFD_GETLK 36
 #define F_OFD_SETLK 37
+#define F_OFD_SETLKW 38
 #endif
 
 // The bytes of a ledger that are locked. Tickets count up from one, and each other use has a range past them all.

@@ -1,7 +1,6 @@
 #include "ledger/priority.h"
 #include "ledger/record.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 static uint64_t word_of(uint64_t identity, enum priority_setting priority) { return identity << 2 | priority; }
@@ -9,10 +8,8 @@ static uint64_t word_of(uint64_t identity, enum priority_setting priority) { ret
 unsigned priorities_read(const char *ledger_path, uint64_t identity, struct priorities *priorities) {
   uint64_t words[SOURCES];
   unsigned found = 0;
-  int fd = identity == ABANDONED ? -1 : record_open(ledger_path, O_RDONLY);
-  if (fd < 0) return 0;
-  record_read(fd, offsetof(struct record, priorities), words, sizeof words);
-  close(fd);
+  if (identity == ABANDONED || !record_fetch(ledger_path, offsetof(struct record, priorities), words, sizeof words))
+    return 0;
   for (unsigned source = SOURCE_SET_LIMIT; source < SOURCES; source++) {
     enum priority_setting priority = words[source] & 3;
     if (words[source] == word_of(identity, priority)) priorities->from[source] = priority, found |= 1u << source;

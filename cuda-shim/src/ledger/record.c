@@ -16,10 +16,14 @@ static int create(const char *path) {
   return fd;
 }
 
+char *record_path_of(const char *ledger_path, record_path path) {
+  snprintf(path, sizeof(record_path), "%s" RECORD_SUFFIX, ledger_path);
+  return path;
+}
+
 int record_open(const char *ledger_path, int access) {
-  char path[GROUP_PATH_MAX + sizeof RECORD_SUFFIX];
-  snprintf(path, sizeof path, "%s" RECORD_SUFFIX, ledger_path);
-  int fd = open(path, access | LEDGER_OPEN_FLAGS);
+  record_path path;
+  int fd = open(record_path_of(ledger_path, path), access | LEDGER_OPEN_FLAGS);
   if (fd < 0 && errno == ENOENT && access == O_RDWR) fd = create(path);
   if (fd < 0) return -1;
   struct stat file;
@@ -48,6 +52,12 @@ void record_write(int fd, size_t offset, const void *from, size_t bytes) {
   if (may_write_up_to(offset + bytes) && pwrite(fd, from, bytes, offset) < 0) return;
 }
 
+bool record_fetch(const char *ledger_path, size_t offset, void *to, size_t bytes) {
+  int fd = record_open(ledger_path, O_RDONLY);
+  if (fd >= 0) record_read(fd, offset, to, bytes), close(fd);
+  return fd >= 0;
+}
+
 bool record_find_refusal(int fd, unsigned device, const struct ledger_refusal *brief, struct record_refusal *found) {
   struct record_refusal all[LEDGER_REFUSALS];
   record_read(fd, offsetof(struct record, refusals) + device * sizeof all, all, sizeof all);
@@ -61,9 +71,9 @@ bool record_find_refusal(int fd, unsigned device, const struct ledger_refusal *b
 
 void record_set_parent(const struct ledger *ledger, const char *parent) {
   char known[GROUP_PATH_MAX] = "";
-  int fd = record_open(ledger->path, O_RDONLY);
-  if (fd >= 0) record_read(fd, offsetof(struct record, parent), known, sizeof known - 1), close(fd);
-  if (!strcmp(known, parent) || (fd = ledger_open_record(ledger)) < 0) return;
+  record_fetch(ledger->path, offsetof(struct record, parent), known, sizeof known - 1);
+  int fd = strcmp(known, parent) ? ledger_open_record(ledger) : -1;
+  if (fd < 0) return;
   record_write(fd, offsetof(struct record, parent), parent, strlen(parent) + 1);
   close(fd);
 }

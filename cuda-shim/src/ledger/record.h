@@ -38,6 +38,9 @@ struct record {
   struct history histories[LEDGER_DEVICES];
 };
 
+typedef char record_path[GROUP_PATH_MAX + sizeof RECORD_SUFFIX];
+char *record_path_of(const char *ledger_path, record_path path);
+
 // With O_RDWR it is made if need be. -1 on failure, or if the file is no record.
 int record_open(const char *ledger_path, int access);
 int ledger_open_record(const struct ledger *ledger);
@@ -45,6 +48,9 @@ int ledger_open_record(const struct ledger *ledger);
 // What was never written reads as zeros.
 void record_read(int fd, size_t offset, void *to, size_t bytes);
 void record_write(int fd, size_t offset, const void *from, size_t bytes);
+
+// Opens the record for one read. False, with nothing read, if there is none.
+bool record_fetch(const char *ledger_path, size_t offset, void *to, size_t bytes);
 
 // Finds what more is known of one of a device's refusals.
 bool record_find_refusal(int fd, unsigned device, const struct ledger_refusal *brief, struct record_refusal *found);

@@ -21,9 +21,8 @@ void ledger_remove_if_idle(const char *path, bool spares_limits) {
   if (idle) ledger_live_limits(&header, &live), live.priority = ledger_live_priority(path, &header);
   bool is_default = strstr(path, "/default@");
   if (idle && (!spares_limits || (limits_empty(&live) && (!is_default || (header.flags & LEDGER_OF_RUNS))))) {
-    char record[GROUP_PATH_MAX + sizeof RECORD_SUFFIX];
-    snprintf(record, sizeof record, "%s" RECORD_SUFFIX, path);
-    file_remove(record);
+    record_path record;
+    file_remove(record_path_of(path, record));
     file_remove(path);
     header.identity = ABANDONED;
     if (!path_leads_to(path, fd))

@@ -2,8 +2,6 @@
 #include "machine/files.h"
 #include "settings/text.h"
 
-#include <sys/resource.h>
-
 static uint64_t random_id(const struct notice_header *header) {
   uint64_t random = 0;
   int fd = open("/dev/urandom", O_RDONLY | O_CLOEXEC);
@@ -31,18 +29,13 @@ void notice_begin(struct own_notice *own, const char *folder, enum notice_kind k
 
 static bool write_to(int fd, struct notice *notice) {
   struct notice_header *header = &notice->header;
-  struct rlimit largest; // past it, a write raises SIGXFSZ
-  if (!getrlimit(RLIMIT_FSIZE, &largest) && largest.rlim_cur < header->bytes) return errno = EFBIG, false;
+  if (!may_write_up_to(header->bytes)) return errno = EFBIG, false;
   header->checksum = notice_checksum(notice, header->bytes);
   errno = ENOSPC; // if it is cut short
   return pwrite(fd, notice, header->bytes, 0) == (ssize_t)header->bytes;
 }
 
 bool notice_write(struct own_notice *own) { return write_to(own->fd, &own->notice); }
-
-static bool take_lock(int fd, off_t byte) {
-  return !fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK, .l_start = byte, .l_len = 1});
-}
 
 static void close_both(struct own_notice *own) {
   if (own->fd >= 0) close(own->fd);
@@ -57,8 +50,8 @@ static bool try_publish(struct own_notice *own) {
   notice_path_of(own->folder, random_id(&own->notice.header), DRAFT_SUFFIX, draft);
   int fd = open(draft, O_RDWR | O_CREAT | O_EXCL | NOTICE_OPEN_FLAGS, 0600), owner_fd = -1;
   if (fd < 0) return false;
-  bool made = take_lock(fd, LIVE_LOCK) && !fchmod(fd, 0600) &&
-              (owner_fd = open(draft, O_RDWR | NOTICE_OPEN_FLAGS)) >= 0 && take_lock(owner_fd, OWNER_LOCK) &&
+  bool made = byte_lock(fd, LIVE_LOCK, F_WRLCK) && !fchmod(fd, 0600) &&
+              (owner_fd = open(draft, O_RDWR | NOTICE_OPEN_FLAGS)) >= 0 && byte_lock(owner_fd, OWNER_LOCK, F_WRLCK) &&
               write_to(fd, &own->notice) && !fchmod(fd, 0644) && !rename(draft, path);
   if (made) return close_both(own), own->fd = fd, own->owner_fd = owner_fd, true;
   int cause = errno;
@@ -82,9 +75,7 @@ bool notice_publish(struct own_notice *own, struct problem *problem) {
 
 static bool is_in_place(const struct own_notice *own) {
   notice_path path;
-  struct stat named, opened;
-  notice_path_of(own->folder, own->notice.header.id, NOTICE_SUFFIX, path);
-  return !lstat(path, &named) && !fstat(own->fd, &opened) && is_same_file(&named, &opened);
+  return path_leads_to(notice_path_of(own->folder, own->notice.header.id, NOTICE_SUFFIX, path), own->fd);
 }
 
 // What is mended in place stays live for the job that inherited it.

@@ -99,7 +99,9 @@ static bool take_in(struct reader *reader) {
 // Its owner may have just published it again under this name, and then does so once more.
 static void remove_dead(int folder, const char *name, const struct stat *dead) {
   struct stat named;
-  if (!fstatat(folder, name, &named, AT_SYMLINK_NOFOLLOW) && is_same_file(&named, dead)) unlinkat(folder, name, 0);
+  if (!fstatat(folder, name, &named, AT_SYMLINK_NOFOLLOW) && named.st_dev == dead->st_dev &&
+      named.st_ino == dead->st_ino)
+    unlinkat(folder, name, 0);
 }
 
 static bool read_entry(int folder, const char *name, uint64_t id, struct reader *reader) {

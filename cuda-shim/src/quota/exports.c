@@ -3,11 +3,9 @@
 #include "ledger/liveness.h"
 #include "quota/charges.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 

@@ -5,8 +5,6 @@
 #include "quota/neighbours.h"
 #include "quota/own_notice.h"
 
-#include <pthread.h>
-
 #define TERM (40 * MILLISECOND) // until the moment when things are settled, while anyone else may care
 #define QUIET_IDLE (5 * SECOND) // and while nobody does: after the last call, and at most
 #define QUIET_TERM (30 * SECOND)
@@ -145,8 +143,7 @@ void charge_pools_keep(struct card *card, uint64_t bytes) {
 
 // Reads the others, with the lock dropped. The room is beyond the charge as it is afterwards.
 static struct room look(struct card *card, uint64_t free_bytes) {
-  int saved = errno, cancel_state;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  struct section section = section_begin();
   uint32_t calls = card->calls;
   uint64_t sure = all_sure_bytes(card), added = own_use(card)->added_bytes;
   struct neighbours neighbours;
@@ -160,8 +157,7 @@ static struct room look(struct card *card, uint64_t free_bytes) {
   card->lease.looked_ns = coarse_now_ns();
   card->lease.looked_free_bytes = free_bytes;
   card->lease.looked_calls = card->calls;
-  pthread_setcancelstate(cancel_state, NULL);
-  errno = saved;
+  section_end(section);
   return room;
 }
 

@@ -1,11 +1,9 @@
 #include "quota/own_notice.h"
-#include "base/clock.h"
 #include "base/log.h"
 #include "ledger/liveness.h"
 #include "machine/files.h"
 #include "quota/charges.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -62,14 +60,12 @@ static int open_file(const struct published_notice *notice, int access) {
 // By its path each time. A descriptor that we kept could become the application's, and a store to a mapping would
 // raise SIGBUS once someone had truncated the file.
 static void write_file(struct published_notice *notice) {
-  int saved = errno, cancel_state;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  struct section section = section_begin();
   struct own_notice *own = &notice->own;
   own->fd = open_file(notice, O_WRONLY);
   STORE(&notice->is_published, own->fd >= 0 && notice_write(own));
   if (own->fd >= 0) close(own->fd);
-  pthread_setcancelstate(cancel_state, NULL);
-  errno = saved;
+  section_end(section);
 }
 
 void own_notice_write(struct process *process) {

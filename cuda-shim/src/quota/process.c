@@ -16,15 +16,24 @@ struct lock *quota_lock(void) {
 
 void quota_on_refresh(refresh_function *refresh) { STORE(&this_process()->refresh, refresh); }
 
-struct section process_enter(struct process *process) {
+struct section section_begin(void) {
   struct section section = {.saved_errno = errno};
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &section.cancel_state);
+  return section;
+}
+
+void section_end(struct section section) {
+  pthread_setcancelstate(section.cancel_state, NULL);
+  errno = section.saved_errno;
+}
+
+struct section process_enter(struct process *process) {
+  struct section section = section_begin();
   lock_take(&process->joining);
   return section;
 }
 
 void process_leave(struct process *process, struct section section) {
   lock_drop(&process->joining);
-  pthread_setcancelstate(section.cancel_state, NULL);
-  errno = section.saved_errno;
+  section_end(section);
 }

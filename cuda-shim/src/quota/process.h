@@ -190,10 +190,14 @@ struct process {
 // NULL if the host is out of memory.
 struct process *this_process(void);
 
-// Holds the `joining` lock. File operations are cancellation points, and change errno, so both are put aside.
+// File operations are cancellation points, and change errno, so a section puts both aside.
 struct section {
   int cancel_state, saved_errno;
 };
+struct section section_begin(void);
+void section_end(struct section section);
+
+// One that holds the `joining` lock.
 struct section process_enter(struct process *process);
 void process_leave(struct process *process, struct section section);
 

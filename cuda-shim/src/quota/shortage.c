@@ -9,7 +9,6 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -74,8 +73,8 @@ static int describe(struct card_holder holder, const char *before, char *text, s
 }
 
 void card_holders_describe(struct card *card, char text[CARD_HOLDERS_TEXT]) {
-  int saved = errno, cancel_state, length = 0;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  struct section section = section_begin();
+  int length = 0;
   struct survey survey = {.uuid = card->uuid, .card_bytes = card_size(card), .has_turned = true};
   notices_visit(card->process->notice->own.folder, survey_add, &survey);
   struct process_list *list = overhead_process_list(card);
@@ -87,8 +86,7 @@ void card_holders_describe(struct card *card, char text[CARD_HOLDERS_TEXT]) {
   for (unsigned i = 0; i < min64(largest.count, NAMED); i++)
     length += describe(largest.holders[i], i ? ", " : "; held by ", text + length, CARD_HOLDERS_TEXT - length);
   if (largest.count > NAMED) snprintf(text + length, CARD_HOLDERS_TEXT - length, " and %u more", largest.count - NAMED);
-  pthread_setcancelstate(cancel_state, NULL);
-  errno = saved;
+  section_end(section);
 }
 
 // A program outside the shim may keep the room for good, so a wait that came to nothing is not repeated at once.

@@ -5,7 +5,6 @@
 #include "quota/own_pid.h"
 #include "quota/tick.h"
 
-#include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -34,21 +33,19 @@ static void *region;
 
 struct visit {
   struct watch *watch;
-  int cancel_state, saved_errno;
+  struct section section;
 };
 
 static bool enter(struct visit *visit) {
   if (!this_process() || !(visit->watch = wiped_region(&region, sizeof *visit->watch))) return false;
-  visit->saved_errno = errno;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &visit->cancel_state);
+  visit->section = section_begin();
   pthread_mutex_lock(&visit->watch->mutex);
   return true;
 }
 
 static void leave(const struct visit *visit) {
   pthread_mutex_unlock(&visit->watch->mutex);
-  pthread_setcancelstate(visit->cancel_state, NULL);
-  errno = visit->saved_errno;
+  section_end(visit->section);
 }
 
 static void begin(struct watch *watch, struct process *process) {

@@ -1,8 +1,6 @@
 // Keeping a process's ledgers true: dropping the dead, leaving a ledger that has been deleted or overwritten, and
 // taking in the limit that root gives its user.
-#include "base/clock.h"
 #include "base/log.h"
-#include "ledger/control.h"
 #include "ledger/liveness.h"
 #include "ledger/removal.h"
 #include "quota/charges.h"
