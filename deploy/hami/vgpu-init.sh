@@ -20,6 +20,17 @@ place() {
   echo "Installed $host/$2"
 }
 
+# The chart mounts the node's /tmp here, and the plugin mounts this folder into every pod.
+ignore=/tmp/vgpulock/ignore-task-priority
+if [ "${VGPU_IGNORE_TASK_PRIORITY:-}" = true ]; then
+  [ -d /tmp/vgpulock ] || mkdir -m 777 /tmp/vgpulock
+  # Pods can write in that folder: what one has put under this name is neither followed nor in the way.
+  [ ! -d "$ignore" ] || rm -rf "$ignore"
+  mv -fT "$(mktemp /tmp/.vgpu-init.XXXXXX)" "$ignore"
+else
+  rm -rf "$ignore"
+fi
+
 # The plugin mounts libvgpu.so.<its version> if that exists, and else libvgpu.so.
 place "$library" libvgpu.so
 for file in "$stock"/*; do

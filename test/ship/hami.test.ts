@@ -70,6 +70,18 @@ describe.skipIf(!canRunContainers)('a HAMi node', () => {
     await granted(cuda.alloc(24 * GiB - m.context));
   });
 
+  test('a pod’s priority counts unless the plugin was last started with the variable that turns it off', async (t) => {
+    const { node } = await cluster(t);
+    const isHigh = async (name: string) => {
+      const job = await node.allocate(name, [2048], { CUDA_TASK_PRIORITY: '0', LIBCUDA_LOG_LEVEL: '3' }).start();
+      return (await finalStderr(job)).includes('priority is now high');
+    };
+    await node.startPlugin('plugin', { VGPU_IGNORE_TASK_PRIORITY: 'true' });
+    expect(await isHigh('ignored')).toBe(false);
+    await node.startPlugin('plugin');
+    expect(await isHigh('counted')).toBe(true);
+  });
+
   test('LIBCUDA_LOG_LEVEL 0 hides a refusal, and 4 says more than the default', async (t) => {
     const { m, node } = await cluster(t);
     const logs: string[] = [];

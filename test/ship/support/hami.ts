@@ -36,9 +36,17 @@ export class HamiNode {
   }
 
   /** The chart's postStart hook. */
-  startPlugin(image: string): Promise<string> {
+  startPlugin(image: string, env: Record<string, string> = {}): Promise<string> {
     const hook = ['/bin/sh', '-c', `/k8s-vgpu/bin/vgpu-init.sh ${this.hook}/`];
-    return run([...this.podman.run(volume(this.folder, this.hook)), image, ...hook]);
+    return run([
+      ...this.podman.run(
+        volume(this.folder, this.hook),
+        volume(sharedFolder(join(this.root, 'tmp')), '/tmp'),
+        ...variables(env),
+      ),
+      image,
+      ...hook,
+    ]);
   }
 
   /** The library that a pod would be given now. */
