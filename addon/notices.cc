@@ -91,7 +91,6 @@ static Napi::Value launcher_to_js(Napi::Env env, const seen_notice &seen) {
       .add("isPreemptible", bool(launcher.is_preemptible))
       .add("group", id_text(launcher.group))
       .add("ancestors", ancestors)
-      .add("enclosing", id_or_null(env, launcher.enclosing))
       .add("size", memory_to_js(env, launcher.size))
       .add("cardsWanted", launcher.cards_wanted)
       .add("allowed", chosen(launcher.allowed))
@@ -146,15 +145,12 @@ static Napi::Value room_on(Napi::Value card, const std::vector<seen_notice> &bef
   for (const surveyed_reserve *each = found.reserves; each < found.reserves + found.reserve_count; each++)
     reserves.push_back(Fields(env)
                            .add("group", id_text(each->id))
-                           .add("groups", id_texts(each->groups.ids, each->groups.count))
                            .add("enclosing", id_or_null(env, each->enclosing))
                            .add("bytes", each->bytes)
                            .add("usedBytes", each->used_bytes)
-                           .add("roomBytes", double(each->bytes) - double(each->asked_bytes))
                            .object());
   return Fields(env)
       .add("card", card)
-      .add("unusedBytes", unused_bytes)
       .add("roomBytes", field(card, "freeBytes").ToNumber().DoubleValue() - double(unused_bytes))
       .add("reserves", reserves)
       .object();

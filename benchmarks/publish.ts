@@ -4,8 +4,7 @@ import { spawnSync } from 'node:child_process';
 import { copyFileSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { packageRoot } from '../lib/core/paths';
-import { cliPath } from '../lib/diagnostics/bench/rows/commands';
+import { cliPath, packageRoot } from '../lib/core/paths';
 import { replaceFigures } from './page';
 
 const out: string = mkdtempSync(join(tmpdir(), 'vgpu-publish-'));

@@ -33,65 +33,24 @@ export {
 } from './diagnostics/repro/command';
 export type { Comparison, Proof, RateComparison } from './diagnostics/repro/comparison';
 export { type OptixReproOptions, type RtxReproOptions, reproOptix, reproRtx } from './diagnostics/repro/rendering';
-export type { ReproOptions, ReproResult, ReproVerdict } from './diagnostics/repro/result';
+export type * from './diagnostics/repro/result';
 export type { Rate } from './diagnostics/repro/statistics';
 export { checkHealth, clearFault, pauseHealth, watchedHealth } from './monitor/health/check';
 export type { HealthOptions } from './monitor/health/store';
-export type {
-  CardHealth,
-  CardName,
-  Health,
-  HealthChange,
-  HealthPause,
-  HealthReason,
-  HealthStatus,
-  TroubleReason,
-  Verdict,
-  XidCount,
-} from './monitor/health/types';
+export type * from './monitor/health/types';
 export { type HealthWatcher, type WatchOptions, watchHealth } from './monitor/health/watch';
 export { getMachine, type MachineOptions, type WatchMachineOptions, watchMachine } from './monitor/machine/index';
-export type {
-  CardUse,
-  MachineCard,
-  MachineStatus,
-  OtherGroup,
-  OutsideProcess,
-  Owner,
-  QueuedJob,
-  Reserve,
-} from './monitor/machine/types';
+export type * from './monitor/machine/types';
 export { renderMetrics } from './monitor/metrics/render';
 export { DEFAULT_ADDRESS, type MetricsServer, type ServeOptions, serveMetrics } from './monitor/metrics/server';
 export { findGroup, getStatus, listGroups, readGroup } from './quota/groups/read';
-export type {
-  Group,
-  GroupCard,
-  GroupKind,
-  GroupListing,
-  GroupOptions,
-  GroupProcess,
-  GroupStatus,
-  Limits,
-  MachineFolder,
-  Pod,
-  Status,
-  UnreadableGroup,
-} from './quota/groups/types';
+export type * from './quota/groups/types';
 export { type Installation, install } from './quota/install';
 export { preloadPath } from './quota/launch/library';
 export { launchEnvironment, prepareLaunch } from './quota/launch/prepare';
-export type {
-  EnvironmentOptions,
-  Launch,
-  LaunchEnvironment,
-  LaunchOptions,
-  LaunchReport,
-  ReportCard,
-  Stretch,
-} from './quota/launch/types';
+export type * from './quota/launch/types';
 export { setLimit, unsetLimit } from './quota/limits/change';
-export type { LimitChange, LimitOptions, SetLimitOptions, UnsetLimitOptions } from './quota/limits/types';
+export type * from './quota/limits/types';
 export { memoryBytes, parseCompute, parseMemory, readLimitsFile, writeLimitsFile } from './quota/limits/values';
 export type { ClonePlan, ClonePlanAsset } from './replication/clone-plan';
 export type { Layout } from './replication/layout';
@@ -102,12 +61,4 @@ export type { Remedy } from './replication/remedies';
 export type { Route, UnclonedAsset } from './replication/routes';
 export { type Backend, backends } from './replication/scene';
 export { reserve, spawn } from './scheduling/spawn';
-export type {
-  JobEnd,
-  JobOptions,
-  PlacementOptions,
-  Reservation,
-  ReserveOptions,
-  RunningJob,
-  SpawnOptions,
-} from './scheduling/types';
+export type * from './scheduling/types';

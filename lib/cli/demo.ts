@@ -1,9 +1,8 @@
 // `npm start`: two processes share a limit, one is refused, and `status` shows it.
 import { execFileSync } from 'node:child_process';
-import { join } from 'node:path';
 import { tryListCards } from '../core/cards';
 import { VgpuError } from '../core/errors';
-import { packageRoot } from '../core/paths';
+import { cliPath } from '../core/paths';
 import { formatSize } from '../core/text';
 import { MiB, type Sandbox, withSandbox } from '../harness';
 import { CUDA_ERROR_OUT_OF_MEMORY, CUDA_SUCCESS, Cuda } from '../harness/agent/cuda';
@@ -16,8 +15,6 @@ const ANSWERS: Record<number, string> = {
   [CUDA_SUCCESS]: 'granted',
   [CUDA_ERROR_OUT_OF_MEMORY]: 'refused (CUDA_ERROR_OUT_OF_MEMORY)',
 };
-
-const bin: string = join(packageRoot, 'bin', 'vgpu-ctl');
 
 async function ask(name: string, cuda: Cuda, expected: number): Promise<bigint> {
   const { status, value } = await cuda.alloc(BLOCK_BYTES);
@@ -39,7 +36,7 @@ async function demo(sandbox: Sandbox): Promise<void> {
   const flags: string[] = simulate ? ['--simulate'] : [];
   const show = (...args: string[]): void => {
     print(`\n$ vgpu-ctl ${[...args, ...flags].join(' ')}`);
-    print(execFileSync(bin, [...args, ...flags], { env, encoding: 'utf8' }));
+    print(execFileSync(cliPath, [...args, ...flags], { env, encoding: 'utf8' }));
   };
   print(
     simulate
@@ -49,7 +46,7 @@ async function demo(sandbox: Sandbox): Promise<void> {
 
   print(`\n$ vgpu-ctl run ${[...flags, '--', 'PROGRAM'].join(' ')}    # twice, as A and B; each makes a CUDA context`);
   const start = async (): Promise<Cuda> => {
-    const cuda: Cuda = new Cuda(sandbox.agent({ env, prefix: [bin, 'run', ...flags, '--'] }));
+    const cuda: Cuda = new Cuda(sandbox.agent({ env, prefix: [cliPath, 'run', ...flags, '--'] }));
     await cuda.start(0);
     return cuda;
   };

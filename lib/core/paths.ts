@@ -4,6 +4,8 @@ import { VgpuError } from './errors';
 
 export const packageRoot: string = join(__dirname, '..', '..');
 
+export const cliPath: string = join(packageRoot, 'bin', 'vgpu-ctl');
+
 const built: string = join(packageRoot, 'cuda-shim', 'build', 'out');
 
 export const BUILD_FIX = "Build it: 'npm rebuild vgpu-ctl', or 'npm run build' in a checkout.";

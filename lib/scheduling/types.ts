@@ -39,7 +39,7 @@ export interface ReserveOptions extends Omit<WaitOptions, 'preemptible' | 'grace
   reserve: string | number;
 }
 
-export type JobCard = Pick<Card, 'index' | 'uuid' | 'name'>;
+type JobCard = Pick<Card, 'index' | 'uuid' | 'name'>;
 
 export interface JobEnd {
   exitCode: number | null;

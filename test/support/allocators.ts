@@ -1,6 +1,6 @@
 // Every way to get device memory, behind one interface, so that a scenario can cover its whole kind.
+import type { MemoryKind } from '../../lib/core/addon';
 import { type Cuda, OUT } from '../../lib/harness/agent';
-import type { MemoryKind } from '../../lib/quota/groups';
 import {
   arrayShape,
   buildGraph,

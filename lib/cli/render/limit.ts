@@ -1,8 +1,9 @@
 // A group's limits and use in words, for status, top, set-limit and unset-limit.
 
+import type { Refusal, Usage } from '../../core/addon';
 import type { Card } from '../../core/cards';
 import { formatSize, safeText } from '../../core/text';
-import type { GroupCard, GroupStatus, Limits, Refusal, Usage } from '../../quota/groups/types';
+import type { GroupCard, GroupStatus, Limits } from '../../quota/groups/types';
 
 /** `brief` is for the narrow columns of top. */
 export function memoryText({ memoryLimit, memoryLimitBytes: bytes }: Limits, brief = false): string {

@@ -1,8 +1,8 @@
 // The pieces of a line. Text from outside is made safe in `toWidth` and `paint`, the only ways onto the screen.
 import { createColors } from 'picocolors';
 import stringWidth from 'string-width-cjs';
+import type { MemoryKind, Usage } from '../../core/addon';
 import { safeText } from '../../core/text';
-import type { MemoryKind, Usage } from '../../quota/groups';
 
 export type Style =
   'bold' | 'dim' | 'inverse' | 'red' | 'green' | 'yellow' | 'blue' | 'magenta' | 'cyan' | 'white' | 'gray';

@@ -309,8 +309,6 @@ export interface LauncherNotice extends NoticeHeader {
   group: string;
   /** Outermost first. */
   ancestors: { group: string; limit: MemoryLimit | null }[];
-  /** The reserve that this one is carved from. */
-  enclosing: string | null;
   /** On each card. */
   size: MemoryLimit | null;
   cardsWanted: number;
@@ -334,21 +332,16 @@ export type Notice = ProcessNotice | LauncherNotice;
 /** A reserve that the shim keeps on one card. */
 export interface KeptReserve {
   group: string;
-  /** Outermost first, and ending with its own. */
-  groups: string[];
+  /** The reserve that this one is carved from. */
   enclosing: string | null;
   bytes: number;
   /** A lower bound, with the reserves inside it. */
   usedBytes: number;
-  /** What one more reserve could be carved from. Below zero while it bursts. */
-  roomBytes: number;
 }
 
 export interface CardRoom {
   card: Card;
-  /** Promised by reserves and leases, and not yet used. */
-  unusedBytes: number;
-  /** The card's free memory less that: what a new reserve can have. Below zero if too much is promised. */
+  /** The card's free memory, less what reserves and leases promise and have not used. Below zero if that is too much. */
   roomBytes: number;
   reserves: KeptReserve[];
 }

@@ -3,11 +3,11 @@ import { randomUUID } from 'node:crypto';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { addon } from '../../core/addon';
-import { workloadPath } from '../../core/paths';
+import { cliPath, workloadPath } from '../../core/paths';
 import { MiB, type Workload, type WorkloadError, workloadArguments } from '../../harness';
 import { endTree, processesWith } from '../../harness/process-tree';
 import { filesIn } from '../../quota/groups/files';
-import { cliPath, PLAIN_NODE } from './rows/commands';
+import { PLAIN_NODE } from './rows/commands';
 import type { Turn } from './rows/row';
 
 /** On the clock of `nowMs`. */

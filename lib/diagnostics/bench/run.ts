@@ -1,6 +1,6 @@
-import { existsSync, readFileSync } from 'node:fs';
 import { availableParallelism, cpus, machine, release } from 'node:os';
 import { VgpuError } from '../../core/errors';
+import { preloadEntries } from '../../core/target/shim';
 import { formatCudaVersion, readCardFacts, type SandboxOptions, WorkloadError, withSandbox } from '../../harness';
 import { listVulkanDevices, softwareVulkan } from '../../harness/vulkan';
 import { type Baseline, checkBaseline, compare } from './baseline';
@@ -28,8 +28,6 @@ export interface BenchOptions {
   /** After each row, with all that has been measured so far. */
   onResult?(result: BenchResult): void;
 }
-
-const PRELOAD_FILE = '/etc/ld.so.preload';
 
 function takesPart({ subjects, hasNeighbours }: Row, { name, library, spooler }: Subject): boolean {
   if (library?.kind === 'nvshare' && !hasNeighbours) return false;
@@ -112,10 +110,10 @@ function checkOptions({ rounds = 1, timeoutSeconds = 1 }: BenchOptions): void {
     if (Number.isInteger(value) && value >= 1 && value <= most) continue;
     throw new VgpuError('USAGE', `The ${name} must be a whole number from 1 to ${most}.`);
   }
-  if (existsSync(PRELOAD_FILE) && /^[^#\n]*libvgpu/m.test(readFileSync(PRELOAD_FILE, 'utf8'))) {
+  if (preloadEntries({}).some((entry) => entry.includes('libvgpu'))) {
     throw new VgpuError(
       'FAILED',
-      `${PRELOAD_FILE} puts a shim in every process, so there is no run without one to compare with. Use an image that does not preload it.`,
+      `/etc/ld.so.preload puts a shim in every process, so there is no run without one to compare with. Use an image that does not preload it.`,
     );
   }
 }

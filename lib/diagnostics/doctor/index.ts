@@ -15,8 +15,6 @@ import { attempt, type Check, type CheckName, type Finding, fail, ok, skip } fro
 import { checkLedger, checkMachine, checkPreloads, checkSettings, checkShim } from './setup';
 import { BYPASS_FIX, checkCuda, checkVulkan } from './trials';
 
-export type { Check, CheckName, CheckStatus } from './check';
-
 export type DoctorOptions = DeviceOptions;
 
 export interface Diagnosis {

@@ -6,12 +6,10 @@ import { listVulkanDevices } from './rtx';
 
 /** Mesa's lavapipe, set up to be the Vulkan side of the simulator's first card. */
 interface SoftwareVulkan {
-  name: string;
   /** Give this to the simulator's first card. */
   uuid: string;
   /** A limit must be under this for Vulkan to show it. */
   heapBytes: number;
-  rayTracing: boolean;
   /** Add this, with the simulator's own variables, to a process's environment. */
   env: Record<string, string>;
 }
@@ -42,9 +40,8 @@ export async function softwareVulkan(base: NodeJS.ProcessEnv = process.env): Pro
     const alone = { VK_DRIVER_FILES: manifest, VK_ICD_FILENAMES: manifest, CUDA_DISABLE_CONTROL: 'true' };
     const [device] = await listVulkanDevices({ ...base, ...alone });
     if (!device) continue;
-    const { name, uuid, heapBytes, rayTracing } = device;
     const env = { VK_DRIVER_FILES: onCard, VK_ICD_FILENAMES: onCard, VGPU_SIM_VULKAN: libraryOf(manifest) };
-    return { name, uuid, heapBytes, rayTracing, env };
+    return { uuid: device.uuid, heapBytes: device.heapBytes, env };
   }
   return undefined;
 }

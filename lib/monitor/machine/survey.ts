@@ -32,7 +32,7 @@ export function readRooms(folder: string | null, cards: Card[]): { notices: Noti
   if (folder !== null) return addon().readRoom(folder, () => cards);
   return {
     notices: [],
-    rooms: cards.map((card) => ({ card, unusedBytes: 0, roomBytes: card.freeBytes ?? 0, reserves: [] })),
+    rooms: cards.map((card) => ({ card, roomBytes: card.freeBytes ?? 0, reserves: [] })),
   };
 }
 

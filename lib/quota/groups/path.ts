@@ -1,7 +1,6 @@
 // The groups that a process started here would join.
 
-import type { SizedCard } from '../../core/addon';
-import { addon, type GroupFiles, type GroupPath } from '../../core/addon';
+import { addon, type GroupFiles, type GroupPath, type SizedCard } from '../../core/addon';
 import { tryCall } from '../../core/errors';
 import { absolutePaths } from '../../core/paths';
 import type { Target } from '../../core/target';

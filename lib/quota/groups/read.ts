@@ -1,6 +1,5 @@
 import { basename, dirname } from 'node:path';
-import type { SizedCard } from '../../core/addon';
-import { addon, type GroupPath, type Ledger } from '../../core/addon';
+import { addon, type GroupPath, type Ledger, type SizedCard } from '../../core/addon';
 import { tryListCards } from '../../core/cards';
 import { tryCall, VgpuError } from '../../core/errors';
 import { resolveTarget, type Target } from '../../core/target';

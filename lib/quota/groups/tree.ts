@@ -1,6 +1,7 @@
 // How groups stand to each other: their parents, whose limit binds, and which group each process is really in.
+import type { Refusal } from '../../core/addon';
 import { lowestPriority } from '../../core/priorities';
-import type { GroupCard, GroupProcess, GroupStatus, Refusal } from './types';
+import type { GroupCard, GroupProcess, GroupStatus } from './types';
 
 function bind(card: GroupCard, name: string, above: GroupCard | undefined, computeAbove: number): void {
   const room: number | null = card.memoryLimitBytes === null ? null : card.memoryLimitBytes - card.usedBytes;

@@ -2,8 +2,6 @@ import type { Card, CardFigures, LedgerProcess, LimitSource, Priority } from '..
 import type { Container } from '../../core/containers';
 import type { TargetOptions } from '../../core/target';
 
-export type { LimitSource, MemoryKind, ProcessCard, Refusal, Usage } from '../../core/addon';
-
 /** Picks a group. With none of these, it is the one that a process started here would join. */
 export interface GroupOptions extends TargetOptions {
   group?: string;

@@ -1,7 +1,7 @@
 // Commands that hand their work to a process which the shim is not in.
 import { readFileSync } from 'node:fs';
 import { basename, join, resolve } from 'node:path';
-import { packageRoot, shimPath } from '../../core/paths';
+import { cliPath, shimPath } from '../../core/paths';
 import { shellQuote } from '../../core/text';
 
 export interface Bypass {
@@ -49,12 +49,7 @@ function throughSudo(given: RunCommand, words: readonly string[]): Bypass | unde
   }
   // Run by root, sudo gains no rights, so the loader leaves it the shim, which mends its child's environment.
   if (process.geteuid?.() === 0) return undefined;
-  const inner: string = line(
-    join(packageRoot, 'bin', 'vgpu-ctl'),
-    ...given.run,
-    '--',
-    ...(rest.length > 0 ? rest : ['bash']),
-  );
+  const inner: string = line(cliPath, ...given.run, '--', ...(rest.length > 0 ? rest : ['bash']));
   return {
     why: `${basename(words[0] ?? '')} drops LD_PRELOAD, and another user has other groups`,
     // sudo's own PATH may not lead to node.

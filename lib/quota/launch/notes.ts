@@ -1,7 +1,6 @@
 // What the user of a launch should be told.
 
-import type { Priority, SizedCard } from '../../core/addon';
-import { addon } from '../../core/addon';
+import { addon, type Priority, type SizedCard } from '../../core/addon';
 import { DRIVER_FIX, driverInstalled, tryListCards } from '../../core/cards';
 import { lowestPriority } from '../../core/priorities';
 import type { Target } from '../../core/target';

@@ -1,11 +1,8 @@
-import { join } from 'node:path';
-import { packageRoot } from '../../../core/paths';
+import { cliPath } from '../../../core/paths';
 import type { Sandbox } from '../../../harness';
 import type { Measurement } from '../statistics';
 import type { Target } from '../types';
 import type { Row } from './row';
-
-export const cliPath: string = join(packageRoot, 'bin', 'vgpu-ctl');
 
 /** These slow every start of Node, which would flatter a comparison with it. */
 export const PLAIN_NODE: NodeJS.ProcessEnv = { NODE_OPTIONS: undefined, NODE_EXTRA_CA_CERTS: undefined };

@@ -1,9 +1,9 @@
 import { spawnSync } from 'node:child_process';
 import { VgpuError } from '../../../core/errors';
+import { cliPath } from '../../../core/paths';
 import type { TargetOptions } from '../../../core/target';
 import { formatSize } from '../../../core/text';
 import { softwareVulkan } from '../../../harness/vulkan';
-import { cliPath } from '../../bench/rows/commands';
 import type { Diagnosis } from '../../doctor';
 import { describeEgl, EglMissing, tryEgl } from '../../repro/egl';
 import type { ReproResult } from '../../repro/result';
