@@ -145,19 +145,29 @@ static int protection_of(const struct elf *elf, const void *address, uintptr_t p
   return PROT_READ | (segment->p_flags & PF_W ? PROT_WRITE : 0) | (segment->p_flags & PF_X ? PROT_EXEC : 0);
 }
 
-static void write_word(const struct elf *elf, uintptr_t *word, uintptr_t value) {
-  if (LOAD(word) == value) return;
-  uintptr_t page_bytes = getauxval(AT_PAGESZ);
-  void *page = (void *)round_down((uintptr_t)word, page_bytes);
-  int protection = protection_of(elf, word, page_bytes);
-  bool is_writable = protection & PROT_WRITE;
-  if (!is_writable && mprotect(page, page_bytes, protection | PROT_WRITE)) return;
-  STORE(word, value);
-  if (!is_writable) mprotect(page, page_bytes, protection);
+// Opens the pages from `first` to `last`, which lie in one segment, for writing; or puts them back as they were.
+static bool allow_writes(const struct elf *elf, const void *first, const void *last, bool allows) {
+  uintptr_t page_bytes = getauxval(AT_PAGESZ), start = round_down((uintptr_t)first, page_bytes);
+  int protection = protection_of(elf, first, page_bytes);
+  return (protection & PROT_WRITE) ||
+         !mprotect((void *)start, (uintptr_t)last + 1 - start, allows ? protection | PROT_WRITE : protection);
 }
 
-void elf_redirect(const struct elf *elf, Elf64_Sym *symbol, void *function) {
-  write_word(elf, &symbol->st_value, (uintptr_t)function - elf->base);
+static void write_word(const struct elf *elf, uintptr_t *word, uintptr_t value) {
+  if (LOAD(word) == value || !allow_writes(elf, word, word, true)) return;
+  STORE(word, value);
+  allow_writes(elf, word, word, false);
+}
+
+void elf_redirect(const struct elf *elf, const struct elf_redirection *all, unsigned count) {
+  uintptr_t first = UINTPTR_MAX, last = 0;
+  for (unsigned i = 0; i < count; i++) {
+    first = min64(first, (uintptr_t)&all[i].symbol->st_value);
+    last = max64(last, (uintptr_t)&all[i].symbol->st_value);
+  }
+  if (!count || !allow_writes(elf, (void *)first, (void *)last, true)) return;
+  for (unsigned i = 0; i < count; i++) STORE(&all[i].symbol->st_value, (uintptr_t)all[i].function - elf->base);
+  allow_writes(elf, (void *)first, (void *)last, false);
 }
 
 static void rebind_some(const struct elf *elf, const Elf64_Rela *first, size_t skipped, size_t bytes,

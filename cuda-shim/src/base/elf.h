@@ -33,8 +33,13 @@ static inline void *elf_address(const struct elf *elf, const Elf64_Sym *symbol) 
   return (void *)(elf->base + LOAD(&symbol->st_value));
 }
 
-// Makes every later look-up of the symbol, by anyone, give `function`. Does nothing where the system forbids it.
-void elf_redirect(const struct elf *elf, Elf64_Sym *symbol, void *function);
+struct elf_redirection {
+  Elf64_Sym *symbol;
+  void *function;
+};
+
+// Makes every later look-up of each symbol, by anyone, give its function. Does nothing where the system forbids it.
+void elf_redirect(const struct elf *elf, const struct elf_redirection *all, unsigned count);
 
 // Passes each address that the loader has bound an import to through `replace`. The library must be relocated.
 void elf_rebind(const struct elf *elf, void *(*replace)(void *address, void *argument), void *argument);

@@ -42,7 +42,8 @@ static void hide_from_loader(const struct elf *loader) {
 static void redirect_entry(const struct elf *elf, const char *name, wrapping *wrap) {
   Elf64_Sym *symbol = elf_function(elf, name);
   void *entry = symbol ? elf_address(elf, symbol) : NULL;
-  if (entry && elf_contains(elf, entry) && shim_acts()) elf_redirect(elf, symbol, wrap(entry));
+  if (entry && elf_contains(elf, entry) && shim_acts())
+    elf_redirect(elf, &(struct elf_redirection){symbol, wrap(entry)}, 1);
 }
 
 void graphics_redirect(const struct elf *elf) {

@@ -21,11 +21,14 @@ static void redirect(void *argument) {
   struct copy *first = copies[library_of(elf)];
   for (struct copy *copy = first; copy < first + COPIES; copy++) {
     if (!copy->is_loaded || copy->elf.dynamic != elf->dynamic) continue;
+    struct elf_redirection hooked[DRIVER_FIELDS];
+    unsigned count = 0;
     for (struct field f = field_first(copy->library); f.name; f = field_next(f)) {
       Elf64_Sym *symbol = hook_at(f.index) ? elf_function(elf, f.name) : NULL;
       if (symbol && driver_has(driver_function(&copy->real, f.index)))
-        elf_redirect(elf, symbol, entry_at(copy, f.index));
+        hooked[count++] = (struct elf_redirection){symbol, entry_at(copy, f.index)};
     }
+    elf_redirect(elf, hooked, count);
     // The libraries that came with it are bound already.
     dl_iterate_phdr(rebind_library, copy);
   }

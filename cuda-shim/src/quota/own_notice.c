@@ -62,6 +62,7 @@ static int open_file(const struct published_notice *notice, int access) {
 static void write_file(struct published_notice *notice) {
   struct section section = section_begin();
   struct own_notice *own = &notice->own;
+  notice->written = own->notice.process;
   own->fd = open_file(notice, O_WRONLY);
   STORE(&notice->is_published, own->fd >= 0 && notice_write(own));
   if (own->fd >= 0) close(own->fd);
@@ -71,7 +72,7 @@ static void write_file(struct published_notice *notice) {
 void own_notice_write(struct process *process) {
   struct notice *notice = &process->notice->own.notice;
   notice->process.nvml_pid = process->nvml_pid;
-  if (process->notice->is_published && notice_checksum(notice, notice->header.bytes) != notice->header.checksum)
+  if (process->notice->is_published && memcmp(&notice->process, &process->notice->written, sizeof notice->process))
     write_file(process->notice);
 }
 

@@ -13,6 +13,8 @@ struct published_notice {
   ino_t inode;
   void *mapping; // never touched: it keeps the lock, with no descriptor for the application to close or inherit
   int kept_fd;   // where a mapping does not; else -1
+
+  struct process_notice written; // the content when it was last written, by which a change is found
 };
 
 // With `joining` held. The first is for a process that has found its path.
