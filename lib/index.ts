@@ -56,7 +56,12 @@ export type { ClonePlan, ClonePlanAsset } from './replication/clone-plan';
 export type { Layout } from './replication/layout';
 export { planFile } from './replication/plan-file';
 export { planLayout, planReplication, type ReplicationReport } from './replication/planner';
-export { type PolicyName, type PolicyOutcome, policyNames } from './replication/policies';
+export {
+  type PolicyName,
+  type PolicyOutcome,
+  policyNames,
+  type Verdict as ReplicationVerdict,
+} from './replication/policies';
 export type { Remedy } from './replication/remedies';
 export type { Route, UnclonedAsset } from './replication/routes';
 export { type Backend, backends } from './replication/scene';

@@ -1,6 +1,14 @@
 import { type ClonePlan, sceneOfPlan } from './clone-plan';
 import { type Layout, sceneOfLayout } from './layout';
-import { isSelfOnly, type PolicyName, type PolicyOutcomes, policyNames, policyOutcomes, targetCount } from './policies';
+import {
+  isSelfOnly,
+  type PolicyName,
+  type PolicyOutcomes,
+  policiesWith,
+  policyOutcomes,
+  targetCount,
+  type Verdict,
+} from './policies';
 import { findRemedies, type Remedy } from './remedies';
 import { type Route, routeOf, rowContexts, type UnclonedAsset, unclonedAssets } from './routes';
 import type { Backend, Scene } from './scene';
@@ -9,6 +17,8 @@ export interface ReplicationReport {
   /** Whether any policy makes a self-only call. */
   exposed: boolean;
   exposedUnder: PolicyName[];
+  /** The worst of the policies' verdicts. */
+  verdict: Verdict;
   policies: PolicyOutcomes;
   /** Why Isaac Lab's fix, which skips the replicator when all rows are self-only, does not apply. Zero if it does. */
   fixMissedBy: { copiedRows: number; unusedRows: number };
@@ -34,18 +44,19 @@ function analyse(scene: Scene, unknownKeys: string[]): ReplicationReport {
   }));
   const physxRows = scene.rows.filter((_, index) => contexts[index]?.has('physx'));
   const policies = policyOutcomes(physxRows, scene.envs);
-  const exposedUnder = policyNames.filter((name) => policies[name].exposed);
+  const exposedUnder = policiesWith('exposed', policies);
   const fixed = policies['all-rows'];
   return {
     exposed: exposedUnder.length > 0,
     exposedUnder,
+    verdict: policies.always.verdict, // every other policy makes some of its calls
     policies,
     fixMissedBy: {
       copiedRows: fixed.exposed ? fixed.nativeCalls - fixed.selfOnlyCalls : 0,
       unusedRows: fixed.exposed ? physxRows.length - fixed.nativeCalls : 0,
     },
     uncloned: unclonedAssets(scene),
-    remedies: findRemedies(scene, physxRows, policies),
+    remedies: findRemedies(scene, physxRows),
     envs: scene.envs,
     backend: scene.backend,
     replicatePhysics: scene.replicatePhysics,

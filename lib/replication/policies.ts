@@ -1,16 +1,23 @@
 import { pathInEnv, type Row } from './scene';
 
-export const policyNames = ['always', 'all-rows', 'used-rows'] as const;
+export const policyNames = ['always', 'all-rows', 'used-rows', 'copied-rows'] as const;
 
 /** When a version of Isaac Lab calls PhysX's replicator. docs/replication.md describes each. */
 export type PolicyName = (typeof policyNames)[number];
 
+/** `exposed` is the kind of scene that crashed, `safe` the kinds that are known not to, and `untested` all the rest. */
+export type Verdict = 'safe' | 'untested' | 'exposed';
+
+/** The only multi-GPU control in the report of the crash made one call. Isaac Lab suspects that something adds up. */
+const MOST_SAFE_CALLS = 1;
+
 export interface PolicyOutcome {
   /** Calls of PhysX's replicator. */
   nativeCalls: number;
-  /** Those among them whose only target is the source itself: the calls that corrupt the heap. */
+  /** Those among them whose only target is the source itself: the calls that the crash was seen with. */
   selfOnlyCalls: number;
   exposed: boolean;
+  verdict: Verdict;
 }
 
 export type PolicyOutcomes = Record<PolicyName, PolicyOutcome>;
@@ -24,22 +31,26 @@ export function isSelfOnly(row: Row): boolean {
   return row.envs === 1 && pathInEnv(row.destination, row.firstEnv ?? -1) === row.source;
 }
 
+function outcomeOf(nativeCalls: number, selfOnlyCalls: number): PolicyOutcome {
+  const exposed: boolean = selfOnlyCalls > 0;
+  const verdict: Verdict = exposed ? 'exposed' : nativeCalls > MOST_SAFE_CALLS ? 'untested' : 'safe';
+  return { nativeCalls, selfOnlyCalls, exposed, verdict };
+}
+
 /** `rows` are those that clone through PhysX, in a scene of `envs` envs. */
 export function policyOutcomes(rows: readonly Row[], envs: number): PolicyOutcomes {
   const used = envs > 1 ? rows.filter((row) => row.envs > 0) : [];
   const selfOnly = used.filter(isSelfOnly).length;
-  const outcome = (skipsReplicator: boolean): PolicyOutcome => ({
-    nativeCalls: skipsReplicator ? 0 : used.length,
-    selfOnlyCalls: skipsReplicator ? 0 : selfOnly,
-    exposed: !skipsReplicator && selfOnly > 0,
-  });
+  const outcome = (skipsReplicator: boolean): PolicyOutcome =>
+    skipsReplicator ? outcomeOf(0, 0) : outcomeOf(used.length, selfOnly);
   return {
     always: outcome(false),
     'all-rows': outcome(selfOnly === rows.length),
     'used-rows': outcome(selfOnly === used.length),
+    'copied-rows': outcomeOf(used.length - selfOnly, 0),
   };
 }
 
-export function safePolicies(outcomes: PolicyOutcomes): PolicyName[] {
-  return policyNames.filter((name) => !outcomes[name].exposed);
+export function policiesWith(verdict: Verdict, outcomes: PolicyOutcomes): PolicyName[] {
+  return policyNames.filter((name) => outcomes[name].verdict === verdict);
 }

@@ -1,14 +1,20 @@
 import { cycledRows, type VariantSet } from './layout';
-import { type PolicyName, type PolicyOutcomes, policyNames, policyOutcomes, safePolicies } from './policies';
+import { type PolicyName, type PolicyOutcomes, policiesWith, policyNames, policyOutcomes } from './policies';
 import { unclonedAssets } from './routes';
 import { assetsByDestination, type Row, type Scene } from './scene';
 
-/** One change that ends the exposure. A change of layout or setting has been put through the planner. */
-export type Remedy = { description: string; safeUnder: PolicyName[] } & (
-  | { change: 'envs'; envs: number }
-  | { change: 'variants'; variants: number }
-  | { change: 'replicate_physics' | 'mask' | 'isaac-lab' }
-);
+/** Where a change leaves the scene. It is still exposed under a policy that is in neither list. */
+interface Result {
+  safeUnder: PolicyName[];
+  untestedUnder: PolicyName[];
+}
+
+/** One change that helps. A change of layout or setting has been put through the planner. */
+export type Remedy = Result & { description: string } & (
+    | { change: 'envs'; envs: number }
+    | { change: 'variants'; variants: number }
+    | { change: 'replicate_physics' | 'mask' | 'isaac-lab' }
+  );
 
 interface CycledAsset extends VariantSet {
   usesPhysx: boolean;
@@ -27,27 +33,36 @@ function cycledAssets(scene: Scene, physxRows: ReadonlySet<Row>): CycledAsset[] 
   return matches ? assets : undefined;
 }
 
-function safeWhenCycled(assets: readonly CycledAsset[], envs: number): PolicyName[] {
-  const rows = cycledRows(assets, envs).filter((_, index) => assets[index]?.usesPhysx);
-  return safePolicies(policyOutcomes(rows.flat(), envs));
+function resultOf(physxRows: readonly Row[], envs: number): Result {
+  const outcomes: PolicyOutcomes = policyOutcomes(physxRows, envs);
+  return { safeUnder: policiesWith('safe', outcomes), untestedUnder: policiesWith('untested', outcomes) };
 }
 
-/** Changes of the env count and of the variant count, the smallest first. */
-function sizeRemedies(assets: readonly CycledAsset[], envs: number, safeNow: number): Remedy[] {
+function unexposedCount({ safeUnder, untestedUnder }: Result): number {
+  return safeUnder.length + untestedUnder.length;
+}
+
+function resultWhenCycled(assets: readonly CycledAsset[], envs: number): Result {
+  const rows = cycledRows(assets, envs).filter((_, index) => assets[index]?.usesPhysx);
+  return resultOf(rows.flat(), envs);
+}
+
+/** Changes of the env count and of the variant count that end the exposure under more policies, the smallest first. */
+function sizeRemedies(assets: readonly CycledAsset[], envs: number, now: Result): Remedy[] {
   const most = assets.reduce((largest, asset) => Math.max(largest, asset.variants), 1);
   const fastest = assets.findLast((asset) => asset.variants > 1)?.variants ?? 1;
   const withEnvs = (count: number): Remedy & { factor: number } => ({
     change: 'envs',
     envs: count,
     description: `use ${count} envs in place of ${envs}`,
-    safeUnder: safeWhenCycled(assets, count),
+    ...resultWhenCycled(assets, count),
     factor: Math.max(count / envs, envs / count),
   });
   const withVariants = (count: number): Remedy & { factor: number } => ({
     change: 'variants',
     variants: count,
     description: `use ${count} ${count === 1 ? 'variant' : 'variants'} in place of ${most}`,
-    safeUnder: safeWhenCycled(
+    ...resultWhenCycled(
       assets.map((asset) => ({ ...asset, variants: Math.min(asset.variants, count) })),
       envs,
     ),
@@ -61,45 +76,44 @@ function sizeRemedies(assets: readonly CycledAsset[], envs: number, safeNow: num
     [envs, Math.floor(envs / 2)].filter((count) => count < most).map(withVariants),
   ];
   const helpful = candidates.flatMap((kind) => {
-    let best = safeNow;
+    let best: number = unexposedCount(now);
     return kind
       .sort((a, b) => a.factor - b.factor)
-      .filter(({ safeUnder }) => {
-        const isBetter = safeUnder.length > best;
-        best = Math.max(best, safeUnder.length);
+      .filter((remedy) => {
+        const isBetter: boolean = unexposedCount(remedy) > best;
+        best = Math.max(best, unexposedCount(remedy));
         return isBetter;
       });
   });
   return helpful.sort((a, b) => a.factor - b.factor).map(({ factor: _, ...remedy }) => remedy);
 }
 
-/** What would make an exposed scene safe. Changes that hold under every policy come first, the nearest leading. */
-export function findRemedies(scene: Scene, physxRows: readonly Row[], outcomes: PolicyOutcomes): Remedy[] {
-  const safeNow = safePolicies(outcomes);
-  if (safeNow.length === policyNames.length) return [];
-
+function layoutRemedies(scene: Scene, physxRows: readonly Row[], now: Result): Remedy[] {
   const cycle = cycledAssets(scene, new Set(physxRows));
-  const remedies: Remedy[] = cycle
-    ? sizeRemedies(cycle, scene.envs, safeNow.length)
-    : [{ change: 'mask', description: 'give each self-only row a second env', safeUnder: [...policyNames] }];
+  if (cycle) return sizeRemedies(cycle, scene.envs, now);
+  const widened: Row[] = physxRows.map((row) => (row.envs === 1 ? { ...row, envs: 2 } : row));
+  return [{ change: 'mask', description: 'give each self-only row a second env', ...resultOf(widened, scene.envs) }];
+}
 
+function withoutReplicator(scene: Scene): Remedy {
   const lostAssets = unclonedAssets({ ...scene, replicatePhysics: false }).filter(
     (asset) => asset.cause === 'replicate_physics' && asset.missingCopies > 0,
   );
   const addUsd =
     lostAssets.length > 0 ? `, and add UsdReplicateContext to ${lostAssets.map(({ asset }) => asset).join(', ')}` : '';
-  remedies.push({
-    change: 'replicate_physics',
-    description: `set replicate_physics=False${addUsd}`,
-    safeUnder: [...policyNames],
-  });
+  const description = `set replicate_physics=False${addUsd}`;
+  return { change: 'replicate_physics', description, ...resultOf([], scene.envs) };
+}
 
-  if (safeNow.length > 0) {
-    remedies.push({
-      change: 'isaac-lab',
-      description: `use an Isaac Lab with the ${safeNow[0]} policy`,
-      safeUnder: safeNow,
-    });
+/** What would help a scene that is not safe under every policy: the surest first, and among equals the nearest. */
+export function findRemedies(scene: Scene, physxRows: readonly Row[]): Remedy[] {
+  const now: Result = resultOf(physxRows, scene.envs);
+  if (now.safeUnder.length === policyNames.length) return [];
+
+  const remedies: Remedy[] = [withoutReplicator(scene)];
+  if (unexposedCount(now) < policyNames.length) {
+    const description = `use an Isaac Lab with the ${now.safeUnder[0] ?? now.untestedUnder[0]} policy`;
+    remedies.push({ change: 'isaac-lab', description, ...now }, ...layoutRemedies(scene, physxRows, now));
   }
-  return remedies.sort((a, b) => b.safeUnder.length - a.safeUnder.length);
+  return remedies.sort((a, b) => b.safeUnder.length - a.safeUnder.length || unexposedCount(b) - unexposedCount(a));
 }

@@ -36,6 +36,7 @@ export function replayCloner(plan, policy: string): [number, number] {
     const targets = others.length > 0 ? others : masked;
     return { targets, selfOnly: targets.length === 1 && plan.destinations[row].replace('{}', targets[0]) === source };
   });
+  if (policy === 'copied-rows') queue = queue.filter((row) => !row.selfOnly);
   if (policy === 'used-rows') queue = queue.filter((row) => row.targets.length > 0);
   if (policy !== 'always' && queue.every((row) => row.selfOnly)) return [0, 0];
   const called = queue.filter((row) => row.targets.length > 0);

@@ -26,11 +26,13 @@ function save(name: string, text: string) {
 test("names what Isaac Lab's fix misses, and the way out", () => {
   const robot = plan('--variants 192 --envs 192 --shared 1');
   expect(robot.status).toBe(0);
-  expect(robot.stdout).toMatch(/^EXPOSED under every policy: 192 self-only calls/);
+  expect(robot.stdout).toMatch(/^EXPOSED under always, all-rows and used-rows: 192 self-only calls/);
   expect(robot.stdout).toMatch(/fix misses this layout.*1 row is copied to other envs/);
-  expect(robot.stdout).toMatch(/use 384 envs in place of 192 +safe under every policy/);
+  expect(robot.stdout).toMatch(/use 384 envs in place of 192 +untested under every policy/);
+  expect(robot.stdout).toMatch(/surest first:\n +set replicate_physics=False +safe under every policy/);
   expect(plan('--variants 192 --envs 191').stdout).toMatch(/fix misses this layout.*fewer envs than variants/);
-  expect(plan('--variants 192 --envs 384').stdout).toMatch(/^Not exposed/);
+  expect(plan('--variants 192 --envs 384').stdout).toMatch(/^UNTESTED: the scene makes 192 calls/);
+  expect(plan('--variants 1 --envs 384').stdout).toMatch(/^Safe/);
 });
 
 test.each([
@@ -87,28 +89,40 @@ test('4,096 rows by 4,096 envs are planned, and a file past the limit is refused
   expect(plan(file)).toMatchObject({ status: 2, stderr: expect.stringContaining('over the limit of 320 MiB') });
 });
 
-test("the manual's Python dumps a plan that can be read, before the cloner runs", () => {
-  const cloner = join(folder, 'isaaclab', 'cloner');
+test("the manual's Python dumps the rows before the cloner runs, and hands them on whole", () => {
+  const cloner = join(folder, 'isaaclab_physx', 'cloner');
   mkdirSync(cloner, { recursive: true });
-  writeFileSync(join(cloner, '__init__.py'), 'from .replicate_session import replicate\n');
   writeFileSync(
-    join(cloner, 'replicate_session.py'),
-    'import os\nREPLICATION_QUEUE = []\ndef replicate(plan, *, stage, replicate_physics=True): os._exit(0)\n',
+    join(cloner, 'replicate.py'),
+    `import os
+def _replicate_instances(stage, copies, env_ids, has_usd_only_sources, exclude_self_replication):
+    print(len(list(copies)), os.path.getsize("plan.json") > 0)
+def by_position(copies): _replicate_instances(None, copies, [0, 1, 2], False, exclude_self_replication=True)
+def by_name(copies):
+    _replicate_instances(None, copies=copies, env_ids=[0, 1, 2], has_usd_only_sources=False, exclude_self_replication=True)
+`,
   );
   const snippet = /```python\n(.*?)```/s.exec(readFileSync(join(packageRoot, 'docs/replication.md'), 'utf8'))![1];
-  const script = `${snippet}
-from types import SimpleNamespace as Bag
-class PhysxReplicateContext: pass
-tensor = lambda values: Bag(tolist=lambda: values)
-robot = Bag(prim_path="robot", spawn=None, cloning_contexts=(PhysxReplicateContext,))
-cube = Bag(prim_path="cube", spawn=Bag(), cloning_contexts=None)
-session.REPLICATION_QUEUE += [robot, cube, Bag(prim_path="/World/ground")]
-cloner.replicate(Bag(sources=("/0/R", "/0/C", "/1/C"), destinations=("/{}/R", "/{}/C", "/{}/C"), env_ids=tensor([0, 1]),
-                     clone_mask=tensor([[True, True], [True, False], [False, True]]),
-                     cfg_rows={id(robot): (0,), id(cube): (1, 2)}), stage=None, replicate_physics=False)
-raise SystemExit("the cloner was not called")`;
-  execFileSync('python3', ['-c', script], { cwd: folder });
-  expect(JSON.parse(plan('plan.json --json').stdout)).toMatchObject({
+  const copies = `iter([(("/ground", "/ground"), [-1]), (("/0/R", "/{}/R"), [0, 2, 1]),
+    (("/0/C", "/{}/C"), [0, 2]), (("/1/C", "/{}/C"), [1]), ((None, "/{}/C"), [])])`;
+  for (const call of ['by_position', 'by_name']) {
+    const script = `${snippet}\nphysx.${call}(${copies})`;
+    expect(execFileSync('python3', ['-c', script], { cwd: folder, encoding: 'utf8' })).toBe('5 True\n');
+    expect(JSON.parse(plan('plan.json --json').stdout)).toMatchObject({
+      rows: [{ targets: 2 }, { targets: 1, selfOnly: false }, { source: '/1/C', selfOnly: true }],
+      unknownKeys: [],
+    });
+    rmSync(join(folder, 'plan.json'));
+  }
+});
+
+test("a file from release 0.1.0's recipe opens whole", () => {
+  const dumped = `{"sources": ["/0/R", "/0/C", "/1/C"], "destinations": ["/{}/R", "/{}/C", "/{}/C"], "env_ids": [0, 1],
+    "clone_mask": [[true, true], [true, false], [false, true]], "assets": [{"name": "robot", "rows": [0],
+    "spawned": false, "cloning_contexts": ["<class 'isaaclab_physx.cloner.replicate.PhysxReplicateContext'>"]},
+    {"name": "cube", "rows": [1, 2], "spawned": true, "cloning_contexts": null}], "backend": "physx",
+    "replicate_physics": false}`;
+  expect(JSON.parse(plan('- --json', dumped).stdout)).toMatchObject({
     assets: [
       { name: 'robot', route: 'none' },
       { name: 'cube', route: 'usd', selfOnlyRows: 2 },

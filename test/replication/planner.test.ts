@@ -9,19 +9,31 @@ const calls = (report) =>
 
 describe('the known layouts', () => {
   test.each([
-    [{ variants: 192, envs: 192 }, 192, [192, 192], [0, 0], [0, 0]],
-    [{ variants: 1, envs: 192 }, 1, [1, 0], [1, 0], [1, 0]],
-    [{ variants: 192, envs: 192, shared: 1 }, 193, [193, 192], [193, 192], [193, 192]],
-    [{ variants: 192, envs: 191 }, 192, [191, 191], [191, 191], [0, 0]],
-    [{ variants: 192, envs: 384 }, 192, [192, 0], [192, 0], [192, 0]],
-    [{ variants: 192, envs: 383 }, 192, [192, 1], [192, 1], [192, 1]],
-    [{ variants: 1, envs: 192, shared: 3 }, 1, [1, 0], [1, 0], [1, 0]],
-    [{ variants: 192, envs: 1, shared: 1 }, 193, [0, 0], [0, 0], [0, 0]],
+    [{ variants: 192, envs: 192 }, 192, [192, 192], [0, 0], [0, 0], [0, 0]],
+    [{ variants: 1, envs: 192 }, 1, [1, 0], [1, 0], [1, 0], [1, 0]],
+    [{ variants: 192, envs: 192, shared: 1 }, 193, [193, 192], [193, 192], [193, 192], [1, 0]],
+    [{ variants: 192, envs: 191 }, 192, [191, 191], [191, 191], [0, 0], [0, 0]],
+    [{ variants: 192, envs: 384 }, 192, [192, 0], [192, 0], [192, 0], [192, 0]],
+    [{ variants: 192, envs: 383 }, 192, [192, 1], [192, 1], [192, 1], [191, 0]],
+    [{ variants: 1, envs: 192, shared: 3 }, 1, [1, 0], [1, 0], [1, 0], [1, 0]],
+    [{ variants: 192, envs: 1, shared: 1 }, 193, [0, 0], [0, 0], [0, 0], [0, 0]],
   ])('%j', (layout, rows, ...expected) => {
     const report = planLayout(layout);
     expect(report.rows).toHaveLength(rows);
     expect(calls(report)).toEqual(expected);
     expect(report.exposedUnder).toEqual(policyNames.filter((_, i) => expected[i][1] > 0));
+  });
+
+  test.each([
+    [{ variants: 1, envs: 192 }, 'safe', ['safe', 'safe', 'safe', 'safe']],
+    [{ variants: 2, envs: 192 }, 'untested', ['untested', 'untested', 'untested', 'untested']],
+    [{ variants: 192, envs: 384, shared: 1 }, 'untested', ['untested', 'untested', 'untested', 'untested']],
+    [{ variants: 192, envs: 384, replicatePhysics: false }, 'safe', ['safe', 'safe', 'safe', 'safe']],
+    [{ variants: 192, envs: 192 }, 'exposed', ['exposed', 'safe', 'safe', 'safe']],
+    [{ variants: 192, envs: 192, shared: 2 }, 'exposed', ['exposed', 'exposed', 'exposed', 'untested']],
+  ])('only what the evidence clears is safe: %j is %s', (layout, worst, each) => {
+    const { verdict, policies } = planLayout(layout);
+    expect([verdict, policyNames.map((name) => policies[name].verdict)]).toEqual([worst, each]);
   });
 
   test("says what defeats Isaac Lab's fix", () => {
@@ -79,44 +91,49 @@ test('a layout gives the same rows as its plan written out', () => {
 });
 
 describe('remedies', () => {
-  const safeUnder = (counts, envs) =>
-    policyNames.filter((policy) => replayCloner(cycledPlan(counts, envs), policy)[1] === 0);
+  function resultOf(counts, envs) {
+    const under = (holds) =>
+      policyNames.filter((policy) => {
+        const [native, selfOnly] = replayCloner(cycledPlan(counts, envs), policy);
+        return selfOnly === 0 && holds(native);
+      });
+    return { safeUnder: under((native) => native <= 1), untestedUnder: under((native) => native > 1) };
+  }
+  const endsExposure = (result) => result.safeUnder.length + result.untestedUnder.length === policyNames.length;
 
-  test('each holds where it says, and no nearer env count is safe', () => {
+  test('each does what it says, and no nearer env count ends the exposure', () => {
     const counts = fc.array(fc.integer({ min: 1, max: 6 }), { minLength: 1, maxLength: 3 });
     fc.assert(
       fc.property(counts, fc.integer({ min: 2, max: 30 }), (variants, envs) => {
         const { exposed, remedies } = planReplication(cycledPlan(variants, envs));
-        expect(remedies.some((remedy) => remedy.change === 'envs' && remedy.safeUnder.length === 3)).toBe(exposed);
+        expect(remedies.some((remedy) => remedy.change === 'envs' && endsExposure(remedy))).toBe(exposed);
         for (const remedy of remedies) {
+          if (remedy.change === 'isaac-lab') expect(remedy).toMatchObject(resultOf(variants, envs));
           if (remedy.change === 'variants') {
-            expect(
-              safeUnder(
-                variants.map((count) => Math.min(count, remedy.variants)),
-                envs,
-              ),
-            ).toEqual(remedy.safeUnder);
+            const fewer = variants.map((count) => Math.min(count, remedy.variants));
+            expect(remedy).toMatchObject(resultOf(fewer, envs));
           }
           if (remedy.change !== 'envs') continue;
-          expect(safeUnder(variants, remedy.envs)).toEqual(remedy.safeUnder);
+          expect(remedy).toMatchObject(resultOf(variants, remedy.envs));
           for (let nearer = envs; nearer < remedy.envs; nearer++)
-            expect(safeUnder(variants, nearer)).not.toHaveLength(3);
+            expect(endsExposure(resultOf(variants, nearer))).toBe(false);
         }
       }),
       { numRuns: 500 },
     );
   });
 
-  test('the nearest comes first', () => {
-    expect(planLayout({ variants: 192, envs: 383 }).remedies[0]).toMatchObject({ change: 'envs', envs: 384 });
+  test('the surest comes first, and then the nearest', () => {
     expect(planLayout({ variants: 192, envs: 191 }).remedies).toMatchObject([
-      { envs: 384 },
-      { variants: 95 },
-      { change: 'replicate_physics' },
-      { envs: 192, safeUnder: ['all-rows', 'used-rows'] },
-      { variants: 191, safeUnder: ['all-rows', 'used-rows'] },
-      { change: 'isaac-lab', safeUnder: ['used-rows'] },
+      { change: 'replicate_physics', safeUnder: policyNames },
+      { envs: 192, safeUnder: ['all-rows', 'used-rows', 'copied-rows'], untestedUnder: [] },
+      { variants: 191, safeUnder: ['all-rows', 'used-rows', 'copied-rows'] },
+      { change: 'isaac-lab', safeUnder: ['used-rows', 'copied-rows'] },
+      { envs: 384, safeUnder: [], untestedUnder: policyNames },
+      { variants: 95, safeUnder: [], untestedUnder: policyNames },
     ]);
+    expect(planLayout({ variants: 192, envs: 384 }).remedies).toMatchObject([{ change: 'replicate_physics' }]);
+    expect(planLayout({ variants: 1, envs: 384 }).remedies).toEqual([]);
   });
 
   test('a mask that no cycle gives is not resized', () => {
@@ -127,7 +144,11 @@ describe('remedies', () => {
         [0, 1, 0, 0],
       ],
     };
-    expect(planReplication(plan).remedies.map((remedy) => remedy.change)).toEqual(['mask', 'replicate_physics']);
+    expect(planReplication(plan).remedies).toMatchObject([
+      { change: 'replicate_physics' },
+      { change: 'isaac-lab' },
+      { change: 'mask', untestedUnder: policyNames },
+    ]);
   });
 
   test('replicate_physics=False is offered with the assets that it would strand', () => {

@@ -1,6 +1,7 @@
 import { plural, safeText } from '../../core/text';
 import type { ReplicationReport } from '../../replication/planner';
 import { type PolicyName, policyNames } from '../../replication/policies';
+import type { Remedy } from '../../replication/remedies';
 import type { Route } from '../../replication/routes';
 import { formatTable, paragraphs } from './layout';
 
@@ -10,6 +11,7 @@ const MEANING: Record<PolicyName, string> = {
   always: 'before the fix',
   'all-rows': 'with the fix',
   'used-rows': 'with the fix, and unused rows dropped',
+  'copied-rows': 'with self-only rows dropped',
 };
 
 const ROUTE: Record<Route, string> = {
@@ -20,7 +22,13 @@ const ROUTE: Record<Route, string> = {
 };
 
 function policyList(policies: readonly PolicyName[]): string {
-  return policies.length === policyNames.length ? 'every policy' : policies.join(' and ');
+  return policies.length === policyNames.length ? 'every policy' : new Intl.ListFormat('en-GB').format(policies);
+}
+
+function resultOf({ safeUnder, untestedUnder }: Remedy): string {
+  const under = (word: string, policies: PolicyName[]): string[] =>
+    policies.length > 0 ? [`${word} under ${policyList(policies)}`] : [];
+  return [...under('safe', safeUnder), ...under('untested', untestedUnder)].join('; ');
 }
 
 function firstFew(lines: string[], most: number = LISTED): string[] {
@@ -28,7 +36,14 @@ function firstFew(lines: string[], most: number = LISTED): string[] {
 }
 
 function verdict(report: ReplicationReport): string[] {
-  if (!report.exposed) return ['Not exposed: no policy makes a self-only call to the PhysX replicator.'];
+  const calls = `${plural(report.policies.always.nativeCalls, 'call')} to the PhysX replicator`;
+  if (report.verdict === 'safe') return [`Safe: the scene makes ${calls}, and none that is self-only.`];
+  if (report.verdict === 'untested') {
+    return [
+      `UNTESTED: the scene makes ${calls}. None is self-only, as those in the reported crash were.`,
+      'But only a scene with one call was shown to pass on several GPUs, and the cause may add up with each call.',
+    ];
+  }
   const { copiedRows, unusedRows } = report.fixMissedBy;
   const skip = "Isaac Lab's fix misses this layout: it skips the replicator only if every row is self-only, and here";
   const lines: string[] = [
@@ -60,8 +75,8 @@ export function renderPlan(report: ReplicationReport): string {
   const policies = formatTable([
     ['POLICY', 'ISAAC LAB', 'NATIVE CALLS', 'SELF-ONLY', 'RESULT'],
     ...policyNames.map((name) => {
-      const { nativeCalls, selfOnlyCalls, exposed } = report.policies[name];
-      return [name, MEANING[name], nativeCalls, selfOnlyCalls, exposed ? 'exposed' : 'safe'];
+      const { nativeCalls, selfOnlyCalls, verdict: result } = report.policies[name];
+      return [name, MEANING[name], nativeCalls, selfOnlyCalls, result];
     }),
   ]);
   const assets = formatTable([
@@ -69,11 +84,11 @@ export function renderPlan(report: ReplicationReport): string {
     ...report.assets.map((asset) => [asset.name, asset.rows, asset.selfOnlyRows, ROUTE[asset.route]]),
   ]);
   const scene = `${plural(report.rows.length, 'row')}, ${plural(report.envs, 'env')}, ${report.backend}, replicate_physics=${report.replicatePhysics}`;
-  const remedies = report.remedies.map((remedy) => [remedy.description, `safe under ${policyList(remedy.safeUnder)}`]);
+  const remedies = report.remedies.map((remedy) => [remedy.description, resultOf(remedy)]);
   return paragraphs(
     [...verdict(report), ...firstFew(uncloned(report))],
     [policies],
     [scene, ...firstFew(assets.split('\n'), LISTED + 1)],
-    remedies.length > 0 ? ['Any one of these avoids it, the nearest first:', formatTable(remedies, '  ')] : [],
+    remedies.length > 0 ? ['Any one of these helps, the surest first:', formatTable(remedies, '  ')] : [],
   );
 }
