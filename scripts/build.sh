@@ -2,7 +2,7 @@
 # Builds a checkout: `build.sh [shim] [addon] [lib]`, or all three. Only what changed is rebuilt.
 set -eu
 cd "$(dirname "$0")/.."
-# An installed package has no lib/, and npm has put its tools on PATH.
+# An installed package has no lib/, and npm and install.sh have put its tools on PATH.
 [ ! -d lib ] || [ -x node_modules/.bin/tsc ] || npm ci --global=false --include=dev --ignore-scripts >&2
 PATH=$PWD/node_modules/.bin:$PATH
 

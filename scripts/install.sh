@@ -16,4 +16,15 @@ if [ -n "${missing:-}" ]; then
   echo "Install those (on Debian: apt-get install cmake g++ make python3), or use a released package." >&2
   exit 1
 fi
+
+# An installed package has only what it needs to run, so the build's own packages come and go here.
+if [ ! -d lib ]; then
+  tools=$PWD/.build-tools
+  trap 'rm -rf "$tools"' EXIT
+  wanted() { node -p "'$1@' + require('./package.json').devDependencies['$1']"; }
+  mkdir -p "$tools"
+  npm install --prefix "$tools" --global=false --ignore-scripts --no-audit --loglevel=error \
+    "$(wanted cmake-js)" "$(wanted node-addon-api)" >&2
+  export PATH="$tools/node_modules/.bin:$PATH" NODE_PATH="$tools/node_modules"
+fi
 sh scripts/build.sh shim addon

@@ -28,7 +28,7 @@ tar -xzf "$released" -C "$kit" --exclude=package/prebuilds/linux-arm64
 (cd "$kit/package" && npm pkg set "commit=$commit")
 {
   git ls-files --cached --others --exclude-standard lib test vitest.config.mts
-  npm query '.prod:not(.optional), #vitest, #vitest *, #fast-check, #fast-check *' |
+  npm query '.prod, #vitest, #vitest *, #fast-check, #fast-check *' |
     node -p 'JSON.parse(fs.readFileSync(0)).flatMap(({ location }) => location || []).join("\n")' |
     grep -Ev '^node_modules/(@types/.*|undici-types|tsx|.*/node_modules/.*)$'
 } | tar -c --ignore-failed-read --exclude='*.map' --exclude='*.d.*ts' -T - | tar -x -C "$kit/package"

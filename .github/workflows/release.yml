@@ -1,4 +1,4 @@
-# Pushing the tag vX.Y.Z publishes that version to npm (secret: NPM_TOKEN) and as a GitHub release.
+# Pushing the tag vX.Y.Z makes that version's GitHub release, and then publishes it to npm (docs/releasing.md).
 name: Release
 
 on:
@@ -28,8 +28,11 @@ jobs:
       - name: The tag names the package's version
         run: test "$GITHUB_REF_NAME" = "v$(node -p 'require("./package.json").version')"
       - run: npm ci --ignore-scripts
-      - run: PATH="$RUNNER_TEMP/bin:$PATH" npm pack
       - run: PATH="$RUNNER_TEMP/bin:$PATH" npm run kit
+      # After the kit, which records whether the checkout was changed.
+      - name: Name the repository, which npm checks against the publisher
+        run: npm pkg set repository.type=git "repository.url=git+$GITHUB_SERVER_URL/$GITHUB_REPOSITORY.git"
+      - run: PATH="$RUNNER_TEMP/bin:$PATH" npm pack
       - run: sha256sum vgpu-ctl-*.tgz vgpu-kit.tar.xz >SHA256SUMS
       - uses: actions/upload-artifact@v4
         with:
@@ -59,27 +62,40 @@ jobs:
       - name: Run the main job on the simulator
         run: node "$(npm root --global)/vgpu-ctl/dist/cli/demo.js"
 
-  publish:
+  # First, since a release can be deleted and made again, and a version on npm cannot.
+  release:
     needs: [check, try]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
     steps:
+      - uses: actions/download-artifact@v4
+        with:
+          name: package
+      - name: Make the release
+        env:
+          GH_TOKEN: ${{ github.token }}
+          GH_REPO: ${{ github.repository }}
+        run: |
+          case $GITHUB_REF_NAME in *-*) prerelease=true ;; *) prerelease=false ;; esac
+          gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes --prerelease="$prerelease" \
+            vgpu-ctl-*.tgz vgpu-kit.tar.xz SHA256SUMS
+
+  # Trusted publishing: npm trades this job's identity for a token. That needs npm 11.5.1, which Node 24 brings.
+  publish:
+    needs: release
+    runs-on: ubuntu-24.04
+    permissions:
+      id-token: write
+    steps:
       - uses: actions/setup-node@v4
         with:
-          node-version: 20
+          node-version: 24
+          check-latest: true
       - uses: actions/download-artifact@v4
         with:
           name: package
       - name: Publish to npm
-        env:
-          NODE_AUTH_TOKEN: ${{ secrets.NPM_TOKEN }}
         run: |
-          registry=$(npm config get registry)
-          npm config set "${registry#https:}:_authToken" "$NODE_AUTH_TOKEN"
-          npm publish --tag "${{ contains(github.ref_name, '-') && 'next' || 'latest' }}" ./vgpu-ctl-*.tgz
-      - name: Publish the release
-        env:
-          GH_TOKEN: ${{ github.token }}
-          GH_REPO: ${{ github.repository }}
-        run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes vgpu-ctl-*.tgz vgpu-kit.tar.xz SHA256SUMS
+          case $GITHUB_REF_NAME in *-*) tag=next ;; *) tag=latest ;; esac
+          npm publish --tag "$tag" ./vgpu-ctl-*.tgz

@@ -1,5 +1,5 @@
 // The package as users get it: a packed file with nothing to compile, and a git URL that compiles.
-import { existsSync, symlinkSync, writeFileSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { beforeAll, describe, expect, type TestContext, test } from 'vitest';
 import { packageRoot } from '../../lib/core/paths';
@@ -48,6 +48,16 @@ describe.skipIf(!canPack)('the packed package', { timeout: SLOW }, () => {
   test('runs the main job with --ignore-scripts and no compiler', async (t) => {
     const PATH = await pathWithoutCompiler();
     await expectMainJob(t, join(project, 'node_modules/.bin/vgpu-ctl'), prebuild(installed), PATH);
+  });
+
+  test('adds only packages that its code loads, and theirs', async () => {
+    const { dependencies, optionalDependencies, peerDependencies } = JSON.parse(
+      readFileSync(join(installed, 'package.json'), 'utf8'),
+    );
+    const names = Object.keys({ ...dependencies, ...optionalDependencies, ...peerDependencies });
+    expect(names).toContain('commander');
+    for (const name of names) await run(['grep', '-rqE', '--include=*.js', `["']${name}["']`, join(installed, 'dist')]);
+    expect(readdirSync(join(project, 'node_modules'))).not.toContain('cmake-js');
   });
 
   test('compiles nothing when installed globally, with its scripts', async (t) => {
@@ -100,6 +110,10 @@ test("what the manual's image builds leave in deploy/ is not packed", async () =
   expect(names).not.toMatch(/node_modules|cli\/package|hami\/vgpu\//);
 });
 
+test('the lock file names no registry, so it installs from whichever the user has', () => {
+  expect(readFileSync(join(packageRoot, 'package-lock.json'), 'utf8')).not.toContain('"resolved"');
+});
+
 describe.skipIf(!inGitCheckout)('a git URL', { timeout: SLOW }, () => {
   let repository: string;
 
@@ -114,7 +128,8 @@ describe.skipIf(!inGitCheckout)('a git URL', { timeout: SLOW }, () => {
   test('builds when it is installed, and runs the main job', async (t) => {
     const project = newFolder();
     const installed = await npmInstall(project, `git+file://${repository}`);
-    expect(existsSync(join(installed, 'prebuilds'))).toBe(false);
+    for (const absent of ['prebuilds', '.build-tools', '../cmake-js', '../node-addon-api'])
+      expect(existsSync(join(installed, absent)), absent).toBe(false);
     await expectMainJob(t, join(project, 'node_modules/.bin/vgpu-ctl'), join(installed, 'cuda-shim/build/out'));
   });
 

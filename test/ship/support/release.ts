@@ -19,9 +19,9 @@ export async function npmInstall(project: string, ...args: string[]): Promise<st
   return join(project, args.includes('--global') ? 'lib' : '', 'node_modules', 'vgpu-ctl');
 }
 
-/** The released package, installed with no script run and no build tool fetched. */
+/** The released package, installed with no script run. */
 export async function installRelease(project: string): Promise<string> {
-  return npmInstall(project, '--ignore-scripts', '--omit=optional', await tarball());
+  return npmInstall(project, '--ignore-scripts', await tarball());
 }
 
 export function sysroot(glibc: '2.17' | '2.28', machine: 'x86_64' | 'aarch64'): string {
