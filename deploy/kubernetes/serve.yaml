@@ -28,6 +28,7 @@ spec:
         - key: nvidia.com/gpu
           operator: Exists
           effect: NoSchedule
+      hostPID: true # from r550, NVML tells of no process in another PID namespace, and so of no pod's utilisation
       automountServiceAccountToken: false
       containers:
         - name: vgpu-ctl

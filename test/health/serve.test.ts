@@ -1,25 +1,14 @@
-// `vgpu-ctl serve`, over real ledgers, as Prometheus and promtool see it.
-import { execFileSync, spawn, spawnSync } from 'node:child_process';
-import { once } from 'node:events';
+// `vgpu-ctl serve`, over real ledgers, as a scraper and promtool see it.
+import { execFileSync, spawnSync } from 'node:child_process';
 import { copyFileSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
-import { createServer } from 'node:net';
-import { dirname, join } from 'node:path';
+import { join } from 'node:path';
 import fc from 'fast-check';
-import { expect, type TestContext, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { packageRoot } from '../../lib/core/paths';
-import { eventually, GiB, limited, type Machine, MiB, simulated } from '../support';
-import { needs, run, start, twoCards } from './service';
+import { eventually, GiB, limited, MiB, simulated } from '../support';
+import { needs, pod, run, serve, twoCards } from './service';
 
 const rules = join(packageRoot, 'deploy', 'prometheus');
-
-async function serve(t: TestContext, m: Machine) {
-  const server = start(t, m, ['serve', '--listen', '0']);
-  await eventually(() => server.notes.join()).toMatch(/http:\/\/127\.0\.0\.1:\d+/);
-  const [url] = /http:\/\/[\d.:]+/.exec(server.notes.join())!;
-  const status = async (path: string, method = 'GET') => (await fetch(url + path, { method })).status;
-  await eventually(() => status('/healthz')).toBe(200);
-  return { ...server, url, status, scrape: async () => (await fetch(`${url}/metrics`)).text() };
-}
 
 /** The values of the samples of a series that have each of these labels. */
 function values(text: string, name: string, ...labels: string[]) {
@@ -27,14 +16,6 @@ function values(text: string, name: string, ...labels: string[]) {
   return lines
     .filter((line) => labels.every((label) => line.includes(label)))
     .map((line) => Number(line.split(' ').at(-1)));
-}
-
-/** Makes a container's folders as HAMi and the kubelet do, and returns the cache path that HAMi would set. */
-function pod(m: Machine, name: string, uid = `uid-${name}`) {
-  const folder = join(m.home, 'containers', `${uid}_main`);
-  mkdirSync(folder, { recursive: true });
-  mkdirSync(join(m.home, 'pods', `lab_${name}_${uid}`), { recursive: true });
-  return join(folder, 'shared.cache');
 }
 
 function expectValid(text: string) {
@@ -85,6 +66,29 @@ test("a user's group and a pod are exported as the driver sees them", async (t) 
   await train.agent.kill();
   expect(await ofTrain('memory_used_bytes')).toEqual([0]);
   expect(await ofTrain('processes')).toEqual([0]);
+});
+
+test("a pod's cards have the node's order, whichever it used first", async (t) => {
+  const m = simulated(t, twoCards);
+  const tenant = await m.start({ CUDA_DEVICE_MEMORY_SHARED_CACHE: pod(m, 'sim'), CUDA_VISIBLE_DEVICES: '1' });
+  await m.start({ CUDA_DEVICE_MEMORY_SHARED_CACHE: pod(m, 'sim'), CUDA_VISIBLE_DEVICES: '0' });
+  await tenant.cuda.alloc(GiB);
+  const text = await (await serve(t, m)).scrape();
+  const buffers = m.sim
+    .truth()
+    .cards.map(({ uuid }, i) => values(text, 'hami_vgpu_memory_buffer_bytes', `vdevice_index="${i}"`, uuid));
+  expect(buffers).toEqual([[0], [GiB]]);
+  expect(text).not.toContain('podname');
+});
+
+test("an idle pod is at zero, until a rollback leaves its series to HAMi's monitor", async (t) => {
+  const m = simulated(t);
+  const cache = pod(m, 'sim');
+  await (await m.start({ ...limited('1g'), CUDA_DEVICE_MEMORY_SHARED_CACHE: cache })).agent.kill();
+  const server = await serve(t, m);
+  expect(values(await server.scrape(), 'hami_container_device_utilization_ratio')).toEqual([0]);
+  writeFileSync(cache, '');
+  expect(await server.scrape()).not.toContain('hami_');
 });
 
 test('a fault fails /healthz but not /livez, and scraping does not take the card back', async (t) => {
@@ -156,55 +160,4 @@ test('the alert rules pass their tests', (t) => {
   needs(t, 'promtool');
   const result = spawnSync('promtool', ['test', 'rules', join(rules, 'alerts.test.yml')], { encoding: 'utf8' });
   expect(result.status, result.stdout + result.stderr).toBe(0);
-});
-
-async function freePort() {
-  const probe = createServer().listen(0, '127.0.0.1');
-  await once(probe, 'listening');
-  const { port } = probe.address() as { port: number };
-  await once(probe.close(), 'close');
-  return port;
-}
-
-test("a real Prometheus scrapes it, answers HAMi's dashboard query, and fires the alerts", async (t) => {
-  needs(t, 'prometheus');
-  const m = simulated(t, { contextBytes: 256 * MiB });
-  const tenant = await m.start({ ...limited('1g'), CUDA_DEVICE_MEMORY_SHARED_CACHE: pod(m, 'sim') });
-  await tenant.cuda.alloc(256 * MiB);
-  await tenant.cuda.alloc(GiB);
-  const server = await serve(t, m);
-  m.sim.event({ card: 0, type: 'xid', xid: 13 });
-  m.sim.event({ card: 0, type: 'xid', xid: 79 });
-
-  const config = join(m.home, 'prometheus', 'config.yml');
-  mkdirSync(dirname(config));
-  const settings = {
-    global: { scrape_interval: '500ms', evaluation_interval: '500ms' },
-    rule_files: [join(rules, 'alerts.yml')],
-    scrape_configs: [{ job_name: 'vgpu', static_configs: [{ targets: [new URL(server.url).host] }] }],
-  };
-  writeFileSync(config, JSON.stringify(settings));
-  const address = `127.0.0.1:${await freePort()}`;
-  const flags = [
-    `--config.file=${config}`,
-    `--storage.tsdb.path=${dirname(config)}`,
-    `--web.listen-address=${address}`,
-  ];
-  const prometheus = spawn('prometheus', flags, { stdio: 'ignore' });
-  t.onTestFinished(async () => void (prometheus.kill('SIGKILL') && (await once(prometheus, 'exit'))));
-  const query = (expression: string) =>
-    expect.poll(
-      async () => {
-        const response = await fetch(`http://${address}/api/v1/query?query=${encodeURIComponent(expression)}`);
-        return (await response.json()).data.result;
-      },
-      { timeout: 60_000, interval: 250 },
-    );
-
-  await query('100 * hami_vgpu_memory_used_bytes{namespace=~"lab"} / hami_vgpu_memory_limit_bytes').toMatchObject([
-    { metric: { pod: 'sim', container: 'main', vdevice_index: '0' }, value: [expect.any(Number), '50'] },
-  ]);
-  for (const alert of ['VgpuCardUnhealthy', 'VgpuApplicationFault', 'VgpuAllocationsRefused']) {
-    await query(`ALERTS{alertname="${alert}", alertstate="firing"}`).toHaveLength(1);
-  }
 });

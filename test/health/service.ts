@@ -1,11 +1,12 @@
 // `vgpu-ctl health` and `serve` as processes on a test's simulated machine.
 import { spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
+import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import type { TestContext } from 'vitest';
 import { packageRoot } from '../../lib/core/paths';
-import { type Env, GiB, type Machine } from '../support';
+import { type Env, eventually, GiB, type Machine } from '../support';
 
 export const bin = join(packageRoot, 'bin', 'vgpu-ctl');
 export const twoCards = { cards: [{ bytes: 24 * GiB }, { bytes: 24 * GiB }] };
@@ -63,4 +64,21 @@ export async function probe(t: TestContext, m: Machine, env?: Env) {
   const { status, stdout, stderr } = await run(t, m, ['health', '--once', '--json'], env);
   const result = JSON.parse(stdout);
   return { ...result, status, stderr, reasons: result.cards.map((card: { reason: string }) => card.reason) };
+}
+
+export async function serve(t: TestContext, m: Machine, args: string[] = [], env?: Env) {
+  const server = start(t, m, ['serve', '--listen', '0', ...args], env);
+  await eventually(() => server.notes.join()).toMatch(/http:\/\/127\.0\.0\.1:\d+/);
+  const [url] = /http:\/\/[\d.:]+/.exec(server.notes.join())!;
+  const status = async (path: string, method = 'GET') => (await fetch(url + path, { method })).status;
+  await eventually(() => status('/healthz')).toBe(200);
+  return { ...server, url, status, scrape: async () => (await fetch(`${url}/metrics`)).text() };
+}
+
+/** Makes a container's folders as HAMi and the kubelet do, and returns the cache path that HAMi would set. */
+export function pod(m: Machine, name: string, uid = `uid-${name}`) {
+  const folder = join(m.home, 'containers', `${uid}_main`);
+  mkdirSync(folder, { recursive: true });
+  mkdirSync(join(m.home, 'pods', `lab_${name}_${uid}`), { recursive: true });
+  return join(folder, 'shared.cache');
 }

@@ -1,10 +1,10 @@
 // The derived plugin image and the pods that it serves, in real containers on a replica of a HAMi node.
-import { cpSync, mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { chmodSync, cpSync, existsSync, mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterEach, beforeAll, describe, expect, type TestContext, test } from 'vitest';
 import { packageRoot } from '../../lib/core/paths';
 import { expectRoom, GiB, granted, MiB, shim, simulated } from '../support';
-import { HAMI_VERSION, HamiNode } from './support/hami';
+import { HAMI_VERSION, HamiNode, leaveCache } from './support/hami';
 import { canRunContainers, EMPTIED, finalStderr, Podman } from './support/podman';
 import { run, scratch } from './support/tools';
 
@@ -124,6 +124,29 @@ describe.skipIf(!canRunContainers)('a HAMi node', () => {
     expect(readdirSync(pod.folder).filter((name) => /\.cache$|libvgpu\.so/.test(name))).toEqual(['libvgpu.so']);
     // The first container's notice is dead, and has been removed.
     expect(readdirSync(join(node.root, 'tmp/vgpulock'))).toEqual([expect.stringMatching(/^\w{16}\.notice$/)]);
+  });
+
+  test("a container that restarts onto the shim ends its series in HAMi's monitor, before it uses a card", async (t) => {
+    const { node } = await cluster(t);
+    const pod = node.allocate('job', [2048], {}, ['--rm', '--user=1234', '--ulimit=fsize=0:0']);
+    const start = () => run([...podman.run(...pod.options), 'base', 'sh', '-c', ':']);
+    const cardsExported = leaveCache(t, pod.cache);
+    await start();
+    expect([cardsExported(), existsSync(pod.cache)]).toEqual([0, false]);
+
+    const other = 'not a cache'.repeat(1000);
+    writeFileSync(pod.cache, other);
+    chmodSync(pod.cache, 0o666);
+    await start();
+    expect(readFileSync(pod.cache, 'utf8')).toBe(other);
+  });
+
+  test('a cache that HAMi-core may still be using is left alone', async (t) => {
+    const m = simulated(t);
+    const cache = join(m.home, 'shared.cache');
+    const cardsExported = leaveCache(t, cache);
+    await m.start({ CUDA_DEVICE_MEMORY_SHARED_CACHE: cache });
+    expect([cardsExported(), existsSync(cache)]).toEqual([1, true]);
   });
 
   test('the switch from the stock plugin spares running pods, and limits new ones', async (t) => {

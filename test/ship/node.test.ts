@@ -1,16 +1,15 @@
 // deploy/kubernetes's containers, run from their manifests in the image that deploy/cli makes of the released package.
-import { existsSync } from 'node:fs';
 import { afterEach, beforeAll, describe, expect, test, vi } from 'vitest';
 import { expectRoom, GiB, granted, simulated } from '../support';
-import { HamiNode } from './support/hami';
+import { HamiNode, keepBusy } from './support/hami';
 import { containerOptions, readManifest } from './support/kubernetes';
 import { canRunContainers, driver, EMPTIED, Podman } from './support/podman';
 import { canPack, installRelease } from './support/release';
-import { deployTool, run, SLOW, scratch } from './support/tools';
+import { run, SLOW, scratch } from './support/tools';
 
 const newFolder = scratch();
 
-describe.skipIf(!canRunContainers || !canPack || !existsSync(deployTool('kubectl')))('the vgpu-ctl image', () => {
+describe.skipIf(!canRunContainers || !canPack)('the vgpu-ctl image', () => {
   let podman: Podman;
 
   beforeAll(async () => {
@@ -26,7 +25,7 @@ describe.skipIf(!canRunContainers || !canPack || !existsSync(deployTool('kubectl
 
   test('as an init container, limits an unchanged image', async (t) => {
     const m = simulated(t);
-    const { spec } = await readManifest('init-container.yaml');
+    const { spec } = readManifest('init-container.yaml');
     const [init] = spec.initContainers;
     await run([...podman.run(...containerOptions(spec, init, m.home)), 'cli', ...init.command]);
     const { cuda } = await podman.start(m, 'base', containerOptions(spec, spec.containers[0], m.home), EMPTIED);
@@ -38,10 +37,10 @@ describe.skipIf(!canRunContainers || !canPack || !existsSync(deployTool('kubectl
     const node = new HamiNode(m, podman);
     await node.startPlugin('plugin');
     const trainer = await node.allocate('trainer', [2048], {}, ['--user=1234', '--umask=077']).start();
-    const other = await node.allocate('other', [1024]).start();
+    const other = await node.allocate('other', [1024], {}, ['--user=1234']).start();
     await granted(trainer.cuda.alloc(GiB));
 
-    const { spec } = (await readManifest('serve.yaml')).spec.template;
+    const { spec } = readManifest('serve.yaml').spec.template;
     const [server] = spec.containers;
     const options = [...containerOptions(spec, server, node.root), ...driver(m)];
     await run([...podman.run('--detach', '--name=serve', ...options), 'cli', ...server.command]);
@@ -57,6 +56,17 @@ describe.skipIf(!canRunContainers || !canPack || !existsSync(deployTool('kubectl
     }
     const used = new RegExp(`^hami_vgpu_memory_used_bytes{.*pod="trainer".*} ${GiB + m.context}$`, 'm');
     expect(await get('/metrics')).toMatch(used);
+    // Neither pod is paced, both are PID 1 of one user, and the exporter may inspect neither.
+    await keepBusy(trainer);
+    await vi.waitFor(
+      async () => {
+        const metrics = await get('/metrics');
+        expect(metrics).toMatch(/^hami_container_device_utilization_ratio{.*pod="trainer".*} [1-9]/m);
+        expect(metrics).toMatch(/^hami_container_device_utilization_ratio{.*pod="other".*} 0$/m);
+        expect(metrics).not.toContain('vgpu_outside_');
+      },
+      { timeout: 90_000, interval: 2000 },
+    );
     const { groups } = JSON.parse(await cli('status', '--pod', 'team/trainer', '--json'));
     expect(groups).toMatchObject([{ cards: [{ memoryLimitBytes: 2 * GiB, usedBytes: GiB + m.context }] }]);
     const top = await cli('top', '--pod', 'trainer');

@@ -71,6 +71,7 @@ process_id machine_join(void) {
   slot->pid = getpid();
   slot->host_pid = 4000001 + machine->joins++ % 190000;
   slot->pid_namespace = pid_namespace();
+  slot->start_ticks = start_ticks("self");
   slot->who = claimed;
   return claimed;
 }

@@ -166,6 +166,18 @@ uint64_t pid_namespace(void) {
   return stat("/proc/self/ns/pid", &status) ? 0 : status.st_ino;
 }
 
+uint64_t start_ticks(const char *name) {
+  char text[1024];
+  snprintf(text, sizeof text, "/proc/%s/stat", name);
+  int fd = open(text, O_RDONLY | O_CLOEXEC);
+  ssize_t bytes = fd < 0 ? 0 : read(fd, text, sizeof text - 1);
+  if (fd >= 0) close(fd);
+  text[bytes > 0 ? bytes : 0] = 0;
+  const char *at = strrchr(text, ')'); // the end of field 2
+  for (unsigned field = 2; at && field < 22; field++) at = strchr(at + 1, ' ');
+  return at ? strtoull(at, NULL, 10) : 0;
+}
+
 uint64_t now_ns(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);

@@ -99,7 +99,7 @@ struct usage {
 
 struct slot {
   shared32 who, pid, host_pid;
-  shared64 pid_namespace;
+  shared64 pid_namespace, start_ticks;
   shared64 release_ns; // when its memory comes back, once it has been found dead; else zero
   struct usage usage[CARDS];
   shared64 imports[EXPORTS / 64]; // a bit for each export that it has imported
@@ -168,6 +168,7 @@ void machine_changed(void);
 void machine_await_change(uint32_t seen, uint64_t timeout_ns);
 void uuid_text(const uint8_t uuid[16], char text[UUID_TEXT]);
 uint64_t pid_namespace(void);
+uint64_t start_ticks(const char *name); // when the process with this name in /proc started; zero if unknown
 uint64_t now_ns(void);
 void sleep_ns(uint64_t duration_ns);
 

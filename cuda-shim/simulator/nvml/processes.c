@@ -18,7 +18,8 @@ static bool is_process_of(const char *name, const struct slot *slot) {
   char text[300];
   struct stat space;
   snprintf(text, sizeof text, "/proc/%s/ns/pid", name);
-  if (stat(text, &space) || space.st_ino != slot->pid_namespace) return false;
+  // The driver needs no right to inspect a process, so where the caller has none, its start must tell.
+  if (stat(text, &space) ? start_ticks(name) != slot->start_ticks : space.st_ino != slot->pid_namespace) return false;
   snprintf(text, sizeof text, "/proc/%s/status", name);
   FILE *status = fopen(text, "re");
   bool found = false;

@@ -1,14 +1,20 @@
 #include "settings/pod.h"
 #include "settings/environment.h"
+#include "settings/hami_cache.h"
 #include "settings/text.h"
 
 #include <fcntl.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 // A symbolic link whose target is the variables, a line each. It is made whole or not at all, and read in one call.
 #define RECORD_NAME "pod-limits"
+
+// Volcano's plugin mounts the container's folder apart from the library.
+#define VOLCANO_LIBRARY_FOLDER "/usr/local/vgpu/"
+#define VOLCANO_CACHE_FOLDER "/tmp/vgpu/"
 
 enum { FOLDER_MAX = 256, INIT_ENVIRONMENT_BYTES = 4 * MiB };
 
@@ -78,6 +84,30 @@ static void leave_record(const struct folder *folder, char *const *environment, 
   (void)!symlink(text, folder->record);
 }
 
+// HAMi's plugin and Volcano's give the cache to one container, and mount one library file in it for its whole life. So
+// where that is this library, a cache of HAMi-core's is from before a restart.
+static void retire_cache(const struct folder *folder, const char *cache) {
+  const char *path = cache + strlen(CACHE_VARIABLE "=");
+  bool is_volcano = !strcmp(folder->path, VOLCANO_LIBRARY_FOLDER) && starts_with(path, VOLCANO_CACHE_FOLDER);
+  if (is_volcano || (is_cache_in(folder, cache) && is_open_to_all(folder))) hami_cache_retire(path);
+}
+
+// KAI mounts the node's whole folder, and leaves it to the library to make the container's own in it. Where that can't
+// be done the container's limit still holds, as one in the environment does.
+static void name_kai_cache(const struct folder *folder, char *const *environment, struct pod_settings *missing) {
+  const char *mount = environment_get(environment, "CONTAINER_VGPU_MOUNT");
+  if (!mount || !starts_with(folder->path, mount) || strlen(mount) + 1 < strlen(folder->path)) return;
+  const char *pod = environment_get(environment, "POD_UID"), *name = environment_get(environment, "CONTAINER_NAME");
+  if (!pod || !name || strchr(pod, '/') || strchr(name, '/') || strlen(pod) + strlen(name) >= FOLDER_MAX) return;
+  char *own = stpcpy(missing->text, CACHE_VARIABLE "=");
+  char *end = stpcpy(stpcpy(stpcpy(stpcpy(stpcpy(own, folder->path), "containers/"), pod), "_"), name);
+  if (!mkdir(own, 0777)) chmod(own, 0777);
+  if (access(own, W_OK)) return;
+  strcpy(end, "/usage.cache");
+  missing->entries[0] = missing->text;
+  missing->entries[1] = NULL;
+}
+
 void pod_settings_exchange(const char *library, char *const *environment, struct pod_settings *missing) {
   struct folder folder;
   *missing->entries = NULL;
@@ -89,7 +119,11 @@ void pod_settings_exchange(const char *library, char *const *environment, struct
   const char *cache = NULL;
   for (char *const *entry = environment; *entry && !cache; entry++)
     if (**entry == *CACHE_VARIABLE && starts_with(*entry, CACHE_VARIABLE "=")) cache = *entry;
-  if (cache && !is_cache_in(&folder, cache)) return;
+  // A set-uid program's caller must not choose files for it to write.
+  bool is_trusted = !getauxval(AT_SECURE);
+  if (is_trusted && cache) retire_cache(&folder, cache);
+  if (is_trusted && !cache) name_kai_cache(&folder, environment, missing);
+  if (*missing->entries || (cache && !is_cache_in(&folder, cache))) return;
 
   char *text = missing->text;
   ssize_t bytes = readlink(folder.record, text, POD_TEXT - 1);

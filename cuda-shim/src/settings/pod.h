@@ -1,6 +1,6 @@
 // A HAMi pod's limits, for a process that was started without the pod's variables: a login, whose server came up behind
 // sudo or a static init. The pod's folder holds the library and is writable by all. The first process that can see the
-// variables leaves them there.
+// variables leaves them there. Under KAI, which sets no cache path, the missing variable is that path.
 #pragma once
 
 #include "base/base.h"

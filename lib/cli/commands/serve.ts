@@ -4,7 +4,7 @@ import { addSharedOptions } from '../options';
 import { note } from '../output';
 import { addStateOption, changePrinter, stopOnSignal, type WatchFlags } from '../watch';
 
-async function run(flags: WatchFlags & { listen: string }): Promise<void> {
+async function run(flags: WatchFlags & { listen: string; legacyMetrics?: boolean }): Promise<void> {
   const server = await serveMetrics({ ...flags, onChange: changePrinter(flags) });
   stopOnSignal(server);
   note(`serving ${flags.simulate ? 'simulated figures at ' : ''}${server.url}/metrics`);
@@ -13,6 +13,7 @@ async function run(flags: WatchFlags & { listen: string }): Promise<void> {
 export function define(command: Command): void {
   command
     .description('watch the cards, and serve /metrics for Prometheus, /healthz and /livez')
-    .option('--listen <address>', 'PORT on loopback, or HOST:PORT', DEFAULT_ADDRESS);
+    .option('--listen <address>', 'PORT on loopback, or HOST:PORT', DEFAULT_ADDRESS)
+    .option('--legacy-metrics', "also export pods' series under the names of HAMi 2.8 and Volcano");
   addSharedOptions(addStateOption(command)).action(run);
 }

@@ -32,10 +32,12 @@ export function findOutside(uuid: string, listed: Reading['processes'], evidence
   const others = new Map(figures);
   // What is under the shim, but listed under no PID that is known to be its own.
   let unmatchedBytes = 0;
+  const unmatchedPids = new Set<number | undefined>();
   for (const notice of notices) {
     const pids: number[] = pidsOf(notice).filter((pid) => figures.has(pid));
     for (const pid of pids) others.delete(pid);
     if (pids.length > 0 || !lasting.has(notice.id)) continue;
+    unmatchedPids.add(notice.pid);
     unmatchedBytes += notice.cards.find((card) => card.uuid === uuid)?.usedBytes ?? 0;
   }
 
@@ -48,7 +50,9 @@ export function findOutside(uuid: string, listed: Reading['processes'], evidence
     // In a container NVML may give the host's PIDs, which here are other processes' or nobody's.
     const here: ProcessFacts | undefined = owners.processes.get(nvmlPid);
     const found: ProcessFacts | undefined = mappings?.hasDriver === false ? undefined : here;
-    if (unmatchedBytes > 0 && (!found || standsForOthers(found))) {
+    // Containers' processes that can't be inspected look alike, if they have one PID and user inside.
+    const mayBeOurs: boolean = !mappings && unmatchedPids.has(found?.innerPid);
+    if (unmatchedBytes > 0 && (!found || mayBeOurs || standsForOthers(found))) {
       uncertainBytes += usedBytes ?? 0;
       continue;
     }

@@ -16,13 +16,11 @@ export const GROUP_METRICS = {
   vgpu_group_processes: "The group's live processes that can see the card.",
   vgpu_group_parent_info: "One for each group that is inside another, whose figures include this group's.",
   vgpu_group_ledger_unreadable: "One for each group whose ledger can't be read.",
-  hami_vgpu_memory_used_bytes: "A container's use of the card, under the name that HAMi gives it.",
-  hami_vgpu_memory_limit_bytes: "A container's limit on the card, under the name that HAMi gives it. Zero is no limit.",
 };
 
 type Name = keyof typeof GROUP_METRICS;
 
-function ownerLabels({ pod, container, user }: Group): Labels {
+export function ownerLabels({ pod, container, user }: Group): Labels {
   if (pod) return { namespace: pod.namespace ?? '', pod: pod.name ?? pod.uid, container: pod.container };
   return container ? { container: container.name } : user ? { user } : {};
 }
@@ -48,23 +46,18 @@ function addCard(add: Add<Name>, labels: Labels, group: GroupStatus, card: Group
 }
 
 export function addGroupMetrics(add: Add<Name>, { groups, unreadable }: GroupListing): void {
-  // A damaged ledger can list a card twice, and a pod can be made again under its name; a series must not repeat.
+  // A damaged ledger can list a card twice, and a series must not repeat.
   const seen = new Set<string>();
   const isNew = (...key: string[]): boolean => seen.size < seen.add(key.join('\0')).size;
   const busyFirst = groups.toSorted((a, b) => Math.sign(b.processes.length) - Math.sign(a.processes.length));
   for (const group of busyFirst) {
     const pod = ownerLabels(group);
-    const forHami = group.pod && group.kind === 'pod' && isNew('pod', ...Object.values(pod));
     if (group.parent !== null && isNew('parent', group.name))
       add('vgpu_group_parent_info', { group: group.name, ...pod, parent: group.parent }, 1);
-    group.cards.forEach((card, index) => {
-      if (!isNew('card', group.name, card.uuid)) return;
-      addCard(add, { group: group.name, ...pod, device_uuid: card.uuid }, group, card);
-      if (!forHami) return;
-      const labels = { ...pod, vdevice_index: String(index), device_uuid: card.uuid, zone: 'vGPU' };
-      add('hami_vgpu_memory_used_bytes', labels, card.usedBytes);
-      add('hami_vgpu_memory_limit_bytes', labels, card.memoryLimitBytes ?? 0);
-    });
+    for (const card of group.cards) {
+      if (isNew('card', group.name, card.uuid))
+        addCard(add, { group: group.name, ...pod, device_uuid: card.uuid }, group, card);
+    }
   }
   for (const group of unreadable) add('vgpu_group_ledger_unreadable', { group: group.name, ...ownerLabels(group) }, 1);
 }

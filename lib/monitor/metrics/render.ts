@@ -4,6 +4,7 @@ import type { HealthStatus } from '../health';
 import type { MachineStatus } from '../machine';
 import { addCardMetrics, CARD_METRICS } from './card-metrics';
 import { addGroupMetrics, GROUP_METRICS } from './group-metrics';
+import { addHamiMetrics, HAMI_METRICS } from './hami-metrics';
 import { addMachineMetrics, MACHINE_METRICS } from './machine-metrics';
 
 export const CONTENT_TYPE = 'text/plain; version=0.0.4; charset=utf-8';
@@ -22,6 +23,7 @@ const HELP = {
   vgpu_simulated: 'Whether these figures come from the simulator.',
   ...CARD_METRICS,
   ...GROUP_METRICS,
+  ...HAMI_METRICS,
   ...MACHINE_METRICS,
 };
 
@@ -33,6 +35,7 @@ export async function renderMetrics(
   listing: GroupListing | MachineStatus,
   simulated = false,
   showsArguments = false,
+  legacyMetrics = false,
 ): Promise<string> {
   const samples = new Map<keyof typeof HELP, Sample[]>();
   const add: Add<keyof typeof HELP> = (name, sharedLabels, value, labels) => {
@@ -41,6 +44,7 @@ export async function renderMetrics(
   add('vgpu_simulated', {}, Number(simulated));
   addCardMetrics(add, health);
   addGroupMetrics(add, listing);
+  addHamiMetrics(add, listing, health, legacyMetrics);
   if ('queue' in listing) addMachineMetrics(add, listing, showsArguments);
 
   // The figures are a snapshot, so they go to the registry as they are: a Gauge would hash every set of labels first.

@@ -18,6 +18,8 @@ const WATCHER_POLL_MS = 500;
 export interface ServeOptions extends WatchOptions, GroupOptions {
   /** `PORT` on loopback, `HOST:PORT`, or `:PORT` on every interface. Port 0 takes a free one. */
   listen?: string;
+  /** Also export pods' series under the names that HAMi had up to v2.8, and Volcano's monitor has. */
+  legacyMetrics?: boolean;
 }
 
 export interface MetricsServer extends HealthWatcher {
@@ -44,16 +46,17 @@ async function respond(
   request: IncomingMessage,
   watcher: HealthWatcher,
   read: () => GroupListing,
-  simulated: boolean,
+  { simulate, legacyMetrics }: ServeOptions,
   url: string,
 ): Promise<Response> {
+  const simulated: boolean = simulate === true;
   if (request.method !== 'GET' && request.method !== 'HEAD') return { status: 405, body: 'Use GET.\n' };
   switch (request.url?.split('?')[0]) {
     case '/metrics':
       return {
         status: 200,
         type: CONTENT_TYPE,
-        body: await renderMetrics(watcher.status(), read(), simulated, couldRunPs(request, url)),
+        body: await renderMetrics(watcher.status(), read(), simulated, couldRunPs(request, url), legacyMetrics),
       };
     case '/healthz': {
       const health = watcher.status();
@@ -96,7 +99,7 @@ export async function serveMetrics(options: ServeOptions = {}): Promise<MetricsS
   const starting = watchHealth(options);
   server.on('request', async (request, response) => {
     const { status, body, type }: Response = await starting
-      .then((watcher) => respond(request, watcher, read, options.simulate === true, url))
+      .then((watcher) => respond(request, watcher, read, options, url))
       .catch((error: Error) => ({ status: 500, body: `${error.message}\n` }));
     const headers = { 'content-type': type ?? 'text/plain; charset=utf-8', 'x-content-type-options': 'nosniff' };
     response.writeHead(status, { ...headers, allow: 'GET, HEAD' }).end(body);

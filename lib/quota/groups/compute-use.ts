@@ -1,7 +1,9 @@
 // The share of a card that a group uses, where no pacer measures it. The viewer asks NVML, so it costs the jobs nothing.
 import { addon, type Reading } from '../../core/addon';
+import { ProcessTable } from '../../core/processes';
 import { fileKey, readMappings } from './foreign';
-import type { GroupListing, GroupProcess, GroupStatus } from './types';
+import { containerKey, mountedContainers } from './pods';
+import type { GroupListing, GroupProcess, GroupStatus, Pod } from './types';
 
 /** Some drivers give several samples for a process. */
 function meanByPid(samples: NonNullable<Reading['samples']>): Map<number, number> {
@@ -18,6 +20,8 @@ class CardUse {
   /** Whether a listed process with no sample did no work. It may have its sample under another PID, or none yet. */
   readonly #isComplete: boolean;
   readonly #ledgers: Map<number, Set<string | undefined>> = new Map();
+  readonly #containers: Map<number, Set<string>> = new Map();
+  readonly #processes: ProcessTable = new ProcessTable();
 
   constructor({ processes = [], samples, busyPercent }: Reading) {
     this.#listed = new Set(processes.map(({ pid }) => pid));
@@ -28,9 +32,9 @@ class CardUse {
   }
 
   /** Null unless every one of the group's processes on the card is accounted for. */
-  percentOf(ledger: string, members: readonly GroupProcess[]): number | null {
+  percentOf(group: GroupStatus, members: readonly GroupProcess[]): number | null {
     if (members.length === 0 || this.#isIdle) return 0;
-    const pids: number[] = this.#pidsOf(ledger, members);
+    const pids: number[] = this.#pidsOf(group, members);
     if (pids.length < members.length || (!this.#isComplete && pids.some((pid) => !this.#percents.has(pid))))
       return null;
     const sum: number = pids.reduce((total, pid) => total + (this.#percents.get(pid) ?? 0), 0);
@@ -39,14 +43,24 @@ class CardUse {
 
   /**
    * Newer drivers list a container's processes under other PIDs for its host than for them, so those are found by the
-   * ledger that they map. gVisor lists its first process for all.
+   * ledger that they map, or, since the cluster's exporter may not read that, by their pod. gVisor lists its first process for all.
    */
-  #pidsOf(ledger: string, members: readonly GroupProcess[]): number[] {
+  #pidsOf({ ledger, pod }: GroupStatus, members: readonly GroupProcess[]): number[] {
+    const inPod: number[] = pod ? [...this.#listed].filter((pid) => this.#isMember(pid, pod, members)) : [];
+    if (inPod.length === members.length) return inPod;
     const named = new Set(members.flatMap(({ nvmlPid }) => (nvmlPid && this.#listed.has(nvmlPid) ? nvmlPid : [])));
     const key: string | undefined = named.size < members.length ? fileKey(ledger) : undefined;
     return key
       ? [...this.#listed].filter((pid) => named.has(pid) || (pid !== 1 && this.#ledgersOf(pid).has(key)))
       : [...named];
+  }
+
+  #isMember(pid: number, pod: Pod, members: readonly GroupProcess[]): boolean {
+    const ownPid: number = this.#processes.get(pid)?.innerPid ?? pid;
+    if (!members.some((member) => member.pid === ownPid)) return false;
+    const keys: Set<string> = this.#containers.get(pid) ?? mountedContainers(pid);
+    this.#containers.set(pid, keys);
+    return keys.has(containerKey(pod));
   }
 
   #ledgersOf(pid: number): Set<string | undefined> {
@@ -69,8 +83,7 @@ export class ComputeUse {
   fill<Listing extends GroupListing>(listing: Listing): Listing {
     for (const group of listing.groups)
       for (const card of group.cards)
-        card.computeUsedPercent ??=
-          this.#cards.get(card.uuid)?.percentOf(group.ledger, holders(group, card.uuid)) ?? null;
+        card.computeUsedPercent ??= this.#cards.get(card.uuid)?.percentOf(group, holders(group, card.uuid)) ?? null;
     return listing;
   }
 }

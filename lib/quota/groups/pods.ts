@@ -1,14 +1,19 @@
 // The pods of a HAMi node. Its device plugin gives each container a folder, <pod UID>_<container>, where the shim
-// keeps its ledger; the kubelet's log folders, <namespace>_<name>_<pod UID>, give the names.
+// keeps its ledger; the kubelet's log folders, <namespace>_<name>_<pod UID>, give the names. HAMi's DRA driver has a
+// folder for each claim, named by the claim's UID alone.
 import { lstatSync } from 'node:fs';
 import { addon } from '../../core/addon';
 import { VgpuError } from '../../core/errors';
+import { readProcessFile } from '../../core/processes';
 import type { Target } from '../../core/target';
 import { childAt, filesByPath, filesIn, type Located } from './files';
 import type { Group, Pod } from './types';
 
 /** A container's folder is its tenant's to fill, so no more of it than this is read. */
 const MOST_FILES = 256;
+const MOUNTS_BYTES: number = 2 ** 20;
+/** Stands for a claim's container. */
+const CLAIM = 'claim';
 
 interface Container {
   pod: Pod;
@@ -28,8 +33,8 @@ function listContainers(target: Target): Container[] {
     names.set(parts[2], parts);
   }
   return folders.flatMap((folder) => {
-    const [, uid, container] = /^([^_]+)_(.+)$/s.exec(folder) ?? [];
-    if (!uid || !container) return [];
+    const [, uid, container = CLAIM] = /^([^_]+)_(.+)$/s.exec(folder) ?? /^([0-9a-f-]{36})$/.exec(folder) ?? [];
+    if (!uid) return [];
     const [namespace = null, name = null] = names.get(uid) ?? [];
     return { pod: { uid, container, namespace, name }, folder: `${root}/${folder}` };
   });
@@ -37,6 +42,25 @@ function listContainers(target: Target): Container[] {
 
 function podName({ uid, container, namespace, name }: Pod): string {
   return `${name === null ? uid : `${namespace}/${name}`}:${container}`;
+}
+
+/**
+ * The containers and claims whose folders a process has mounted, each as `containerKey` gives it. Anyone may read that,
+ * unlike what it has mapped. KAI mounts no folder of the container's own, but the kubelet mounts its termination log.
+ */
+export function mountedContainers(pid: number): Set<string> {
+  const mounts: string = readProcessFile(pid, 'mountinfo', MOUNTS_BYTES);
+  const folders = mounts.matchAll(/\/containers\/([^\s/_]+)_([^\s/]+) |\/claims\/([^\s/]+) /g);
+  const logs = mounts.matchAll(/\/pods\/([^\s/]+)\/containers\/([^\s/]+)\//g);
+  return new Set(
+    [...folders, ...logs].map(([, uid = '', container = CLAIM, claim]) =>
+      containerKey({ uid: claim ?? uid, container }),
+    ),
+  );
+}
+
+export function containerKey({ uid, container }: Pick<Pod, 'uid' | 'container'>): string {
+  return `${uid}_${container}`;
 }
 
 /** Of several ledgers the newest is in use, as for the shim. */

@@ -1,9 +1,11 @@
 // A replica of a HAMi node: what its chart runs when the device plugin starts, and what the plugin's Allocate call
 // (v2.5 to v2.10) gives a container.
 import { randomUUID } from 'node:crypto';
-import { existsSync, mkdirSync } from 'node:fs';
+import { closeSync, existsSync, fchmodSync, mkdirSync, openSync, readSync, writeSync } from 'node:fs';
 import { join } from 'node:path';
-import type { Machine, Program } from '../../support';
+import type { TestContext } from 'vitest';
+import { OUT } from '../../../lib/harness/agent';
+import { type Machine, type Program, words } from '../../support';
 import { type Podman, variables, volume } from './podman';
 import { run, sharedFolder } from './tools';
 
@@ -12,6 +14,8 @@ export const HAMI_VERSION = 'v2.10.0';
 export interface Pod {
   /** The container's folder on the host. */
   folder: string;
+  /** Where HAMi-core would keep its cache, on the host. */
+  cache: string;
   /** What `podman run` is given for it. */
   options: string[];
   /** Also after a restart of the container, which gets the same mounts and variables again. */
@@ -60,13 +64,14 @@ export class HamiNode {
     const uid = randomUUID();
     const folder = sharedFolder(join(this.folder, 'containers', `${uid}_main`));
     mkdirSync(join(this.root, 'var/log/pods', `team_${name}_${uid}`, 'main'), { recursive: true });
+    const cache = `${randomUUID()}.cache`;
     const unlimited = /^(1|t|T|true|True|TRUE)$/.test(env.CUDA_DISABLE_CONTROL ?? '');
     const all = [
       `--name=${name}`,
       ...variables({
         ...Object.fromEntries(gpumem.map((size, i) => [`CUDA_DEVICE_MEMORY_LIMIT_${i}`, `${size}m`])),
         CUDA_DEVICE_SM_LIMIT: 0,
-        CUDA_DEVICE_MEMORY_SHARED_CACHE: `${this.hook}/${randomUUID()}.cache`,
+        CUDA_DEVICE_MEMORY_SHARED_CACHE: `${this.hook}/${cache}`,
         ...env,
       }),
       volume(folder, this.hook),
@@ -77,8 +82,41 @@ export class HamiNode {
     ];
     return {
       folder,
+      cache: join(folder, cache),
       options: all,
       start: () => this.podman.start(this.m, 'base', all),
     };
   }
+}
+
+/**
+ * A cache as HAMi-core leaves it, with one card. Returns how many cards the monitor would export from it: that holds
+ * the file for good, whatever becomes of its name, and would crash if it shrank.
+ */
+export function leaveCache(t: TestContext, path: string): () => number {
+  const [MAGIC, CARD_COUNT_AT, UUIDS_AT] = [19920718, 56, 64];
+  const bytes = Buffer.alloc(2 << 20);
+  bytes.writeInt32LE(MAGIC, 0);
+  bytes.writeInt32LE(1, 4);
+  bytes.writeInt32LE(1, CARD_COUNT_AT);
+  bytes.write(`GPU-${randomUUID()}`, UUIDS_AT);
+  const fd = openSync(path, 'w+');
+  t.onTestFinished(() => closeSync(fd));
+  fchmodSync(fd, 0o666);
+  writeSync(fd, bytes);
+  return () => {
+    t.expect(readSync(fd, bytes, 0, bytes.length, 0)).toBe(bytes.length);
+    return bytes.readInt32LE(CARD_COUNT_AT);
+  };
+}
+
+/** Runs kernels of 50 ms, one after another, until the program is killed at the test's end. */
+export async function keepBusy({ cuda }: Program): Promise<void> {
+  const kernel = await cuda.must('cuModuleGetFunction', OUT, await cuda.must('cuModuleLoadData', OUT, 'any'), 'spin');
+  const length = (await cuda.caller.call('malloc', 8)).value;
+  await cuda.caller.call('memcpy', length, words(50_000_000), 8);
+  const launch = () => cuda.must('cuLaunchKernel', kernel, 1, 1, 1, 1, 1, 1, 0, null, words(length), null);
+  (async () => {
+    for (;;) await launch().then(() => cuda.must('cuCtxSynchronize'));
+  })().catch(() => {});
 }

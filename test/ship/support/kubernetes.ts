@@ -1,8 +1,10 @@
 // deploy/kubernetes's manifests, and what a kubelet would make of their containers.
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { parse } from 'yaml';
 import { packageRoot } from '../../../lib/core/paths';
 import { variables, volume } from './podman';
-import { deployTool, run, sharedFolder } from './tools';
+import { sharedFolder } from './tools';
 
 export interface Container {
   command: string[];
@@ -12,16 +14,14 @@ export interface Container {
 }
 
 export interface PodSpec {
+  hostPID?: boolean;
   securityContext?: { runAsUser?: number };
   volumes: { name: string; hostPath?: { path: string } }[];
 }
 
 export const manifestPath = (name: string) => join(packageRoot, 'deploy', 'kubernetes', name);
 
-export async function readManifest(name: string) {
-  const print = ['patch', '--local', '--type=merge', '--patch={}', '--output=json', `--filename=${manifestPath(name)}`];
-  return JSON.parse(await run([deployTool('kubectl'), ...print], { env: { KUBECONFIG: '/dev/null' } }));
-}
+export const readManifest = (name: string) => parse(readFileSync(manifestPath(name), 'utf8'));
 
 /** Podman's options for one container of a pod, on a node whose root folder is `node`. */
 export function containerOptions(pod: PodSpec, container: Container, node: string): string[] {
@@ -35,6 +35,7 @@ export function containerOptions(pod: PodSpec, container: Container, node: strin
     '--entrypoint=',
     `--user=${runAsUser}`,
     `--cap-drop=${capabilities.drop}`,
+    ...(pod.hostPID ? ['--pid=host'] : []),
     ...(readOnlyRootFilesystem ? ['--read-only', '--read-only-tmpfs=false'] : []),
     ...variables(Object.fromEntries((container.env ?? []).map(({ name, value }) => [name, value]))),
     ...mounts,
