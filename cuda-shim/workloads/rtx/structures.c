@@ -1,6 +1,8 @@
 // Acceleration structures, built on the device.
 #include "workloads/rtx/rtx.h"
 
+#include <stdlib.h>
+
 enum { MOST_TRIANGLES = 2048, MOST_INSTANCES = 64, SCRATCH_ALIGNMENT = 256 }; // the last is Vulkan's largest
 enum { ADDRESSED = VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT };
 _Static_assert(MOST_TRIANGLES * 9 * sizeof(float) <= STAGING_BYTES, "a mesh must fit the staging buffer");
