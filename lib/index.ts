@@ -13,7 +13,7 @@ export type {
   Refusal,
   Usage,
 } from './core/addon/types';
-export { listCards } from './core/cards';
+export { type AsyncOptions, type LostCard, listCards, listCardsAsync } from './core/cards';
 export type { Container } from './core/containers';
 export { VgpuError, type VgpuErrorCode } from './core/errors';
 export { shimPath } from './core/paths';
@@ -43,7 +43,7 @@ export { getMachine, type MachineOptions, type WatchMachineOptions, watchMachine
 export type * from './monitor/machine/types';
 export { renderMetrics } from './monitor/metrics/render';
 export { DEFAULT_ADDRESS, type MetricsServer, type ServeOptions, serveMetrics } from './monitor/metrics/server';
-export { findGroup, getStatus, listGroups, readGroup } from './quota/groups/read';
+export { findGroup, getStatus, getStatusAsync, listGroups, readGroup } from './quota/groups/read';
 export type * from './quota/groups/types';
 export { type Installation, install } from './quota/install';
 export { preloadPath } from './quota/launch/library';

@@ -1,3 +1,5 @@
+import { closeSync, fstatSync } from 'node:fs';
+import { isatty } from 'node:tty';
 import { CommanderError } from 'commander';
 import { VgpuError } from '../core/errors';
 import { safeText } from '../core/text';
@@ -33,4 +35,10 @@ export function reportError(error: unknown): number {
   }
   process.stderr.write(`vgpu-ctl: internal error: ${error instanceof Error ? error.stack : String(error)}\n`);
   return 1;
+}
+
+/** At its exit Node restores each terminal that it began with, and aborts if that has gone. It skips one that is closed. */
+export function closeLostTerminals(): void {
+  for (const descriptor of [0, 1, 2])
+    if (fstatSync(descriptor).isCharacterDevice() && !isatty(descriptor)) closeSync(descriptor);
 }

@@ -5,6 +5,7 @@ import { once } from 'node:events';
 import { closeSync, openSync, unwatchFile, watchFile } from 'node:fs';
 import { VgpuError } from '../core/errors';
 import { settlesWithin } from '../core/timers';
+import { unrepaired } from './environment';
 import { endTree } from './process-tree';
 
 export interface ChildOptions {
@@ -62,8 +63,10 @@ export class Child {
   /** Aborted once its exit is no longer waited for. */
   readonly #waiting: AbortController = new AbortController();
 
-  constructor([file = '', ...args]: readonly string[], options: ChildOptions = {}) {
-    const { env = process.env, cwd, unattended, pipes = 0, tree } = options;
+  constructor(command: readonly string[], options: ChildOptions = {}) {
+    const { argv, env } = unrepaired(command, options.env ?? process.env);
+    const [file = '', ...args] = argv;
+    const { cwd, unattended, pipes = 0, tree } = options;
     this.options = options;
     // Each mark has its own name, so that a tree inside a tree carries both. The underscore keeps it from being cleaned.
     const mark = `_VGPU_TREE_${randomUUID().replaceAll('-', '')}`;

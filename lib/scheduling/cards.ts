@@ -1,7 +1,6 @@
 // The cards, as placement needs them.
 import { type Answer, addon, type Card, type NvmlLibrary, type NvmlSession } from '../core/addon';
-import { cardsOf, DriverHang } from '../core/cards';
-import { settlesWithin } from '../core/timers';
+import { cardsOf } from '../core/cards';
 import { sharedFaultyUuids } from '../monitor/health/shared-faults';
 import { Store } from '../monitor/health/store';
 
@@ -9,9 +8,6 @@ export interface PlacedCard extends Card {
   /** The most that programs can have: its size, less what the driver keeps. Zero where NVML has no figures. */
   capacityBytes: number;
 }
-
-/** Without persistence mode, a healthy NVML takes seconds to start each card. */
-const TIMEOUT_MS = 30_000;
 
 export interface FaultyCard {
   uuid: string | null;
@@ -25,6 +21,13 @@ export function faultyCards(healthFolder: string, machineFolder: string): Faulty
   return [...own, ...sharedFaultyUuids(machineFolder).map((uuid) => ({ uuid, index: null }))];
 }
 
+export function placedCards(answer: Answer): PlacedCard[] {
+  return cardsOf(answer).map((card) => {
+    const driverBytes: number = answer.readings[card.index]?.driverBytes ?? 0;
+    return { ...card, capacityBytes: (card.totalBytes ?? 0) - driverBytes };
+  });
+}
+
 /** NVML, kept open between readings. It asks nothing of the cards at `skipped` indices, which may hang. */
 export class CardReader {
   private readonly session: NvmlSession;
@@ -32,7 +35,7 @@ export class CardReader {
 
   constructor(
     library: NvmlLibrary,
-    private readonly skipped: number[] = [],
+    private readonly skipped: number[],
   ) {
     this.session = new (addon().NvmlSession)(library, 0);
     this.opened = this.session.open();
@@ -41,21 +44,10 @@ export class CardReader {
   /** It may never end, and does not keep the process alive. */
   async read(): Promise<PlacedCard[]> {
     const opened: Answer = await this.opened;
-    const answer: Answer = opened.failure ? opened : await this.session.inspect(this.skipped);
-    return cardsOf(answer).map((card) => {
-      const driverBytes: number = answer.readings[card.index]?.driverBytes ?? 0;
-      return { ...card, capacityBytes: (card.totalBytes ?? 0) - driverBytes };
-    });
+    return placedCards(opened.failure ? opened : await this.session.inspect(this.skipped));
   }
 
   close(): void {
     void this.session.close();
   }
-}
-
-export async function readCardsOnce(library: NvmlLibrary): Promise<PlacedCard[]> {
-  const reader = new CardReader(library);
-  const reading: Promise<PlacedCard[]> = reader.read().finally(() => reader.close());
-  if (!(await settlesWithin(reading, TIMEOUT_MS))) throw new DriverHang();
-  return reading;
 }

@@ -1,7 +1,7 @@
 // From a job's options to its environment, and to what its launcher needs for the queue.
 import { join } from 'node:path';
 import { addon } from '../core/addon';
-import { nvmlLibrary } from '../core/cards';
+import { askNvmlAsync } from '../core/cards';
 import { VgpuError } from '../core/errors';
 import { absolutePaths, packageRoot } from '../core/paths';
 import { PRIORITIES } from '../core/priorities';
@@ -13,7 +13,7 @@ import { type Prepared, prepare } from '../quota/launch/prepare';
 import { release } from '../quota/launch/report';
 import { CARDS_VARIABLE, reserving, staying, type Variables } from '../quota/launch/scope';
 import { memoryBytes } from '../quota/limits/values';
-import { faultyCards, type PlacedCard, readCardsOnce } from './cards';
+import { faultyCards, type PlacedCard, placedCards } from './cards';
 import { MOST_CARDS, parseTerms, type ReserveTerms } from './options';
 import { BUS_ORDER, cardNames, cardVariables, chooseCards, visibleName } from './placement';
 import type { JobOptions } from './types';
@@ -156,7 +156,7 @@ export async function prepareJob(options: JobOptions, arrival: Arrival): Promise
     return { ...prepare(options, true), cards: [], allowed: [], queueVariables: null };
 
   const env: NodeJS.ProcessEnv = options.env ?? process.env;
-  const cards: PlacedCard[] = await readCardsOnce(nvmlLibrary(options));
+  const cards: PlacedCard[] = placedCards(await askNvmlAsync(options));
   const chosen: PlacedCard[] = chooseCards(cards, env, options.device);
   const memory: string | number | undefined = options.memory ?? terms?.size;
   if (terms) checkCards(terms, chosen, memory ?? terms.size);

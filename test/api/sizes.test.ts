@@ -3,7 +3,11 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { VgpuError } from '../../lib/core/errors';
 import { formatSize, safeText } from '../../lib/core/text';
+import { launchEnvironment, prepareLaunch } from '../../lib/quota/launch';
 import { memoryBytes, parseCompute, parseMemory } from '../../lib/quota/limits';
+import { setLimit } from '../../lib/quota/limits/change';
+import { reserve } from '../../lib/scheduling/spawn';
+import { simulated } from '../support';
 
 const MOST = 2n ** 43n;
 const space = fc.constantFrom('', ' ', '\t', '  ');
@@ -40,7 +44,7 @@ test('every spelling gives the exact value, rounded down, or is refused as out o
 test('the plain spelling reads back as the same limit', () => {
   fc.assert(
     fc.property(fc.integer({ min: 1, max: 2 ** 23 }), fc.integer({ min: 0, max: 20 }), (count, shift) => {
-      expect(memoryBytes(parseMemory(count * 2 ** shift))).toBe(count * 2 ** shift);
+      expect(memoryBytes(parseMemory(`${count * 2 ** shift}B`))).toBe(count * 2 ** shift);
     }),
   );
 });
@@ -69,6 +73,16 @@ test('words, numbers and compute shares', () => {
   for (const bad of [0, -1, 1.5, Number.NaN, 2 ** 60]) expect(() => parseMemory(bad)).toThrow(VgpuError);
   expect([50, '50%', 0, 100, 'none'].map(parseCompute)).toEqual([50, 50, 100, 100, 100]);
   for (const bad of [-1, 101, 0.5, '']) expect(() => parseCompute(bad)).toThrow(/not a compute share/);
+});
+
+test('a number too small to have been meant as bytes is an error, wherever a size is taken', async (t) => {
+  const env = simulated(t).bareEnv();
+  for (const memory of [8, 8192, 2 ** 20 - 1]) {
+    const error = new RegExp(`give a unit, as in '${memory}GiB'`);
+    for (const call of [setLimit, prepareLaunch, launchEnvironment]) expect(() => call({ env, memory })).toThrow(error);
+    await expect(reserve({ env, reserve: memory })).rejects.toThrow(error);
+  }
+  expect([2 ** 20, 2 ** 30 / 3, '8B'].map(parseMemory)).toEqual(['1MiB', '357913941B', '8B']);
 });
 
 test('sizes and text for people', () => {

@@ -151,3 +151,41 @@ test("a queue's row is measured for vgpu-ctl alone, and leaves nothing behind", 
   expect(cells['vgpu-ctl'].figure, 'a job began before the last had left it room').toBeGreaterThan(0);
   expect(readdirSync(scratch)).toEqual([]);
 });
+
+test('under `run`, what is called no shim has none, and a peer is alone', () => {
+  const alone = peer('alone.so', 'void *dlsym(void *, const char *); if (dlsym(0, "vgpu_unhooked")) _exit(3)');
+  const args = [
+    'run',
+    '--simulate',
+    '--memory',
+    '1GiB',
+    '--',
+    cli,
+    ...QUICK,
+    '--json',
+    '--only',
+    'allocate-small',
+    ...alone,
+  ];
+  const { stdout, stderr } = spawnSync(cli, args, { env, encoding: 'utf8' });
+  expect(JSON.parse(stdout).rows[0].cells, stderr).toMatchObject({
+    'no shim': { outcome: 'ok' },
+    'vgpu-ctl': { outcome: 'ok' },
+    'alone.so': { outcome: 'not limiting' },
+  });
+
+  const script = `
+    const { withSandbox } = require(${JSON.stringify(join(packageRoot, 'dist', 'harness'))});
+    withSandbox({}, async (sandbox) => {
+      const child = sandbox.start(['sh', '-c', 'cat /proc/self/maps >&2; env >&2']);
+      await child.finish();
+      console.log(child.stderr);
+    });`;
+  const seen = execFileSync(cli, ['run', '--simulate', '--memory', '1GiB', '--', 'node', '-e', script], {
+    env,
+    stdio: 'pipe',
+    encoding: 'utf8',
+  });
+  expect(seen).toContain('libc.so');
+  expect(seen).not.toMatch(/ \/.*libvgpu\.so|^(CUDA_DEVICE_MEMORY_LIMIT|VGPU_RUN|CUDA_DISABLE_CONTROL)=/m);
+});

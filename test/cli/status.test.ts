@@ -171,3 +171,28 @@ test('after an upgrade, --simulate passes over the machine that an earlier relea
   // The magic number takes in the layout's size. When it changes, so must the number in the file's name.
   expect(readFileSync(join(folder, 'simulator-2.state')).readBigUInt64LE().toString(16)).toBe('766770736c5fc582');
 });
+
+test('a lost card is shown as lost, and so is the last one', async (t) => {
+  const m = simulated(t, TWO_CARDS);
+  m.sim.set({ card: 0, presence: 'lost' });
+  for (const command of ['status', 'status --all']) {
+    expect((await vgpu(m, command)).stdout).toMatch(
+      /^0 +lost( +-)+\n1 +Simulated.*\nCard 0 is lost \(GPU is lost\)\. Look/m,
+    );
+    expect(await json(m, command)).toMatchObject({
+      cards: [{ index: 1 }],
+      lostCards: [{ index: 0, error: 'GPU is lost' }],
+    });
+  }
+  m.sim.set({ presence: 'lost' });
+  expect(await vgpu(m, 'status')).toMatchObject({
+    code: 1,
+    stderr: expect.stringMatching(/Card 0 is lost.*Card 1 is lost/),
+  });
+});
+
+test('a card that this container may not open is not lost', async (t) => {
+  const m = simulated(t, TWO_CARDS);
+  m.fault({ call: 'nvmlDeviceGetHandleByIndex', fail: 4 });
+  expect(await json(m, 'status')).toMatchObject({ cards: [{ index: 1 }], lostCards: [] });
+});

@@ -1,6 +1,6 @@
 // A child keeps the shim and its settings, however it is started and whatever its launcher does to the environment.
 import { spawnSync } from 'node:child_process';
-import { chmodSync, chownSync, copyFileSync, mkdtempSync, writeFileSync } from 'node:fs';
+import { chmodSync, chownSync, copyFileSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { type Env, native, shim } from '../support';
@@ -204,6 +204,15 @@ describe('what does not come back', () => {
   test('the library, where the child preloads another copy', () => {
     const { path } = copy();
     expect(seen(cleared(`LD_PRELOAD=${path}`))).toEqual({ ...SETTINGS, LD_PRELOAD: path });
+  });
+
+  test('but a libvgpu.so that is a folder, or empty, does not stand in for it', () => {
+    for (const spoil of [(path) => writeFileSync(path, ''), (path) => mkdirSync(path)]) {
+      const { path } = copy();
+      rmSync(path);
+      spoil(path);
+      expect(run([ENV, `LD_PRELOAD=${path}`, 'cat', '/proc/self/maps']).stdout).toMatch(/libvgpu\.so$/m);
+    }
   });
 
   test('a library that has gone', () => {

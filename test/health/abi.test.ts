@@ -3,6 +3,7 @@ import { spawnSync } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { NVML_NO_PERMISSION } from '../../lib/core/cards';
 import { packageRoot } from '../../lib/core/paths';
 import * as ours from '../../lib/monitor/health/nvml';
 import { vendorHeaders } from '../support';
@@ -38,6 +39,7 @@ const equal = [
   ...layout('MemoryV2', 'nvmlMemory_v2_t', { version: 'version', reserved: 'reserved' }),
   ...layout('EventData', 'nvmlEventData_t', { device: 'device', type: 'eventType', data: 'eventData' }),
   ...layout('FieldValue', 'nvmlFieldValue_t', { field: 'fieldId', result: 'nvmlReturn', value: 'value' }),
+  [NVML_NO_PERMISSION, 'NVML_ERROR_NO_PERMISSION'],
   [ours.NVML_DRIVER_NOT_LOADED, 'NVML_ERROR_DRIVER_NOT_LOADED'],
   [ours.NVML_LIBRARY_NOT_FOUND, 'NVML_ERROR_LIBRARY_NOT_FOUND'],
   [ours.NVML_GPU_IS_LOST, 'NVML_ERROR_GPU_IS_LOST'],

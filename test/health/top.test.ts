@@ -8,6 +8,7 @@ import { expect, type TestContext, test } from 'vitest';
 import { History } from '../../lib/cli/top/history';
 import type { TopSample } from '../../lib/cli/top/sample';
 import { renderScreen } from '../../lib/cli/top/view';
+import { execute } from '../cli/helpers';
 import { eventually, GiB, limited, type Machine, MiB, simulated } from '../support';
 import { bin, hamiEnv, needs, run, twoCards, watch } from './service';
 
@@ -116,4 +117,15 @@ test('live, it follows use and health, survives resizing, and gives the terminal
     end();
     await eventually(modes).toBe(before);
   }
+});
+
+test.for([
+  ['top', 'hang-up'],
+  ['top', 'no signal'],
+  ['top', 'no keyboard'],
+  ['health', 'then SIGTERM'],
+])('%s exits when its terminal goes (%s)', async ([command, how], t) => {
+  const env = simulated(t).bareEnv({ TERM: 'xterm' });
+  const { stdout, stderr } = await execute('python3', [join(__dirname, 'lose-terminal.py'), how, bin, command], env);
+  expect(stdout, stderr).toMatch(/^(0|129)\n/);
 });

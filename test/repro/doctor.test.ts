@@ -1,9 +1,10 @@
-import { copyFileSync, readdirSync, writeFileSync } from 'node:fs';
+import { copyFileSync, existsSync, mkdirSync, readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { driverInstalled } from '../../lib/core/cards';
 import { shimPath } from '../../lib/core/paths';
-import { softwareVulkan } from '../../lib/harness/vulkan';
+import { checkManifests } from '../../lib/diagnostics/doctor/manifests';
+import { listVulkanDevices, softwareVulkan } from '../../lib/harness/vulkan';
 import { wrapper } from '../support/system';
 import { GiB } from '../support/target';
 import { workbench } from './workbench';
@@ -27,7 +28,7 @@ test.skipIf(!vulkan)('every check passes on the simulator, and no ledger is left
   const { stdout, status } = bench.cli(['doctor', '--simulate'], { VGPU_HOME: home });
   expect(stdout).toMatch(/^Simulated GPU/);
   expect([...stdout.matchAll(/^ok +(\w+)/gm)].map((match) => match[1]).join(' ')).toBe(
-    'driver shim settings ledger machine preloads cuda nvml layer vulkan',
+    'driver shim settings ledger machine preloads manifests cuda nvml layer vulkan',
   );
   expect(stdout).toContain('A limit holds here, in CUDA and in Vulkan.');
   expect(status).toBe(0);
@@ -129,4 +130,52 @@ test('a card with no room for a context is not taken for a limit that holds', ()
   expect(
     examine({}, { cards: [{ bytes: 8 * GiB }], neighbourBytes: 8 * GiB - 2 ** 20, reservedBytes: 0 }).cuda,
   ).toMatchObject(is('fail'));
+});
+
+test.each([
+  ['it is a folder', (path) => mkdirSync(path)],
+  ['it is empty', (path) => writeFileSync(path, '')],
+  ['cannot open shared object file', () => undefined],
+  ['invalid ELF header', (path) => writeFileSync(path, '<html>Not found</html>'.repeat(9))],
+])('a preloaded libvgpu.so fails by name where %s', (why, make) => {
+  const path = join(bench.folder(), 'libvgpu.so');
+  make(path);
+  expect(examine({ LD_PRELOAD: path })).toMatchObject({
+    holds: false,
+    preloads: is('fail', `${path} is in LD_PRELOAD, but does not load (${why})`),
+  });
+});
+
+test.skipIf(!vulkan)(
+  'two manifests for one driver are a warning, as the loader lists its card twice (needs lavapipe)',
+  async () => {
+    const folder = bench.folder();
+    const manifest = {
+      file_format_version: '1.0.0',
+      ICD: { library_path: vulkan!.env.VGPU_SIM_VULKAN, api_version: '1.3.0' },
+    };
+    const paths = ['a.json', 'b.json'].map((name) => join(folder, name));
+    for (const path of paths) writeFileSync(path, JSON.stringify(manifest));
+    const env = { VK_DRIVER_FILES: paths.join(':') };
+    expect(await listVulkanDevices({ ...process.env, ...env })).toHaveLength(2);
+    expect(examine(env)).toMatchObject({ holds: true, manifests: is('warn', paths.join(' and ')) });
+  },
+);
+
+// No variable takes /etc out of the search.
+test.skipIf(existsSync('/etc/vulkan/icd.d/nvidia_icd.json')).each([
+  ['warn', { library_path: 'libGLX_nvidia.so.0' }],
+  ['warn', { library_path: 'libEGL_nvidia.so.0' }],
+  ['ok', { library_path: 'libGLX_nvidia.so.0', library_arch: '32' }],
+  ['ok', { library_path: '/absent/libGLX_nvidia.so.0' }],
+  ['ok', { library_path: 'libvulkan_other.so' }],
+  ['ok', null],
+])("it is %s if another of the loader's folders has the manifest %j", (status, ICD) => {
+  const [first, second] = [{ library_path: 'libGLX_nvidia.so.0' }, ICD].map((each) => {
+    const root = bench.folder();
+    mkdirSync(join(root, 'vulkan', 'icd.d'), { recursive: true });
+    writeFileSync(join(root, 'vulkan', 'icd.d', 'nvidia_icd.json'), JSON.stringify({ ICD: each }));
+    return root;
+  });
+  expect(checkManifests({ XDG_CONFIG_HOME: first, XDG_DATA_DIRS: `${second}:${second}/` }).status).toBe(status);
 });

@@ -4,7 +4,9 @@
 #include "settings/scopes.h"
 #include "settings/text.h"
 
+#include <elf.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <unistd.h>
@@ -51,7 +53,13 @@ static COLD bool is_another_shim(const char *item, size_t length) {
   char path[1024];
   if (length >= sizeof path) return false;
   *(char *)mempcpy(path, item, length) = '\0';
-  return access(path, R_OK) == 0;
+  // A mount whose source was missing leaves a folder or an empty file.
+  char magic[SELFMAG];
+  int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (fd < 0) return errno == EMFILE && access(path, R_OK) == 0;
+  bool is_library = read(fd, magic, SELFMAG) == SELFMAG && !memcmp(magic, ELFMAG, SELFMAG);
+  close(fd);
+  return is_library;
 }
 
 static bool names(const char *item, size_t length, const char *library) {

@@ -4,6 +4,7 @@ import type { Command } from 'commander';
 import { VgpuError } from '../../core/errors';
 import { prepareOutFolder } from '../../core/folders';
 import { readBaseline } from '../../diagnostics/bench/baseline';
+import { isUnderShim } from '../../harness/environment';
 import { addJsonOption, addSimulateOption, commaSeparated, repeated, type SharedOptions } from '../options';
 import { note, printResult } from '../output';
 import { benchText } from '../render/bench';
@@ -45,6 +46,8 @@ async function bench(options: Options, signal: AbortSignal): Promise<void> {
   const { out, peer: peers, timeout: timeoutSeconds } = options;
   const baseline = options.baseline === undefined ? undefined : readBaseline(options.baseline);
   if (out !== undefined) prepareFolder(out, options.baseline);
+  if (isUnderShim() && !options.simulate)
+    note('the measurements run outside the shim that is preloaded here, and its limits');
   const onRow = (title: string, index: number, count: number): void => note(`[${index + 1}/${count}] ${title}`);
   const result = await runBench({ ...options, peers, timeoutSeconds, baseline, signal, onRow });
   signal.throwIfAborted();

@@ -8,7 +8,7 @@ import { runKit } from '../../diagnostics/kit/run';
 import { type KitOptions, STAGE_NAMES, type StageName, type Verdict } from '../../diagnostics/kit/types';
 import { checkWhole } from '../../diagnostics/options';
 import { commaSeparated, repeated } from '../options';
-import { print, reportError } from '../output';
+import { closeLostTerminals, print, reportError } from '../output';
 import { newProgram } from '../program';
 import { describeCheck, describeSetting, describeStage, summarise } from '../render/kit';
 import { STOP_SIGNALS } from '../signals';
@@ -68,6 +68,7 @@ async function main(given: StageName[], options: KitOptions): Promise<void> {
 
 // The results are in the files, so the run goes on if stdout is closed.
 process.stdout.on('error', (): void => {});
+process.on('exit', closeLostTerminals);
 
 newProgram('run')
   .description("Try vgpu-ctl on this machine's first NVIDIA GPU, and record what happens.")

@@ -1,11 +1,11 @@
 // What `status --all` and `top` say of the rest of the machine. Each table is a heading and rows, as `formatTable` takes.
 import type { Card } from '../../core/cards';
 import { ago, formatSize, plural, safeText } from '../../core/text';
-import type { MachineCard, MachineStatus, OtherGroup, Owner, QueuedJob, Reserve } from '../../monitor/machine';
+import type { MachineStatus, OtherGroup, Owner, QueuedJob, Reserve } from '../../monitor/machine';
 import { MISSED_WITHOUT_FOLDER } from '../../quota/groups/machine-folder';
 import { formatTable, paragraphs } from './layout';
 import { cardLabel } from './limit';
-import { folderLines, groupParagraphs, NO_GROUPS, size } from './status';
+import { cardLines, folderLines, groupParagraphs, NO_GROUPS, size } from './status';
 
 type Cell = string | number;
 
@@ -106,7 +106,7 @@ export function apartLines({ apart, machineFolder }: MachineStatus): string[] {
   return (lines.length > 0 ? [...lines, fix] : []).map(safeText);
 }
 
-function cardTable(cards: readonly MachineCard[]): string {
+function machineLines({ cards, lostCards }: MachineStatus): string[] {
   const rows = cards.map((card) => [
     card.index,
     card.name,
@@ -120,10 +120,8 @@ function cardTable(cards: readonly MachineCard[]): string {
     ].map(size),
     card.uuid,
   ]);
-  return formatTable([
-    ['CARD', 'NAME', 'TOTAL', 'REALLY FREE', 'RESERVED', 'USED OF IT', 'OUTSIDE', 'ROOM', 'UUID'],
-    ...rows,
-  ]);
+  const heading = ['CARD', 'NAME', 'TOTAL', 'REALLY FREE', 'RESERVED', 'USED OF IT', 'OUTSIDE', 'ROOM', 'UUID'];
+  return cardLines(heading, rows, lostCards);
 }
 
 export function machineText(machine: MachineStatus): string {
@@ -131,9 +129,5 @@ export function machineText(machine: MachineStatus): string {
     ...groupParagraphs(machine),
     ...machineSections(machine).map(({ title, heading, rows }) => [title, formatTable([heading, ...rows], '  ')]),
   ];
-  return paragraphs(
-    machine.cards.length > 0 ? [cardTable(machine.cards)] : [],
-    ...(body.length > 0 ? body : [[NO_GROUPS]]),
-    apartLines(machine),
-  );
+  return paragraphs(machineLines(machine), ...(body.length > 0 ? body : [[NO_GROUPS]]), apartLines(machine));
 }

@@ -1,5 +1,5 @@
 // What status says.
-import type { Card } from '../../core/cards';
+import { type Card, LOST_FIX, type LostCard, lostText } from '../../core/cards';
 import { ago, formatSize, plural, safeText } from '../../core/text';
 import { MISSED_WITHOUT_FOLDER } from '../../quota/groups/machine-folder';
 import { depthsOf, withRefusalsOnce } from '../../quota/groups/tree';
@@ -20,9 +20,17 @@ export function size(bytes: number | null): string {
   return bytes === null ? '-' : formatSize(bytes);
 }
 
-function machineTable(cards: readonly Card[]): string {
+/** The table of the cards, whose rows begin with an index. The lost ones are put in their places. */
+export function cardLines(heading: string[], rows: (string | number)[][], lost: readonly LostCard[]): string[] {
+  const lostRows = lost.map(({ index }) => [index, 'lost', ...heading.slice(2).map(() => '-')]);
+  const all = [...rows, ...lostRows].sort(([a], [b]) => Number(a) - Number(b));
+  if (all.length === 0) return [];
+  return [formatTable([heading, ...all]), ...lost.map((card) => safeText(`${lostText(card)} ${LOST_FIX}`))];
+}
+
+function machineLines({ cards, lostCards }: Status): string[] {
   const rows = cards.map((card) => [card.index, card.name, size(card.totalBytes), size(card.freeBytes), card.uuid]);
-  return formatTable([['CARD', 'NAME', 'TOTAL', 'REALLY FREE', 'UUID'], ...rows]);
+  return cardLines(['CARD', 'NAME', 'TOTAL', 'REALLY FREE', 'UUID'], rows, lostCards);
 }
 
 function cardTable(shown: readonly GroupCard[], cards: readonly Card[]): string {
@@ -113,7 +121,7 @@ export function folderLines({ error }: MachineFolder): string[] {
 export function statusText(status: Status): string {
   const groups: string[][] = groupParagraphs(status);
   return paragraphs(
-    status.cards.length > 0 ? [machineTable(status.cards)] : [],
+    machineLines(status),
     ...(groups.length > 0 ? groups : [[NO_GROUPS]]),
     folderLines(status.machineFolder),
   );

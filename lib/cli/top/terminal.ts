@@ -1,4 +1,5 @@
 import { emitKeypressEvents, type Key } from 'node:readline';
+import { isatty } from 'node:tty';
 
 // The alternate screen, with no cursor and no wrapping; and back.
 const ENTER = '\x1b[?1049h\x1b[?25l\x1b[?7l';
@@ -38,6 +39,8 @@ export class Terminal {
 
   /** Writes only the lines that changed. */
   draw(lines: string[]): void {
+    // With no keyboard and nothing new to write, there would be no other sign that the terminal has gone.
+    if (!isatty(process.stdout.fd)) this.listener.quit();
     const changes = lines.map((line, row) => (line === this.shown[row] ? '' : `\x1b[${row + 1};1H\x1b[2K${line}`));
     this.shown = lines;
     process.stdout.write(changes.join(''));

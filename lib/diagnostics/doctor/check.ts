@@ -1,7 +1,17 @@
 import { VgpuError } from '../../core/errors';
 
 export type CheckName =
-  'driver' | 'shim' | 'settings' | 'ledger' | 'machine' | 'preloads' | 'cuda' | 'nvml' | 'layer' | 'vulkan';
+  | 'driver'
+  | 'shim'
+  | 'settings'
+  | 'ledger'
+  | 'machine'
+  | 'preloads'
+  | 'manifests'
+  | 'cuda'
+  | 'nvml'
+  | 'layer'
+  | 'vulkan';
 
 /** `warn`: the limit holds, but less well than it could. `skip`: it could not be tried. */
 export type CheckStatus = 'ok' | 'warn' | 'fail' | 'skip';

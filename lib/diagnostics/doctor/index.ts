@@ -1,4 +1,4 @@
-import { DriverHang, HANG_FIX, tryListCards } from '../../core/cards';
+import { DriverHang, HANG_FIX, tryListCardsAsync } from '../../core/cards';
 import { formatSize } from '../../core/text';
 import {
   type CudaDevice,
@@ -12,6 +12,7 @@ import {
 import { SOFTWARE_VULKAN_FIX } from '../../harness/vulkan';
 import { MACHINE_FOLDER_FIX } from '../../quota/groups/machine-folder';
 import { attempt, type Check, type CheckName, type Finding, fail, ok, skip } from './check';
+import { checkManifests } from './manifests';
 import { checkLedger, checkMachine, checkPreloads, checkSettings, checkShim } from './setup';
 import { BYPASS_FIX, checkCuda, checkVulkan } from './trials';
 
@@ -37,7 +38,7 @@ async function examine(sandbox: Sandbox, mayHaveVulkan: boolean): Promise<Diagno
   let device: CudaDevice | undefined;
   const driver = async (): Promise<Finding> => {
     // The shim asks NVML too, so every trial would hang.
-    if (tryListCards(target).error instanceof DriverHang) return fail(DriverHang.problem, HANG_FIX);
+    if ((await tryListCardsAsync(target)).error instanceof DriverHang) return fail(DriverHang.problem, HANG_FIX);
     device = await firstDevice(sandbox);
     return ok(describeDevice(device));
   };
@@ -46,7 +47,8 @@ async function examine(sandbox: Sandbox, mayHaveVulkan: boolean): Promise<Diagno
   record('settings', await attempt(() => checkSettings(target, device?.uuid), SETTINGS_FIX));
   record('ledger', await attempt(() => checkLedger(target), LEDGER_FIX));
   record('machine', await attempt(() => checkMachine(target), MACHINE_FOLDER_FIX));
-  record('preloads', checkPreloads(target));
+  record('preloads', await attempt(() => checkPreloads(target), 'Correct LD_PRELOAD or /etc/ld.so.preload.'));
+  record('manifests', checkManifests(target.env));
 
   /** Records a trial's two findings. If it breaks down, the one named `main` fails. */
   async function trial<Name extends CheckName>(

@@ -1,5 +1,5 @@
 // The checks of what surrounds a job: the shim's file, its settings, the ledger's folder and other preloads.
-import { accessSync, constants, existsSync, readFileSync, realpathSync, statfsSync } from 'node:fs';
+import { accessSync, constants, existsSync, readFileSync, realpathSync, statfsSync, statSync } from 'node:fs';
 import { basename, dirname } from 'node:path';
 import { addon } from '../../core/addon';
 import { VgpuError } from '../../core/errors';
@@ -104,7 +104,27 @@ export function checkMachine(target: Required<TargetOptions>): Finding {
   return ok(`reserves and the queue are shared through ${path}${reach}`);
 }
 
-export function checkPreloads({ env }: Required<TargetOptions>): Finding {
+/** The loader itself is asked. It says why it passes over an entry, and starts the program all the same. */
+async function ignoredPreloads(env: NodeJS.ProcessEnv): Promise<{ entry: string; problem: string }[]> {
+  const { stderr } = await withAgent({ env }, (agent) => agent.stop());
+  return [...stderr.matchAll(/object '(.+)' from (\S+) cannot be preloaded \((.*)\): ignored/g)].map(
+    ([, entry = '', list, reason]) => {
+      const found = entry.includes('/') ? statSync(entry, { throwIfNoEntry: false }) : undefined;
+      const why = found?.isDirectory() ? 'it is a folder' : found?.size === 0 ? 'it is empty' : reason;
+      return { entry, problem: `${entry} is in ${list}, but does not load (${why})` };
+    },
+  );
+}
+
+export async function checkPreloads({ env }: Required<TargetOptions>): Promise<Finding> {
+  const ignored = await ignoredPreloads(env);
+  const broken = ignored.find(({ entry }) => basename(entry).includes('vgpu'));
+  if (broken) {
+    return fail(
+      `${broken.problem}, so a job that counts on it has no limit`,
+      "Put a copy of the file that 'vgpu-ctl path' prints there. Docker mounts a folder if the source of a mount is missing.",
+    );
+  }
   const shims = preloadedShims(env);
   const rival = shims.find((shim) => shim.kind !== 'vgpu-ctl');
   if (rival) {
@@ -120,11 +140,8 @@ export function checkPreloads({ env }: Required<TargetOptions>): Finding {
       'Keep one of them in LD_PRELOAD and /etc/ld.so.preload.',
     );
 
+  if (ignored[0]) return warn(ignored[0].problem, 'Correct it in LD_PRELOAD or /etc/ld.so.preload.');
   const entries = preloadEntries(env);
-  // The loader expands $LIB and the like, and searches for a bare name.
-  const absent = entries.find((entry) => entry.includes('/') && !entry.includes('$') && !existsSync(entry));
-  if (absent)
-    return warn(`${absent} is to be preloaded, but does not exist`, 'Correct it in LD_PRELOAD or /etc/ld.so.preload.');
   const others = entries.filter((entry) => !shims.some((shim) => basename(shim.path) === basename(entry)));
   return ok(
     others.length > 0

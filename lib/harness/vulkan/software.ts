@@ -1,7 +1,7 @@
-import { existsSync, readFileSync } from 'node:fs';
 import { machine } from 'node:os';
-import { dirname, join, resolve } from 'node:path';
+import { join } from 'node:path';
 import { simulatorDir } from '../../core/paths';
+import { type DriverManifest, readManifests } from './manifests';
 import { listVulkanDevices } from './rtx';
 
 /** Mesa's lavapipe, set up to be the Vulkan side of the simulator's first card. */
@@ -16,18 +16,12 @@ interface SoftwareVulkan {
 
 export const SOFTWARE_VULKAN_FIX = "Install Mesa's software Vulkan: apt install mesa-vulkan-drivers libvulkan1";
 
-function manifests(env: NodeJS.ProcessEnv): string[] {
+function manifests(env: NodeJS.ProcessEnv): DriverManifest[] {
   const named = (env.VK_DRIVER_FILES ?? env.VK_ICD_FILENAMES ?? '').split(':').filter((path) => /lvp_icd/.test(path));
   const folders = [...(env.XDG_DATA_DIRS ?? '').split(':').filter(Boolean), '/usr/local/share', '/usr/share', '/etc'];
   const names = [`lvp_icd.${machine()}.json`, 'lvp_icd.json'];
   const installed = folders.flatMap((folder) => names.map((name) => join(folder, 'vulkan', 'icd.d', name)));
-  return [...named, ...installed].filter((path) => existsSync(path));
-}
-
-/** A bare name is left for the dynamic loader to find. */
-function libraryOf(manifest: string): string {
-  const path: string = JSON.parse(readFileSync(manifest, 'utf8')).ICD.library_path;
-  return path.includes('/') ? resolve(dirname(manifest), path) : path;
+  return [...named, ...installed].flatMap(readManifests);
 }
 
 /**
@@ -36,11 +30,11 @@ function libraryOf(manifest: string): string {
  */
 export async function softwareVulkan(base: NodeJS.ProcessEnv = process.env): Promise<SoftwareVulkan | undefined> {
   const onCard = join(simulatorDir, 'vulkan-on-card.json');
-  for (const manifest of manifests(base)) {
+  for (const { path: manifest, library } of manifests(base)) {
     const alone = { VK_DRIVER_FILES: manifest, VK_ICD_FILENAMES: manifest, CUDA_DISABLE_CONTROL: 'true' };
     const [device] = await listVulkanDevices({ ...base, ...alone });
     if (!device) continue;
-    const env = { VK_DRIVER_FILES: onCard, VK_ICD_FILENAMES: onCard, VGPU_SIM_VULKAN: libraryOf(manifest) };
+    const env = { VK_DRIVER_FILES: onCard, VK_ICD_FILENAMES: onCard, VGPU_SIM_VULKAN: library };
     return { uuid: device.uuid, heapBytes: device.heapBytes, env };
   }
   return undefined;

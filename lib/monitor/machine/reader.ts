@@ -130,6 +130,7 @@ export class MachineReader {
     return {
       timeMs,
       cards: this.#survey.cards.map((each) => describeCard(each, reserves)),
+      lostCards: this.#survey.lostCards ?? [],
       driverError: this.driverError?.message ?? null,
       groups,
       unreadable: listing.unreadable,

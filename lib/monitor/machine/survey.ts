@@ -1,6 +1,6 @@
 // All that has to be asked of the driver: the cards' memory, and who holds it.
 import { addon, type Card, type CardRoom, type Notice, type ProcessNotice } from '../../core/addon';
-import { cardsOf, DriverHang, type TargetOptions } from '../../core/cards';
+import { cardsOf, DriverHang, type LostCard, lostCardsOf, type TargetOptions } from '../../core/cards';
 import { ComputeUse } from '../../quota/groups/compute-use';
 import { type Mappings, readMappings } from '../../quota/groups/foreign';
 import { READ_DEADLINE_MS, readOnce } from '../health/read-once';
@@ -15,6 +15,7 @@ export interface SurveyedCard {
 
 export interface Survey {
   cards: SurveyedCard[];
+  lostCards?: LostCard[];
   /** The ledgers of the listed processes that have no notice, by PID. */
   ledgers: Map<number, string[]>;
   computeUse?: ComputeUse;
@@ -73,6 +74,7 @@ export async function surveyCards(folder: string | null, options: SurveyOptions)
   }));
   return {
     cards,
+    lostCards: lostCardsOf(answer.readings),
     ledgers: new Map([...mappings].map(([pid, found]) => [pid, found?.ledgers ?? []])),
     computeUse: new ComputeUse(answer.readings),
   };

@@ -1,6 +1,6 @@
 import { basename, dirname } from 'node:path';
 import { addon, type GroupPath, type Ledger, type SizedCard } from '../../core/addon';
-import { tryListCards } from '../../core/cards';
+import { type AsyncOptions, type CardListing, lostCardsOf, tryListCards, tryListCardsAsync } from '../../core/cards';
 import { tryCall, VgpuError } from '../../core/errors';
 import { resolveTarget, type Target } from '../../core/target';
 import { ComputeUse } from './compute-use';
@@ -152,16 +152,33 @@ function wrongSettings(target: Target, path: GroupPath): GroupListing['unreadabl
   }
 }
 
-/** The cards, and each group's limits and use on every one of them. Without a driver it still gives the groups. */
-export function getStatus(options: GroupOptions = {}): Status {
+/** Checks the options, and returns what makes the status of the driver's answer. */
+function prepareStatus(options: GroupOptions): (answer: CardListing) => Status {
   const target: Target = resolveTarget(options);
   const path: GroupPath = findPathToView(target);
   const chosen: Located[] | undefined = chosenGroups(target, path, options);
   for (const each of chosen ?? []) requireExists(target, path, each);
   if (!chosen) sweepGroups(target, path, { named: true });
-  const { cards, readings, error } = tryListCards(options, true);
-  const listing: GroupListing = new ComputeUse(readings).fill(list(target, path, chosen, cards));
-  if (error && listing.groups.length + listing.unreadable.length === 0) throw error;
-  if (!chosen) listing.unreadable.push(...wrongSettings(target, path));
-  return { cards, driverError: error?.message ?? null, ...listing, machineFolder: checkMachineFolder(target) };
+  return ({ cards, readings, error }) => {
+    const listing: GroupListing = new ComputeUse(readings).fill(list(target, path, chosen, cards));
+    if (error && listing.groups.length + listing.unreadable.length === 0) throw error;
+    if (!chosen) listing.unreadable.push(...wrongSettings(target, path));
+    return {
+      cards,
+      lostCards: lostCardsOf(readings),
+      driverError: error?.message ?? null,
+      ...listing,
+      machineFolder: checkMachineFolder(target),
+    };
+  };
+}
+
+/** The cards, and each group's limits and use on every one of them. Without a driver it still gives the groups. */
+export function getStatus(options: GroupOptions = {}): Status {
+  return prepareStatus(options)(tryListCards(options, true));
+}
+
+/** The same, but the event loop goes on while NVML is slow or hangs. */
+export async function getStatusAsync(options: GroupOptions & AsyncOptions = {}): Promise<Status> {
+  return prepareStatus(options)(await tryListCardsAsync(options, true));
 }

@@ -1,4 +1,5 @@
 import type { Card, CardFigures, LedgerProcess, LimitSource, Priority } from '../../core/addon';
+import type { LostCard } from '../../core/cards';
 import type { Container } from '../../core/containers';
 import type { TargetOptions } from '../../core/target';
 
@@ -104,6 +105,7 @@ export interface MachineFolder {
 
 export interface Status extends GroupListing {
   cards: Card[];
+  lostCards: LostCard[];
   /** Why there are no `cards`, if the driver could not be asked. */
   driverError: string | null;
   machineFolder: MachineFolder;

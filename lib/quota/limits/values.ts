@@ -1,6 +1,7 @@
 import { addon, type MemoryLimit, type Priority } from '../../core/addon';
 import { VgpuError } from '../../core/errors';
 import { PRIORITIES } from '../../core/priorities';
+import { MiB } from '../../core/sizes';
 import type { LimitEntry, LimitOptions } from './types';
 
 const MEMORY_VARIABLE = 'CUDA_DEVICE_MEMORY_LIMIT';
@@ -11,8 +12,13 @@ export const NO_COMPUTE_LIMIT = 100;
 
 function toMemoryLimit(limit: string | number): MemoryLimit {
   if (typeof limit !== 'number') return addon().parseMemory(limit);
-  // A part of a card's bytes is seldom whole, but a fraction such as 1.5 was not meant as bytes.
-  return addon().parseMemory(`${limit >= 2 ** 20 ? Math.floor(limit) : limit}B`);
+  if (limit > 0 && limit < MiB)
+    throw new VgpuError(
+      'USAGE',
+      `the number ${limit} would be so many bytes; give a unit, as in '${limit}GiB' or '${limit}MiB'`,
+    );
+  // A part of a card's bytes is seldom whole.
+  return addon().parseMemory(`${Math.floor(limit)}B`);
 }
 
 /** Checks a memory limit, and returns its plain spelling, such as `1536MiB` for `1.5g`. */
