@@ -4,6 +4,7 @@ import { workloadPath } from '../../lib/core/paths';
 import { getMachine } from '../../lib/monitor/machine';
 import { renderMetrics } from '../../lib/monitor/metrics/render';
 import { ComputeUse } from '../../lib/quota/groups/compute-use';
+import { Workstation } from '../nesting/workstation';
 import { eventually, type Machine, simulated, wrapper } from '../support';
 import { background, json } from './helpers';
 
@@ -38,6 +39,14 @@ test('a process in another PID namespace is found by the ledger that it maps', a
   const m = simulated(t, { nvmlPids: 'own' });
   await busy(t, m, 'contained', wrapper(t, 'unshare', '--pid', '--kill-child'));
   await eventually(() => shares(m)).toEqual({ contained: 100 });
+});
+
+test('a user sees the share of another user’s group', async (t) => {
+  const w = await Workstation.boot(t);
+  w.load('first', 'vgpu-ctl run --');
+  const others = async () => JSON.parse(await w.must('second', 'status --all --json')).otherGroups;
+  await eventually(others).toMatchObject([{ cards: [{ computeUsedPercent: expect.toSatisfy((used) => used > 0) }] }]);
+  await eventually(() => w.must('second', 'status --all')).toMatch(/GROUP'S COMPUTE.*\n.* \d+% /);
 });
 
 test.for([{ utilization: false }, { nvmlPids: 'none' }] as const)('it is left out with %j', async (knobs, t) => {

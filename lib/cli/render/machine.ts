@@ -37,10 +37,18 @@ function stateText({ state, startedMs, inside }: Reserve, nowMs: number): string
   return `running${startedMs === null ? '' : ` ${duration(nowMs - startedMs)}`}${inside ? ', inside another' : ''}`;
 }
 
-function otherRows({ id, processes }: OtherGroup, cards: readonly Card[]): Cell[][] {
+function otherRows({ id, cards: shares, processes }: OtherGroup, cards: readonly Card[]): Cell[][] {
+  const share = (uuid: string): string => {
+    const percent: number | null = shares.find((card) => card.uuid === uuid)?.computeUsedPercent ?? null;
+    return percent === null ? '-' : `${Math.round(percent)}%`;
+  };
   return processes.flatMap((process) => {
-    const uses = process.cards.map(({ uuid, usedBytes }) => [cardLabel(uuid, cards), formatSize(usedBytes)]);
-    return (uses.length > 0 ? uses : [['-', formatSize(0)]]).map((use) => [
+    const uses = process.cards.map(({ uuid, usedBytes }) => [
+      cardLabel(uuid, cards),
+      share(uuid),
+      formatSize(usedBytes),
+    ]);
+    return (uses.length > 0 ? uses : [['-', '-', formatSize(0)]]).map((use) => [
       id.slice(0, 8),
       ...use,
       ...ownerCells(process),
@@ -71,7 +79,7 @@ export function machineSections({ timeMs, cards, reserves, otherGroups, outside,
     },
     {
       title: 'Other groups, whose names and limits this user may not read',
-      heading: ['GROUP', 'CARD', 'USED', ...OWNER],
+      heading: ['GROUP', 'CARD', "GROUP'S COMPUTE", 'USED', ...OWNER],
       rows: otherGroups.flatMap((group) => otherRows(group, cards)),
     },
     {

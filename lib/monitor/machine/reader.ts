@@ -135,7 +135,7 @@ export class MachineReader {
       groups,
       unreadable: listing.unreadable,
       machineFolder: this.#folder,
-      otherGroups: listOtherGroups(unread, owners),
+      otherGroups: listOtherGroups(unread, owners, this.#survey.computeUse),
       reserves,
       queue: listQueue(inQueueOrder(waiting, notices, cards, timeMs), owners),
       outside: this.#survey.cards.flatMap(({ outside }) => outside.processes),

@@ -1,5 +1,6 @@
 // What the notices say of reserves, of the queue, and of the groups whose ledgers can't be read.
 import type { CardRoom, LauncherNotice, Notice, ProcessNotice } from '../../core/addon';
+import type { ComputeUse } from '../../quota/groups/compute-use';
 import type { Owners } from './owners';
 import type { CardUse, OtherGroup, Owner, QueuedJob, Reserve } from './types';
 
@@ -46,7 +47,12 @@ export function listQueue(waiting: readonly LauncherNotice[], owners: Owners): Q
 }
 
 /** Each process is in its innermost group. */
-export function listOtherGroups(notices: readonly ProcessNotice[], owners: Owners): OtherGroup[] {
+export function listOtherGroups(
+  notices: readonly ProcessNotice[],
+  owners: Owners,
+  computeUse?: ComputeUse,
+): OtherGroup[] {
+  const members = new Map<CardUse, Pick<ProcessNotice, 'pid' | 'nvmlPid'>[]>();
   const groups = new Map<string, OtherGroup>();
   for (const notice of notices.toSorted((a, b) => a.arrivalMs - b.arrivalMs)) {
     const owner = owners.ofNotice(notice);
@@ -55,11 +61,16 @@ export function listOtherGroups(notices: readonly ProcessNotice[], owners: Owner
     groups.set(id + notice.uid, group);
     const cards: CardUse[] = notice.cards.flatMap(({ uuid, usedBytes }) => (usedBytes ? { uuid, usedBytes } : []));
     group.processes.push({ ...owner, cards });
-    for (const use of cards) {
-      const sum: CardUse | undefined = group.cards.find(({ uuid }) => uuid === use.uuid);
-      if (sum) sum.usedBytes += use.usedBytes;
-      else group.cards.push({ ...use });
+    // Where NVML gives a process its own PID, it gives this one the PID that is seen from here.
+    const nvmlPid: number | null = notice.nvmlPid === notice.pid ? owner.pid : notice.nvmlPid;
+    for (const { uuid, usedBytes } of cards) {
+      const sum = group.cards.find((card) => card.uuid === uuid) ?? { uuid, usedBytes: 0, computeUsedPercent: null };
+      if (!members.has(sum)) group.cards.push(sum);
+      sum.usedBytes += usedBytes;
+      members.set(sum, [...(members.get(sum) ?? []), { pid: notice.pid, nvmlPid }]);
     }
   }
+  for (const card of [...groups.values()].flatMap(({ cards }) => cards))
+    card.computeUsedPercent = computeUse?.percentOf(card.uuid, members.get(card) ?? []) ?? null;
   return [...groups.values()];
 }

@@ -67,8 +67,8 @@ export interface CardUse {
 export interface OtherGroup {
   id: string;
   user: string;
-  /** Lower bounds, as its processes publish them. */
-  cards: CardUse[];
+  /** Lower bounds, as its processes publish them; and the share of the card's time, if NVML tells. */
+  cards: (CardUse & { computeUsedPercent: number | null })[];
   processes: (Owner & { cards: CardUse[] })[];
 }
 

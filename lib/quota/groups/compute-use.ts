@@ -3,7 +3,9 @@ import { addon, type Reading } from '../../core/addon';
 import { ProcessTable } from '../../core/processes';
 import { fileKey, readMappings } from './foreign';
 import { containerKey, mountedContainers } from './pods';
-import type { GroupListing, GroupProcess, GroupStatus, Pod } from './types';
+import type { Group, GroupListing, GroupProcess, GroupStatus, Pod } from './types';
+
+type Member = Pick<GroupProcess, 'pid' | 'nvmlPid'>;
 
 /** Some drivers give several samples for a process. */
 function meanByPid(samples: NonNullable<Reading['samples']>): Map<number, number> {
@@ -32,9 +34,9 @@ class CardUse {
   }
 
   /** Null unless every one of the group's processes on the card is accounted for. */
-  percentOf(group: GroupStatus, members: readonly GroupProcess[]): number | null {
+  percentOf(members: readonly Member[], group?: Group): number | null {
     if (members.length === 0 || this.#isIdle) return 0;
-    const pids: number[] = this.#pidsOf(group, members);
+    const pids: number[] = this.#pidsOf(members, group);
     if (pids.length < members.length || (!this.#isComplete && pids.some((pid) => !this.#percents.has(pid))))
       return null;
     const sum: number = pids.reduce((total, pid) => total + (this.#percents.get(pid) ?? 0), 0);
@@ -45,17 +47,17 @@ class CardUse {
    * Newer drivers list a container's processes under other PIDs for its host than for them, so those are found by the
    * ledger that they map, or, since the cluster's exporter may not read that, by their pod. gVisor lists its first process for all.
    */
-  #pidsOf({ ledger, pod }: GroupStatus, members: readonly GroupProcess[]): number[] {
+  #pidsOf(members: readonly Member[], { ledger, pod }: Partial<Group> = {}): number[] {
     const inPod: number[] = pod ? [...this.#listed].filter((pid) => this.#isMember(pid, pod, members)) : [];
     if (inPod.length === members.length) return inPod;
     const named = new Set(members.flatMap(({ nvmlPid }) => (nvmlPid && this.#listed.has(nvmlPid) ? nvmlPid : [])));
-    const key: string | undefined = named.size < members.length ? fileKey(ledger) : undefined;
+    const key: string | undefined = ledger && named.size < members.length ? fileKey(ledger) : undefined;
     return key
       ? [...this.#listed].filter((pid) => named.has(pid) || (pid !== 1 && this.#ledgersOf(pid).has(key)))
       : [...named];
   }
 
-  #isMember(pid: number, pod: Pod, members: readonly GroupProcess[]): boolean {
+  #isMember(pid: number, pod: Pod, members: readonly Member[]): boolean {
     const ownPid: number = this.#processes.get(pid)?.innerPid ?? pid;
     if (!members.some((member) => member.pid === ownPid)) return false;
     const keys: Set<string> = this.#containers.get(pid) ?? mountedContainers(pid);
@@ -79,11 +81,15 @@ export class ComputeUse {
     this.#cards = new Map(readings.map((each) => [addon().parseUuid(each.uuid ?? ''), new CardUse(each)]));
   }
 
+  percentOf(uuid: string, members: readonly Member[], group?: Group): number | null {
+    return this.#cards.get(uuid)?.percentOf(members, group) ?? null;
+  }
+
   /** Fills in each `computeUsedPercent` that the ledger left null, and that NVML can tell. */
   fill<Listing extends GroupListing>(listing: Listing): Listing {
     for (const group of listing.groups)
       for (const card of group.cards)
-        card.computeUsedPercent ??= this.#cards.get(card.uuid)?.percentOf(group, holders(group, card.uuid)) ?? null;
+        card.computeUsedPercent ??= this.percentOf(card.uuid, holders(group, card.uuid), group);
     return listing;
   }
 }
