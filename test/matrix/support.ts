@@ -50,7 +50,10 @@ function runBy(t: TestContext, m: Machine, way: Way, limitBytes: number, job: Jo
   mkdirSync(join(root, 'etc'), { recursive: true });
   writeFileSync(join(root, 'etc', 'ld.so.preload'), `${join(folder, 'libvgpu.so')}\n`);
   const late = env.LD_PRELOAD ? ['env', `LD_PRELOAD=${env.LD_PRELOAD}`] : [];
-  return run(m, [...privateFolders(root), ...late, ...command], { ...env, LD_PRELOAD: undefined });
+  return run(m, [...privateFolders('the matrix', { etc: [] }, root), ...late, ...command], {
+    ...env,
+    LD_PRELOAD: undefined,
+  });
 }
 
 export interface Row {
