@@ -22,10 +22,11 @@ addon() {
 
 lib() {
   tsc || return
-  # The bundle carries its packages' licences. It sits one folder below dist/, as lib/core/paths.ts expects.
+  # The commands that scripts call often are one file each, since Node takes longer to find their modules than they take
+  # to run. A bundle carries its packages' licences. It sits one folder below dist/, as lib/core/paths.ts expects.
   licences=$(tail -n +1 node_modules/commander/LICENSE node_modules/bindings/LICENSE.md node_modules/file-uri-to-path/LICENSE) &&
-    esbuild lib/cli/bundle/quick.ts --bundle --platform=node --target=node20 --external:zod --log-level=warning \
-      --outfile=dist/cli/quick.bundle.js --footer:js="$(printf '/*\n%s\n*/' "$licences")"
+    esbuild lib/cli/bundle/*.ts --bundle --platform=node --target=node20 --external:zod --log-level=warning \
+      --outdir=dist/cli --entry-names='[name].bundle' --footer:js="$(printf '/*\n%s\n*/' "$licences")"
 }
 
 [ $# -gt 0 ] || set -- shim addon lib

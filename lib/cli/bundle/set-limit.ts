@@ -1,0 +1,4 @@
+import * as command from '../commands/set-limit';
+import { start } from '../program';
+
+start(['set-limit'], () => command);

@@ -1,0 +1,4 @@
+import * as command from '../commands/status';
+import { start } from '../program';
+
+start(['status'], () => command);
