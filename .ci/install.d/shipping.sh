@@ -2,7 +2,7 @@
 # What test/ship needs: the release toolchain, an emulator, a container runtime, an API server, actionlint, and the
 # Node that a release is published with.
 set -eu
-apt-get install --yes --quiet --no-install-recommends binutils patchelf podman qemu-user-static runc
+apt-get install --yes --quiet --no-install-recommends binutils busybox patchelf podman qemu-user-static runc
 sh scripts/toolchain.sh
 
 deploy=${VGPU_TOOLS:-$HOME/.cache/vgpu-ctl}/deploy

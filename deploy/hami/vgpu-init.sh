@@ -7,9 +7,6 @@ host=${host%/}
 stock=/k8s-vgpu/lib/nvidia
 library=/k8s-vgpu/lib/vgpu-ctl/libvgpu.so
 
-# HAMi's DRA driver mounts this folder into pods, and leaves it to this script to make it.
-[ ! -d /usr/local/lib/hami ] || { mkdir -p /tmp/vgpulock && chmod 777 /tmp/vgpulock; }
-
 mkdir -p "$host"
 stage=$(mktemp -d "$host/.vgpu-init.XXXXXX")
 trap 'rm -rf "$stage"' EXIT

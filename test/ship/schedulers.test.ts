@@ -1,6 +1,16 @@
 // HAMi-core's other users, in real containers: what each one's start-up command runs, and what it gives a container.
 import { randomUUID } from 'node:crypto';
-import { existsSync, mkdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import {
+  cpSync,
+  existsSync,
+  mkdirSync,
+  readFileSync,
+  realpathSync,
+  rmSync,
+  statSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs';
 import { dirname, join } from 'node:path';
 import { afterEach, beforeAll, describe, expect, type TestContext, test } from 'vitest';
 import { parse } from 'yaml';
@@ -10,31 +20,43 @@ import { run as command, serve } from '../health/service';
 import { expectRoom, GiB, granted, type Machine, simulated } from '../support';
 import { leaveCache } from './support/hami';
 import { canRunContainers, Podman, variables, volume } from './support/podman';
-import { run, scratch, sharedFolder } from './support/tools';
+import { has, run, scratch, sharedFolder } from './support/tools';
 
 const newFolder = scratch();
 const HOOK = '/usr/local/vgpu';
 const LIBRARY = `${HOOK}/libvgpu.so`;
 
-describe.skipIf(!canRunContainers)("HAMi-core's other users", () => {
+describe.skipIf(!canRunContainers || !has('busybox'))("HAMi-core's other users", () => {
   let podman: Podman;
 
   beforeAll(async () => {
     podman = new Podman(newFolder());
     await podman.base('base');
-    // The three stock images' layouts in one. Its library limits nothing here.
+    // Volcano's and KAI's layouts in one. Its library limits nothing here.
     await podman.base('stock', {
       add: async (root) => {
-        for (const folder of ['k8s-vgpu/lib/nvidia', 'usr/local/lib/hami', 'artifacts']) {
+        for (const folder of ['k8s-vgpu/lib/nvidia', 'artifacts']) {
           mkdirSync(join(root, folder), { recursive: true });
           await run(['cc', '-shared', '-xc', '-', '-o', join(root, folder, 'libvgpu.so')], { input: 'int stock;' });
           writeFileSync(join(root, folder, 'ld.so.preload'), LIBRARY);
         }
       },
     });
-    await podman.derive('derived', 'hami', 'stock', (context) =>
-      run([join(packageRoot, 'bin/vgpu-ctl'), 'install', join(context, 'vgpu')]),
-    );
+    // The DRA driver's has only bash and BusyBox's tools.
+    await podman.base('distroless', {
+      add: async (root) => {
+        rmSync(join(root, 'bin'), { recursive: true });
+        const libraries = (await run(['ldd', '/bin/bash', '/bin/busybox'])).match(/\/\S+(?= \(0x)/g)!;
+        for (const file of ['/bin/bash', '/bin/busybox', ...libraries]) cpSync(realpathSync(file), join(root, file));
+        for (const tool of ['mkdir', 'chmod', 'mktemp', 'cmp', 'cp', 'sync', 'mv', 'rm'])
+          symlinkSync('busybox', join(root, 'bin', tool));
+      },
+    });
+    for (const base of ['stock', 'distroless']) {
+      await podman.derive(`${base}-derived`, 'hami', base, (context) =>
+        run([join(packageRoot, 'bin/vgpu-ctl'), 'install', join(context, 'vgpu')]),
+      );
+    }
   });
   afterEach(() => podman.removeContainers());
 
@@ -48,7 +70,7 @@ describe.skipIf(!canRunContainers)("HAMi-core's other users", () => {
       m,
       host,
       uid,
-      startPlugin: (...hook: string[]) => run([...podman.run(...folders), 'derived', ...hook]),
+      startPlugin: (hook: string[], base = 'stock') => run([...podman.run(...folders), `${base}-derived`, ...hook]),
       /** Every one of them gives a container these. */
       common: () => [
         '--user=1234',
@@ -85,11 +107,11 @@ describe.skipIf(!canRunContainers)("HAMi-core's other users", () => {
       volume(folder, '/tmp/vgpu'),
       ...variables({ CUDA_DEVICE_MEMORY_LIMIT_0: '2048m', CUDA_DEVICE_MEMORY_SHARED_CACHE: '/tmp/vgpu/a.cache' }),
     ];
-    await startPlugin('/bin/sh', '-c', `cp -f /k8s-vgpu/lib/nvidia/* ${HOOK}/`);
+    await startPlugin(['/bin/sh', '-c', `cp -f /k8s-vgpu/lib/nvidia/* ${HOOK}/`]);
     const before = await podman.start(m, 'base', options);
 
     const patch = parse(readFileSync(join(packageRoot, 'deploy/hami/volcano-patch.yaml'), 'utf8'));
-    await startPlugin(...patch.spec.template.spec.containers[0].lifecycle.postStart.exec.command);
+    await startPlugin(patch.spec.template.spec.containers[0].lifecycle.postStart.exec.command);
     await granted(before.cuda.alloc(3 * GiB));
     expect(await before.agent.stop()).toMatchObject({ code: 0 });
 
@@ -100,7 +122,7 @@ describe.skipIf(!canRunContainers)("HAMi-core's other users", () => {
 
   test("HAMi's DRA driver gives a claim the shim, and the node knows it by the claim's UID", async (t) => {
     const { m, host, startPlugin, common, seenFrom } = newNode(t);
-    await startPlugin('/usr/bin/vgpu-init.sh', HOOK);
+    await startPlugin(['/bin/bash', '-c', `/usr/bin/vgpu-init.sh ${HOOK}`], 'distroless');
     expect(statSync(host('/tmp/vgpulock')).mode & 0o777).toBe(0o777);
     const claim = randomUUID();
     const folder = `${HOOK}/claims/${claim}`;
@@ -119,7 +141,7 @@ describe.skipIf(!canRunContainers)("HAMi-core's other users", () => {
 
   async function kai(t: TestContext, containersMode: number) {
     const node = newNode(t);
-    await node.startPlugin('sh', '-c', `cp -f /artifacts/* ${HOOK} && chmod 644 ${LIBRARY}`);
+    await node.startPlugin(['sh', '-c', `cp -f /artifacts/* ${HOOK} && chmod 644 ${LIBRARY}`]);
     sharedFolder(node.host(`${HOOK}/containers`), containersMode);
     sharedFolder(node.host('/tmp/vgpulock'));
     const env = { CUDA_DEVICE_MEMORY_LIMIT: '2048m', CONTAINER_VGPU_MOUNT: HOOK, POD_UID: node.uid };
