@@ -24,8 +24,8 @@ const NAIVE_LOOP = `
   const { connect } = require(${JSON.stringify(join(packageRoot, 'dist', 'monitor', 'health', 'nvml'))});
   setInterval(() => {}, 1e6);
   (async () => {
-    const nvml = connect('libnvidia-ml.so.1', 8);
-    await nvml.open(true);
+    const nvml = connect({ path: 'libnvidia-ml.so.1', simulatorState: '' }, 8);
+    await nvml.open();
     await nvml.inspect([]);
     console.log('watching');
     for (;;) {

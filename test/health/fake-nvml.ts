@@ -10,23 +10,6 @@ import type { HealthChange, Verdict } from '../../lib/monitor/health/types';
 import { Watcher } from '../../lib/monitor/health/watcher';
 import { XidRules } from '../../lib/monitor/health/xids';
 
-// vitest's clock fakes only the global timers.
-vi.mock('node:timers/promises', () => ({
-  setTimeout: (ms: number, value: unknown, { signal }: { signal: AbortSignal }) =>
-    new Promise((resolve, reject) => {
-      signal.throwIfAborted();
-      const abort = () => {
-        clearTimeout(timer);
-        reject(signal.reason);
-      };
-      const timer = setTimeout(() => {
-        signal.removeEventListener('abort', abort);
-        resolve(value);
-      }, ms);
-      signal.addEventListener('abort', abort);
-    }),
-}));
-
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());
 

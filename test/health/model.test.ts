@@ -5,6 +5,8 @@ import { WATCHED_EVENTS } from '../../lib/monitor/health/nvml';
 import { seed } from '../stress/support';
 import { FakeNvml, LOST, pass, SECOND, startWatcher, UNKNOWN } from './fake-nvml';
 
+vi.mock('node:timers/promises', () => import('./fake-timers'));
+
 /** Longer than the rarest reading, and than the longest wait for NVML to be trusted again. */
 const SETTLED_MS = 100 * SECOND;
 

@@ -4,6 +4,8 @@ import { EVENT_ECC_CORRECTED, EVENT_ECC_UNCORRECTED, EVENT_XID } from '../../lib
 import { XidRules } from '../../lib/monitor/health/xids';
 import { FakeNvml, LOST, MINUTE, pass, SECOND, startWatcher, UNKNOWN } from './fake-nvml';
 
+vi.mock('node:timers/promises', () => import('./fake-timers'));
+
 const logging = () => Object.assign(new FakeNvml(), { log: [] });
 const PAUSED = { health: 'unknown', reason: 'paused', detail: '' } as const;
 
