@@ -384,6 +384,16 @@ describe('true states', () => {
     expect(status().ok).toBe(true);
   });
 
+  test('a lost card that comes back broken keeps its fault, though the session still calls it lost', async () => {
+    const { nvml, reasons } = await healthy(Object.assign(logging(), { keepsItsList: true }));
+    nvml.cards[1].failure = LOST;
+    await pass(12 * SECOND);
+    nvml.cards[1].failure = undefined;
+    nvml.xid(1, 119, true);
+    await pass(2 * MINUTE);
+    expect(reasons()).toEqual(['ok', 'fault']);
+  });
+
   test('a late driver is waited for, in one line', async () => {
     const nvml = new FakeNvml();
     nvml.onOpen = () => ({ failure: { call: 'nvmlInit_v2', code: 9, message: 'Driver Not Loaded' } });

@@ -13,6 +13,8 @@ const XID_UNKNOWN = 999;
 const MOST_UNDECIDED = 256;
 
 export class Events {
+  /** The log shows that the driver has started a card which the session lacks, so its readings are out of date. */
+  sessionIsStale = false;
   /** Read from the log, and not known to have come from NVML too. */
   private logged: LoggedXid[] = [];
   /** The places of the cards that the session has registered. Of the others, only the log can tell. */
@@ -27,6 +29,7 @@ export class Events {
   ) {}
 
   startSession(readings: Reading[]): void {
+    this.sessionIsStale = false;
     this.registered = new Set(readings.flatMap(({ busId, events = 0 }) => (events & EVENT_XID ? [busId] : [])));
   }
 
@@ -67,6 +70,7 @@ export class Events {
       // The log also has the cards that a container was not given.
       const card = this.known.cards.find(({ saved }) => saved.busId === busId);
       if (isFirst) card?.noteRestart();
+      if (isFirst && card && !this.registered.has(busId)) this.sessionIsStale = true;
       if (card && this.takeXid(card, xid)) urgent = true;
     }
     return urgent;

@@ -184,19 +184,19 @@ export class Watcher {
 
     const hasEvents = readings.some((reading) => reading.events);
     const ended = new AbortController();
-    let isStale = false;
-    void this.awaitReturn(readings, AbortSignal.any([ended.signal, this.signal])).then((isBack) => {
-      isStale = isBack;
+    void this.awaitNewList(readings, AbortSignal.any([ended.signal, this.signal])).then((isNew) => {
+      if (isNew && !ended.signal.aborted) this.events.sessionIsStale = true;
     });
     const openedAt = performance.now();
     try {
-      while (urgent || (this.stays('listening') && !isStale)) {
+      while (urgent || this.stays('listening')) {
         const startedAt = performance.now();
         const fullMs = pauses.mayBeSudden() ? SHORT_WAIT_MS : WAIT_MS;
         const waitMs = urgent || known.trouble?.reason === 'starting' ? 0 : fullMs;
         const answer = hasEvents ? await this.ask(nvml, nvml.wait(waitMs, BATCH_EVENTS)) : { readings: [], events: [] };
         if (this.events.fromNvml(answer.events, answer.failure !== undefined)) urgent = true;
         this.throwIfFailed(answer);
+        if (this.events.sessionIsStale) break;
         if (urgent) publish();
         const isDue = urgent || startedAt >= this.readAt + POLL_MS;
         if (isDue && layoutOf(await this.inspect(nvml)) !== layoutOf(readings)) break;
@@ -222,14 +222,15 @@ export class Watcher {
     return readings;
   }
 
-  /** NVML may keep the list of cards that it started with. Says whether a fresh start finds one that this one lacks. */
-  private async awaitReturn(readings: Reading[], signal: AbortSignal): Promise<boolean> {
+  /** NVML may keep the list of cards that it started with. Says whether a fresh start finds others. */
+  private async awaitNewList(readings: Reading[], signal: AbortSignal): Promise<boolean> {
     const { known, readOnce } = this.parts;
-    const isFound = ({ uuid }: Reading): boolean => !!uuid && !readings.some((each) => each.uuid === uuid);
+    const names = (list: Reading[]): string => list.map(({ uuid }) => uuid ?? '?').join();
     while (known.cards.some(({ saved, failure }) => failure || saved.index === null)) {
       await sleep(RAREST_LOOK_MS, signal);
       if (signal.aborted) break;
-      if ((await readOnce()).readings.some(isFound)) return true;
+      const fresh = await readOnce();
+      if (!troubleOf(fresh) && names(fresh.readings) !== names(readings)) return true;
     }
     return false;
   }
@@ -240,7 +241,7 @@ export class Watcher {
     if (this.signal.aborted) return;
     this.stopHearing();
     const { events, failure } = await this.ask(nvml, nvml.wait(0, BATCH_EVENTS));
-    if (this.events.fromNvml(events, failure !== undefined)) await this.inspect(nvml);
+    if (this.events.fromNvml(events, failure !== undefined) && !this.events.sessionIsStale) await this.inspect(nvml);
   }
 
   private faultUndecided(): void {
