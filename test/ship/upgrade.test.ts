@@ -81,6 +81,8 @@ describe('the release’s files', () => {
     await eventfulJob(m, releasedBin, group);
     const before = parse(await released(m, `status --json ${group}`), 'environmentCap').groups;
     expect(before[0].cards[0]).toMatchObject({ peakBytes: m.context + 512 * MiB, refusals: 1, badFrees: 1 });
+    // The release gave null for a share that it had not measured. That of a group with no process is known.
+    for (const card of before[0].cards) card.computeUsedPercent ??= 0;
     expect(parse((await vgpu(m, `status --json ${group}`)).stdout).groups).toMatchObject(before);
     await expectMost(m, [await launch(m, group)], 2 * GiB);
   });
