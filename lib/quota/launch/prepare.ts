@@ -154,7 +154,7 @@ export function prepareLaunch(options: LaunchOptions = {}): Launch {
   return { env, changes, group, notes, ...follow(record, options) };
 }
 
-/** As `prepareLaunch`, for processes that nobody here will wait for: it makes no private group, and no file. */
+/** As `prepareLaunch`, for processes that nobody here will wait for: it makes no private group, and no ledger. */
 export function launchEnvironment(options: EnvironmentOptions = {}): LaunchEnvironment {
   const { env, changes, group, notes } = prepare(options, false);
   return { env, changes, group, notes };
