@@ -58,18 +58,18 @@ export async function clearFault(card: string, options: HealthOptions = {}): Pro
   }
   const folder = stateFolder(options);
   const replies = await Promise.all(watcherNames(folder).map((name) => askWatcher(folder, name, { clear: card })));
-  const cleared = replies.flatMap((reply) => reply?.cleared ?? []);
+  const byWatchers: string[] = replies.flatMap((reply) => reply?.cleared ?? []);
 
   const store = new Store(folder, (message) => {
     throw new VgpuError('FAILED', message);
   });
   const known = new KnownCards(store.load(), new XidRules(options.env));
   const shared = new SharedFaults(options);
-  cleared.push(...shared.clear(known.saved.find(({ index }) => String(index) === card.trim())?.uuid ?? card));
-  cleared.push(...known.clear(card));
+  const uuid: string = known.saved.find(({ index }) => String(index) === card.trim())?.uuid ?? card;
+  const cleared = new Set<string>([...byWatchers, ...shared.clear(uuid), ...known.clear(card)]);
   shared.publish(known.saved);
   store.save(known.saved);
-  return [...new Set(cleared)];
+  return [...cleared];
 }
 
 /** A reading that is under way must end first. */

@@ -3,16 +3,18 @@
 //
 //   UUID.BOOT.RECORD-TIME.fault     RECORD stands for the state folder, and TIME tells its faults apart
 //   UUID.BOOT.RECORD-TIME.cleared   cancels that one, which only its own user could remove
-import { closeSync, openSync, readFileSync, rmSync } from 'node:fs';
+import { closeSync, existsSync, openSync, readFileSync, unlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { addon } from '../../core/addon';
+import { trySystem } from '../../core/errors';
 import { absolutePaths } from '../../core/paths';
 import { resolveTarget } from '../../core/target';
 import { type HealthOptions, stateFolder } from './store';
 import type { SavedCard } from './tracked-card';
 
 const MOST_ENTRIES: number = 1 << 17;
-const FAULT_NAME = /^((GPU-[\da-f-]{36})\.([\da-f-]{36})\.([\da-f]+)-\d+)\.fault$/;
+/** It is bounded, so that the name that cancels it is never too long for a file. */
+const FAULT_NAME = /^((GPU-[\da-f-]{36})\.([\da-f-]{36})\.([\da-f]{16})-\d{1,16})\.fault$/;
 
 interface SharedFault {
   stem: string;
@@ -42,56 +44,64 @@ export function sharedFaultyUuids(machineFolder: string): string[] {
 /** Where the machine's folder can't be used, faults stay in their own record, as `doctor` says of reserves. */
 export class SharedFaults {
   readonly #env: NodeJS.ProcessEnv;
-  readonly #record: string;
+  readonly #stateFolder: string;
 
   constructor(options: HealthOptions) {
     const { env } = resolveTarget(options);
     this.#env = { ...env, ...absolutePaths(env) };
-    this.#record = addon().groupId(stateFolder(options));
+    this.#stateFolder = stateFolder(options);
   }
 
   /** Tells of a record's faults. One that has gone from it shows that the card was reset, whoever else had seen it. */
   publish(cards: readonly SavedCard[]): void {
     this.#change((folder, faults) => {
+      // It is known by its parent folder, which the first save may have made.
+      const record: string = addon().groupId(this.#stateFolder);
       const stems = new Map<string, string | null>();
       for (const { uuid, fault } of cards)
-        if (fault) stems.set(`${uuid}.${bootId()}.${this.#record}-${Date.parse(fault.time) || 0}`, uuid);
+        if (fault) stems.set(`${uuid}.${bootId()}.${record}-${Date.parse(fault.time) || 0}`, uuid);
       for (const stem of stems.keys()) if (!faults.some((each) => each.stem === stem)) mark(folder, `${stem}.fault`);
-      for (const { stem, uuid } of faults.filter((each) => each.record === this.#record && !stems.has(each.stem))) {
-        rmSync(join(folder, `${stem}.fault`), { force: true });
-        const others: SharedFault[] = faults.filter((each) => each.uuid === uuid && each.record !== this.#record);
-        if (![...stems.values()].includes(uuid)) cancel(folder, others);
-      }
+
+      const gone: SharedFault[] = faults.filter((each) => each.record === record && !stems.has(each.stem));
+      const reset = new Set<string | null>();
+      for (const { stem, uuid } of gone) if (remove(folder, `${stem}.fault`)) reset.add(uuid);
+      for (const uuid of stems.values()) reset.delete(uuid);
+      const others: SharedFault[] = faults.filter((each) => reset.has(each.uuid) && each.record !== record);
+      cancel(folder, others);
     });
   }
 
   /** `which` is a UUID or `all`. Returns the UUIDs of the cards that had a fault. */
   clear(which: string): string[] {
-    const cleared: string[] = [];
-    this.#change((folder, faults) => {
-      const named = faults.filter(({ uuid }) => ['all', uuid.toLowerCase()].includes(which.trim().toLowerCase()));
-      cleared.push(...cancel(folder, named));
-    });
-    return cleared;
+    const name: string = which.trim().toLowerCase();
+    const isNamed = ({ uuid }: SharedFault): boolean => name === 'all' || name === uuid.toLowerCase();
+    return this.#change((folder, faults) => cancel(folder, faults.filter(isNamed))) ?? [];
   }
 
-  #change(change: (folder: string, faults: SharedFault[]) => void): void {
-    try {
+  #change<Result>(change: (folder: string, faults: SharedFault[]) => Result): Result | undefined {
+    return trySystem(() => {
       const folder: string = addon().machineFolder(this.#env);
-      change(folder, listFaults(folder));
-    } catch {
-      // It is read-only or full, or another process has made the same change.
-    }
+      return change(folder, listFaults(folder));
+    });
   }
 }
 
-function mark(folder: string, name: string): void {
-  addon().tryMachineFolder(folder);
-  closeSync(openSync(join(folder, name), 'wx'));
+/** Fails where the folder is read-only or full, or another process has made the same mark. */
+function mark(folder: string, name: string): boolean | undefined {
+  return trySystem(() => {
+    if (!existsSync(folder)) addon().tryMachineFolder(folder);
+    closeSync(openSync(join(folder, name), 'wx'));
+    return true;
+  });
+}
+
+function remove(folder: string, name: string): boolean | undefined {
+  return trySystem(() => {
+    unlinkSync(join(folder, name));
+    return true;
+  });
 }
 
 function cancel(folder: string, faults: readonly SharedFault[]): string[] {
-  const standing: SharedFault[] = faults.filter(({ isCleared }) => !isCleared);
-  for (const { stem } of standing) mark(folder, `${stem}.cleared`);
-  return standing.map(({ uuid }) => uuid);
+  return faults.filter(({ stem, isCleared }) => !isCleared && mark(folder, `${stem}.cleared`)).map(({ uuid }) => uuid);
 }
