@@ -127,6 +127,17 @@ static Napi::Value reread_notices(Call call) {
   return to_js(env, all);
 }
 
+// For showing. Nobody knows whose managed memory it is that lies on the card, so each has a like part of theirs there.
+static void count_managed_as_used(survey *found, uint64_t on_card_bytes) {
+  if (!on_card_bytes) return;
+  surveyed_process *end = found->processes + found->process_count;
+  double all_bytes = 0;
+  for (surveyed_process *each = found->processes; each < end; each++) all_bytes += each->use.managed_bytes;
+  for (surveyed_process *each = found->processes; each < end; each++)
+    each->used_bytes += uint64_t(on_card_bytes * (each->use.managed_bytes / all_bytes));
+  survey_total(found);
+}
+
 static Napi::Value room_on(Napi::Value card, const std::vector<seen_notice> &before,
                            const std::vector<seen_notice> &after) {
   Napi::Env env = card.Env();
@@ -139,7 +150,9 @@ static Napi::Value room_on(Napi::Value card, const std::vector<seen_notice> &bef
   for (const seen_notice &seen : after) survey_add(&seen, &found);
   survey_close(&found);
   uint64_t free_bytes = field(card, "freeBytes").ToNumber().Int64Value();
-  uint64_t unused_bytes = minus(survey_total(&found), survey_managed_bytes(&found, free_bytes));
+  uint64_t managed_bytes = survey_managed_bytes(&found, free_bytes);
+  uint64_t unused_bytes = minus(survey_total(&found), managed_bytes);
+  count_managed_as_used(&found, managed_bytes);
 
   std::vector<Napi::Value> reserves;
   for (const surveyed_reserve *each = found.reserves; each < found.reserves + found.reserve_count; each++)

@@ -17,6 +17,7 @@ test.for([0, 1, 3])('with %i GiB of 3 on the card, others get all the room but t
 
   const room = CARD - 5 * GiB;
   await eventually(() => roomOn(m).roomBytes).toBe(room);
+  await eventually(() => roomOn(m).reserves).toMatchObject([{ usedBytes: CONTEXT + touched * GiB }]);
   expect((await vgpu(m, `run --reserve ${room / MiB + 64}MiB --wait 0 -- true`)).code).toBe(124);
   expect((await vgpu(m, `run --reserve ${room / MiB}MiB --wait 1m -- true`)).code).toBe(0);
   const neighbour = await m.start({});
