@@ -26,21 +26,13 @@ static const struct {
     {"CUDA_DEVICE_SM_LIMIT_", "CUDA_DEVICE_SM_LIMIT"},   {"VGPU_PRIORITY=", "CUDA_TASK_PRIORITY"},
 };
 
-// Even with an empty value, which is how a child is rid of a setting on purpose.
-static bool has_variable_of(char *const *environment, const char *entry) {
-  size_t length = strcspn(entry, "=") + 1;
-  for (; *environment; environment++)
-    if (**environment == *entry && !strncmp(*environment, entry, length)) return true;
-  return false;
-}
-
 static bool was_chosen(char *const *environment, const char *name) {
   const char *theirs = environment_get(environment, name), *ours = environment_get(loaded()->settings, name);
   return theirs && (!ours || strcmp(theirs, ours));
 }
 
 static bool comes_back(char *const *environment, const char *setting) {
-  if (has_variable_of(environment, setting)) return false;
+  if (environment_has(environment, setting)) return false;
   for (size_t i = 0; i < COUNT(overrides); i++)
     if (starts_with(setting, overrides[i].dropped_prefix) && was_chosen(environment, overrides[i].chosen)) return false;
   return true;

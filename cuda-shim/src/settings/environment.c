@@ -11,14 +11,18 @@ const char *environment_get(char *const *environment, const char *name) {
   return NULL;
 }
 
+bool environment_has(char *const *environment, const char *entry) {
+  for (size_t length = strcspn(entry, "=") + 1; *environment; environment++)
+    if (**environment == *entry && !strncmp(*environment, entry, length)) return true;
+  return false;
+}
+
 bool environment_is_setting(const char *entry) {
   static const char *const prefixes[] = {
       "VGPU_",          MEMORY_VARIABLE,      COMPUTE_VARIABLE,           POLICY_VARIABLE "=", CACHE_VARIABLE "=",
       LOG_VARIABLE "=", DISABLE_VARIABLE "=", TASK_PRIORITY_VARIABLE "=",
   };
-  for (unsigned i = 0; i < COUNT(prefixes); i++)
-    if (*entry == *prefixes[i] && starts_with(entry, prefixes[i])) return true;
-  return false;
+  return starts_with_any(entry, prefixes, COUNT(prefixes));
 }
 
 bool environment_disables_control(char *const *environment) {

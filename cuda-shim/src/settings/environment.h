@@ -26,6 +26,9 @@
 // The value, or NULL if the variable is absent or empty. Async-signal-safe.
 const char *environment_get(char *const *environment, const char *name);
 
+// Whether this KEY=VALUE's variable is there, even empty, which is how a child is rid of a setting. Async-signal-safe.
+bool environment_has(char *const *environment, const char *entry);
+
 // Whether this KEY=VALUE is one of the shim's settings. Async-signal-safe.
 bool environment_is_setting(const char *entry);
 

@@ -59,9 +59,7 @@ static bool is_limit(struct text key, const char *variable, struct text *suffix)
 static bool is_other_setting(const char *setting) {
   static const char *const keys[] = {"VGPU_LEDGER=", "VGPU_GROUP=", CACHE_VARIABLE "=", LOG_VARIABLE "=",
                                      DISABLE_VARIABLE "="};
-  for (unsigned i = 0; i < COUNT(keys); i++)
-    if (starts_with(setting, keys[i])) return true;
-  return false;
+  return starts_with_any(setting, keys, COUNT(keys));
 }
 
 static bool read_setting(const char *setting, bool in_file, struct limits *limits, enum policy *policy,

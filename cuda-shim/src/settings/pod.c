@@ -62,16 +62,10 @@ static void read_from_init(const struct folder *folder, char text[POD_TEXT]) {
   if (!is_pod) *text = '\0';
 }
 
-static bool has_name_of(char *const *environment, const char *entry) {
-  for (size_t length = strcspn(entry, "=") + 1; *environment; environment++)
-    if (!strncmp(*environment, entry, length)) return true;
-  return false;
-}
-
 static void split_missing(const struct folder *folder, char *const *environment, struct pod_settings *missing) {
   char **next = missing->entries, *rest = missing->text;
   for (char *entry; next < missing->entries + POD_SETTINGS && (entry = strsep(&rest, "\n"));)
-    if (belongs_in_record(folder, entry) && !has_name_of(environment, entry)) *next++ = entry;
+    if (belongs_in_record(folder, entry) && !environment_has(environment, entry)) *next++ = entry;
   *next = NULL;
 }
 

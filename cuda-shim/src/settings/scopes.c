@@ -4,21 +4,16 @@
 
 enum { MOST_SCOPES = 99, PREFIX_BYTES = sizeof OUTER_VARIABLE "99_" };
 
-static bool is_among(const char *entry, const char *const *prefixes, unsigned count) {
-  while (count && !starts_with(entry, prefixes[count - 1])) count--;
-  return count;
-}
-
 static bool gives_group_or_limit(const char *entry) {
   static const char *const prefixes[] = {
       "VGPU_LEDGER=",   CACHE_VARIABLE "=",   "VGPU_GROUP=",      RUN_VARIABLE "=",      MEMORY_VARIABLE,
       COMPUTE_VARIABLE, RESERVE_VARIABLE "=", CARDS_VARIABLE "=", PRIORITY_VARIABLE "=", TASK_PRIORITY_VARIABLE "="};
-  return is_among(entry, prefixes, COUNT(prefixes));
+  return starts_with_any(entry, prefixes, COUNT(prefixes));
 }
 
 static bool is_of_scope(const char *entry) {
   static const char *const prefixes[] = {"VGPU_HOME=", POLICY_VARIABLE "="};
-  return gives_group_or_limit(entry) || is_among(entry, prefixes, COUNT(prefixes));
+  return gives_group_or_limit(entry) || starts_with_any(entry, prefixes, COUNT(prefixes));
 }
 
 static const char *value_of(const char *entry) {

@@ -15,6 +15,12 @@ static inline char lower(char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' :
 static inline bool text_empty(struct text text) { return text.at == text.end; }
 static inline bool starts_with(const char *text, const char *prefix) { return !strncmp(text, prefix, strlen(prefix)); }
 
+static inline bool starts_with_any(const char *text, const char *const *prefixes, unsigned count) {
+  for (unsigned i = 0; i < count; i++)
+    if (*text == *prefixes[i] && starts_with(text, prefixes[i])) return true;
+  return false;
+}
+
 static inline bool ends_with(const char *text, const char *suffix) {
   return strlen(text) >= strlen(suffix) && !strcmp(text + strlen(text) - strlen(suffix), suffix);
 }
