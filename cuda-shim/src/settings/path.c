@@ -5,7 +5,6 @@
 #include "settings/scopes.h"
 #include "settings/text.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -69,32 +68,6 @@ static struct level *add_picked(struct builder *builder, unsigned pick, const ch
   return found ? add_level(builder) : NULL;
 }
 
-static bool is_absent(const char *path) {
-  struct stat file;
-  return lstat(path, &file) && (errno == ENOENT || errno == ENOTDIR);
-}
-
-static bool has_users(const char *folder) {
-  char users[GROUP_PATH_MAX + sizeof "/" USERS_FOLDER];
-  snprintf(users, sizeof users, "%s/" USERS_FOLDER, folder);
-  return !is_absent(users);
-}
-
-// The folder of a library's vgpu.conf, or of users' limits: its own; or, where the library is a link, as in /usr/lib,
-// that of the file that it leads to. Empty if there is none.
-static bool find_installed(const char *library_folder, char folder[GROUP_PATH_MAX], struct problem *problem) {
-  char file[GROUP_PATH_MAX];
-  if (!print_path(file, problem, "%s/vgpu.conf", library_folder)) return false;
-  if (!is_absent(file) || has_users(library_folder)) return strcpy(folder, library_folder);
-  if (!print_path(file, problem, "%s/libvgpu.so", library_folder)) return false;
-  char *real = realpath(file, NULL);
-  if (real) *strrchr(real, '/') = '\0';
-  bool fits = !real || print_path(file, problem, "%s/vgpu.conf", real);
-  strcpy(folder, real && fits && (!is_absent(file) || has_users(real)) ? real : "");
-  free(real);
-  return fits;
-}
-
 // A child for the processes that bring these limits.
 static bool add_environment_child(struct builder *builder, const struct limits *limits, struct level *offered_to) {
   struct path *path = builder->path;
@@ -156,7 +129,7 @@ static bool add_default(struct builder *builder) {
 static bool add_other_installed(struct builder *builder) {
   char folder[GROUP_PATH_MAX], file[GROUP_PATH_MAX];
   for (const char *const *each = builder->library_folders; *each; each++) {
-    if (!find_installed(*each, folder, builder->problem)) return false;
+    if (!library_installed_folder(*each, folder, builder->problem)) return false;
     if (!*folder || !strcmp(folder, builder->path->installed_folder)) continue;
     if (!print_path(file, builder->problem, "%s/vgpu.conf", folder) ||
         !limits_from_file(file, &builder->limits, builder->problem) ||
@@ -350,7 +323,7 @@ bool path_find(char *const *environment, const char *const *library_folders, str
   // /etc/ld.so.preload is loaded after LD_PRELOAD, and its library is the one that the operator chose.
   char folder[GROUP_PATH_MAX];
   for (const char *const *each = library_folders; *each; each++) {
-    if (!find_installed(*each, folder, problem)) return false;
+    if (!library_installed_folder(*each, folder, problem)) return false;
     if (*folder) strcpy(path->installed_folder, folder);
   }
   size_t room = 1;
@@ -366,20 +339,4 @@ bool path_find(char *const *environment, const char *const *library_folders, str
   bool found = add_scopes(builder);
   free(builder);
   return found;
-}
-
-bool path_has_users(const struct path *path) { return *path->installed_folder && has_users(path->installed_folder); }
-
-bool level_read_installed(struct level *level, struct problem *problem) {
-  // Elsewhere a file in a closed folder is another user's, and counts as absent. This one is for everybody.
-  const char *for_each = level->group.fallback_conf;
-  if (*for_each && lstat(for_each, &(struct stat){0}) && errno == EACCES)
-    return fail(problem, "cannot read users' limits in %.*s: %m; ask root to run `chmod 755` on that folder",
-                (int)(strrchr(for_each, '/') - for_each), for_each);
-  return limits_from_file(level->group.installed_conf, &level->installed, problem) &&
-         limits_from_file(level->group.fallback_conf, &level->fallback, problem);
-}
-
-bool level_read_files(struct level *level, struct problem *problem) {
-  return level_read_installed(level, problem) && group_read_saved(&level->group, &level->saved, problem);
 }

@@ -39,6 +39,10 @@ struct path {
 bool path_find(char *const *environment, const char *const *library_folders, struct path *path,
                struct problem *problem);
 
+// The folder of a library's vgpu.conf, or of users' limits: its own; or, where the library is a link, as in /usr/lib,
+// that of the file that it leads to. Empty if there is none.
+bool library_installed_folder(const char *library_folder, char folder[GROUP_PATH_MAX], struct problem *problem);
+
 // Reads the limits that files give a level: all of them, or only those of root's.
 bool level_read_files(struct level *level, struct problem *problem);
 bool level_read_installed(struct level *level, struct problem *problem);
