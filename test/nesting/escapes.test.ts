@@ -1,5 +1,5 @@
 // Ordinary ways to start a program that must not give it a second quota, or none.
-import { chownSync, mkdirSync } from 'node:fs';
+import { chownSync, mkdirSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { bin, write } from '../cli/helpers';
@@ -60,6 +60,24 @@ test.for(['set-limit 2GiB', 'set-limit 2GiB --each-user'])('`unshare -r` stays u
   await w.must(command.includes('each-user') ? 'root' : 'first', command);
   const inside = await w.start('first', { under: 'unshare -r' });
   await expectMost(w.m, [inside, await w.start('first')], 2 * GiB);
+});
+
+test('a user in two user namespaces is not taken for root', async (t) => {
+  const w = await Workstation.boot(t);
+  await w.install();
+  await w.must('root', 'set-limit 2GiB --each-user');
+  await w.must('root', 'set-limit none --user root');
+  await expectWithNewJob(w, 'first', 2 * GiB, 0, { under: 'unshare -r unshare -r' });
+  const backAsUser = await w.start('first', { under: `unshare -r unshare --map-user=${UIDS.first}` });
+  await expectMost(w.m, [backAsUser, await w.start('first')], 2 * GiB);
+});
+
+test('a user who queues under `unshare -r` takes no file of root’s', async (t) => {
+  const w = await Workstation.boot(t);
+  expect(await w.execute('first', 'unshare -r vgpu-ctl run --reserve 1GiB -- true'.split(' '))).toMatchObject({
+    code: 0,
+  });
+  expect(readdirSync(w.path('shm')).filter((name) => name.endsWith('.gate'))).toEqual([`vgpu-${UIDS.first}.gate`]);
 });
 
 test.for(['first', 'root'] as const)('another user’s folder under %s’s name is passed by', async (user, t) => {

@@ -1,5 +1,6 @@
 // Under a hard `ulimit -f 0` a process can't make its group's ledger.
 import { expect, type TestContext, test } from 'vitest';
+import { execute } from '../cli/helpers';
 import { expectRefusalToStart, GiB, granted, MiB, simulated, wrapper } from '../support';
 import { expectMost, runs, started } from './support';
 
@@ -39,4 +40,10 @@ test('a second such process gets no second limit, until the first has ended', as
 test('`run` works there too', async (t) => {
   const m = simulated(t);
   await expectMost(m, [await started(m.bare({}, { wrapper: [...noFiles(t), ...runs('--memory 2GiB')] }))], 2 * GiB);
+});
+
+test('`run --reserve` names that limit as the cause', async (t) => {
+  const [file, ...args] = [...noFiles(t), ...runs('--reserve 2GiB'), 'true'];
+  const { code, stderr } = await execute(file!, args, simulated(t).bareEnv());
+  expect([code, stderr]).toEqual([1, expect.stringContaining('raise `ulimit -f`')]);
 });

@@ -69,6 +69,7 @@ bool notice_publish(struct own_notice *own, struct problem *problem) {
     if (try_publish(own)) return true;
     if (errno != ENOENT) break;
   }
+  if (errno == EFBIG) return fail(problem, "cannot write a notice in %s: %m; raise `ulimit -f`", own->folder);
   return fail(problem, "cannot write in %s: %m; give it mode 1777 and some space, or set VGPU_MACHINE_DIR",
               own->folder);
 }

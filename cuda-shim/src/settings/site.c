@@ -95,7 +95,9 @@ uid_t site_user(void) {
   for (char line[64]; !found && fgets(line, sizeof line, map);)
     found = sscanf(line, "%u %u %u", &inside, &outside, &count) == 3 && uid - inside < count;
   fclose(map);
-  return found ? outside + (uid - inside) : uid;
+  if (!found || count == UINT32_MAX) return uid;
+  // The map leads only one namespace up. Root there is not the machine's, whose files would have an owner here.
+  return (outside + (uid - inside)) ?: uid ?: UNMAPPED_UID;
 }
 
 enum folder_use { FOLDER_ABSENT, FOLDER_OWN, FOLDER_TAKEN };
