@@ -32,11 +32,11 @@ template <typename Function> static Function *find(void *library, const char *na
 template <typename... Arguments> int Nvml::call(const char *name, Arguments... arguments) {
   current_call = name;
   auto function = find<int(Arguments...)>(handle, name);
-  return function ? function(arguments...) : FUNCTION_NOT_FOUND;
+  return function ? function(arguments...) : NVML_ERROR_FUNCTION_NOT_FOUND;
 }
 
 std::optional<NvmlFailure> Nvml::failure_of(int result) const {
-  if (result == SUCCESS) return std::nullopt;
+  if (result == NVML_SUCCESS) return std::nullopt;
   auto words = find<const char *(int)>(handle, "nvmlErrorString");
   const char *text = words ? words(result) : nullptr;
   return NvmlFailure{current_call, result, text ? text : "NVML error " + std::to_string(result)};
@@ -45,19 +45,19 @@ std::optional<NvmlFailure> Nvml::failure_of(int result) const {
 int Nvml::create_set() {
   void *made = nullptr;
   int result = call("nvmlEventSetCreate", &made);
-  if (result == SUCCESS) event_set = made;
+  if (result == NVML_SUCCESS) event_set = made;
   return result;
 }
 
 Answer Nvml::open(const NvmlLibrary &library, uint64_t event_types) {
   handle = dlopen(library.path.c_str(), RTLD_LAZY | RTLD_NODELETE);
-  if (!handle) return {{}, {}, NvmlFailure{"dlopen", LIBRARY_NOT_FOUND, dlerror()}};
+  if (!handle) return {{}, {}, NvmlFailure{"dlopen", NVML_ERROR_LIBRARY_NOT_FOUND, dlerror()}};
   auto choose = library.simulator_state.empty() ? nullptr : find<void(const char *)>(handle, "vgpu_simulator_choose");
   if (choose) choose(library.simulator_state.c_str());
   int result = call("nvmlInit_v2");
-  initialised = result == SUCCESS;
+  initialised = result == NVML_SUCCESS;
   wanted_events = event_types;
-  if (initialised && wanted_events && (result = create_set()) == NOT_SUPPORTED) result = SUCCESS;
+  if (initialised && wanted_events && (result = create_set()) == NVML_ERROR_NOT_SUPPORTED) result = NVML_SUCCESS;
   return {{}, {}, failure_of(result)};
 }
 
@@ -65,19 +65,19 @@ int Nvml::subscribe(void *device, Reading &reading) {
   for (const Registered &card : registered) {
     if (card.device != device) continue;
     reading.events = card.events;
-    return SUCCESS;
+    return NVML_SUCCESS;
   }
   unsigned long long events = 0;
-  int result = event_set ? call("nvmlDeviceGetSupportedEventTypes", device, &events) : NOT_SUPPORTED;
+  int result = event_set ? call("nvmlDeviceGetSupportedEventTypes", device, &events) : NVML_ERROR_NOT_SUPPORTED;
   events &= wanted_events;
-  if (result == SUCCESS && events) {
+  if (result == NVML_SUCCESS && events) {
     result = call("nvmlDeviceRegisterEvents", device, events, event_set);
-    set_broken |= result == UNKNOWN;
+    set_broken |= result == NVML_ERROR_UNKNOWN;
   }
-  if (result != SUCCESS && result != NOT_SUPPORTED) return result;
-  reading.events = result == SUCCESS ? events : 0;
+  if (result != NVML_SUCCESS && result != NVML_ERROR_NOT_SUPPORTED) return result;
+  reading.events = result == NVML_SUCCESS ? events : 0;
   registered.push_back({device, *reading.uuid, *reading.events});
-  return SUCCESS;
+  return NVML_SUCCESS;
 }
 
 // Moves the registered cards to a new event set.
@@ -86,41 +86,41 @@ int Nvml::renew_set() {
   call("nvmlEventSetFree", std::exchange(event_set, nullptr));
   int result = create_set();
   for (const Registered &card : registered)
-    if (result == SUCCESS && card.events)
+    if (result == NVML_SUCCESS && card.events)
       result = call("nvmlDeviceRegisterEvents", card.device, card.events, event_set);
   return result;
 }
 
 // Any query may be unsupported, but each can tell that the card is gone.
-static bool is_down(int result) { return result == GPU_IS_LOST || result == RESET_REQUIRED; }
+static bool is_down(int result) { return result == NVML_ERROR_GPU_IS_LOST || result == NVML_ERROR_RESET_REQUIRED; }
 
-// A list may grow between two calls.
+// A list may grow between two calls. Every driver has those with no version in their names.
 void Nvml::read_processes(void *device, const char *list, Reading &reading) {
   enum : unsigned { SPARE = 64, MOST = 1 << 16, TRIES = 4 };
-  std::vector<ProcessInfo> found;
+  std::vector<nvmlProcessInfo_v1_t> found;
   unsigned count = 0;
-  int result = INSUFFICIENT_SIZE;
-  for (unsigned tries = 0; result == INSUFFICIENT_SIZE && count < MOST && tries < TRIES; tries++) {
+  int result = NVML_ERROR_INSUFFICIENT_SIZE;
+  for (unsigned tries = 0; result == NVML_ERROR_INSUFFICIENT_SIZE && count < MOST && tries < TRIES; tries++) {
     found.resize(count += SPARE);
     result = call(list, device, &count, found.data());
   }
-  if (result != SUCCESS || count > found.size()) return;
+  if (result != NVML_SUCCESS || count > found.size()) return;
   if (!reading.processes) reading.processes.emplace();
   reading.processes->insert(reading.processes->end(), found.begin(), found.begin() + count);
 }
 
 void Nvml::read_utilisation(void *device, Reading &reading) {
   using namespace std::chrono;
-  Utilisation whole;
-  if (call("nvmlDeviceGetUtilizationRates", device, &whole) == SUCCESS) reading.busy_percent = whole.busy_percent;
+  nvmlUtilization_t whole;
+  if (call("nvmlDeviceGetUtilizationRates", device, &whole) == NVML_SUCCESS) reading.busy_percent = whole.gpu;
   unsigned count = 4096;
-  std::vector<ProcessSample> found(count);
+  std::vector<nvmlProcessUtilizationSample_t> found(count);
   unsigned long long since_us = duration_cast<microseconds>(system_clock::now().time_since_epoch() - 1s).count();
   int result = call("nvmlDeviceGetProcessUtilization", device, found.data(), &count, since_us);
-  if (result == NOT_FOUND) reading.samples.emplace();
-  if (result != SUCCESS || count > found.size()) return;
+  if (result == NVML_ERROR_NOT_FOUND) reading.samples.emplace();
+  if (result != NVML_SUCCESS || count > found.size()) return;
   // Some drivers fill the rest of the buffer with zeros or rubbish.
-  auto is_sound = [](const ProcessSample &each) { return each.busy_percent <= 100 && (each.pid || each.busy_percent); };
+  auto is_sound = [](const auto &each) { return each.smUtil <= 100 && (each.pid || each.smUtil); };
   std::copy_if(found.begin(), found.begin() + count, std::back_inserter(reading.samples.emplace()), is_sound);
 }
 
@@ -128,20 +128,20 @@ int Nvml::read(Reading &reading, bool with_processes) {
   void *device = nullptr;
   char text[TEXT_BYTES + 1] = "";
   int result = call("nvmlDeviceGetHandleByIndex_v2", reading.index, &device);
-  if (result == SUCCESS) result = call("nvmlDeviceGetUUID", device, +text, unsigned{TEXT_BYTES});
-  if (result != SUCCESS) return result;
+  if (result == NVML_SUCCESS) result = call("nvmlDeviceGetUUID", device, +text, unsigned{TEXT_BYTES});
+  if (result != NVML_SUCCESS) return result;
   reading.uuid = text;
-  if (call("nvmlDeviceGetName", device, +text, unsigned{TEXT_BYTES}) == SUCCESS) reading.name = text;
+  if (call("nvmlDeviceGetName", device, +text, unsigned{TEXT_BYTES}) == NVML_SUCCESS) reading.name = text;
   if (!wanted_events) {
-    MemoryV2 parts;
-    if (call("nvmlDeviceGetMemoryInfo_v2", device, &parts) == SUCCESS) reading.driver_bytes = parts.reserved;
-    Memory memory;
-    if (call("nvmlDeviceGetMemoryInfo", device, &memory) == SUCCESS) reading.memory = memory;
-    if (!with_processes) return SUCCESS;
+    nvmlMemory_v2_t parts{sizeof parts | 2 << 24};
+    if (call("nvmlDeviceGetMemoryInfo_v2", device, &parts) == NVML_SUCCESS) reading.driver_bytes = parts.reserved;
+    nvmlMemory_t memory;
+    if (call("nvmlDeviceGetMemoryInfo", device, &memory) == NVML_SUCCESS) reading.memory = memory;
+    if (!with_processes) return NVML_SUCCESS;
     read_processes(device, "nvmlDeviceGetComputeRunningProcesses", reading);
     read_processes(device, "nvmlDeviceGetGraphicsRunningProcesses", reading);
     if (reading.processes && !reading.processes->empty()) read_utilisation(device, reading);
-    return SUCCESS;
+    return NVML_SUCCESS;
   }
 
   // Registering comes first: a fault then shows either as an event or in the recovery action.
@@ -150,9 +150,9 @@ int Nvml::read(Reading &reading, bool with_processes) {
   FieldValue action{};
   action.field = FIELD_RECOVERY_ACTION;
   result = call("nvmlDeviceGetFieldValues", device, 1, &action);
-  if (result == SUCCESS) result = action.result;
+  if (result == NVML_SUCCESS) result = action.result;
   if (is_down(result)) return result;
-  if (result == SUCCESS) reading.recovery_action = static_cast<uint32_t>(action.value);
+  if (result == NVML_SUCCESS) reading.recovery_action = static_cast<uint32_t>(action.value);
 
   int persistent = 0;
   if (is_down(result = call("nvmlDeviceGetPersistenceMode", device, &persistent))) return result;
@@ -160,18 +160,18 @@ int Nvml::read(Reading &reading, bool with_processes) {
 
   unsigned long long energy = 0;
   if (is_down(result = call("nvmlDeviceGetTotalEnergyConsumption", device, &energy))) return result;
-  if (result == SUCCESS) reading.energy_millijoules = energy;
+  if (result == NVML_SUCCESS) reading.energy_millijoules = energy;
 
   unsigned long long errors = 0;
-  if (call("nvmlDeviceGetTotalEccErrors", device, int{ECC_UNCORRECTED}, int{ECC_VOLATILE}, &errors) == SUCCESS)
+  if (call("nvmlDeviceGetTotalEccErrors", device, int{ECC_UNCORRECTED}, int{ECC_VOLATILE}, &errors) == NVML_SUCCESS)
     reading.uncorrected_errors = errors;
 
   PciInfo pci{};
-  if (call("nvmlDeviceGetPciInfo_v3", device, &pci) == SUCCESS) {
+  if (call("nvmlDeviceGetPciInfo_v3", device, &pci) == NVML_SUCCESS) {
     snprintf(text, sizeof text, "%04x:%02x:%02x", pci.domain, pci.bus, pci.device);
     reading.bus_id = text;
   }
-  return SUCCESS;
+  return NVML_SUCCESS;
 }
 
 Answer Nvml::inspect(const std::vector<unsigned> &skip, bool with_processes) {
@@ -191,7 +191,7 @@ std::optional<std::string> Nvml::uuid_of(void *device) {
   for (const Registered &card : registered)
     if (card.device == device) return card.uuid;
   char text[TEXT_BYTES + 1] = "";
-  if (call("nvmlDeviceGetUUID", device, +text, unsigned{TEXT_BYTES}) != SUCCESS) return std::nullopt;
+  if (call("nvmlDeviceGetUUID", device, +text, unsigned{TEXT_BYTES}) != NVML_SUCCESS) return std::nullopt;
   return text;
 }
 
@@ -200,7 +200,7 @@ Answer Nvml::wait(unsigned timeout_ms, unsigned most) {
   while (answer.events.size() < most) {
     EventData event{};
     int result = call("nvmlEventSetWait_v2", event_set, &event, answer.events.empty() ? timeout_ms : 0u);
-    if (result == TIMEOUT || (answer.failure = failure_of(result))) break;
+    if (result == NVML_ERROR_TIMEOUT || (answer.failure = failure_of(result))) break;
     answer.events.push_back({uuid_of(event.device), event.type, event.data});
   }
   return answer;

@@ -1,6 +1,7 @@
 // One initialisation of NVML with one event set. Every method may block for ever, so none runs on Node's threads.
 #pragma once
 
+#include "abi/nvml.h"
 #include "addon/nvml_abi.h"
 
 #include <atomic>
@@ -19,9 +20,9 @@ struct Reading {
   unsigned index;
   std::optional<std::string> uuid, name, bus_id;
   std::optional<uint64_t> events, recovery_action, energy_millijoules, uncorrected_errors, driver_bytes;
-  std::optional<nvml_abi::Memory> memory;
-  std::optional<std::vector<nvml_abi::ProcessInfo>> processes;
-  std::optional<std::vector<nvml_abi::ProcessSample>> samples;
+  std::optional<nvmlMemory_t> memory;
+  std::optional<std::vector<nvmlProcessInfo_v1_t>> processes;
+  std::optional<std::vector<nvmlProcessUtilizationSample_t>> samples;
   std::optional<unsigned> busy_percent;
   bool persistent = false;
   std::optional<NvmlFailure> failure;

@@ -17,7 +17,7 @@ static Napi::Value to_js(Napi::Env env, const NvmlFailure &failure) {
   return Fields(env).add("call", failure.call).add("code", failure.code).add("message", failure.message).object();
 }
 
-static Napi::Value processes_to_js(Napi::Env env, const std::vector<nvml_abi::ProcessInfo> &processes) {
+static Napi::Value processes_to_js(Napi::Env env, const std::vector<nvmlProcessInfo_v1_t> &processes) {
   std::vector<Napi::Value> entries;
   for (auto [pid, bytes] : processes) {
     Napi::Value used = bytes == nvml_abi::NOT_AVAILABLE ? env.Null() : to_js(env, bytes);
@@ -26,10 +26,10 @@ static Napi::Value processes_to_js(Napi::Env env, const std::vector<nvml_abi::Pr
   return to_js(env, entries);
 }
 
-static Napi::Value samples_to_js(Napi::Env env, const std::vector<nvml_abi::ProcessSample> &samples) {
+static Napi::Value samples_to_js(Napi::Env env, const std::vector<nvmlProcessUtilizationSample_t> &samples) {
   std::vector<Napi::Value> entries;
   for (const auto &each : samples)
-    entries.push_back(Fields(env).add("pid", each.pid).add("busyPercent", each.busy_percent).object());
+    entries.push_back(Fields(env).add("pid", each.pid).add("busyPercent", each.smUtil).object());
   return to_js(env, entries);
 }
 
@@ -39,9 +39,9 @@ static Napi::Value to_js(Napi::Env env, const Reading &reading) {
       .add("index", reading.index)
       .add("uuid", reading.uuid)
       .add("name", reading.name)
-      .add("totalBytes", bytes(&nvml_abi::Memory::total))
-      .add("usedBytes", bytes(&nvml_abi::Memory::used))
-      .add("freeBytes", bytes(&nvml_abi::Memory::free))
+      .add("totalBytes", bytes(&nvmlMemory_t::total))
+      .add("usedBytes", bytes(&nvmlMemory_t::used))
+      .add("freeBytes", bytes(&nvmlMemory_t::free))
       .add("processes", reading.processes ? processes_to_js(env, *reading.processes) : env.Undefined())
       .add("samples", reading.samples ? samples_to_js(env, *reading.samples) : env.Undefined())
       .add("busyPercent", reading.busy_percent)

@@ -1,4 +1,5 @@
-// The addon's and the watcher's own declarations of NVML agree with NVIDIA's header.
+// The addon's and the watcher's own declarations of NVML agree with NVIDIA's header. What they share with the shim is
+// proved in test/abi.
 import { spawnSync } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
@@ -8,35 +9,18 @@ import { packageRoot } from '../../lib/core/paths';
 import * as ours from '../../lib/monitor/health/nvml';
 import { vendorHeaders } from '../support';
 
-const errors = [
-  'NOT_SUPPORTED',
-  'NOT_FOUND',
-  'INSUFFICIENT_SIZE',
-  'TIMEOUT',
-  'LIBRARY_NOT_FOUND',
-  'FUNCTION_NOT_FOUND',
-  'GPU_IS_LOST',
-  'RESET_REQUIRED',
-  'UNKNOWN',
-];
 const layout = (mine: string, theirs: string, fields: Record<string, string>) => [
   [`sizeof(${mine})`, `sizeof(${theirs})`],
   ...Object.entries(fields).map(([a, b]) => [`offsetof(${mine}, ${a})`, `offsetof(${theirs}, ${b})`]),
 ];
 const equal = [
-  ...errors.map((name) => [name, `NVML_ERROR_${name}`]),
   ['ECC_UNCORRECTED', 'NVML_MEMORY_ERROR_TYPE_UNCORRECTED'],
   ['ECC_VOLATILE', 'NVML_VOLATILE_ECC'],
   ...layout('PciInfo', 'nvmlPciInfo_t', { domain: 'domain', bus: 'bus', device: 'device' }),
   ['FIELD_RECOVERY_ACTION', 'NVML_FI_DEV_GET_GPU_RECOVERY_ACTION'],
   ['TEXT_BYTES', 'NVML_DEVICE_UUID_V2_BUFFER_SIZE'],
   ['TEXT_BYTES', 'NVML_DEVICE_NAME_V2_BUFFER_SIZE'],
-  ...layout('Memory', 'nvmlMemory_t', { total: 'total', free: 'free', used: 'used' }),
-  ...layout('Utilisation', 'nvmlUtilization_t', { busy_percent: 'gpu' }),
-  ...layout('ProcessSample', 'nvmlProcessUtilizationSample_t', { pid: 'pid', busy_percent: 'smUtil' }),
   ['NOT_AVAILABLE', 'NVML_VALUE_NOT_AVAILABLE'],
-  ...layout('ProcessInfo', 'nvmlProcessInfo_v1_t', { pid: 'pid', bytes: 'usedGpuMemory' }),
-  ...layout('MemoryV2', 'nvmlMemory_v2_t', { version: 'version', reserved: 'reserved' }),
   ...layout('EventData', 'nvmlEventData_t', { device: 'device', type: 'eventType', data: 'eventData' }),
   ...layout('FieldValue', 'nvmlFieldValue_t', { field: 'fieldId', result: 'nvmlReturn', value: 'value' }),
   [NVML_NO_PERMISSION, 'NVML_ERROR_NO_PERMISSION'],

@@ -1,14 +1,20 @@
-// The few types and constants of NVML that the shim uses, under their own names.
+// The few types and constants of NVML that the shim and the addon use, under their own names.
 #pragma once
 
 typedef enum {
   NVML_SUCCESS = 0,
   NVML_ERROR_UNINITIALIZED = 1,
+  NVML_ERROR_NOT_SUPPORTED = 3,
   NVML_ERROR_NO_PERMISSION = 4,
   NVML_ERROR_NOT_FOUND = 6,
   NVML_ERROR_INSUFFICIENT_SIZE = 7,
+  NVML_ERROR_TIMEOUT = 10,
+  NVML_ERROR_LIBRARY_NOT_FOUND = 12,
   NVML_ERROR_FUNCTION_NOT_FOUND = 13,
+  NVML_ERROR_GPU_IS_LOST = 15,
+  NVML_ERROR_RESET_REQUIRED = 16,
   NVML_ERROR_MEMORY = 20,
+  NVML_ERROR_UNKNOWN = 999,
 } nvmlReturn_t;
 
 typedef struct nvmlDevice_st *nvmlDevice_t;
