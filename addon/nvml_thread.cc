@@ -17,20 +17,13 @@ static Napi::Value to_js(Napi::Env env, const NvmlFailure &failure) {
   return Fields(env).add("call", failure.call).add("code", failure.code).add("message", failure.message).object();
 }
 
-static Napi::Value processes_to_js(Napi::Env env, const std::vector<nvmlProcessInfo_v1_t> &processes) {
-  std::vector<Napi::Value> entries;
-  for (auto [pid, bytes] : processes) {
-    Napi::Value used = bytes == nvml_abi::NOT_AVAILABLE ? env.Null() : to_js(env, bytes);
-    entries.push_back(Fields(env).add("pid", pid).add("usedBytes", used).object());
-  }
-  return to_js(env, entries);
+static Napi::Value to_js(Napi::Env env, const nvmlProcessInfo_v1_t &process) {
+  Napi::Value used = process.usedGpuMemory == nvml_abi::NOT_AVAILABLE ? env.Null() : to_js(env, process.usedGpuMemory);
+  return Fields(env).add("pid", process.pid).add("usedBytes", used).object();
 }
 
-static Napi::Value samples_to_js(Napi::Env env, const std::vector<nvmlProcessUtilizationSample_t> &samples) {
-  std::vector<Napi::Value> entries;
-  for (const auto &each : samples)
-    entries.push_back(Fields(env).add("pid", each.pid).add("busyPercent", each.smUtil).object());
-  return to_js(env, entries);
+static Napi::Value to_js(Napi::Env env, const nvmlProcessUtilizationSample_t &sample) {
+  return Fields(env).add("pid", sample.pid).add("busyPercent", sample.smUtil).object();
 }
 
 static Napi::Value to_js(Napi::Env env, const Reading &reading) {
@@ -42,8 +35,8 @@ static Napi::Value to_js(Napi::Env env, const Reading &reading) {
       .add("totalBytes", bytes(&nvmlMemory_t::total))
       .add("usedBytes", bytes(&nvmlMemory_t::used))
       .add("freeBytes", bytes(&nvmlMemory_t::free))
-      .add("processes", reading.processes ? processes_to_js(env, *reading.processes) : env.Undefined())
-      .add("samples", reading.samples ? samples_to_js(env, *reading.samples) : env.Undefined())
+      .add("processes", reading.processes)
+      .add("samples", reading.samples)
       .add("busyPercent", reading.busy_percent)
       .add("events", reading.events)
       .add("driverBytes", reading.driver_bytes)
