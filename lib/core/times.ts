@@ -1,6 +1,6 @@
 import { VgpuError } from './errors';
 
-const UNIT_MS: Record<string, number> = {
+export const UNIT_MS = {
   ms: 1,
   '': 1000,
   s: 1000,
@@ -18,5 +18,5 @@ export function parseTime(option: string, time: string | number): number {
   const [, amount, unit = ''] = /^(\d+\.?\d*|\.\d+) ?(ms|s|min|m|h|d)?$/.exec(String(time).trim()) ?? [];
   if (amount === undefined)
     throw new VgpuError('USAGE', `'${time}' is no time for --${option}; give one such as 30s, 10m or 2h`);
-  return Math.min(Math.round(Number(amount) * (UNIT_MS[unit] as number)), LONGEST_MS);
+  return Math.min(Math.round(Number(amount) * UNIT_MS[unit as keyof typeof UNIT_MS]), LONGEST_MS);
 }

@@ -1,6 +1,7 @@
 // A run's report as JSON, and in words.
 import type { Refusal } from '../../core/addon';
 import { formatSize, plural } from '../../core/text';
+import { UNIT_MS } from '../../core/times';
 import type { LaunchReport, ReportCard } from '../../quota/launch/types';
 import { refusalCause } from './limit';
 
@@ -10,15 +11,10 @@ export function reportJson(report: LaunchReport): string {
   return `${JSON.stringify(report, null, 2).replace(stretch, (text) => text.replace(/\n */g, ' '))}\n`;
 }
 
-const TIME_UNITS: [ms: number, name: string][] = [
-  [86_400_000, 'd'],
-  [3_600_000, 'h'],
-  [60_000, 'min'],
-];
-
 /** The largest unit that a time has two of. */
 export function timeUnit(ms: number): [ms: number, name: string] {
-  return TIME_UNITS.find(([size]) => ms >= 2 * size) ?? [1000, 's'];
+  const name = (['d', 'h', 'min'] as const).find((unit) => ms >= 2 * UNIT_MS[unit]) ?? 's';
+  return [UNIT_MS[name], name];
 }
 
 /** `0.4 s`, `12.5 min`, `3 d`. */

@@ -11,21 +11,13 @@ export interface Located {
   root?: string;
 }
 
-const KINDS: Record<GroupFiles['kind'], GroupKind> = {
-  path: 'path',
-  pod: 'pod',
-  beside: 'pod',
-  named: 'named',
-  'all-users': 'all-users',
-  default: 'default',
-  user: 'user',
-  environment: 'environment',
-  run: 'private',
-  report: 'private',
-};
+function kindOf({ kind }: GroupFiles): GroupKind {
+  if (kind === 'run' || kind === 'report') return 'private';
+  return kind === 'beside' ? 'pod' : kind;
+}
 
 export function located(files: GroupFiles): Located {
-  const kind: GroupKind = KINDS[files.kind];
+  const kind: GroupKind = kindOf(files);
   return { group: { name: files.name ?? (kind === 'pod' ? 'pod' : files.ledger), kind, ledger: files.ledger }, files };
 }
 

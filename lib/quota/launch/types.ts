@@ -1,5 +1,5 @@
-import type { MemoryKind } from '../../core/addon/types';
-import type { Group, GroupCard, GroupOptions } from '../groups/types';
+import type { CardFigures, HistoryStep, MemoryKind, Usage } from '../../core/addon/types';
+import type { Group, GroupOptions, Limits } from '../groups/types';
 import type { LimitOptions } from '../limits/types';
 
 export interface EnvironmentOptions extends Omit<GroupOptions, 'pod' | 'user'>, LimitOptions {}
@@ -29,35 +29,17 @@ export interface Launch extends LaunchEnvironment {
 }
 
 /** A stretch of a launch's time on one card, with the figures of its moment of highest use. */
-export interface Stretch {
+export interface Stretch extends Omit<HistoryStep, 'kindBytes'> {
   /** Both since the launch began. */
   fromMs: number;
   toMs: number;
-  usedBytes: number;
   /** The kinds that were in use. */
   kindBytes: Partial<Record<MemoryKind, number>>;
-  /** The tightest limit on the launch's path; null if there was none. */
-  limitBytes: number | null;
-  refusals: number;
-  /** At any moment of the stretch. */
-  wasPastLimit: boolean;
 }
 
-type GroupFigures = Pick<
-  GroupCard,
-  | 'uuid'
-  | 'cardBytes'
-  | 'memoryLimitBytes'
-  | 'computeLimitPercent'
-  | 'peakBytes'
-  | 'refusals'
-  | 'driverOutOfMemory'
-  | 'badFrees'
-  | 'users'
-  | 'lastRefusals'
->;
+type Totals = Omit<CardFigures, keyof Usage | 'computeUsedPercent' | 'computeHeldMs'>;
 
-export interface ReportCard extends GroupFigures {
+export interface ReportCard extends Totals, Pick<Limits, 'memoryLimitBytes' | 'computeLimitPercent'> {
   /** Whether the launch's processes ever held more than their limit, and for about how long. */
   wasPastLimit: boolean;
   pastLimitMs: number;

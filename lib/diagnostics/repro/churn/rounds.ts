@@ -3,7 +3,7 @@ import { createHash } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { formatSize } from '../../../core/text';
 import { type Judge, MiB } from '../../../harness';
-import { type Allocator, type ChurnCard, ChurnFailure } from './types';
+import { type Allocator, type ChurnCard, ChurnFailure, type ChurnOptions } from './types';
 import type { Worker } from './worker';
 
 export const PAGE: number = 2 * MiB;
@@ -14,12 +14,8 @@ export interface CardPlan extends ChurnCard {
   slackBytes: number;
 }
 
-export interface Plan {
-  seed: number;
-  threads: number;
+export interface Plan extends Required<Pick<ChurnOptions, 'seed' | 'threads' | 'roomBytes' | 'disturb'>> {
   allocators: Allocator[];
-  roomBytes: number;
-  disturb: boolean;
   timeoutMs: number;
   /** The simulator's plain card gives exact figures. A real one, or a profile of one, does not. */
   isExact: boolean;

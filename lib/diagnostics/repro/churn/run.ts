@@ -108,9 +108,7 @@ async function makePlan(settings: Settings, sandbox: Sandbox, judge: Judge): Pro
   const uuids = cards.map(({ uuid }) => uuid);
   const group = shimGroup(library, { folder: sandbox.folder, uuids, memoryBytes: limitBytes });
   return {
-    seed: settings.seed,
-    disturb: settings.disturb,
-    threads,
+    ...settings,
     allocators,
     roomBytes,
     timeoutMs: waitMs,
