@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { type Answer, addon, type Card, type NvmlFailure, type NvmlLibrary, type Reading } from './addon';
 import { VgpuError } from './errors';
+import { remembered } from './lazy';
 import { simulatorDir } from './paths';
 import { resolveTarget, type TargetOptions } from './target';
 import { settlesWithin } from './timers';
@@ -113,9 +114,8 @@ export async function askNvmlAsync(options: AsyncOptions, withProcesses = false)
   options.signal?.throwIfAborted();
   const library: NvmlLibrary = nvmlLibrary(options);
   const key = `${library.path} ${withProcesses}`;
-  const answer: Promise<Answer> =
-    unanswered.get(key) ?? askOnThread(library, withProcesses).finally(() => unanswered.delete(key));
-  unanswered.set(key, answer);
+  const ask = (): Promise<Answer> => askOnThread(library, withProcesses).finally(() => unanswered.delete(key));
+  const answer: Promise<Answer> = remembered(unanswered, key, ask);
   const isAnswered: boolean = await settlesWithin(answer, 1000 * TIMEOUT_SECONDS, { signal: options.signal });
   if (!isAnswered) throw new DriverHang();
   return answer;

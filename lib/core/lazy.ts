@@ -10,3 +10,15 @@ export function lazySchema<Schema>(build: (zod: Zod) => Schema): () => Schema {
     return schema;
   };
 }
+
+/** What the map has for this key. `make` is called only the first time. */
+export function remembered<Key, Value>(known: Map<Key, Value>, key: Key, make: (key: Key) => Value): Value {
+  if (!known.has(key)) known.set(key, make(key));
+  return known.get(key) as Value;
+}
+
+/** A function that calls `make` once for each key. */
+export function memoised<Key, Value>(make: (key: Key) => Value): (key: Key) => Value {
+  const known = new Map<Key, Value>();
+  return (key) => remembered(known, key, make);
+}

@@ -1,6 +1,7 @@
 // What /proc tells of other processes, with the caller's own rights. Any of them may end, or be hidden, at any moment.
 import { closeSync, openSync, readdirSync, readlinkSync, readSync } from 'node:fs';
 import { trySystem } from './errors';
+import { memoised } from './lazy';
 
 const COMMAND_BYTES = 4096;
 const STATUS_BYTES = 8192;
@@ -68,14 +69,9 @@ function readFacts(pid: number): ProcessFacts | undefined {
 
 /** One look at the machine's processes, in which each is read at most once. */
 export class ProcessTable {
-  readonly #facts: Map<number, ProcessFacts | undefined> = new Map();
+  readonly get: (pid: number) => ProcessFacts | undefined = memoised(readFacts);
   readonly namespace: number | undefined = namespaceOf('self', 'pid');
   #byInnerPid: Map<number, ProcessFacts[]> | undefined;
-
-  get(pid: number): ProcessFacts | undefined {
-    if (!this.#facts.has(pid)) this.#facts.set(pid, readFacts(pid));
-    return this.#facts.get(pid);
-  }
 
   all(): ProcessFacts[] {
     return readdirSync('/proc').flatMap((name) => (/^\d+$/.test(name) && this.get(Number(name))) || []);

@@ -1,6 +1,6 @@
 import { createInterface } from 'node:readline';
 import { Readable } from 'node:stream';
-import { VgpuError } from '../core/errors';
+import { trySystem, VgpuError } from '../core/errors';
 import { Child, type ChildOptions } from './child';
 
 export type FailureKind = 'crashed' | 'hung' | 'failed' | 'not limiting';
@@ -33,11 +33,7 @@ export function workloadArguments(options: WorkloadArguments): string[] {
 
 /** Undefined for a line that is no JSON object: shims, drivers and layers write to a workload's stdout too. */
 export function parseLine<Line>(text: string): Line | undefined {
-  try {
-    return text.startsWith('{"') ? JSON.parse(text) : undefined;
-  } catch {
-    return undefined;
-  }
+  return text.startsWith('{"') ? trySystem(() => JSON.parse(text)) : undefined;
 }
 
 /** A child that reports in lines of JSON. */

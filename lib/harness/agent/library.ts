@@ -1,4 +1,5 @@
 import { VgpuError } from '../../core/errors';
+import { memoised } from '../../core/lazy';
 import type { Caller } from './agent';
 import type { Argument } from './channel';
 
@@ -21,7 +22,8 @@ export function formatUuid(bytes: Buffer): string {
 
 /** One of the driver's libraries inside an agent. Functions go by their exported names, such as `cuMemAlloc_v2`. */
 export class Library {
-  private readonly addresses: Map<string, Promise<bigint>> = new Map();
+  /** A function's address by this route; zero if the driver lacks it. */
+  readonly address: (name: string) => Promise<bigint> = memoised((name) => this.find(name));
   private opened: Promise<bigint> | undefined;
 
   constructor(
@@ -34,13 +36,6 @@ export class Library {
   handle(): Promise<bigint> {
     this.opened ??= this.caller.dlopen(this.soname);
     return this.opened;
-  }
-
-  /** A function's address by this route; zero if the driver lacks it. */
-  address(name: string): Promise<bigint> {
-    const address = this.addresses.get(name) ?? this.find(name);
-    this.addresses.set(name, address);
-    return address;
   }
 
   /** Returns the call's status. */

@@ -2,6 +2,7 @@
 import { basename } from 'node:path';
 import { addon, type Notice } from '../../core/addon';
 import { Containers } from '../../core/containers';
+import { memoised } from '../../core/lazy';
 import { argumentsOf, openFileOf, type ProcessFacts, ProcessTable } from '../../core/processes';
 import { shellQuote } from '../../core/text';
 import type { Owner } from './types';
@@ -21,13 +22,8 @@ function jobWords(words: string[]): string[] {
 export class Owners {
   readonly processes: ProcessTable = new ProcessTable();
   readonly #containers: Containers = new Containers(this.processes);
-  readonly #users: Map<number, string> = new Map();
+  readonly userName: (uid: number) => string = memoised(addon().userName);
   #heirs: Map<string, ProcessFacts> | undefined;
-
-  userName(uid: number): string {
-    if (!this.#users.has(uid)) this.#users.set(uid, addon().userName(uid));
-    return this.#users.get(uid) as string;
-  }
 
   /** A notice may name any PID, so it is believed only of its own user's processes. Root's may have changed user. */
   processOf({ pid, pidNamespace, uid }: Notice): ProcessFacts | undefined {

@@ -1,6 +1,7 @@
 // All that has to be asked of the driver: the cards' memory, and who holds it.
 import { addon, type Card, type CardRoom, type Notice, type ProcessNotice } from '../../core/addon';
 import { cardsOf, DriverHang, type LostCard, lostCardsOf, type TargetOptions } from '../../core/cards';
+import { remembered } from '../../core/lazy';
 import { ComputeUse } from '../../quota/groups/compute-use';
 import { type Mappings, readMappings } from '../../quota/groups/foreign';
 import { READ_DEADLINE_MS, readOnce } from '../health/read-once';
@@ -52,10 +53,7 @@ export async function surveyCards(folder: string | null, options: SurveyOptions)
     owners,
     notices: [...new Map([...before, ...after].map((notice) => [notice.id, notice])).values()],
     lasting: new Set(after.flatMap(({ id }) => (earlier.has(id) ? id : []))),
-    mappingsOf(pid: number): Mappings | undefined {
-      if (!mappings.has(pid)) mappings.set(pid, readMappings(pid));
-      return mappings.get(pid);
-    },
+    mappingsOf: (pid) => remembered(mappings, pid, readMappings),
   };
   const pidsOf = (notice: ProcessNotice): number[] => {
     const hasEnded: boolean = notice.pidNamespace === owners.processes.namespace && !owners.processes.get(notice.pid);

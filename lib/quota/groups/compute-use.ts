@@ -1,5 +1,6 @@
 // The share of a card that a group uses, where no pacer measures it. The viewer asks NVML, so it costs the jobs nothing.
 import { addon, type Reading } from '../../core/addon';
+import { memoised } from '../../core/lazy';
 import { ProcessTable } from '../../core/processes';
 import { fileKey, readMappings } from './foreign';
 import { containerKey, mountedContainers } from './pods';
@@ -14,6 +15,10 @@ function meanByPid(samples: NonNullable<Reading['samples']>): Map<number, number
   return new Map([...all].map(([pid, each]) => [pid, each.reduce((sum, one) => sum + one) / each.length]));
 }
 
+function ledgerKeys(pid: number): Set<string | undefined> {
+  return new Set(readMappings(pid)?.ledgers.map((path) => fileKey(`/proc/${pid}/root${path}`)));
+}
+
 /** One card, as NVML showed it. */
 class CardUse {
   readonly #listed: Set<number>;
@@ -21,8 +26,8 @@ class CardUse {
   readonly #isIdle: boolean;
   /** Whether a listed process with no sample did no work. It may have its sample under another PID, or none yet. */
   readonly #isComplete: boolean;
-  readonly #ledgers: Map<number, Set<string | undefined>> = new Map();
-  readonly #containers: Map<number, Set<string>> = new Map();
+  readonly #ledgersOf = memoised(ledgerKeys);
+  readonly #containersOf = memoised(mountedContainers);
   readonly #processes: ProcessTable = new ProcessTable();
 
   constructor({ processes = [], samples, busyPercent }: Reading) {
@@ -59,17 +64,7 @@ class CardUse {
 
   #isMember(pid: number, pod: Pod, members: readonly Member[]): boolean {
     const ownPid: number = this.#processes.get(pid)?.innerPid ?? pid;
-    if (!members.some((member) => member.pid === ownPid)) return false;
-    const keys: Set<string> = this.#containers.get(pid) ?? mountedContainers(pid);
-    this.#containers.set(pid, keys);
-    return keys.has(containerKey(pod));
-  }
-
-  #ledgersOf(pid: number): Set<string | undefined> {
-    const keys =
-      this.#ledgers.get(pid) ?? new Set(readMappings(pid)?.ledgers.map((path) => fileKey(`/proc/${pid}/root${path}`)));
-    this.#ledgers.set(pid, keys);
-    return keys;
+    return members.some((member) => member.pid === ownPid) && this.#containersOf(pid).has(containerKey(pod));
   }
 }
 

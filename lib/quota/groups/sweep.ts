@@ -26,11 +26,12 @@ function startTime(pid: number): string | undefined {
 
 let made = 0;
 
-/** A path, less its extension, for new files that last as long as a process. */
-export function ownedStem(folder: string, prefix: 'private' | 'report', pid: number): string {
+/** A path for a new file that lasts as long as a process. A run that is the command of another has its PID. */
+export function ownedPath(folder: string, prefix: 'private' | 'report', pid: number, extension: string): string {
   for (;;) {
     const name: string = `${prefix}-${pid}${made++ ? `-${made}` : ''}@${pidNamespace()}-${startTime(pid) ?? 0}`;
-    if (!existsSync(join(folder, `${name}.ledger`))) return join(folder, name);
+    const path: string = join(folder, `${name}.${extension}`);
+    if (!existsSync(path)) return path;
   }
 }
 

@@ -6,7 +6,7 @@ import { isSimulated, resolveTarget, type Target } from '../../core/target';
 import type { Located } from '../groups/files';
 import { chosenGroups, sweepGroups } from '../groups/locate';
 import { currentGroup, findPath, type Level, type Place, readPath } from '../groups/path';
-import { ownedStem } from '../groups/sweep';
+import { ownedPath } from '../groups/sweep';
 import type { LimitEntry } from '../limits/types';
 import { isSet, parseLimits } from '../limits/values';
 import { preloading } from './library';
@@ -103,13 +103,14 @@ export function prepare(options: LaunchOptions, mayOwn: boolean, isReserved = fa
     changes.VGPU_GROUP = 'default';
   if (owns) {
     const { childrenFolder } = findPath(place());
-    const stem: string = ownedStem(childrenFolder, isPrivate ? 'private' : 'report', options.ownerPid ?? process.pid);
+    const prefix = isPrivate ? 'private' : 'report';
+    const ledger: string = ownedPath(childrenFolder, prefix, options.ownerPid ?? process.pid, 'ledger');
     // The command can read its limits in the usual variables too, unless those are a container's.
     const showsLimits: boolean = isPrivate && !enclosed;
     if ((absolute.env.VGPU_RUN || (showsLimits && inherits)) && !changes.VGPU_OUTER)
       Object.assign(changes, staying(absolute.env));
     if (showsLimits) Object.assign(changes, bringing(absolute.env, given));
-    Object.assign(changes, running(isPrivate ? given : parseLimits({}), !!options.measure, `${stem}.ledger`));
+    Object.assign(changes, running(isPrivate ? given : parseLimits({}), !!options.measure, ledger));
   }
 
   const ownPath: GroupPath = checkedPath(place());

@@ -1,10 +1,8 @@
-// Where the shim leaves the text of a run's last refusal: see cuda-shim/launcher/closing_line.h.
-import { existsSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { tryCall } from '../../core/errors';
 import { namespaceOf, readProcessFile } from '../../core/processes';
 import { makeUserFolder } from '../../core/target';
-import { ownedStem } from '../groups/sweep';
+import { ownedPath } from '../groups/sweep';
 
 /** Root's job may change its user, and can then reach only the folder of links: see settings/folders.h. */
 function reachableFolder(userFolder: string, origin = ''): string {
@@ -16,12 +14,7 @@ function reachableFolder(userFolder: string, origin = ''): string {
 export function findRefusalFile(env: NodeJS.ProcessEnv, pid: number): string | null {
   const userFolder: string | undefined = tryCall(() => makeUserFolder(env));
   if (userFolder === undefined) return null;
-  const folder: string = reachableFolder(userFolder, env.VGPU_ORIGIN);
-  for (;;) {
-    // A run that is the command of another has its PID.
-    const path: string = `${ownedStem(folder, 'report', pid)}.refusal`;
-    if (!existsSync(path)) return path;
-  }
+  return ownedPath(reachableFolder(userFolder, env.VGPU_ORIGIN), 'report', pid, 'refusal');
 }
 
 /** The inode of the machine's own PID namespace. */

@@ -1,4 +1,5 @@
 // The leader's side of the named pipes in the machine's folder: see cuda-shim/launcher/queue/inbox.h.
+// Anyone can put anything in the folder, and any owner can end, so every call on another's file may fail.
 import {
   closeSync,
   constants,
@@ -12,20 +13,12 @@ import {
 } from 'node:fs';
 import { basename, dirname } from 'node:path';
 import { addon } from '../../core/addon';
+import { trySystem } from '../../core/errors';
 
 export const BEAT_MS = 500;
 const STALE_MS = 1500;
 const MOST_ENTRIES: number = 1 << 17;
 const INBOX_NAME = /^([0-9a-f]{16})\.([0-9a-f]{16})\.(inbox|leader)$/;
-
-/** Anyone can put anything in the folder, and any owner can end, so every call on another's file may fail. */
-function attempt<Result>(call: () => Result): Result | undefined {
-  try {
-    return call();
-  } catch {
-    return undefined;
-  }
-}
 
 /** Undefined if nobody reads it, and it is then removed; or if it is no pipe. */
 function openInbox(path: string): number | undefined {
@@ -35,7 +28,7 @@ function openInbox(path: string): number | undefined {
     if (fstatSync(fd).isFIFO()) return fd;
     closeSync(fd);
   } catch (error) {
-    if ((error as NodeJS.ErrnoException).code === 'ENXIO') attempt(() => unlinkSync(path));
+    if ((error as NodeJS.ErrnoException).code === 'ENXIO') trySystem(() => unlinkSync(path));
   }
   return undefined;
 }
@@ -43,7 +36,7 @@ function openInbox(path: string): number | undefined {
 function withInbox<Result>(path: string | undefined, use: (fd: number) => Result): Result | undefined {
   const fd: number | undefined = path === undefined ? undefined : openInbox(path);
   if (fd === undefined) return undefined;
-  const result: Result | undefined = attempt(() => use(fd));
+  const result: Result | undefined = trySystem(() => use(fd));
   closeSync(fd);
   return result;
 }
@@ -70,12 +63,12 @@ export class Inboxes {
 
   /** Shows that this leader works. False once nobody can find it. */
   beat(): boolean {
-    attempt(() => futimesSync(this.fd, new Date(), new Date()));
+    trySystem(() => futimesSync(this.fd, new Date(), new Date()));
     return this.isInPlace();
   }
 
   private isInPlace(): boolean {
-    return attempt(() => lstatSync(this.path).ino) === fstatSync(this.fd).ino;
+    return trySystem(() => lstatSync(this.path).ino) === fstatSync(this.fd).ino;
   }
 
   /** Finds those of these launchers, and removes any that a killed one has left. */
@@ -127,11 +120,11 @@ export class Inboxes {
   /** True if it ended early, since a notice has changed. It blocks the process. */
   sleep(ms: number): boolean {
     if (!addon().waitForPipes(this.fd, this.watched, ms)) return false;
-    attempt(() => readSync(this.fd, this.drained));
+    trySystem(() => readSync(this.fd, this.drained));
     return true;
   }
 
   close(): void {
-    attempt(() => unlinkSync(this.path));
+    trySystem(() => unlinkSync(this.path));
   }
 }

@@ -1,5 +1,6 @@
 // Sends a decision to the launchers, each part of it once, and keeps track of those that don't answer.
 import type { LauncherNotice } from '../../core/addon';
+import { remembered } from '../../core/lazy';
 import { ORDER_LIFE_MS } from '../policy/decide';
 import type { Order, Snapshot, Wait } from '../policy/types';
 import type { Inboxes } from './inboxes';
@@ -90,9 +91,7 @@ export class Messenger {
   }
 
   private contactOf(id: string): Contact {
-    const contact: Contact = this.contacts.get(id) ?? { orders: new Map() };
-    this.contacts.set(id, contact);
-    return contact;
+    return remembered(this.contacts, id, () => ({ orders: new Map() }));
   }
 
   private send(notice: LauncherNotice, line: string, isOrder: boolean): void {

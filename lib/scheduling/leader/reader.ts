@@ -2,6 +2,7 @@
 import { addon, type LauncherNotice, type Notice } from '../../core/addon';
 import { nvmlLibrary } from '../../core/cards';
 import { VgpuError } from '../../core/errors';
+import { memoised } from '../../core/lazy';
 import { Pauses } from '../../monitor/health/pause';
 import { CardReader, type FaultyCard, faultyCards, type PlacedCard } from '../cards';
 import { jobOf, orphanedJobs, usesOf } from '../jobs';
@@ -26,7 +27,7 @@ export class MachineReader {
   /** As last read, by id. */
   launchers = new Map<string, LauncherNotice>();
   private readonly jobs = new WeakMap<LauncherNotice, Job>();
-  private readonly histories = new Map<string, OutsideHistory>();
+  private readonly historyOf: (uuid: string) => OutsideHistory = memoised(() => new OutsideHistory());
   private nvml: CardReader | undefined;
   private faulty: FaultyCard[] = [];
   private isPaused = false;
@@ -95,10 +96,8 @@ export class MachineReader {
     const cards: QueueCard[] = known.map(({ uuid, capacityBytes }) => {
       const frees = [before, after].map((reading) => reading.find((card) => card.uuid === uuid)?.freeBytes ?? null);
       const figures = { uuid, capacityBytes, freeBytes: Math.min(...frees.map((bytes) => bytes ?? 0)) };
-      const history: OutsideHistory = this.histories.get(uuid) ?? new OutsideHistory();
-      this.histories.set(uuid, history);
       const isBad: boolean = frees.includes(null) || this.faulty.some((card) => card.uuid === uuid);
-      return { ...figures, ...history.add(outsideBytes(figures, uses), nowMs), isBad };
+      return { ...figures, ...this.historyOf(uuid).add(outsideBytes(figures, uses), nowMs), isBad };
     });
     return { snapshot: { nowMs, cards, jobs: [...jobs, ...orphanedJobs(notices, known)], uses }, provenClaims };
   }

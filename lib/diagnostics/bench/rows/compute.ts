@@ -1,18 +1,24 @@
 import { Load, type LoadGroup, type LoadResult } from '../load';
 import type { Measurement } from '../statistics';
-import type { Row } from './row';
+import type { Row, Turn } from './row';
 
 const SECONDS = 7;
 const MIXED_US: number[] = [20, 5000, 200, 50, 20_000, 1000];
 
-type Capped = LoadGroup & { computePercent: number };
+/** What is due to it is its cap, unless the caps ask for more than the card has. */
+export type Capped = LoadGroup & { computePercent: number; duePercent?: number };
 
 const shared = { section: 'compute', rounds: 1, sleeps: true, slow: 2 } as const;
 
+/** What the rows that measure a miss of a share have in common. */
+export const MISS = { unit: 'points', added: false, resolution: 1.5, rounds: 1, subjects: 'shims' } as const;
+
 /** Of any group in any window, from the share that is due to it. */
-export function worstMiss(results: readonly LoadResult[], duePercents: readonly number[]): Measurement {
-  const misses = results.flatMap(({ windows }, index) =>
-    windows.map((share) => Math.abs(share - (duePercents[index] ?? 0))),
+export async function worstMiss({ sandbox, library }: Turn, groups: readonly Capped[]): Promise<Measurement> {
+  const shimmed = groups.map((group) => ({ ...group, library }));
+  const results = await (await Load.start(sandbox, shimmed)).runUntil(SECONDS);
+  const misses = groups.flatMap(({ computePercent, duePercent = computePercent }, index) =>
+    (results[index] as LoadResult).windows.map((share) => Math.abs(share - duePercent)),
   );
   const ranges = results.map(({ windows }) => `${Math.min(...windows).toFixed(0)}–${Math.max(...windows).toFixed(0)}%`);
   return { value: Math.max(...misses), note: `got ${ranges.join(' and ')}` };
@@ -21,22 +27,12 @@ export function worstMiss(results: readonly LoadResult[], duePercents: readonly 
 function accuracy(id: string, what: string, groups: Capped[], wide = true): Row {
   return {
     ...shared,
+    ...MISS,
     id: `share-${id}`,
     title: `${groups.map(({ computePercent }) => `${computePercent}%`).join(' and ')}, ${what}`,
-    unit: 'points',
-    added: false,
-    resolution: 1.5,
-    subjects: 'shims',
     target: { atMost: 3 },
     wide,
-    measure: async ({ sandbox, library }): Promise<Measurement> => {
-      const shimmed = groups.map((group) => ({ ...group, library }));
-      const results = await (await Load.start(sandbox, shimmed)).runUntil(SECONDS);
-      return worstMiss(
-        results,
-        groups.map(({ computePercent }) => computePercent),
-      );
-    },
+    measure: (turn) => worstMiss(turn, groups),
   };
 }
 

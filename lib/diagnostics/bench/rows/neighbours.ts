@@ -1,12 +1,13 @@
 // Several groups on one card: the shares that they get, and what a low job does to a high one's requests.
+
+import { remembered } from '../../../core/lazy';
 import { type CardFacts, WorkloadError } from '../../../harness';
 import { Load, type LoadGroup, type LoadResult, SETTLE_SECONDS } from '../load';
 import { type Measurement, percentile } from '../statistics';
 import { formatValue } from '../units';
-import { worstMiss } from './compute';
+import { type Capped, MISS, worstMiss } from './compute';
 import type { Row, Turn } from './row';
 
-const SHARE_SECONDS = 7;
 const LATENCY_SECONDS = 9;
 const REQUEST_US = 20_000;
 
@@ -21,47 +22,22 @@ export interface Family {
   shared: Pick<Row, 'section' | 'slow' | 'obstacle'>;
 }
 
-interface Tenant {
-  capPercent: number;
-  /** Default: its cap. */
-  duePercent?: number;
-  kernelUs?: number;
-  processes?: number;
-}
-
-/** Runs `measure` only the first time that it is given a key. */
-export function once<Key extends object, Result>(
-  results: WeakMap<Key, Promise<Result>>,
-  key: Key,
-  measure: () => Promise<Result>,
-): Promise<Result> {
-  const result: Promise<Result> = results.get(key) ?? measure();
-  results.set(key, result);
-  return result;
-}
+type Tenant = Capped & { kernelUs?: number };
 
 export function sharesRow({ prefix, kernels, shared }: Family, id: string, title: string, tenants: Tenant[]): Row {
   return {
     ...shared,
+    ...MISS,
     id: `${prefix}-${id}`,
     title: `worst miss: ${title}`,
-    unit: 'points',
-    added: false,
-    resolution: 1.5,
-    rounds: 1,
     sleeps: true,
-    subjects: 'shims',
     hasNeighbours: true,
     target: { atMost: 2 },
     measure: async (turn): Promise<Measurement> => {
-      const groups: LoadGroup[] = [];
-      for (const { capPercent: computePercent, kernelUs = 1000, processes } of tenants)
-        groups.push({ library: turn.library, computePercent, processes, ...(await kernels(turn, kernelUs)) });
-      const results = await (await Load.start(turn.sandbox, groups)).runUntil(SHARE_SECONDS);
-      return worstMiss(
-        results,
-        tenants.map(({ capPercent, duePercent = capPercent }) => duePercent),
-      );
+      const groups: Capped[] = [];
+      for (const { kernelUs = 1000, ...tenant } of tenants)
+        groups.push({ ...tenant, ...(await kernels(turn, kernelUs)) });
+      return worstMiss(turn, groups);
     },
   };
 }
@@ -81,8 +57,8 @@ async function runToEnd({ sandbox }: Turn, groups: LoadGroup[]): Promise<LoadRes
 
 /** Both figures come from one run for each subject, and all subjects are set against one run of the job alone. */
 export function latencyRows({ prefix, kernels, shared }: Family): Row[] {
-  const alone = new WeakMap<CardFacts, Promise<number>>();
-  const beside = new WeakMap<object, Promise<LoadResult[]>>();
+  const alone = new Map<CardFacts, Promise<number>>();
+  const beside = new Map<object, Promise<LoadResult[]>>();
 
   const measureAlone = async (turn: Turn): Promise<number> => {
     const [result] = await runToEnd(turn, [{ ...(await requests(turn, kernels)), library: null }]);
@@ -90,7 +66,7 @@ export function latencyRows({ prefix, kernels, shared }: Family): Row[] {
     throw new WorkloadError('failed', 'no request ended, even with the card to itself');
   };
   const runBeside = (turn: Turn): Promise<LoadResult[]> =>
-    once(beside, turn.library ?? turn.card, async () =>
+    remembered(beside, turn.library ?? turn.card, async () =>
       runToEnd(turn, [
         { ...(await kernels(turn, 200)), library: turn.library, priority: 'low' },
         { ...(await requests(turn, kernels)), library: turn.library, priority: 'high' },
@@ -104,7 +80,7 @@ export function latencyRows({ prefix, kernels, shared }: Family): Row[] {
     title: "added to a high job's p99, beside a low job",
     target: { atMost: 4 },
     measure: async (turn): Promise<Measurement> => {
-      const aloneNs: number = await once(alone, turn.card, () => measureAlone(turn));
+      const aloneNs: number = await remembered(alone, turn.card, () => measureAlone(turn));
       const burstsNs: number[] = (await runBeside(turn))[1]?.burstsNs ?? [];
       const ns: number = burstsNs.length ? percentile(burstsNs, 99) : 1e9 * (LATENCY_SECONDS - SETTLE_SECONDS);
       const took: string = `${burstsNs.length ? '' : 'none ended in '}${formatValue(ns, 'ns')}`;
@@ -127,9 +103,9 @@ export function latencyRows({ prefix, kernels, shared }: Family): Row[] {
 /** Caps of 20, 60 and 60% ask for more than the card has. The first is met, and the others share the rest equally. */
 export const overbookedRow = (family: Family): Row =>
   sharesRow(family, 'overbooked', '20, 60 and 60%, where 20, 40 and 40 are due', [
-    { capPercent: 20 },
-    { capPercent: 60, duePercent: 40 },
-    { capPercent: 60, duePercent: 40, processes: 3 },
+    { computePercent: 20 },
+    { computePercent: 60, duePercent: 40 },
+    { computePercent: 60, duePercent: 40, processes: 3 },
   ]);
 
 const native: Family = {
@@ -141,8 +117,8 @@ const native: Family = {
 export const neighbourRows: Row[] = [
   {
     ...sharesRow(native, 'no-samples', '30 and 60%, no utilisation from NVML', [
-      { capPercent: 30 },
-      { capPercent: 60 },
+      { computePercent: 30 },
+      { computePercent: 60 },
     ]),
     machine: { utilization: false },
     obstacle: ({ simulated }) => (simulated ? undefined : "only the simulator's NVML can be made to give no samples"),
@@ -150,10 +126,10 @@ export const neighbourRows: Row[] = [
   overbookedRow(native),
   {
     ...sharesRow(native, 'four', '10, 15, 25 and 40%, kernels of 0.1 to 20 ms', [
-      { capPercent: 10, kernelUs: 100 },
-      { capPercent: 15, kernelUs: 20_000 },
-      { capPercent: 25 },
-      { capPercent: 40, kernelUs: 5000 },
+      { computePercent: 10, kernelUs: 100 },
+      { computePercent: 15, kernelUs: 20_000 },
+      { computePercent: 25 },
+      { computePercent: 40, kernelUs: 5000 },
     ]),
     wide: true,
   },

@@ -1,9 +1,12 @@
 import { spawnSync } from 'node:child_process';
 import { join } from 'node:path';
+import { memoised, remembered } from '../../../core/lazy';
 import { packageRoot } from '../../../core/paths';
+import type { CardFacts } from '../../../harness';
 import type { Limits } from '../../../harness/peers';
 import type { Measurement } from '../statistics';
-import { type Family, latencyRows, once, overbookedRow, sharesRow } from './neighbours';
+import { MISS } from './compute';
+import { type Family, latencyRows, overbookedRow, sharesRow } from './neighbours';
 import { type Row, runLimited, type Site, type Turn } from './row';
 
 const script: string = join(packageRoot, 'cuda-shim', 'workloads', 'bench', 'pytorch.py');
@@ -40,13 +43,11 @@ const SHARE = 50;
 type Fitted = Awaited<ReturnType<Family['kernels']>>;
 
 const loadScript: string = join(packageRoot, 'cuda-shim', 'workloads', 'load', 'pytorch.py');
-const fitted: Map<number, WeakMap<object, Promise<Fitted>>> = new Map();
+const fittedOn = memoised((_: CardFacts) => new Map<number, Promise<Fitted>>());
 
 /** Finds a product of about this length, with no shim and once for each card. */
 function products({ sandbox, card }: Turn, us: number): Promise<Fitted> {
-  const byCard = fitted.get(us) ?? new WeakMap<object, Promise<Fitted>>();
-  fitted.set(us, byCard);
-  return once(byCard, card, async (): Promise<Fitted> => {
+  return remembered(fittedOn(card), us, async (): Promise<Fitted> => {
     const argv: string[] = [python(), loadScript];
     const { size, ns } = await sandbox.start<{ size: number; ns: number }>([...argv, `fit=${1000 * us}`]).result();
     return { program: [...argv, `size=${size}`], kernelsUs: [ns / 1000] };
@@ -63,13 +64,9 @@ export const pytorchRows: Row[] = [
   timed('start', 'start-up to the first kernel', 20e6),
   {
     ...shared,
+    ...MISS,
     id: 'pytorch-share',
     title: `throughput at ${SHARE}% compute: miss of half the unlimited run's`,
-    unit: 'points',
-    added: false,
-    resolution: 1.5,
-    rounds: 1,
-    subjects: 'shims',
     target: { atMost: 3 },
     measure: async (turn): Promise<Measurement> => {
       const unlimited = await stepNs({ ...turn, library: null }, 'saturate');
@@ -77,7 +74,7 @@ export const pytorchRows: Row[] = [
       return { value: Math.abs(share - SHARE), note: `got ${share.toFixed(0)}%` };
     },
   },
-  sharesRow(family, 'shares', '30 and 60% on one card', [{ capPercent: 30 }, { capPercent: 60 }]),
+  sharesRow(family, 'shares', '30 and 60% on one card', [{ computePercent: 30 }, { computePercent: 60 }]),
   overbookedRow(family),
   ...latencyRows(family),
 ];

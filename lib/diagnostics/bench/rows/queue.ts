@@ -1,6 +1,7 @@
 import { lstatSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { remembered } from '../../../core/lazy';
 import { readProcessFile, statOf } from '../../../core/processes';
 import { GiB, KiB } from '../../../harness';
 import { filesIn } from '../../../quota/groups/files';
@@ -113,10 +114,8 @@ export function queueRows(): Row[] {
   // Two rows are of one crowd, since it takes long to gather.
   const crowds = new Map<string | undefined, Promise<Crowd>>();
   const ofCrowd = async (turn: Turn, figure: 'bytes' | 'percent'): Promise<Measurement> => {
-    const measured: Promise<Crowd> =
-      crowds.get(turn.spooler) ?? Queue.use(turn, (queue) => crowd(queue, turn.sandbox.folder));
-    crowds.set(turn.spooler, measured);
-    const { [figure]: value, fileBytes } = await measured;
+    const gather = (): Promise<Crowd> => Queue.use(turn, (queue) => crowd(queue, turn.sandbox.folder));
+    const { [figure]: value, fileBytes } = await remembered(crowds, turn.spooler, gather);
     return { value, note: figure === 'bytes' ? `and ${formatValue(fileBytes, 'bytes')} of files` : undefined };
   };
   const waiting = { ...shared, wide: true, sleeps: false, slow: 10 };
