@@ -9,6 +9,7 @@
 #include <functional>
 #include <future>
 #include <mutex>
+#include <sys/klog.h>
 #include <sys/prctl.h>
 #include <thread>
 #include <unistd.h>
@@ -103,6 +104,13 @@ static Napi::Value can_load(Call call) {
 static void end_with_parent(Call call) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != call[0].ToNumber().Int32Value()) raise(SIGKILL);
+}
+
+static Napi::Value kernel_log_tail(Call call) {
+  constexpr int SYSLOG_ACTION_READ_ALL = 3; // it takes nothing from the log's other readers
+  std::string text(call[0].ToNumber().Uint32Value(), '\0');
+  int length = klogctl(SYSLOG_ACTION_READ_ALL, text.data(), static_cast<int>(text.size()));
+  return length < 0 ? call.Env().Null() : Napi::String::New(call.Env(), text.data(), length);
 }
 
 namespace {
@@ -208,5 +216,6 @@ void export_nvml(Napi::Env env, Napi::Object exports) {
   exports["listCards"] = Napi::Function::New<list_cards>(env);
   exports["canLoad"] = Napi::Function::New<can_load>(env);
   exports["endWithParent"] = Napi::Function::New<end_with_parent>(env);
+  exports["kernelLogTail"] = Napi::Function::New<kernel_log_tail>(env);
   exports["NvmlSession"] = NvmlSession::define(env);
 }

@@ -62,6 +62,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+              add: [SYSLOG] # while a card awaits its reset, the others' Xids are read in the kernel's log
             seccompProfile:
               type: RuntimeDefault
           volumeMounts:

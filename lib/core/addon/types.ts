@@ -83,6 +83,8 @@ export interface Addon {
   // addon/nvml_thread.cc
   /** Has this process killed when its parent ends, or at once if `pid` is its parent no longer. */
   endWithParent(pid: number): void;
+  /** The last lines of the kernel's log that fit, by syslog(2). Null if this process may not read it. */
+  kernelLogTail(mostBytes: number): string | null;
   /** Null if NVML has not answered in time, or is still stuck in an earlier call. */
   listCards(library: NvmlLibrary, timeoutMs: number, withProcesses?: boolean): Answer | null;
   canLoad(library: string): boolean;

@@ -52,9 +52,8 @@ export class Events {
         ({ uuid, type, data }) =>
           type === EVENT_XID && data === xid && this.known.withUuid(uuid)?.saved.busId === busId,
       );
-    const lines: LoggedXid[] = [...(hasFailed ? this.logged : []), ...(this.log?.read() ?? [])].filter(
-      (each) => !cameToo(each),
-    );
+    const fresh: LoggedXid[] = this.log?.read(events.length === 0 && !hasFailed) ?? [];
+    const lines: LoggedXid[] = [...(hasFailed ? this.logged : []), ...fresh].filter((each) => !cameToo(each));
     this.logged = lines.filter(({ busId }) => this.registered.has(busId));
     return this.takeLines(lines.filter(({ busId }) => !this.registered.has(busId))) || urgent;
   }

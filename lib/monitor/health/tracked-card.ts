@@ -156,8 +156,10 @@ export class TrackedCard {
     if (!this.raisesXids) {
       return { health: 'unknown', reason: 'no-events', detail: 'it answers, but has no Xid events, so it is polled' };
     }
-    if (!isHeard)
-      return { health: 'unknown', reason: 'polled', detail: 'it answers, but its Xids are not seen for now' };
+    if (!isHeard) {
+      const detail = "it answers, but its Xids are not seen for now. To read the kernel's log takes root or CAP_SYSLOG";
+      return { health: 'unknown', reason: 'polled', detail };
+    }
     return { health: 'healthy', reason: 'ok', detail: this.recovery ? `fault over: ${this.recovery}` : '' };
   }
 }

@@ -9,7 +9,11 @@ import { sharedFolder } from './tools';
 export interface Container {
   command: string[];
   env?: { name: string; value: string }[];
-  securityContext: { runAsUser?: number; readOnlyRootFilesystem?: boolean; capabilities: { drop: string[] } };
+  securityContext: {
+    runAsUser?: number;
+    readOnlyRootFilesystem?: boolean;
+    capabilities: { drop: string[]; add?: string[] };
+  };
   volumeMounts: { name: string; mountPath: string; subPath?: string; readOnly?: boolean }[];
 }
 
@@ -35,6 +39,7 @@ export function containerOptions(pod: PodSpec, container: Container, node: strin
     '--entrypoint=',
     `--user=${runAsUser}`,
     `--cap-drop=${capabilities.drop}`,
+    ...(capabilities.add ? [`--cap-add=${capabilities.add}`] : []),
     ...(pod.hostPID ? ['--pid=host'] : []),
     ...(readOnlyRootFilesystem ? ['--read-only', '--read-only-tmpfs=false'] : []),
     ...variables(Object.fromEntries((container.env ?? []).map(({ name, value }) => [name, value]))),
