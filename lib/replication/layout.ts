@@ -88,7 +88,9 @@ export function sceneOfLayout(layout: Layout): Scene {
   sets.push({ destination: `${root}/Object`, variants });
 
   // With one variant of everything, the whole env is one row.
-  const rows = cycledRows(variants === 1 ? [{ destination: root, variants }] : sets, envs).flat();
+  const rows: Row[] = cycledRows(variants === 1 ? [{ destination: root, variants }] : sets, envs)
+    .flat()
+    .map((row) => (variants === 1 ? { ...row, parts: sets.length } : row));
   const assets: Asset[] =
     variants === 1 ? sets.map((set) => ({ name: set.destination, rows: [0] })) : assetsByDestination(rows);
   return { rows, envs, assets, backend, kit: runsUnderKit(backend, kit), replicatePhysics };

@@ -33,6 +33,8 @@ export interface ReplicationReport {
   unknownKeys: string[];
 }
 
+const WORST_FIRST: readonly Verdict[] = ['exposed', 'untested'];
+
 function analyse(scene: Scene, unknownKeys: string[]): ReplicationReport {
   const contexts = rowContexts(scene);
   const rows = scene.rows.map((row, index) => ({
@@ -49,7 +51,7 @@ function analyse(scene: Scene, unknownKeys: string[]): ReplicationReport {
   return {
     exposed: exposedUnder.length > 0,
     exposedUnder,
-    verdict: policies.always.verdict, // every other policy makes some of its calls
+    verdict: WORST_FIRST.find((verdict) => policiesWith(verdict, policies).length > 0) ?? 'safe',
     policies,
     fixMissedBy: {
       copiedRows: fixed.exposed ? fixed.nativeCalls - fixed.selfOnlyCalls : 0,

@@ -41,13 +41,13 @@ function outcomeOf(nativeCalls: number, selfOnlyCalls: number): PolicyOutcome {
 export function policyOutcomes(rows: readonly Row[], envs: number): PolicyOutcomes {
   const used = envs > 1 ? rows.filter((row) => row.envs > 0) : [];
   const selfOnly = used.filter(isSelfOnly).length;
-  const outcome = (skipsReplicator: boolean): PolicyOutcome =>
-    skipsReplicator ? outcomeOf(0, 0) : outcomeOf(used.length, selfOnly);
+  // Isaac Lab began to split a whole env into its assets while it had the `used-rows` policy.
+  const parts: number = used.reduce((sum, row) => sum + (row.parts ?? 1), 0);
   return {
-    always: outcome(false),
-    'all-rows': outcome(selfOnly === rows.length),
-    'used-rows': outcome(selfOnly === used.length),
-    'copied-rows': outcomeOf(used.length - selfOnly, 0),
+    always: outcomeOf(used.length, selfOnly),
+    'all-rows': selfOnly === rows.length ? outcomeOf(0, 0) : outcomeOf(used.length, selfOnly),
+    'used-rows': selfOnly === used.length ? outcomeOf(0, 0) : outcomeOf(parts, selfOnly),
+    'copied-rows': outcomeOf(parts - selfOnly, 0),
   };
 }
 

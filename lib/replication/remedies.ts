@@ -112,7 +112,8 @@ export function findRemedies(scene: Scene, physxRows: readonly Row[]): Remedy[] 
 
   const remedies: Remedy[] = [withoutReplicator(scene)];
   if (unexposedCount(now) < policyNames.length) {
-    const description = `use an Isaac Lab with the ${now.safeUnder[0] ?? now.untestedUnder[0]} policy`;
+    const policy: PolicyName | undefined = now.safeUnder[0] ?? now.untestedUnder[0];
+    const description = `use an Isaac Lab with the ${policy} policy${policy === 'copied-rows' ? ', if one is released' : ''}`;
     remedies.push({ change: 'isaac-lab', description, ...now }, ...layoutRemedies(scene, physxRows, now));
   }
   return remedies.sort((a, b) => b.safeUnder.length - a.safeUnder.length || unexposedCount(b) - unexposedCount(a));

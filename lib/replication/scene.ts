@@ -14,6 +14,8 @@ export interface Row {
   firstEnv: number | undefined;
   /** Whether the env that the source lies in is among them. */
   selectsOwnEnv: boolean;
+  /** Of a row that is a whole env: how many rows a cloner with one for each asset makes of it. */
+  parts?: number;
 }
 
 export interface Asset {

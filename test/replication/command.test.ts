@@ -33,6 +33,10 @@ test("names what Isaac Lab's fix misses, and the way out", () => {
   expect(plan('--variants 192 --envs 191').stdout).toMatch(/fix misses this layout.*fewer envs than variants/);
   expect(plan('--variants 192 --envs 384').stdout).toMatch(/^UNTESTED: the scene makes 192 calls/);
   expect(plan('--variants 1 --envs 384').stdout).toMatch(/^Safe/);
+  expect(plan('--variants 1 --envs 384 --shared 2').stdout).toMatch(
+    /^UNTESTED under used-rows and copied-rows: .* 3 calls/,
+  );
+  expect(robot.stdout).toContain('with the copied-rows policy, if one is released');
 });
 
 test.each([

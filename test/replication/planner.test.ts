@@ -15,7 +15,7 @@ describe('the known layouts', () => {
     [{ variants: 192, envs: 191 }, 192, [191, 191], [191, 191], [0, 0], [0, 0]],
     [{ variants: 192, envs: 384 }, 192, [192, 0], [192, 0], [192, 0], [192, 0]],
     [{ variants: 192, envs: 383 }, 192, [192, 1], [192, 1], [192, 1], [191, 0]],
-    [{ variants: 1, envs: 192, shared: 3 }, 1, [1, 0], [1, 0], [1, 0], [1, 0]],
+    [{ variants: 1, envs: 192, shared: 3 }, 1, [1, 0], [1, 0], [4, 0], [4, 0]],
     [{ variants: 192, envs: 1, shared: 1 }, 193, [0, 0], [0, 0], [0, 0], [0, 0]],
   ])('%j', (layout, rows, ...expected) => {
     const report = planLayout(layout);
@@ -26,6 +26,7 @@ describe('the known layouts', () => {
 
   test.each([
     [{ variants: 1, envs: 192 }, 'safe', ['safe', 'safe', 'safe', 'safe']],
+    [{ variants: 1, envs: 192, shared: 1 }, 'untested', ['safe', 'safe', 'untested', 'untested']],
     [{ variants: 2, envs: 192 }, 'untested', ['untested', 'untested', 'untested', 'untested']],
     [{ variants: 192, envs: 384, shared: 1 }, 'untested', ['untested', 'untested', 'untested', 'untested']],
     [{ variants: 192, envs: 384, replicatePhysics: false }, 'safe', ['safe', 'safe', 'safe', 'safe']],

@@ -1,6 +1,6 @@
 import { plural, safeText } from '../../core/text';
 import type { ReplicationReport } from '../../replication/planner';
-import { type PolicyName, policyNames } from '../../replication/policies';
+import { type PolicyName, policiesWith, policyNames } from '../../replication/policies';
 import type { Remedy } from '../../replication/remedies';
 import type { Route } from '../../replication/routes';
 import { formatTable, paragraphs } from './layout';
@@ -36,11 +36,14 @@ function firstFew(lines: string[], most: number = LISTED): string[] {
 }
 
 function verdict(report: ReplicationReport): string[] {
-  const calls = `${plural(report.policies.always.nativeCalls, 'call')} to the PhysX replicator`;
+  const most: number = Math.max(...policyNames.map((name) => report.policies[name].nativeCalls));
+  const calls = `${plural(most, 'call')} to the PhysX replicator`;
   if (report.verdict === 'safe') return [`Safe: the scene makes ${calls}, and none that is self-only.`];
   if (report.verdict === 'untested') {
+    const untested: PolicyName[] = policiesWith('untested', report.policies);
+    const under: string = untested.length < policyNames.length ? ` under ${policyList(untested)}` : '';
     return [
-      `UNTESTED: the scene makes ${calls}. None is self-only, as those in the reported crash were.`,
+      `UNTESTED${under}: the scene makes ${calls}. None is self-only, as those in the reported crash were.`,
       'But only a scene with one call was shown to pass on several GPUs, and the cause may add up with each call.',
     ];
   }
