@@ -223,11 +223,9 @@ describe('failures', () => {
   });
 
   test.for(['exit', 'vkDestroyInstance'])('%s may come while work is being timed', async (end, t) => {
-    const rig = workstation(t);
-    const program = await startWork(t, rig, capped(CAP));
-    await program.work.repeat(1, 'c1000');
-    if (end === 'exit') await program.work.submit('w1 c1000');
-    else await program.agent.call('app_stop').then(() => rig.m.tick(program));
+    const program = await start(t);
+    await program.work.submit('w1 c1000');
+    if (end !== 'exit') await program.agent.call('app_stop').then(() => program.rig.m.tick(program));
     expect(await program.agent.stop()).toMatchObject({ code: 0 });
   });
 });
