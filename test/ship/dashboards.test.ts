@@ -50,6 +50,7 @@ describe.skipIf(!has('prometheus'))('a real Prometheus', { concurrent: false, ti
       ['hami_vgpu_memory_limit_bytes{namespace=~"lab"}', 2 * GiB, labels],
       ['hami_container_device_utilization_ratio{namespace=~"lab"}', percent, labels],
       ['hami_vgpu_memory_used_bytes / hami_vgpu_memory_limit_bytes', 0.5, labels],
+      ['topk(10, hami_vgpu_memory_used_bytes)', card.usedBytes, labels],
       ['hami_container_device_memory_bytes', card.usedBytes, labels],
       ['hami_vgpu_memory_context_bytes + hami_vgpu_memory_module_bytes', 256 * MiB, labels],
       ['hami_vgpu_memory_buffer_bytes', 768 * MiB, labels],
@@ -77,21 +78,24 @@ describe.skipIf(!has('prometheus'))('a real Prometheus', { concurrent: false, ti
       const [, selector, label] = /^label_values\((.*), (\w+)\)$/.exec(variable.query)!;
       await answered(selector!, [label!]);
     }
-    const shown = {};
-    for (const { title, targets } of panels) {
-      shown[title] = [];
-      for (const { expr, legendFormat = '' } of targets)
-        shown[title].push(await answered(expr, legendFormat.match(/(?<={{)\w+/g) ?? []));
-    }
-    expect(shown).toMatchObject({
-      'Unhealthy cards': [0],
-      'Memory in use by groups': [card.usedBytes],
-      'Groups refused memory in the last 10 minutes': [1],
-      'Group memory and limit': [card.usedBytes, 2 * GiB],
-      'Share of the memory limit in use': [0.5],
-      'Group compute and limit': [expect.any(Number), 0.3],
-      'Xids since serve started': [1],
-    });
+    // After a scrape that timed out, a query with `or vector(0)` answers 0.
+    await vi.waitFor(async () => {
+      const shown = {};
+      for (const { title, targets } of panels) {
+        shown[title] = [];
+        for (const { expr, legendFormat = '' } of targets)
+          shown[title].push(await answered(expr, legendFormat.match(/(?<={{)\w+/g) ?? []));
+      }
+      expect(shown).toMatchObject({
+        'Unhealthy cards': [0],
+        'Memory in use by groups': [card.usedBytes],
+        'Groups refused memory in the last 10 minutes': [1],
+        'Group memory and limit': [card.usedBytes, 2 * GiB],
+        'Share of the memory limit in use': [0.5],
+        'Group compute and limit': [expect.any(Number), 0.3],
+        'Xids since serve started': [1],
+      });
+    }, PATIENCE);
   });
 
   test('fires the alerts', async (t) => {
