@@ -3,7 +3,7 @@ import { BaseSequencer, type TestSpecification } from 'vitest/node';
 
 /** These compile the shim again, or wait far longer than their size suggests. */
 const LONG =
-  /test\/(stress\/|vulkan\/stack|scenarios\/compute|cli\/entry|probe\/|nesting\/model|load\/|ship\/portability)/;
+  /test\/(stress\/|vulkan\/stack|scenarios\/(compute|turns)|compute\/|cli\/entry|probe\/|nesting\/model|load\/|ship\/portability)/;
 
 export class LongestFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {

@@ -1,207 +1,356 @@
-// The pacing controller, as the shim compiles it, against a modelled card on a virtual clock.
-import { execFileSync } from 'node:child_process';
-import { mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
-import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { packageRoot } from '../../lib/core/paths';
+// The pacing, as the shim compiles it, against two models of a card on a virtual clock. NVML gives no utilisation, unless
+// a test says so. A miss is in points of the card's time.
+import { describe, expect, test } from 'vitest';
+import { CARDS, fairShares, type Group, MIXED, run as runOn } from './model';
 
-const MIXED = 0;
-const folder = mkdtempSync(join(tmpdir(), 'vgpu-clock-'));
-const program = join(folder, 'virtual-card');
+/** Two points, or two of the longest kernel in 3 s. */
+const tolerance = (kernels: number[]) => (kernels.includes(50_000) || kernels.includes(MIXED) ? 3.34 : 2);
+const at = <T>(list: T[], i: number) => list[i % list.length]!;
 
-beforeAll(() => {
-  const shim = join(packageRoot, 'cuda-shim', 'src');
-  const sources = ['pacer', 'timings', 'compute_limits', 'utilisation'].map((name) =>
-    join(shim, 'pacing', `${name}.c`),
-  );
-  const flags = ['-O2', '-D_GNU_SOURCE', '-I', shim, '-o', program];
-  execFileSync('cc', [
-    ...flags,
-    join(__dirname, 'virtual-card.c'),
-    join(shim, 'base/lock.c'),
-    join(shim, 'hooks/cuda/timer.c'),
-    ...sources,
-  ]);
-});
-afterAll(() => rmSync(folder, { recursive: true }));
+describe.for(CARDS)('on an %s card', (card) => {
+  const run = (groups: Group[], options = {}) => runOn(groups, { card, ...options });
 
-interface Group {
-  limit: number;
-  strict?: boolean;
-  processes?: number;
-  streams?: number;
-  /** Negative: it first waits for the kernels of the group's other streams and processes. */
-  kernelUs?: number;
-  /** Launches between waits for the card; zero is never. */
-  batch?: number;
-  periodUs?: number;
-  startMs?: number;
-  /** How many distinct kernels the launches go round. */
-  names?: number;
-  /** One launch in this many takes 50 ms. */
-  longEvery?: number;
-}
-
-function run(groups: Group[], { seconds = 8, nvml = 'fresh', seed = 1 } = {}) {
-  const words = groups.map((group) => {
-    const { limit, strict = true, processes = 1, streams = 1, kernelUs = 1000, batch = 0 } = group;
-    const { periodUs = 0, startMs = 0, names = 1, longEvery = 0 } = group;
-    return [limit, Number(strict), processes, streams, kernelUs, batch, periodUs, startMs, names, longEvery].join();
-  });
-  const output = execFileSync(program, [`${seconds}`, nvml, `${seed}`, ...words], { encoding: 'utf8' });
-  return output
-    .trim()
-    .split('\n')
-    .map((line) => {
-      const [launches, timed, ...busyUs] = line.split(' ').map(Number);
-      const share = (from: number, to: number) =>
-        (busyUs[Math.round(to * 100)]! - busyUs[Math.round(from * 100)]!) / (to - from) / 1e4;
-      const windows = Array.from({ length: (seconds - 4) * 100 }, (_, i) => share(1 + i / 100, 4 + i / 100));
-      return { launches: launches!, timed: timed!, share, windows };
+  describe('a group alone', () => {
+    describe.for([20, 1000, 50_000, MIXED])('with kernels of %i µs (0 is mixed)', (kernel_us) => {
+      test.for<Group>([
+        {},
+        { batch: 1 },
+        { streams: 4 },
+        { processes: 2, batch: 4 },
+        { processes: 8 },
+        { processes: 8, streams: 2, batch: 8 },
+      ])('gets its cap: %o', (shape) => {
+        for (const cap of [10, 50, 90])
+          expect(run([{ cap, kernel_us, ...shape }])[0]!.miss(cap), `${cap}`).toBeLessThanOrEqual(2);
+      });
     });
-}
 
-const worstMiss = (windows: number[], limit: number) => Math.max(...windows.map((share) => Math.abs(share - limit)));
+    test.for<Group>([
+      { names: 500 },
+      { names: 1000, long_every: 1000 },
+      { long_every: 200 },
+      { long_every: 1000 },
+      { long_every: 1000, batch: 1 },
+      { long_every: 5000 },
+      { launch_us: 5, batch: 1 },
+    ])('gets its cap with short kernels and %o', (job) => {
+      for (const cap of [10, 50, 75])
+        expect(run([{ cap, kernel_us: 20, ...job }])[0]!.miss(cap), `${cap}`).toBeLessThanOrEqual(2);
+    });
 
-const SHAPES = [
-  { processes: 1, streams: 1, batch: 0 },
-  { processes: 1, streams: 1, batch: 1 },
-  { processes: 1, streams: 4, batch: 0 },
-  { processes: 2, streams: 1, batch: 4 },
-  { processes: 8, streams: 1, batch: 0 },
-  { processes: 8, streams: 2, batch: 8 },
-];
+    test.for<Group>([
+      { kernel_us: 20, batch: 1, period_us: 50 },
+      { kernel_us: 10, launch_us: 5, batch: 1, period_us: 25 },
+      { kernel_us: 2, launch_us: 5 },
+      { kernel_us: 20, batch: 100, period_us: 5000 },
+      { kernel_us: 10_000, batch: 4, period_us: 100_000 },
+      { kernel_us: 50_000, batch: 1, period_us: 120_000 },
+      { kernel_us: 1000, batch: 100, period_us: 250_000 },
+      { kernel_us: 10_000, batch: 4, period_us: 25_000, streams: 4 },
+      { kernel_us: 1000, batch: 10, period_us: 100_000, processes: 4 },
+      { kernel_us: 20, batch: 2000, period_us: 100_000, names: 2000 },
+    ])('that needs less than its cap loses under 2%: %o', (job) => {
+      const [[capped], [free]] = [run([{ cap: 50, ...job }]), run([{ shim: 0, ...job }])];
+      expect(free!.share()).toBeLessThan(50);
+      expect(capped!.share(0)).toBeGreaterThan(0.98 * free!.share(0));
+    });
 
-describe.for([20, 1000, 50_000, MIXED])('kernels of %i µs (0 is mixed)', (kernelUs) => {
-  test.for(SHAPES)('$processes processes, $streams streams, batches of $batch: within 3 points', (shape) => {
-    for (const limit of [10, 30, 50, 70, 90]) {
-      for (const seed of kernelUs === MIXED ? [1, 2, 3] : [1]) {
-        const [group] = run([{ limit, kernelUs, ...shape }], { seed });
-        expect(worstMiss(group!.windows, limit), `limit ${limit}, seed ${seed}`).toBeLessThanOrEqual(3);
-      }
-    }
+    test('remembers hundreds of kernels, so that most launches go untimed', () => {
+      const [group] = run([{ cap: 90, kernel_us: 20, names: 500, batch: 500, period_us: 15_000 }], { seconds: 20 });
+      expect(group!.timed / group!.launches).toBeLessThan(0.2);
+    });
   });
 
-  test('a group alone needs no NVML', () => {
-    const [group] = run([{ limit: 40, kernelUs, processes: 4 }], { nvml: 'none' });
-    expect(worstMiss(group!.windows, 40)).toBeLessThanOrEqual(3);
-  });
-});
-
-describe.for(['fresh', 'held'])('with NVML figures that are %s', (nvml) => {
-  test.for([
-    [20, 20],
-    [1000, 1000],
-    [50_000, 50_000],
-    [MIXED, MIXED],
-    [50_000, 20],
-    [20, 50_000],
-  ])('groups at 30 and 60% with kernels of %i and %i µs each get their share', ([first, second]) => {
-    const groups = [
-      { limit: 30, kernelUs: first },
-      { limit: 60, kernelUs: second },
+  describe('groups side by side', () => {
+    const KERNELS = [[20], [1000], [50_000], [20, 50_000], [200, 5000, 20, 10_000]];
+    const CAPS = [
+      [30, 60],
+      [25, 55],
+      [10, 20, 30, 35],
+      Array(8).fill(10),
+      [70, 70],
+      [20, 90, 90],
+      [5, 10, 20, 30, 40, 50, 60, 70],
     ];
-    const [low, high] = run(groups, { nvml });
-    expect(worstMiss(low!.windows, 30)).toBeLessThanOrEqual(3);
-    expect(worstMiss(high!.windows, 60)).toBeLessThanOrEqual(3);
+
+    test.for(CAPS.map((caps) => [caps]))(
+      'get equal time up to caps of %j, however many processes each has',
+      ([caps]) => {
+        for (const kernels of KERNELS) {
+          for (const processes of [[1], [1, 4]]) {
+            const groups = caps.map((cap, i) => ({ cap, kernel_us: at(kernels, i), processes: at(processes, i) }));
+            const misses = run(groups).map((group, i) => group.miss(fairShares(caps)[i]!));
+            expect(Math.max(...misses), JSON.stringify(groups)).toBeLessThanOrEqual(tolerance(kernels));
+          }
+        }
+      },
+    );
+
+    test.for(CAPS.map((caps) => [caps]))(
+      'with caps of %j and one kernel that takes 20 µs to 50 ms at random',
+      ([caps]) => {
+        const misses = run(caps.map((cap) => ({ cap, kernel_us: MIXED }))).map((group, i) =>
+          group.miss(fairShares(caps)[i]!),
+        );
+        expect(Math.max(...misses)).toBeLessThanOrEqual(tolerance([MIXED]));
+      },
+    );
+
+    test.for([[[30, 60]], [[60, 70]], [[30, 60, 50, 50]], [Array(6).fill(20)]])(
+      'keep caps of %j as half of them start and stop',
+      ([caps]) => {
+        const stay = caps.length / 2;
+        for (const kernels of KERNELS) {
+          const groups = caps.map((cap, i) => ({
+            cap,
+            kernel_us: at(kernels, i),
+            ...(i >= stay && { start_ms: 3000, stop_ms: 7000 }),
+          }));
+          const got = run(groups, { seconds: 11 });
+          const fairAt = Array.from({ length: 1100 }, (_, step) =>
+            fairShares(caps.filter((_, i) => i < stay || (step >= 300 && step < got[i]!.lastStep))),
+          );
+          const misses = got.map((group, i) =>
+            i < stay ? group.miss((step) => fairAt[step]![i]!) : group.miss(fairShares(caps)[i]!, 3, 7),
+          );
+          expect(Math.max(...misses), JSON.stringify(groups)).toBeLessThanOrEqual(tolerance(kernels));
+        }
+      },
+    );
+
+    test('that each wait for every short kernel get their caps', () => {
+      const job = { kernel_us: 20, launch_us: 5, batch: 1 };
+      const [low, high] = run([
+        { cap: 30, ...job },
+        { cap: 40, ...job },
+      ]);
+      expect(Math.max(low!.miss(30), high!.miss(40))).toBeLessThanOrEqual(2);
+    });
+
+    test('hold nested caps at every level', () => {
+      const inside = { parent_cap: 50 };
+      const got = run([
+        { ...inside, cap: 10 },
+        { ...inside, cap: 60, kernel_us: 5000 },
+        { ...inside, kernel_us: 20 },
+        { cap: 40 },
+      ]);
+      const inAll = got.slice(0, 3).reduce((sum, group) => sum + group.share(), 0);
+      expect(Math.max(got[0]!.miss(10), got[3]!.miss(40), Math.abs(inAll - 50))).toBeLessThanOrEqual(2);
+      expect(Math.max(got[1]!.miss(20), got[2]!.miss(20))).toBeLessThanOrEqual(4);
+    });
+
+    test('beside a program outside the shim, a group may get less than its cap, and never more', () => {
+      const [group] = run([{ cap: 30 }, { shim: 0 }]);
+      expect(group!.share()).toBeGreaterThan(5);
+      expect(group!.miss(0)).toBeLessThanOrEqual(30);
+    });
+
+    test.for([1501, 1513, 1526, 1539])('one that stops at %i ms holds the other up for at most 100 ms', (freeze_ms) => {
+      const [[beside], [usual]] = [{ freeze_ms }, {}].map((fate) => run([{ cap: 90 }, { cap: 90, ...fate }]));
+      expect(beside!.longestHoldMs).toBeLessThanOrEqual(usual!.longestHoldMs + 100);
+      expect(beside!.miss(90, 2)).toBeLessThanOrEqual(2);
+    });
+
+    test.for<Group[][]>([[[{ lie: 1 }]], [[{ lie: 2 }]], [[{ lie: 3 }]], [[{ lie: 1, pose: 1 }, { lie: 3 }]]])(
+      'lies such as %j hold a group up for half a second, and raise no cap',
+      ([liars]) => {
+        const [group] = run([{ cap: 30 }, ...liars!.map((liar) => ({ ...liar, start_ms: 1000 }))]);
+        expect(group!.longestHoldMs).toBeLessThan(520);
+        expect(group!.share()).toBeGreaterThan(24);
+        expect(group!.miss(0)).toBeLessThanOrEqual(32);
+      },
+    );
   });
-});
 
-test('without NVML, a group beside a busy neighbour errs below its share', () => {
-  const [group] = run([{ limit: 30 }, { limit: 100 }], { nvml: 'none' });
-  expect(Math.max(...group!.windows)).toBeLessThanOrEqual(30);
-  expect(Math.min(...group!.windows)).toBeGreaterThan(10);
-});
+  describe('turns harm nobody', () => {
+    const launches = { kernel_us: 10, launch_us: 5 };
+    const paused = (batch: number) => ({ ...launches, batch, pause_us: 2000 });
 
-test.for([
-  { kernelUs: 20, batch: 1, periodUs: 50 },
-  { kernelUs: 20, batch: 100, periodUs: 5000 },
-  { kernelUs: 10_000, batch: 4, periodUs: 100_000 },
-  { kernelUs: 50_000, batch: 1, periodUs: 120_000 },
-  { kernelUs: 1000, batch: 100, periodUs: 250_000 },
-  { kernelUs: 10_000, batch: 4, periodUs: 25_000, streams: 4 },
-  { kernelUs: 1000, batch: 10, periodUs: 100_000, processes: 4 },
-  { kernelUs: 20, batch: 2000, periodUs: 100_000, names: 2000 },
-])('$batch kernels of $kernelUs µs every $periodUs µs need under half the card, and lose under 2%', (job) => {
-  const [limited] = run([{ limit: 50, ...job }]);
-  const [free] = run([{ limit: 100, ...job }]);
-  expect(free!.share(1, 8)).toBeLessThan(50);
-  expect(limited!.launches).toBeGreaterThan(0.98 * free!.launches);
-});
+    test.for<Group>([
+      launches,
+      { ...launches, batch: 1 },
+      ...[1, 10, 100, 500, 3000, 10_000].map(paused),
+      { kernel_us: 3, launch_us: 5 },
+      { kernel_us: 1000, batch: 20 },
+      { kernel_us: 10_000, batch: 4, pause_us: 100_000 },
+    ])('an uncapped job loses under 5% against the card’s own slicing: %o', (job) => {
+      for (const kernel_us of [100, 50_000]) {
+        const [sliced] = run([
+          { ...job, shim: 0 },
+          { shim: 0, kernel_us },
+        ]);
+        for (const cap of [30, 90]) {
+          const [uncapped, capped] = run([job, { cap, kernel_us }]);
+          // Uneven slices may give it more than equal time, which turns are there to end.
+          const due = Math.min(sliced!.share(), fairShares([0, cap])[0]!);
+          expect(uncapped!.share(), `beside ${cap}% of ${kernel_us} µs`).toBeGreaterThan(0.95 * due);
+          expect(capped!.miss(0)).toBeLessThanOrEqual(cap + tolerance([kernel_us]));
+        }
+      }
+    });
 
-describe('hundreds of distinct kernels', () => {
-  test.for([{ names: 500 }, { names: 1000, longEvery: 1000 }])('%o land within 3 points', (job) => {
-    for (const limit of [10, 50, 90])
-      expect(worstMiss(run([{ limit, kernelUs: 20, ...job }])[0]!.windows, limit), `${limit}`).toBeLessThanOrEqual(3);
-  });
+    test.for([1, 10, 100])('a capped job keeps its share beside bursts of %i short kernels', (batch) => {
+      expect(run([paused(batch), { cap: 40, kernel_us: 100 }])[1]!.miss(40)).toBeLessThanOrEqual(2);
+    });
 
-  test('are all remembered, so that most launches go untimed', () => {
-    const [group] = run([{ limit: 90, kernelUs: 20, names: 500 }], { seconds: 20 });
-    expect(group!.timed / group!.launches).toBeLessThan(0.15);
-  });
-});
+    describe.for([
+      [40, 40],
+      [30, 60],
+      [70, 70],
+      [40, 0],
+    ])('two jobs on two cards, at %i and %i%%', (caps) => {
+      test.for<Group>([
+        { kernel_us: 2000, meet_us: 100 },
+        { kernel_us: 2000, meet_us: 100, batch: 1 },
+        { kernel_us: 200, meet_us: 50, batch: 20 },
+        { kernel_us: 20_000, meet_us: 1000, batch: 1 },
+        { kernel_us: 50, meet_us: 20 },
+      ])('whose ranks wait for each other take under 1.2 times what their shares imply: %o', (job) => {
+        const ranks = { processes: 2, cards: 2, launch_us: 5, ...job };
+        const stepsAlone = (2 * 8e6) / (job.kernel_us! + job.meet_us!);
+        run(
+          caps.map((cap) => ({ cap, ...ranks })),
+          { seconds: 8 },
+        ).forEach((group, i) => {
+          expect((stepsAlone * fairShares(caps)[i]!) / 100 / group.launches).toBeLessThan(1.2);
+          expect(group.share()).toBeLessThan((caps[i] || 100) + 2);
+        });
+      });
+    });
 
-test.for([
-  { longEvery: 200, batch: 0, points: 3 },
-  { longEvery: 1000, batch: 0, points: 3 },
-  { longEvery: 1000, batch: 1, points: 3 },
-  { longEvery: 5000, batch: 0, points: 6 },
-])('one long launch in $longEvery of a short kernel, in batches of $batch: within $points', ({ points, ...job }) => {
-  for (const limit of [10, 50, 90]) {
-    const [group] = run([{ limit, kernelUs: 20, ...job }]);
-    expect(worstMiss(group!.windows, limit), `${limit}`).toBeLessThanOrEqual(points);
-  }
-});
+    test('unrelated jobs of one group on two cards are not kept in step by a chance late kernel', () => {
+      const job = { cap: 30, processes: 2, cards: 2, kernel_us: 50_000, first_kernel_us: 20, long_every: 3000 };
+      expect(run([job], { seconds: 8 })[0]!.miss(30)).toBeLessThanOrEqual(3.34);
+    });
 
-test('processes that NVML shows under unknown PIDs are not refunded as neighbours', () => {
-  const [group] = run([{ limit: 30, processes: 4 }], { nvml: 'partial' });
-  expect(worstMiss(group!.windows, 30)).toBeLessThanOrEqual(3);
-});
-
-describe.for([20, 1000, 50_000, MIXED])('where NVML names one process in each period (%i µs)', (kernelUs) => {
-  test('a group alone lands within 3 points', () => {
-    const [group] = run([{ limit: 30, kernelUs, processes: 4 }], { nvml: 'one' });
-    expect(worstMiss(group!.windows, 30)).toBeLessThanOrEqual(3);
-  });
-
-  test('groups at 30 and 60% are never 12 points over, and within 10 in the long run', () => {
-    const limits = [30, 60];
-    const groups = limits.map((limit) => ({ limit, kernelUs }));
-    run(groups, { nvml: 'one', seconds: 29 }).forEach((group, i) => {
-      expect(Math.max(...group.windows)).toBeLessThan(limits[i]! + 12);
-      expect(Math.abs(group.share(1, 29) - limits[i]!)).toBeLessThan(10);
+    test.for<Group>([
+      { streams: 2, batch: 2 },
+      { processes: 2, batch: 1 },
+    ])('kernels that wait for each other on one card go on within the cap: %o', (shape) => {
+      const job = { kernel_us: 100, meet_us: 100, ...shape };
+      for (const cap of [10, 50]) {
+        const [[capped], [free]] = [run([{ cap, ...job }]), run([{ shim: 0, ...job }])];
+        expect(capped!.share()).toBeLessThan(cap + 2);
+        expect(capped!.launches).toBeGreaterThan((free!.launches * cap) / 100 / 5);
+      }
     });
   });
-});
 
-test('a group alone lands within 3 points where NVML has one figure a second', () => {
-  const [group] = run([{ limit: 30, kernelUs: MIXED }], { nvml: 'slow' });
-  expect(worstMiss(group!.windows, 30)).toBeLessThanOrEqual(3);
-});
+  describe('priority', () => {
+    const low = { priority: -1, kernel_us: 200, launch_us: 5 };
 
-describe("HAMi's meaning", () => {
-  const shared = { limit: 20, strict: false, kernelUs: 5000 };
+    describe.for([
+      [20_000, 1],
+      [1000, 20],
+      [20, 1000],
+    ])('20 ms requests of %i µs kernels', ([kernel_us, batch]) => {
+      test.for([0, 1000, 20_000, 77_000])(
+        'with pauses of %i µs take at most 4% longer, on a card that is 95% busy',
+        (pause_us) => {
+          const job = { priority: 1, kernel_us: kernel_us!, batch: batch!, pause_us, launch_us: 5, start_ms: 1000 };
+          const [high, filler] = run([job, low], { seconds: 8 });
+          const times = high!.requestUs.toSorted((a, b) => a - b);
+          expect(times[Math.floor(0.99 * times.length)]).toBeLessThanOrEqual(1.04 * 20_005);
+          expect(high!.share() + filler!.share()).toBeGreaterThanOrEqual(95);
+        },
+      );
+    });
 
-  test('a group has all of an idle card, and falls back within 2 s of a neighbour getting busy', () => {
-    const [group] = run([shared, { limit: 100, startMs: 3000 }]);
-    expect(group!.share(1, 3)).toBeGreaterThan(97);
-    expect(Math.abs(group!.share(5, 8) - 20)).toBeLessThanOrEqual(3);
+    test.for<Group>([{}, { kernel_us: 20 }, { kernel_us: 5000 }, { processes: 4 }])(
+      'a low job keeps 2% beside one that never pauses: %o',
+      (job) => {
+        const [, starved] = run(
+          [
+            { batch: 100, start_ms: 1000 },
+            { ...low, ...job },
+          ],
+          { seconds: 10 },
+        );
+        expect(starved!.share(2)).toBeGreaterThanOrEqual(2);
+        expect(starved!.share(2)).toBeLessThan(3.5);
+      },
+    );
+
+    test('a high job’s cap holds, and the low job has the rest', () => {
+      const [high, filler] = run([{ priority: 1, cap: 40 }, low]);
+      expect(high!.miss(40)).toBeLessThanOrEqual(2);
+      expect(filler!.share()).toBeGreaterThan(55);
+    });
+
+    test('low jobs take turns among themselves', () => {
+      const requests = { batch: 20, pause_us: 80_000 };
+      const [, first, second] = run([requests, { ...low, cap: 20 }, { ...low, cap: 45 }]);
+      expect(Math.max(first!.miss(20), second!.miss(45))).toBeLessThanOrEqual(2);
+    });
   });
 
-  test('it is capped where NVML cannot say who is busy', () => {
-    expect(worstMiss(run([shared], { nvml: 'none' })[0]!.windows, 20)).toBeLessThanOrEqual(3);
-  });
-});
+  describe('HAMi’s meaning', () => {
+    const shared = { cap: 20, strict: 0, kernel_us: 5000 };
 
-test.for([
-  { streams: 2, batch: 2 },
-  { processes: 2, batch: 1 },
-])('kernels that wait for each other ($streams streams, $processes processes) go on within the share', (shape) => {
-  for (const limit of [10, 50]) {
-    const [group] = run([{ limit, kernelUs: -100, ...shape }]);
-    const [free] = run([{ limit: 100, kernelUs: -100, ...shape }]);
-    expect(group!.share(1, 8)).toBeLessThan(limit + 3);
-    expect(group!.launches).toBeGreaterThan((free!.launches * limit) / 100 / 5);
-  }
+    test.for([
+      { neighbour: { batch: 20 }, nvml: 'none', by: 'its notice' },
+      { neighbour: { shim: 0, batch: 20 }, nvml: 'nvml', by: 'NVML' },
+    ])('a group has all of an idle card, and falls back while $by shows a busy neighbour', ({ neighbour, nvml }) => {
+      const [group] = run([shared, { ...neighbour, start_ms: 3000, stop_ms: 8000 }], { seconds: 12, nvml });
+      expect(group!.share(1, 3)).toBeGreaterThan(97);
+      expect(group!.miss(0, 4, 8)).toBeLessThanOrEqual(22);
+      expect(group!.share(4, 8)).toBeGreaterThan(nvml === 'none' ? 18 : 3);
+      expect(group!.share(10, 12)).toBeGreaterThan(97);
+    });
+  });
+
+  describe('changes and surprises', () => {
+    test.for([{ batch: 100 }, {}])(
+      'a busy job slows to a new cap, and is not charged for what it had queued: %o',
+      (job) => {
+        const [group] = run([{ kernel_us: 5000, change_ms: 1000, new_cap: 10, ...job }], { seconds: 11 });
+        expect(group!.longestHoldMs).toBeLessThanOrEqual(group!.mostQueuedMs + 200);
+        expect(group!.miss(10, 8)).toBeLessThanOrEqual(2);
+      },
+    );
+
+    test('a debt at 1% is earned at the new rate, once the cap is raised', () => {
+      const [group] = run([{ cap: 1, kernel_us: 300_000, batch: 1, change_ms: 1000, new_cap: 90 }]);
+      expect(group!.share(0.5, 1)).toBe(0);
+      expect(group!.share(1.5, 1.6)).toBeGreaterThan(0);
+    });
+
+    test.for([5, 100])(
+      'the queue stays bounded when a 10 µs kernel, launched every %i µs, turns to 50 ms',
+      (launch_us) => {
+        const [group] = run([{ cap: 20, kernel_us: 10, launch_us, change_ms: 2000, new_kernel_us: 50_000 }]);
+        expect(group!.mostQueuedMs).toBeLessThanOrEqual(32 * 50);
+      },
+    );
+
+    test.for([0, 1])('16 threads are served in order (batches of %i)', (batch) => {
+      const [group] = run([{ cap: 30, threads: 16, kernel_us: 50_000, batch }], { seconds: 9 });
+      expect(group!.fewestLaunches).toBeGreaterThanOrEqual(3);
+      expect(group!.longestHoldMs).toBeLessThan((17 * 50) / 0.3);
+    });
+
+    test.for([[[]], [[{ cap: 60 }]]])(
+      'a process of short kernels gets as much as a sibling of long ones, beside %j',
+      ([neighbours]) => {
+        const [group] = run([{ cap: 30, processes: 2, kernel_us: 50_000, first_kernel_us: 20 }, ...neighbours!]);
+        expect(Math.min(...group!.processUs) / Math.max(...group!.processUs)).toBeGreaterThan(0.85);
+      },
+    );
+
+    test('the time that first launches spend on the host is not charged', () => {
+      const [group] = run([{ cap: 20, names: 20, load_ms: 100, kernel_us: 100, batch: 20, pause_us: 1e7 }]);
+      expect(group!.requestUs[0]).toBeLessThan(2.1e6);
+    });
+
+    test.for<Group>([
+      { kernel_us: 2000, batch: 1 },
+      { kernel_us: 20_000, batch: 3, names: 3 },
+    ])('a kernel that spins until the next launch is queued is not kept waiting: %o', (job) => {
+      const [group] = run([{ cap: 20, gated: 1, ...job }]);
+      expect(group!.timeouts).toBe(0);
+      expect(group!.miss(20)).toBeLessThanOrEqual(2);
+      expect((group!.launches * job.kernel_us!) / 6e4).toBeGreaterThan(19);
+    });
+  });
 });

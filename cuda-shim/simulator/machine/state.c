@@ -178,10 +178,21 @@ uint64_t start_ticks(const char *name) {
   return at ? strtoull(at, NULL, 10) : 0;
 }
 
+// A card has one clock, whatever time namespace a process is in.
+static int64_t namespace_offset_ns;
+__attribute__((constructor)) static void read_namespace_offset(void) {
+  long long seconds = 0, nanoseconds = 0;
+  FILE *offsets = fopen("/proc/self/timens_offsets", "re");
+  if (!offsets) return;
+  if (fscanf(offsets, "monotonic %lld %lld", &seconds, &nanoseconds) == 2)
+    namespace_offset_ns = seconds * 1000 * (int64_t)MS + nanoseconds;
+  fclose(offsets);
+}
+
 uint64_t now_ns(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1000 * MS + now.tv_nsec;
+  return now.tv_sec * 1000 * MS + now.tv_nsec - namespace_offset_ns;
 }
 
 void sleep_ns(uint64_t duration_ns) {

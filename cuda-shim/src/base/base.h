@@ -43,6 +43,7 @@ static inline uint64_t max64(uint64_t a, uint64_t b) { return a > b ? a : b; }
 // Sizes come from the application, so arithmetic on them saturates instead of wrapping.
 static inline uint64_t minus(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
 static inline uint64_t plus(uint64_t a, uint64_t b) { return a + b < a ? UINT64_MAX : a + b; }
+static inline uint64_t changed_by(uint64_t a, int64_t b) { return b < 0 ? minus(a, -b) : plus(a, b); }
 static inline uint64_t times(uint64_t a, uint64_t b) { return __builtin_mul_overflow(a, b, &a) ? UINT64_MAX : a; }
 static inline uint64_t round_up(uint64_t n, uint64_t power_of_two) {
   return plus(n, power_of_two - 1) & ~(power_of_two - 1);

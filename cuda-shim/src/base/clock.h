@@ -19,12 +19,18 @@ static inline uint64_t clock_ns(clockid_t clock) {
 }
 
 static inline uint64_t now_ns(void) { return clock_ns(CLOCK_MONOTONIC); }
+
+// The same, as processes outside this one's time namespace read it. Call clock_find_offset first.
+extern int64_t clock_offset_ns HIDDEN;
+void clock_find_offset(void);
+static inline uint64_t machine_now_ns(void) { return now_ns() - __atomic_load_n(&clock_offset_ns, __ATOMIC_RELAXED); }
+
 static inline uint64_t coarse_now_ns(void) { return clock_ns(CLOCK_MONOTONIC_COARSE); }
 static inline uint64_t date_ms(void) { return clock_ns(CLOCK_REALTIME) / MILLISECOND; }
 
 // May end early. Unlike nanosleep it is no cancellation point, and it keeps errno.
 static inline void sleep_ns(uint64_t ns) {
   int saved = errno;
-  syscall(SYS_nanosleep, &(struct timespec){ns / SECOND, ns % SECOND}, NULL);
+  syscall(SYS_nanosleep, &(struct timespec){ns / SECOND, ns % SECOND}, (void *)0);
   errno = saved;
 }

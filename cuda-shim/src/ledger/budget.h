@@ -45,9 +45,15 @@ static inline void bucket_correct(token_bucket *word, unsigned percent, int64_t 
     continue;
 }
 
-static inline int64_t budget_scaled(const struct ledger_budget *budget, int64_t timed_ns) {
-  uint32_t scale = LOAD(&budget->scale);
-  return scale ? timed_ns * (scale / (double)SCALE_ONE) : timed_ns;
+// Debts and savings are work, so a new percentage changes how long they take to earn.
+static inline void budget_set_percent(struct ledger_budget *budget, unsigned percent, uint64_t now) {
+  uint32_t was = LOAD(&budget->percent);
+  if (was == percent || !CAS(&budget->percent, &was, percent) || !was || was > 100) return;
+  for (token_bucket seen = LOAD(&budget->bucket);;) {
+    int64_t owed_ns = (int64_t)(bucket_after(seen, was, 0, now) - now) / 100 * was;
+    int64_t to = now + time_to_earn(owed_ns, percent);
+    if (CAS(&budget->bucket, &seen, to < 0 ? 0 : to & ~1)) return;
+  }
 }
 
 static inline uint64_t budget_longest(const struct ledger_budget *budget, uint64_t now) {
@@ -63,12 +69,17 @@ static inline void budget_note_length(struct ledger_budget *budget, uint64_t len
 
 // When a group wakes. A debt stands, so that a row of short processes can't escape it; but a ledger on disk outlives
 // a reboot, and with it the clock that its instants were read from.
-static inline void budget_restart(struct ledger_header *header, struct ledger_budget *budget, uint64_t now) {
-  if (LOAD(&budget->bucket) > now + 60 * SECOND) STORE(&budget->bucket, 0);
+static inline void budget_restart(struct ledger_header *header, struct ledger_device *device, uint64_t now) {
+  struct ledger_budget *budget = &device->budget;
+  uint32_t booted_s = date_ms() / 1000 - now / SECOND;
+  bool has_rebooted = booted_s - LOAD(&budget->booted_s) + 10 > 20;
+  if (has_rebooted && LOAD(&budget->bucket) > now + 60 * SECOND) STORE(&budget->bucket, 0);
+  STORE(&budget->booted_s, booted_s);
   STORE(&budget->alone_until_ns, 0);
-  STORE(&budget->scale, 0);
+  STORE(&budget->released_scale, 0);
   STORE(&budget->longest_ns, 0);
   STORE(&header->overdue_ns, 0);
   STORE(&header->released_ns, 0);
+  memset(&device->rank, 0, sizeof device->rank);
   memset(&budget->check, 0, sizeof budget->check);
 }

@@ -46,30 +46,46 @@ struct ledger_refusal {
 
 typedef uint64_t token_bucket; // see budget.h
 
-// A group's compute time on one card. Instants are on the monotonic clock.
+// A group's compute time on one card. Instants are on the machine's monotonic clock.
 struct ledger_budget {
   token_bucket bucket;
   uint64_t alone_until_ns;            // until then the card is taken to have no other busy user
-  uint64_t timed_ns;                  // all the work so far, as events timed it
-  uint64_t used_ns;                   // and as it was charged
+  uint64_t timed_ns;                  // as `used_ns`, but also where the group has no limit
+  uint64_t used_ns;                   // all the work so far
   uint64_t held_ns;                   // how long launches have waited, summed over threads
   uint64_t launcher;                  // the slot that last drew
   uint64_t emptied_ns;                // when a launch last found nothing to draw
   uint64_t longest_ns, longest_at_ns; // the longest launch of late, and when it ended
-  uint32_t scale;                     // what a unit of timed work really takes, in SCALE_ONEths; zero is one
+  uint32_t released_scale;            // release 0.1.0's own
   uint32_t share;                     // recent use, in SCALE_ONEths of the card
   uint64_t share_ms;                  // when that was so, since 1970
 
-  // For whichever process next checks the figures against NVML's.
+  // For whichever process next works out the share in use.
   struct utilisation_check {
     uint64_t at_ns, timed_ns, used_ns; // the last check, and the sums then
-    uint64_t nvml_time_us;             // of the newest sample
+    uint64_t nvml_time_us;             // of NVML's newest sample
     uint64_t neighbour_ns;             // when another user was last seen at work
-    int64_t owed_ns;                   // NVML's figure less the charges, not yet made good
-    uint64_t recent[2][2];             // fading sums of NVML's and the events' times, alone and crowded
+    uint64_t released[5];              // release 0.1.0's own
   } check;
+
+  uint64_t service_ns; // see notice_turn; optional
+  uint64_t drains_ns;  // when the work of its turn is expected to have ended; optional
+  uint32_t percent;    // at which the bucket was last drawn on; optional
+  uint32_t booted_s;   // when the monotonic clock began, since 1970; optional
 };
 enum { SCALE_ONE = 1 << 16 };
+
+// A group's processes on one card, as one rank of a gang: see pacing/gang.h.
+struct ledger_rank {
+  uint64_t overdue_ns;       // when one of its launches was last seen running for longer than it should
+  uint32_t overdue_launches; // how many it had made since, with that one
+  uint32_t launches;         // to compare with the other ranks'; it wraps
+  uint64_t ganged_until_ns;
+  uint32_t span_ms, gang;  // of the last gang that it was in
+  uint64_t rests_until_ns; // when its limits will let it go
+  uint64_t held_until_ns;  // by those or the turns; renewed while that lasts
+  uint64_t followed_ns;    // work that it has launched meanwhile, to catch up
+};
 
 struct __attribute__((aligned(64))) ledger_device {
   // Written by every admission.
@@ -87,6 +103,7 @@ struct __attribute__((aligned(64))) ledger_device {
   units peak;         // since the group was last idle
   units context_cost; // the least that a context has cost since the group was last idle; zero if unknown
   struct ledger_refusal refusals[LEDGER_REFUSALS];
+  struct ledger_rank rank; // optional
   _Alignas(64) struct ledger_budget budget;
 };
 

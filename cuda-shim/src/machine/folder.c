@@ -34,6 +34,12 @@ bool machine_folder_make(const char *folder, struct problem *problem) {
               folder);
 }
 
+bool turns_folder_find(const char *folder, const struct uuid *card, char turns[GROUP_PATH_MAX]) {
+  char name[UUID_TEXT];
+  uuid_format(card, name);
+  return snprintf(turns, GROUP_PATH_MAX, "%s/turns-%s", folder, name) < GROUP_PATH_MAX;
+}
+
 // Takes the last name off a path.
 static char *cut_name(char *path) {
   char *slash = strrchr(path, '/');

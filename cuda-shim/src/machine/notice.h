@@ -37,6 +37,29 @@ struct notice_cards {
   struct uuid uuids[NOTICE_CARDS];
 };
 
+enum turn_state {
+  TURN_IDLE,
+  TURN_WAITING, // it holds a launch back, and has no work on the card
+  TURN_RUNNING, // it has work on the card, in its group's turn
+  TURN_PASSING, // it has work on the card, out of turn
+};
+
+// What a process does about a card's time: see pacing/policy.h. Instants are since 1970.
+struct notice_turn {
+  uint64_t group;          // that it takes turns as; zero if it takes none
+  uint64_t capped_group;   // the outermost with a compute limit that it is in; or zero
+  uint64_t stated_ns;      // its state lapses soon after this
+  uint64_t due_ns;         // waiting, when its limits will let it go; running, when it expects to make way
+  uint64_t held_ns;        // when it last held a launch back
+  uint64_t service_ns;     // the group's work, on a scale that the groups on the card keep in step
+  uint64_t own_service_ns; // likewise the process's, among the group's
+  uint64_t passed_ns;      // all the work that it has done out of turn
+  uint64_t passed_at_ns;   // by this instant
+  uint64_t longest_ns;     // the group's longest launch of late
+  uint32_t state;
+  int32_t priority;
+};
+
 // A process's part of one card. Its published use is `added_bytes - removed_bytes`. Both only grow, so that two
 // readings bound the use at every moment between them.
 struct notice_use {
@@ -49,11 +72,13 @@ struct notice_use {
   uint64_t settles_ns;    // when it will give back what it has not used, and publish its exact use; or zero
   uint64_t cap;           // a reserve that is also its group's limit, so that leases inside it may overlap; or zero
   uint64_t context_bytes; // what a context has cost it; or zero
-  uint64_t spare[4];      // for turns and priorities
 
   // Managed memory is no part of the use, since it may be on the host. NVML counts it for the card but for no process,
   // so at most `unlisted_bytes` of all processes' is on the card. Both are zero if it has none, or can't tell.
   uint64_t managed_bytes, unlisted_bytes;
+
+  struct notice_turn turn;
+  uint64_t spare[4];
 };
 
 // A reserve that a process is inside. It repeats it, since the launcher's notice may go first.
@@ -117,6 +142,9 @@ struct notice {
 
 // Makes it for all users, if there is none.
 bool machine_folder_make(const char *folder, struct problem *problem);
+
+// The processes that take turns on a card link their notices into a subfolder, which is read as the folder is.
+bool turns_folder_find(const char *folder, const struct uuid *card, char turns[GROUP_PATH_MAX]);
 
 // The id of the group with this ledger. It is the same through any mount or link, and before the ledger is made.
 uint64_t notice_group_id(const char *ledger);

@@ -1,23 +1,36 @@
 #include "pacing/compute_limits.h"
+#include "pacing/gang.h"
 #include "quota/charges.h"
+#include "settings/text.h"
 
 static unsigned in_force(compute_limit limit, bool alone) {
   unsigned percent = compute_percent(limit);
   return !percent || percent > 100 || (alone && !(limit & COMPUTE_STRICT)) ? 100 : percent;
 }
 
+static uint64_t id_of(const struct ledger_entry *entry) { return hash_mix(0, entry->identity) | 1; }
+
 struct compute_limits compute_limits_of(struct card *card, uint64_t now) {
   struct compute_limits limits;
-  limits.count = 0;
-  const struct ledger_entry *timed = card->entries_end - 1;
+  limits.count = limits.can_rest = 0;
+  const struct ledger_entry *timed = card->entries_end - 1, *innermost = timed;
   EACH_ENTRY (entry, card) {
     compute_limit limit = limits_compute(ledger_limit(&entry->file->header, entry->device, COMPUTE_BITS));
     if (in_force(limit, false) == 100) continue;
     if (!limits.count) timed = entry;
-    bool alone = now < LOAD(&timed->device->budget.alone_until_ns);
-    limits.levels[limits.count++] = (struct compute_level){&entry->device->budget, in_force(limit, alone)};
+    innermost = entry;
+    unsigned percent = in_force(limit, now < LOAD(&timed->device->budget.alone_until_ns));
+    if (percent < 100) budget_set_percent(&entry->device->budget, percent, now);
+    limits.levels[limits.count++] = (struct compute_level){&entry->device->budget, percent};
+    limits.can_rest |= !(limit & COMPUTE_STRICT);
   }
-  limits.limited = limits.count;
+  limits.group = id_of(innermost);
+  limits.capped_group = limits.count ? id_of(timed) : 0;
+  limits.turns_budget = &innermost->device->budget;
+  limits.gang = gang_of(&innermost->device->rank, now);
+  limits.ranks = innermost->file->header.devices;
+  limits.rank = innermost->index;
+  limits.service_ns = &limits.ranks[limits.gang ? (unsigned)__builtin_ctz(limits.gang) : limits.rank].budget.service_ns;
   limits.file = timed->file;
   limits.device = timed->index;
   limits.slot = timed->slot;
@@ -43,6 +56,13 @@ uint64_t compute_draw(const struct compute_limits *limits, int64_t work_ns, uint
 
 void compute_correct(const struct compute_limits *limits, int64_t work_ns, uint64_t now) {
   correct_from(limits, 0, work_ns, now);
+}
+
+void compute_bound_savings(const struct compute_limits *limits, uint64_t most_ns, uint64_t now) {
+  for (const struct compute_level *level = limits->levels; level < &limits->levels[limits->count]; level++) {
+    token_bucket seen = LOAD(&level->budget->bucket), least = minus(now, time_to_earn(most_ns, level->percent)) & ~1;
+    if (level->percent < 100 && seen < least) CAS(&level->budget->bucket, &seen, least);
+  }
 }
 
 bool compute_is_low(const struct compute_limits *limits, uint64_t now) {

@@ -6,7 +6,13 @@
 
 // The limits at one moment. A percentage of 100 is no limit.
 struct compute_limits {
-  bool limited; // some limit is set, even if it rests while the group has the card to itself
+  // Turns are taken as the innermost group with a limit, or else as the leaf. The ids are as in a notice.
+  uint64_t group, capped_group;
+  struct ledger_budget *turns_budget;
+  uint64_t *service_ns;        // a gang's is that of its first card
+  struct ledger_device *ranks; // that group's devices
+  unsigned rank;               // this card's place among them
+  uint32_t gang;               // see gang_of
 
   // Work is timed in the outermost group with a limit, so that what its processes run together is charged once.
   const struct ledger_file *file;
@@ -15,7 +21,8 @@ struct compute_limits {
   struct ledger_budget *budget;
   struct ledger_timeline *timeline;
 
-  // Every group with a limit, that one first.
+  // Every group with a limit, that one first, even if its limit rests while it has the card to itself.
+  bool can_rest;
   unsigned count;
   struct compute_level {
     struct ledger_budget *budget;
@@ -30,6 +37,9 @@ struct compute_limits compute_limits_of(struct card *card, uint64_t now);
 uint64_t compute_draw(const struct compute_limits *limits, int64_t work_ns, uint64_t now, uint64_t start);
 void compute_correct(const struct compute_limits *limits, int64_t work_ns, uint64_t now);
 
+// Lets go of what any budget has saved beyond this.
+void compute_bound_savings(const struct compute_limits *limits, uint64_t most_ns, uint64_t now);
+
 // Whether more than half of the savings are spent.
 bool compute_is_low(const struct compute_limits *limits, uint64_t now);
 
@@ -39,10 +49,9 @@ static inline unsigned compute_lowest_percent(const struct compute_limits *limit
   return lowest;
 }
 
-// Counts work that is done, and gives what it is charged.
-static inline int64_t compute_count(const struct compute_limits *limits, int64_t timed_ns) {
-  int64_t used_ns = budget_scaled(limits->budget, timed_ns);
-  ADD(&limits->budget->timed_ns, timed_ns);
-  for (unsigned i = 0; i < limits->count; i++) ADD(&limits->levels[i].budget->used_ns, used_ns);
-  return used_ns;
+// Counts work that is done.
+static inline void compute_count(const struct compute_limits *limits, int64_t work_ns) {
+  ADD(&limits->budget->timed_ns, work_ns);
+  if (limits->turns_budget != limits->budget) ADD(&limits->turns_budget->timed_ns, work_ns);
+  for (unsigned i = 0; i < limits->count; i++) ADD(&limits->levels[i].budget->used_ns, work_ns);
 }

@@ -1,74 +1,137 @@
 // Deciding when a launch may go.
 #include "pacing/pacer.h"
-#include "pacing/compute_limits.h"
+#include "pacing/gang.h"
+#include "pacing/permit.h"
+#include "pacing/queue.h"
 #include "quota/charges.h"
 
-#define FIRST_GUESS_NS (40 * MILLISECOND) // high, so that processes that start together don't all launch blind
-#define CREDIT_NS MILLISECOND             // drawn beyond a short kernel's cost, for the fast path
-#define QUEUE_NS (200 * MILLISECOND)      // the most work that may be queued: a launch can't be recalled
-#define QUEUE_WAIT_NS (200 * MILLISECOND) // after which what is queued is taken to wait for us
+#define UNTIMED_NS MILLISECOND // the most work, or time, between timed launches
+enum { UNTIMED_WHILE_LOW = 7 };
+#define LONG_LAUNCH_NS MILLISECOND // such launches keep their place in the line
+#define LINE_POLL_NS (MILLISECOND / 4)
+#define TIGHT_MEMORY_NS (SECOND / 2)
+#define STALLED_GUESS_NS (100 * MICROSECOND)
+#define SWITCH_MEMORY_NS SECOND
+#define SURPRISE_MEMORY_NS (10 * SECOND)
+#define GANG_POLL_NS (50 * MICROSECOND)
+#define SHORTEST_SLEEP_NS (20 * MICROSECOND)
+#define LONGEST_SLEEP_NS (5 * MILLISECOND)
 
-void pacer_count_untimed(struct pacer *pacer, const struct compute_limits *limits) {
-  if (!pacer->uncounted_ns) return;
-  compute_count(limits, pacer->uncounted_ns);
-  pacer->untimed_ns += pacer->uncounted_ns;
-  pacer->uncounted_ns = 0;
+// A kernel is late after twice its longest run and this much more.
+#define LATE_NS (MILLISECOND / 2)
+#define SUSPECT_LATE_NS (20 * MILLISECOND)
+
+static bool is_within(uint64_t instant_ns, uint64_t memory_ns, uint64_t now) {
+  return instant_ns && now < instant_ns + memory_ns;
 }
 
-static struct timing *queued_timing(struct pacer *pacer, unsigned i) { return &pacer->timings[pacer->queue[i]]; }
+static void note_launcher(const struct launch *launch, const struct compute_limits *limits, uint64_t now) {
+  struct pacer *pacer = launch->pacer;
+  pacer_note_lane(pacer, launch->lane);
+  if (LOAD(&limits->budget->launcher) != limits->slot)
+    STORE(&limits->budget->launcher, limits->slot), pacer->switched = true;
+  if (pacer->switched) pacer->switched_ns = now;
+  pacer->switched = false;
+}
 
-struct backlog {
-  uint64_t count, expected_ns, worst_ns;
-  bool running; // some of it has been seen on the card
+// A launch as it is being decided on.
+struct request {
+  struct launch *launch;
+  struct compute_limits limits;
+  struct backlog backlog;
+  struct estimate estimate;
+  uint64_t depth_ns; // of the queue
+  uint64_t start_ns; // by when the budgets must have earned what was drawn before
+  bool is_low;       // they have little left
+  bool is_tight;     // they have run out of late
+  bool is_scarce;    // that, or the launch must wait for turns
+  bool is_passing, is_let_through, is_called;
+  bool has_looked, must_look; // at the board, just now
 };
 
-static struct backlog backlog_of(struct pacer *pacer) {
-  struct backlog backlog = {0};
-  for (unsigned i = 0; i < pacer->queued; i++) {
-    const struct timing *timing = queued_timing(pacer, i);
-    backlog.running |= LOAD(&timing->seen_running_ns);
-    backlog.count++;
-    backlog.expected_ns += timing->queued_ns;
-    backlog.worst_ns += timing->worst_ns;
-  }
-  return backlog;
+static void describe(struct request *request, uint64_t now) {
+  struct pacer *pacer = request->launch->pacer;
+  const struct compute_limits *limits = &request->limits;
+  const struct turns *turns = pacer->card->turns;
+  bool is_tight = request->is_tight = is_within(LOAD(&limits->budget->emptied_ns), TIGHT_MEMORY_NS, now);
+  request->is_scarce = is_tight || (turns->standing.takes_turns && turns->standing.busy_rivals && turns->is_heavy);
+  request->backlog = backlog_of(pacer);
+  request->estimate =
+      costs_estimate(&pacer->costs, request->launch->key, request->is_scarce, budget_longest(limits->budget, now));
+  request->depth_ns = permit_queue_ns(turns, limits);
+  request->is_low = compute_is_low(limits, now);
+  // Work that can't start can't be timed either, and a guess for each of a thousand launches would take minutes to
+  // earn.
+  if (!request->estimate.is_known && pacer->is_stalled && !request->backlog.is_running)
+    request->estimate.expected_ns = min64(request->estimate.expected_ns, STALLED_GUESS_NS);
+  // What will be earned while the queue runs can be spent already, so that a burst is not held up. There is a bound, by
+  // which a job that wants all of the card comes down to its share within a second.
+  uint64_t most_ahead_ns = (100 - compute_lowest_percent(limits)) * SECOND / 400;
+  request->start_ns = now + (is_tight ? 0 : min64(request->backlog.expected_ns, most_ahead_ns));
 }
 
-// How long to wait for the queue. Queued work that does not advance may be waiting for this launch, so the wait is
-// bounded.
-static uint64_t queue_wait(struct launch *launch, struct backlog backlog, uint64_t now) {
-  struct pacer *pacer = launch->pacer;
-  if (pacer->stalled || backlog.count < 2 || (backlog.worst_ns <= QUEUE_NS && backlog.count < PACER_TIMINGS - 8))
-    return launch->blocked_ns = 0;
-  if (!launch->blocked_ns) launch->blocked_ns = now;
-  uint64_t waited_ns = now - launch->blocked_ns;
-  if (waited_ns < backlog.expected_ns + QUEUE_WAIT_NS) return QUEUE_WAIT_NS;
-  pacer->stalled = true;
-  return 0;
+static uint64_t drawn_ns(const struct request *request) {
+  return request->estimate.expected_ns + (request->is_passing ? 0 : request->estimate.margin_ns);
 }
 
-static bool lane_is_empty(const struct launch *launch) {
-  for (unsigned i = 0; i < launch->pacer->queued; i++)
-    if (queued_timing(launch->pacer, i)->lane == launch->lane) return false;
-  return true;
+// Zero if the limits, the turns and the line let the launch go; it has then been paid for. Else it is in the line.
+static uint64_t draw(struct request *request, uint64_t now) {
+  struct launch *launch = request->launch;
+  const struct compute_limits *limits = &request->limits;
+  const struct estimate *estimate = &request->estimate;
+  struct turns *turns = launch->pacer->card->turns;
+  uint64_t own_rest_ns = compute_draw(limits, 0, now, request->start_ns);
+  uint64_t rest_ns = gang_rest_ns(limits, own_rest_ns, now);
+  struct permit permit = permit_for(turns, limits, estimate, rest_ns, now);
+  request->is_passing = permit.is_passing;
+  uint64_t wait = permit.wait_ns;
+  if (!wait && !request->has_looked && turns_must_look(turns, permit.is_passing, now)) return request->must_look = true;
+  if (!wait && turns->line && turns->line != launch && drawn_ns(request) >= LONG_LAUNCH_NS) wait = LINE_POLL_NS;
+  enum gang_verdict verdict =
+      limits->gang ? gang_decide(limits, wait && !permit.is_early, estimate->expected_ns, now) : GANG_AS_PERMITTED;
+  if (verdict == GANG_FOLLOWS)
+    compute_correct(limits, drawn_ns(request), now), wait = 0;
+  else if (verdict == GANG_WAITS)
+    wait = wait ?: GANG_POLL_NS;
+  else if (!wait)
+    wait = rest_ns = compute_draw(limits, drawn_ns(request), now, request->start_ns);
+  if (rest_ns) STORE(&limits->budget->emptied_ns, now);
+  if (wait) turns_hold(turns, launch, rest_ns, now), launch->was_held |= !permit.is_early;
+  return wait;
 }
 
-// A kernel that runs too long may be waiting for one that we hold, on another stream or in another rank. Holding that
-// one would keep the card busy, run up the debt, and lengthen the next wait. So a stream with nothing queued goes on.
-static bool is_awaited(const struct launch *launch, const struct compute_limits *limits) {
-  return LOAD(&limits->header->overdue_ns) > launch->arrived_ns && lane_is_empty(launch);
+static void note_release(const struct request *request, uint64_t now) {
+  const struct launch *launch = request->launch;
+  const struct compute_limits *limits = &request->limits;
+  if (now == launch->arrived_ns && !request->is_let_through) return;
+  for (unsigned i = 0; i < limits->count; i++) ADD(&limits->levels[i].budget->held_ns, now - launch->arrived_ns);
+  if (!launch->was_held && !request->is_let_through) return;
+  STORE(&limits->header->released_ns, launch->pacer->released_ns = now);
+  launch->pacer->released_lane = request->is_let_through ? ~launch->lane : launch->lane;
 }
 
-// What will be earned while `queued_ns` of work runs can be spent already, so that a burst is not held up. There is a
-// bound, by which a job that wants all of the card comes down to its share within a second.
-static uint64_t budget_wait(struct launch *launch, const struct compute_limits *limits, uint64_t work_ns,
-                            uint64_t queued_ns, uint64_t now) {
-  uint64_t ahead_ns = min64(queued_ns, (100 - compute_lowest_percent(limits)) * SECOND / 400);
-  uint64_t wait = compute_draw(limits, work_ns, now, now + ahead_ns);
-  if (wait) STORE(&limits->budget->emptied_ns, now);
-  if (!wait || !(launch->over_budget = is_awaited(launch, limits))) return wait;
-  compute_correct(limits, work_ns, now);
-  return 0;
+// An untimed launch might be long, or overlap another, or wait for one that we hold.
+static void allow_untimed(const struct request *request, uint64_t now) {
+  struct pacer *pacer = request->launch->pacer;
+  const struct turns *turns = pacer->card->turns;
+  bool is_doubtful = is_within(pacer->switched_ns, SWITCH_MEMORY_NS, now) || !request->backlog.timings ||
+                     is_within(pacer->surprised_ns, SURPRISE_MEMORY_NS, now);
+  bool has_none = request->is_let_through || request->limits.gang ||
+                  (request->is_scarce && gang_is_possible(&request->limits, now)) || request->backlog.is_late ||
+                  turns->standing.higher_is_busy || (request->is_low && is_doubtful);
+  pacer->passes = has_none ? 0 : request->is_low ? UNTIMED_WHILE_LOW : MOST_UNTIMED;
+  pacer->passes_until_ns =
+      min64(pacer->drains_ns + UNTIMED_NS, request->depth_ns ? now + request->depth_ns : UINT64_MAX);
+}
+
+static uint64_t due_ns(const struct request *request, uint64_t now) {
+  const struct estimate *estimate = &request->estimate;
+  uint64_t longest_ns = estimate->longest_ns;
+  // It may have to share the card with the group's other work.
+  if (is_within(request->launch->pacer->switched_ns, SWITCH_MEMORY_NS, now))
+    longest_ns = max64(longest_ns, budget_longest(request->limits.budget, now));
+  unsigned processes = 1 + request->launch->pacer->card->turns->standing.busy_siblings;
+  return processes * (2 * longest_ns + LATE_NS) + (estimate->is_suspect ? SUSPECT_LATE_NS : 0);
 }
 
 static struct timing *free_timing(struct pacer *pacer) {
@@ -77,124 +140,106 @@ static struct timing *free_timing(struct pacer *pacer) {
   return NULL;
 }
 
-static void note_release(struct launch *launch, const struct compute_limits *limits, uint64_t now) {
-  if (now == launch->arrived_ns) return;
-  for (unsigned i = 0; i < limits->count; i++) ADD(&limits->levels[i].budget->held_ns, now - launch->arrived_ns);
-  STORE(&limits->header->released_ns, launch->pacer->released_ns = now);
-  launch->pacer->released_lane = launch->lane;
-}
-
-// A kernel's first timings say little of its spread: in a group that has long ones, it may be one of them.
-static bool is_suspect(const struct cost *cost, const struct ledger_budget *budget, uint64_t now) {
-  return cost->samples < 8 || (cost->samples < 32 && budget_longest(budget, now) > 9 * MILLISECOND);
-}
-
-static uint64_t margin(const struct cost *cost, bool likely_invalid) {
-  uint64_t spread_ns = min64(4 * cost->spread_ns, minus(cost->longest_ns, cost->mean_ns));
-  return min64(max64(spread_ns, likely_invalid ? minus(FIRST_GUESS_NS, cost->mean_ns) : 0), FIRST_GUESS_NS);
-}
-
-// What a timed launch, with the untimed ones about it, counts for in the queue. The fewer launches have been timed,
-// the fewer may be queued: the long ones may be yet to come.
-static uint64_t feared(const struct pacer *pacer, const struct cost *cost, bool known, uint64_t expected_ns) {
-  if (!known) return max64(expected_ns, QUEUE_NS / 2 + 1);
-  return max64(max64(expected_ns, cost->longest_ns / 2), 4 * QUEUE_NS * (1 + cost->untimed) / (pacer->samples + 6));
-}
-
-static uint64_t admit(struct launch *launch, uint64_t now) {
+static void open_timing(const struct request *request, uint64_t now) {
+  struct launch *launch = request->launch;
   struct pacer *pacer = launch->pacer;
-  struct compute_limits limits = compute_limits_of(pacer->card, now);
-  if (!limits.limited) return 0;
-  pacer_count_untimed(pacer, &limits);
-  pacer_note_lane(pacer, launch->lane);
-  uint64_t self = limits.slot;
-  if (LOAD(&limits.budget->launcher) != self) STORE(&limits.budget->launcher, self), pacer->switched = true;
-  if (pacer->switched) pacer->switched_ns = now;
-  pacer->switched = false;
-  pacer->dense = now - pacer->switched_ns < SECOND && compute_is_low(&limits, now);
-
-  struct cost *cost = pacer_cost(pacer, launch->key);
-  bool known = cost->key == launch->key, likely_invalid = !known || is_suspect(cost, limits.budget, now);
-  uint64_t expected_ns = known ? cost->mean_ns : pacer->new_kernel_ns ? pacer->new_kernel_ns : FIRST_GUESS_NS;
-  // Work that can't start can't be timed either, and a guess for each of a thousand launches would take minutes to
-  // earn.
-  struct backlog backlog = backlog_of(pacer);
-  if (!known && pacer->stalled && !backlog.running) expected_ns = min64(expected_ns, 100 * MICROSECOND);
-  bool timed = !known || !cost->untimed || pacer->dense;
-  uint64_t credit_ns =
-      !pacer->dense && expected_ns < CREDIT_NS / 2 && pacer->credit_ns < (int64_t)CREDIT_NS / 2 ? CREDIT_NS : 0;
-  // A kernel that is new, or while the budget is tight one whose length varies, pays for a long run and is refunded.
-  bool tight = now - LOAD(&limits.budget->emptied_ns) < SECOND / 2;
-  // New kernels are treated cautiously only at first, or a job with thousands would have one in flight at a time.
-  bool unverified = likely_invalid && pacer->samples < 1024;
-  uint64_t margin_ns = known && timed && (tight || cost->samples < 8) ? margin(cost, unverified) / (tight ? 1 : 2) : 0;
-  uint64_t drawn_ns = budget_scaled(limits.budget, expected_ns + margin_ns);
-  uint64_t wait = queue_wait(launch, backlog, now); // also while the limit rests, or it could not come back in time
-  if (!wait)
-    wait = budget_wait(launch, &limits, drawn_ns + budget_scaled(limits.budget, credit_ns),
-                       tight ? 0 : budget_scaled(limits.budget, backlog.expected_ns), now);
-  if (wait) return wait;
-
-  note_release(launch, &limits, now);
-  pacer->credit_ns += credit_ns;
-  if (!timed || !(launch->timing = free_timing(pacer))) {
-    pacer->uncounted_ns += expected_ns;
-    return 0;
+  const struct estimate *estimate = &request->estimate;
+  struct timing *timing = launch->timing = free_timing(pacer);
+  if (!timing) {
+    compute_correct(&request->limits, estimate->expected_ns - drawn_ns(request), now);
+    compute_count(&request->limits, estimate->expected_ns);
+    pacer->untimed_ns += estimate->expected_ns;
+    return;
   }
-  // A kernel is timed about once for each millisecond that it may run, and more often until it is well known.
-  if (known) cost->untimed = min64(min64(MILLISECOND / (cost->longest_ns + 1), cost->samples / 16), 127);
-  *launch->timing = (struct timing){
-      .start = launch->timing->start,
-      .end = launch->timing->end,
-      .state = TIMING_OPEN,
-      .over_budget = launch->over_budget,
-      .key = launch->key,
-      .lane = launch->lane,
-      .expected_ns = expected_ns,
-      .due_ns = 2 * max64(known ? cost->longest_ns : expected_ns, budget_longest(limits.budget, now)) +
-                (likely_invalid ? 150 : 1) * MILLISECOND,
-      .drawn_ns = drawn_ns,
-      .queued_ns = expected_ns + pacer->untimed_ns,
-      .worst_ns = feared(pacer, cost, known, expected_ns + pacer->untimed_ns),
-      .launched_ns = now,
-  };
-  pacer->untimed_ns = 0;
+  *timing = (struct timing){.start = timing->start,
+                            .end = timing->end,
+                            .state = TIMING_OPEN,
+                            .is_passing = request->is_passing,
+                            .is_let_through = request->is_let_through,
+                            .is_called = request->is_called,
+                            .is_ganged = request->limits.gang,
+                            .was_ganged = !request->limits.gang && gang_is_recent(&request->limits, now),
+                            .is_first = !estimate->is_known,
+                            .key = launch->key,
+                            .lane = launch->lane,
+                            .expected_ns = estimate->expected_ns,
+                            .due_ns = due_ns(request, now),
+                            .drawn_ns = estimate->expected_ns,
+                            .margin_ns = drawn_ns(request) - estimate->expected_ns,
+                            .untimed_ns = pacer->untimed_ns,
+                            .untimed = pacer->untimed,
+                            .worst_ns = max64(estimate->worst_ns, estimate->expected_ns + pacer->untimed_ns),
+                            .launched_ns = now};
+  pacer->opened++;
+  pacer->untimed_ns = pacer->untimed = 0;
+  costs_note_timed(&pacer->costs, launch->key);
+}
+
+static void let_go(const struct request *request, uint64_t now) {
+  struct pacer *pacer = request->launch->pacer;
+  struct turns *turns = pacer->card->turns;
+  uint64_t dry_ns = minus(request->launch->arrived_ns, pacer->drains_ns);
+  if (dry_ns < PAUSE_NS) permit_note_fill(turns, request->estimate.expected_ns, dry_ns);
+  turns_go(turns, request->launch, request->is_passing, now);
+  turns_charge(turns, &request->limits, request->estimate.expected_ns);
+  turns_queue(turns, &request->limits, drawn_ns(request), now);
+  pacer->drains_ns = max64(pacer->drains_ns, now) + request->estimate.expected_ns;
+  note_release(request, now);
+  allow_untimed(request, now);
+  open_timing(request, now);
+}
+
+static uint64_t admit(struct request *request, uint64_t now) {
+  struct launch *launch = request->launch;
+  const struct compute_limits *limits = &request->limits;
+  // What joins a queue that was made before there was a limit is no more to blame than the rest of it.
+  if (launch->pacer->is_stalled && launch->pacer->follows_unpaced)
+    return turns_go(launch->pacer->card->turns, launch, false, now), 0;
+  uint64_t wait =
+      queue_wait(launch, &request->backlog, request->depth_ns, request->estimate.expected_ns, request->is_tight, now);
+  if (!wait) wait = draw(request, now);
+  if (request->must_look) return wait;
+  bool is_eager = !launch->pacer->card->turns->standing.has_higher && !limits->gang;
+  enum awaited awaited = wait ? queue_awaits(launch, LOAD(&limits->header->overdue_ns), is_eager, now) : NOT_AWAITED;
+  if (wait && !awaited) return launch->pacer->passes = 0, wait;
+  if ((request->is_let_through = wait)) compute_correct(limits, drawn_ns(request), now);
+  if ((request->is_called = awaited == AWAITED_ELSEWHERE)) gang_note_call(limits, now);
+  ADD(&limits->ranks[limits->rank].rank.launches, 1);
+  let_go(request, now);
   return 0;
+}
+
+// A refund, a new limit or a kernel that waits for this launch may come at any time, and the end of our work may be the
+// start of another's turn.
+static uint64_t longest_sleep_ns(const struct request *request, uint64_t now) {
+  const struct pacer *pacer = request->launch->pacer;
+  uint64_t waited_ns = now - request->launch->arrived_ns, sleep_ns = LONGEST_SLEEP_NS;
+  if (pacer->queued || pacer->drains_ns > now) sleep_ns = poll_ns(pacer->drains_ns, now);
+  if (request->limits.gang && waited_ns < QUANTUM_NS) sleep_ns = min64(sleep_ns, 4 * GANG_POLL_NS);
+  bool is_unsure = pacer->queued && request->estimate.margin_ns;
+  return min64(sleep_ns, waited_ns / (is_unsure ? 16 : 2) + SHORTEST_SLEEP_NS);
+}
+
+static uint64_t try_admit(struct request *request, uint64_t now) {
+  struct pacer *pacer = request->launch->pacer;
+  struct card *card = pacer->card;
+  turns_look(card, request->has_looked ? LOOK_NOW : LOOK_FOR_LAUNCH, now);
+  card_lock(card);
+  request->limits = compute_limits_of(card, now);
+  pacer_pay_untimed(pacer, &request->limits, now);
+  turns_update(card, &request->limits, now);
+  note_launcher(request->launch, &request->limits, now);
+  describe(request, now);
+  uint64_t wait = admit(request, now);
+  if (!request->must_look) turns_state(card, &request->limits, now);
+  wait = min64(wait, longest_sleep_ns(request, now));
+  card_unlock(card);
+  return wait;
 }
 
 uint64_t pacer_admit(struct launch *launch, uint64_t now) {
   if (!launch->arrived_ns) launch->arrived_ns = now;
-  card_lock(launch->pacer->card);
-  uint64_t wait = admit(launch, now);
-  // A refund, a new limit or a kernel that waits for this one may come at any time.
-  uint64_t longest = launch->pacer->queued ? MILLISECOND : 5 * MILLISECOND;
-  card_unlock(launch->pacer->card);
-  return min64(min64(wait, longest), (now - launch->arrived_ns) / 2 + 50 * MICROSECOND);
-}
-
-// A launch that can't be timed stays charged at what was expected; one that failed is refunded.
-static void abandon(struct launch *launch, bool launched, uint64_t now) {
-  struct pacer *pacer = launch->pacer;
-  card_lock(pacer->card);
-  struct compute_limits limits = compute_limits_of(pacer->card, now);
-  if (launched) compute_count(&limits, launch->timing->expected_ns);
-  if (!launched) compute_correct(&limits, -launch->timing->drawn_ns, now);
-  launch->timing->state = TIMING_FREE;
-  card_unlock(pacer->card);
-  launch->timing = NULL;
-}
-
-void pacer_end(struct launch *launch, enum launch_end end, uint64_t now) {
-  struct pacer *pacer = launch->pacer;
-  if (end != LAUNCH_TIMED) return abandon(launch, end == LAUNCH_UNTIMED, now);
-  card_lock(pacer->card);
-  launch->timing->state = TIMING_QUEUED;
-  pacer->queue[pacer->queued] = launch->timing - pacer->timings;
-  STORE(&pacer->queued, pacer->queued + 1);
-  card_unlock(pacer->card);
-}
-
-void pacer_forget(struct pacer *pacer) {
-  STORE(&pacer->queued, 0);
-  memset(&pacer->credit_ns, 0, sizeof *pacer - offsetof(struct pacer, credit_ns));
+  struct request request = {.launch = launch};
+  uint64_t wait = try_admit(&request, now);
+  return request.must_look ? try_admit(&(struct request){.launch = launch, .has_looked = true}, now) : wait;
 }

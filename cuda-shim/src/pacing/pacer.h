@@ -1,61 +1,77 @@
 // Pacing one context's launches by the time that they take.
 //
-// A launch is paid for beforehand, at what its kernel has lately taken. Some are timed, by a pair of events on their
-// own stream, and settled when those complete. The process's lock guards a pacer, and is never held in the driver.
+// Some launches are timed, by a pair of marks on their own stream: they are paid for beforehand, at what their kernel
+// has lately taken, and settled when the marks are reached. Short ones between them are paid for a moment later. The
+// process's lock guards a pacer, and is never held in the driver. Instants are those of machine_now_ns.
 #pragma once
 
+#include "pacing/costs.h"
 #include "pacing/timer.h"
+
+#define QUEUE_NS (200 * MILLISECOND) // the most work that a capped job may have queued: a launch can't be recalled
+#define PAUSE_NS (300 * MICROSECOND) // a longer gap in a job's work is a pause
 
 struct card;
 struct compute_limits;
-
-// What is known of one kernel at one order of grid size, or of one graph.
-struct cost {
-  uint64_t key;
-  uint64_t mean_ns, spread_ns, longest_ns; // the spread is the mean distance from the mean
-  uint32_t samples;
-  uint32_t untimed; // how many more launches may go without being timed
-};
 
 enum timing_state { TIMING_FREE, TIMING_OPEN, TIMING_QUEUED };
 
 struct timing {
   void *start, *end; // marks, which stay with the entry; NULL until a hook makes them
   enum timing_state state;
-  bool over_budget; // it went ahead of the budget
-  bool late;        // it has run for longer than it should
+  bool is_passing;            // it went out of turn
+  bool is_let_through;        // it went ahead of what held it
+  bool is_called;             // and that for a kernel on another lane
+  bool is_ganged, was_ganged; // its card was in a gang at its launch, or had been just before
+  bool is_first;              // of its kernel, which the driver may load first
   uint64_t key, lane;
   uint64_t expected_ns, due_ns; // how long it should take, and how long would be too long
-  uint64_t drawn_ns;            // from the budget
-  uint64_t queued_ns;           // expected of it and of the untimed launches before it
+  uint64_t drawn_ns, margin_ns; // the budgets gave both; the group's service counts only the first
+  uint64_t untimed_ns;          // expected of the untimed launches since the timed one before it
+  unsigned untimed;             // how many those are
   uint64_t worst_ns;
-  uint64_t launched_ns, seen_running_ns;
-  uint64_t released_ns; // when, after its launch, a launch elsewhere in the group was last let go
+  uint64_t launched_ns, returned_ns;
+  uint64_t seen_running_ns, seen_started_ns; // the first counts the untimed launches before it
+  uint64_t late_ns;                          // when it was first seen to have run for longer than it should; or zero
+  uint64_t released_ns; // when, after its launch, a launch that it may have waited for was last let go
 };
 
-enum { PACER_COSTS = 8192, PACER_PROBES = 8, PACER_TIMINGS = 256, PACER_SPANS = 32 };
+enum { PACER_TIMINGS = 256, PACER_SPANS = 32 };
 
 struct pacer {
   struct pacer *next;
   struct card *card;
   const struct timer *timer;
   void *owner;
-  unsigned queued;       // timings; may be read without the lock
-  int64_t credit_ns;     // drawn, and not yet spent
-  uint64_t untimed_ns;   // expected of the launches since the last timed one
-  uint64_t uncounted_ns; // of that, what the ledger has not been told of
+  bool is_asynchronous; // as the timer said
+  unsigned queued;      // timings; may be read without the lock
+  unsigned opened;      // timings whose launches are being made
+
+  // Untimed launches.
+  unsigned passes;          // how many more may go
+  uint64_t passes_until_ns; // and by when their work must be expected to end
+  unsigned untimed;         // since the last timed one
+  uint64_t untimed_ns;      // expected of those
+  uint64_t untimed_key;     // of the last of them
+  uint64_t passed_at_ns;    // when the last of them was launched, and how long it should take
+  uint64_t dry_ns;          // how long the card had no work of ours between them, since they were last paid for
+  uint64_t unpaid_ns;       // of all untimed work, what the ledger has not been told of
+
+  uint64_t drains_ns;    // when all that has been launched is expected to have ended
+  uint64_t ended_ns;     // when the last launch to be settled ended
+  uint64_t settled_ns;   // and when that was seen
   uint64_t lane;         // of the last launch
-  bool dense;            // every launch is timed, since streams may overlap and the budget is low
-  uint64_t switched_ns;  // when the launches last went from one stream to another
-  bool switched;
-  bool stalled;           // the queue has been waited on in vain, and has not moved since
-  uint64_t new_kernel_ns; // what a kernel that has not been seen is expected to take
-  uint64_t samples;       // of all its kernels
+  bool switched;         // the launches have gone from one stream or process to another
+  uint64_t switched_ns;  // when they last did
+  uint64_t surprised_ns; // when untimed work last took much longer than expected
+  bool is_stalled;       // the queue has been waited on in vain, and has not moved since
+  uint64_t gated_ns;     // when that last was
+  bool follows_unpaced;  // work that was launched before the pacing began may still be queued
   uint64_t released_lane, released_ns;
 
   uint8_t queue[PACER_TIMINGS]; // the timings that are queued, oldest first
 
-  // For the thread that collects timings. Events are placed on one axis, in nanoseconds from an arbitrary start, so
+  // For the thread that collects timings. Marks are placed on one axis, in nanoseconds from an arbitrary start, so
   // that work that overlaps is charged once.
   void *anchor;
   int64_t anchor_ns, host_offset_ns;
@@ -65,7 +81,7 @@ struct pacer {
   unsigned span_count;
 
   struct timing timings[PACER_TIMINGS];
-  struct cost costs[PACER_COSTS + PACER_PROBES];
+  struct costs costs;
 };
 
 // One launch, on its way through.
@@ -75,29 +91,31 @@ struct launch {
   struct pacer *pacer;
   struct timing *timing; // if it is being timed
   uint64_t arrived_ns, blocked_ns;
-  bool over_budget;
+  bool was_held;       // by more than its own group's queue
+  struct launch *next; // in the line
 };
-
-// The key's entry; or else a free one near its place, or the one there that it would replace.
-static inline struct cost *pacer_cost(struct pacer *pacer, uint64_t key) {
-  struct cost *first = &pacer->costs[(key * UINT64_C(0x9e3779b97f4a7c15) >> 32) * PACER_COSTS >> 32];
-  for (struct cost *cost = first; cost < first + PACER_PROBES; cost++)
-    if (LIKELY(cost->key == key) || !cost->key) return cost;
-  return first;
-}
 
 static inline void pacer_note_lane(struct pacer *pacer, uint64_t lane) {
   pacer->switched |= pacer->lane != lane;
   pacer->lane = lane;
 }
 
-// The fast path: a short kernel that is known, and credit in hand. With the lock held.
-static inline bool pacer_pass(struct pacer *pacer, uint64_t key, uint64_t lane) {
-  struct cost *cost = pacer_cost(pacer, key);
-  if (cost->key != key || !cost->untimed || pacer->dense || pacer->credit_ns < (int64_t)cost->mean_ns) return false;
+// The fast path: a short kernel that is known, soon after a timed launch. With the lock held.
+static inline bool pacer_pass(struct pacer *pacer, uint64_t key, uint64_t lane, uint64_t now) {
+  struct cost *cost = cost_of(&pacer->costs, key);
+  uint64_t starts_ns = max64(pacer->drains_ns, now), drains_ns = starts_ns + cost->mean_ns;
+  if (cost->key != key || !cost->untimed || !pacer->passes || drains_ns > pacer->passes_until_ns ||
+      now > pacer->drains_ns + PAUSE_NS)
+    return false;
   cost->untimed--;
-  pacer->credit_ns -= cost->mean_ns;
-  pacer->uncounted_ns += cost->mean_ns;
+  pacer->passes--;
+  pacer->untimed++;
+  pacer->untimed_key = key;
+  pacer->untimed_ns += cost->mean_ns;
+  pacer->unpaid_ns += cost->mean_ns;
+  pacer->passed_at_ns = now + cost->mean_ns;
+  pacer->dry_ns += starts_ns - pacer->drains_ns;
+  pacer->drains_ns = drains_ns;
   pacer_note_lane(pacer, lane);
   return true;
 }
@@ -112,8 +130,10 @@ void pacer_end(struct launch *launch, enum launch_end end, uint64_t now);
 // Settles the timings that are complete. For one thread of the process at a time.
 void pacer_collect_timings(struct pacer *pacer, uint64_t now);
 
-// Adds the untimed launches to the ledger's sums. With the lock held.
-void pacer_count_untimed(struct pacer *pacer, const struct compute_limits *limits);
+// These need the lock. The first pays or refunds the difference from what was drawn, and frees the timing.
+void pacer_close_timing(struct pacer *pacer, const struct compute_limits *limits, struct timing *timing,
+                        uint64_t work_ns, uint64_t now);
+void pacer_pay_untimed(struct pacer *pacer, const struct compute_limits *limits, uint64_t now);
 
-// The context has gone, and its events with it. With the lock held.
+// The context has gone, and its marks with it. With the lock held.
 void pacer_forget(struct pacer *pacer);

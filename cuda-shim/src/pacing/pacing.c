@@ -1,10 +1,12 @@
 #include "pacing/pacing.h"
+#include "pacing/turns.h"
 #include "pacing/utilisation.h"
 #include "quota/charges.h"
 
 #include <linux/futex.h>
 #include <stdlib.h>
 
+#define SHORTEST_PERIOD_NS (50 * MICROSECOND)
 #define BUSY_PERIOD_NS (4 * MILLISECOND)
 #define QUIET_PERIOD_NS (20 * MILLISECOND)
 
@@ -13,13 +15,55 @@ enum { LINGER_TICKS = SECOND / QUIET_PERIOD_NS };
 
 bool pacing_on = true;
 
+static bool make_turns(struct card *card) {
+  struct turns *fresh = LOAD(&card->turns) ? NULL : calloc(1, sizeof *fresh), *none = NULL;
+  if (fresh) readings_begin(&fresh->readings);
+  if (fresh && !CAS(&card->turns, &none, fresh)) free(fresh);
+  return LOAD(&card->turns);
+}
+
+static void set_on_board(struct card *card, bool is_on_board) {
+  card_lock(card);
+  struct turns *turns = card->turns;
+  if (turns->is_on_board != is_on_board) turns->stated.group = 0, turns->readings.board->count = 0;
+  turns->is_on_board = is_on_board;
+  card_unlock(card);
+}
+
+static void leave_board(struct card *card) {
+  if (LOAD(&card->turns) && LOAD(&card->turns->is_on_board)) set_on_board(card, false), board_leave(card);
+}
+
+// Whether a compute limit or a priority is in play on the card, ours or another's.
+static bool review_card(struct card *card) {
+  card_lock(card);
+  bool has_cause = compute_limits_of(card, machine_now_ns()).count || LOAD(&card->process->priority);
+  card_unlock(card);
+  if (!LOAD(&card->in_use)) return has_cause;
+  if (!has_cause && !board_read(card, NULL)) return leave_board(card), false;
+  if (!make_turns(card)) return false;
+  set_on_board(card, board_join(card));
+  turns_tick(card, machine_now_ns());
+  return true;
+}
+
 void pacing_review(void) {
   struct process *process = this_process();
-  bool limited = false;
+  bool is_on = false;
+  int saved = errno;
+  for (unsigned i = 0; i < LOAD(&process->card_count); i++) is_on |= review_card(&process->cards[i]);
   lock_take(&process->lock);
-  for (unsigned i = 0; i < LOAD(&process->card_count); i++) limited |= compute_limits_of(&process->cards[i], 0).limited;
-  if (LOAD(&pacing_on) != limited) STORE(&pacing_on, limited);
+  process->was_unpaced |= !is_on;
+  for (struct pacer *pacer = process->pacers; pacer && !is_on; pacer = pacer->next) pacer->follows_unpaced = true;
+  if (LOAD(&pacing_on) != is_on) STORE(&pacing_on, is_on);
   lock_drop(&process->lock);
+  errno = saved;
+}
+
+// Without the lock, which the exiting thread may hold.
+void pacing_leave(struct process *process) {
+  for (unsigned i = 0; i < LOAD(&process->card_count); i++)
+    if (LOAD(&process->cards[i].turns)) board_leave(&process->cards[i]);
 }
 
 static bool has_queued(const struct process *process) {
@@ -35,13 +79,16 @@ static void settle_at_exit(void) {
 
 bool pacing_attach(struct pacer **pacer, struct card *card, const struct timer *timer, void *owner) {
   int saved = errno;
+  if (!make_turns(card)) return errno = saved, false;
   struct pacer *fresh = LOAD(pacer) ? NULL : calloc(1, sizeof *fresh);
+  if (fresh) fresh->is_asynchronous = timer->is_asynchronous && timer->is_asynchronous();
   card_lock(card);
   bool first = fresh && !card->process->pacers;
   if (!*pacer && fresh) {
     fresh->next = card->process->pacers;
     fresh->card = card;
     fresh->timer = timer;
+    fresh->follows_unpaced = card->process->was_unpaced;
     STORE(&card->process->pacers, fresh);
     STORE(pacer, fresh);
     fresh = NULL;
@@ -59,7 +106,8 @@ static bool begin_collecting(struct process *process) {
 }
 
 static void collect_all_timings(struct process *process) {
-  for (struct pacer *pacer = LOAD(&process->pacers); pacer; pacer = pacer->next) pacer_collect_timings(pacer, now_ns());
+  for (struct pacer *pacer = LOAD(&process->pacers); pacer; pacer = pacer->next)
+    pacer_collect_timings(pacer, machine_now_ns());
 }
 
 void pacing_pause(void) {
@@ -77,39 +125,55 @@ static void futex(uint32_t *word, int operation, uint32_t value, uint64_t timeou
   errno = saved;
 }
 
+// When the tick must next look at work whose end others wait for.
+static uint64_t next_update_ns(const struct process *process) {
+  uint64_t next_ns = UINT64_MAX;
+  for (unsigned i = 0; i < LOAD(&process->card_count); i++) {
+    const struct turns *turns = LOAD(&process->cards[i].turns);
+    next_ns = min64(next_ns, turns && LOAD(&turns->next_update_ns) ? LOAD(&turns->next_update_ns) : UINT64_MAX);
+  }
+  return next_ns;
+}
+
 void pacing_await(struct launch *launch) {
-  struct process *process = launch->pacer->card->process;
+  struct card *card = launch->pacer->card;
+  struct process *process = card->process;
   for (uint64_t wait = 1; wait;) {
     if (LOAD(&process->launched) != LINGER_TICKS &&
         !__atomic_exchange_n(&process->launched, LINGER_TICKS, __ATOMIC_SEQ_CST))
       pacing_wake(process);
-    uint64_t now = now_ns();
     if (begin_collecting(process)) {
-      pacer_collect_timings(launch->pacer, now);
+      pacer_collect_timings(launch->pacer, machine_now_ns());
       pacing_resume();
     }
-    if ((wait = pacer_admit(launch, now))) sleep_ns(wait);
+    if ((wait = pacer_admit(launch, machine_now_ns()))) sleep_ns(wait);
   }
+  uint64_t update_ns = LOAD(&card->turns->next_update_ns);
+  if (update_ns && update_ns + MILLISECOND < LOAD(&process->tick_wakes_ns))
+    STORE(&process->tick_wakes_ns, 0), pacing_wake(process);
 }
 
 void pacing_sleep(struct process *process, uint64_t longest_ns) {
-  uint32_t left = LOAD(&process->launched);
-  if (left)
-    sleep_ns(min64(longest_ns, left >= LINGER_TICKS - 1 ? BUSY_PERIOD_NS : QUIET_PERIOD_NS));
-  else
-    futex(&process->launched, FUTEX_WAIT, 0, longest_ns);
+  uint32_t wakes = LOAD(&process->wakes), left = LOAD(&process->launched);
+  uint64_t now = machine_now_ns();
+  if (left) longest_ns = min64(longest_ns, left >= LINGER_TICKS - 1 ? BUSY_PERIOD_NS : QUIET_PERIOD_NS);
+  if (left) longest_ns = min64(longest_ns, max64(minus(next_update_ns(process), now), SHORTEST_PERIOD_NS));
+  STORE(&process->tick_wakes_ns, now + longest_ns);
+  futex(&process->wakes, FUTEX_WAIT, wakes, longest_ns);
 }
 
-void pacing_wake(struct process *process) { futex(&process->launched, FUTEX_WAKE, 1, 0); }
+void pacing_wake(struct process *process) {
+  ADD(&process->wakes, 1);
+  futex(&process->wakes, FUTEX_WAKE, 1, 0);
+}
 
 void pacing_tick(struct process *process) {
   uint32_t left = LOAD(&process->launched);
-  uint64_t now = now_ns();
   if (LOAD(&process->pacers) && begin_collecting(process)) {
     collect_all_timings(process);
     pacing_resume();
   }
-  for (unsigned i = 0; LOAD(&pacing_on) && i < LOAD(&process->card_count); i++)
-    if (LOAD(&process->cards[i].in_use)) check_utilisation_if_due(&process->cards[i], now);
+  for (struct card *card = process->cards; card < process->cards + LOAD(&process->card_count); card++)
+    if (LOAD(&card->turns)) turns_tick(card, machine_now_ns()), check_utilisation_if_due(card, machine_now_ns());
   if (left && !has_queued(process)) CAS(&process->launched, &left, left - 1);
 }

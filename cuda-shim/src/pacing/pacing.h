@@ -8,8 +8,10 @@ struct process;
 // While this is false a launch is a check and a jump. It starts true, so that the first launch looks for itself.
 extern bool pacing_on HIDDEN;
 
-// Sets pacing_on by whether any of this process's cards has a compute limit.
+// Sets pacing_on by whether a compute limit or a priority is in play on any of this process's cards, and joins or
+// leaves their turns. The second is for its exit.
 void pacing_review(void);
+void pacing_leave(struct process *process);
 
 // Makes `*pacer` if it is NULL, and gives it to this card and owner. False if the host is out of memory.
 bool pacing_attach(struct pacer **pacer, struct card *card, const struct timer *timer, void *owner);

@@ -15,4 +15,8 @@ struct timer {
   // Around each round of questions, if the calling thread must be made ready for them. `leave` gets what `enter` gave.
   uint64_t (*enter)(void *owner);
   void (*leave)(uint64_t entered);
+
+  // Whether a launch's work starts about when its call returns, between marks that are made by calls of their own. May
+  // be NULL.
+  bool (*is_asynchronous)(void);
 };

@@ -1,8 +1,18 @@
 // Reading how long launches took, and settling for it.
 #include "ledger/timeline.h"
-#include "pacing/compute_limits.h"
+#include "pacing/gang.h"
 #include "pacing/pacer.h"
+#include "pacing/turns.h"
 #include "quota/charges.h"
+
+// Untimed work that held up a timed launch for this much longer than expected is charged for it, up to a bound, since a
+// copy or another stream may have been the cause.
+#define SURPRISE_NS (5 * MILLISECOND)
+#define MOST_SURPRISE_NS (100 * MILLISECOND)
+#define MOST_HOST_NS (20 * MICROSECOND)
+#define AXIS_ERROR_NS (2 * MILLISECOND) // of the host's instants on it, where no launch has found the card idle
+#define SLICES_NS (20 * MILLISECOND)    // how long other groups' work may keep a kernel off the card
+#define LONG_RUN_NS (5 * MILLISECOND)   // beyond what was drawn
 
 static uint64_t claim(const struct pacer *pacer, const struct compute_limits *limits, int64_t start_ns, int64_t end_ns,
                       uint64_t now) {
@@ -54,39 +64,79 @@ static bool place(struct pacer *pacer, struct timing *timing, struct span *span)
 // A kernel that waited for one that we held must not teach us that it is long, so only the part after that counts.
 static uint64_t own_length(const struct pacer *pacer, const struct timing *timing, struct span span) {
   int64_t released_ns = timing->released_ns - pacer->host_offset_ns;
-  bool cut = timing->released_ns && released_ns > span.start_ns && released_ns < span.end_ns;
-  return span.end_ns - (cut ? released_ns : span.start_ns);
+  bool is_long = timing->late_ns || timing->is_first || span.end_ns - span.start_ns > 2 * (int64_t)timing->expected_ns;
+  bool is_cut = is_long && timing->released_ns && released_ns > span.start_ns &&
+                released_ns < span.end_ns + (int64_t)AXIS_ERROR_NS;
+  return is_cut ? max64(span.end_ns > released_ns ? span.end_ns - released_ns : 0, 1)
+                : (uint64_t)(span.end_ns - span.start_ns);
 }
 
-static void learn(struct pacer *pacer, uint64_t key, uint64_t cost_ns, uint64_t length_ns) {
-  struct cost *cost = pacer_cost(pacer, key);
-  if (cost->key != key) {
-    *cost = (struct cost){.key = key};
-    pacer->new_kernel_ns = max64(pacer->new_kernel_ns ? (pacer->new_kernel_ns + length_ns) / 2 : length_ns, 1);
-  }
-  cost->samples += cost->samples < UINT32_MAX;
-  pacer->samples++;
-  int64_t error_ns = cost_ns - cost->mean_ns, weight = min64(cost->samples, 16);
-  cost->mean_ns += error_ns / weight;
-  if (weight > 1) cost->spread_ns += ((error_ns < 0 ? -error_ns : error_ns) - (int64_t)cost->spread_ns) / weight;
-  if (length_ns > 2 * cost->longest_ns) cost->untimed = 0;
-  cost->longest_ns = max64(length_ns, cost->longest_ns - cost->longest_ns / 512);
+// How long the launch waited on its stream beyond what the untimed ones before it should have taken.
+static struct span unexplained_before(const struct pacer *pacer, const struct timing *timing, struct span span) {
+  int64_t from_ns = timing->launched_ns - pacer->host_offset_ns;
+  if (pacer->span_count && pacer->spans[pacer->span_count - 1].end_ns > from_ns)
+    from_ns = pacer->spans[pacer->span_count - 1].end_ns;
+  int64_t length_ns = timing->untimed ? span.start_ns - from_ns - timing->untimed_ns : 0;
+  if (length_ns < (int64_t)SURPRISE_NS) length_ns = 0;
+  return (struct span){span.start_ns - min64(length_ns, MOST_SURPRISE_NS), span.start_ns};
+}
+
+// On an idle stream the start is marked before the launch call has done its work on the host, which for a first launch
+// includes loading the kernel. For others little is taken off, since the thread may have been preempted after the call.
+static struct span after_host_time(const struct pacer *pacer, const struct timing *timing, struct span span) {
+  int64_t host_ns = timing->returned_ns - pacer->host_offset_ns - span.start_ns;
+  uint64_t length_ns = span.end_ns - span.start_ns;
+  uint64_t most_ns = timing->is_first ? length_ns : min64(length_ns / 2, MOST_HOST_NS);
+  if (pacer->is_asynchronous && host_ns > 0) span.start_ns += min64(host_ns, most_ns);
+  return span;
+}
+
+// Gives what the launch is charged, with any surprise before it.
+static uint64_t measure(struct pacer *pacer, const struct compute_limits *limits, const struct timing *timing,
+                        struct span span, uint64_t now) {
+  struct turns *turns = pacer->card->turns;
+  span = after_host_time(pacer, timing, span);
+  uint64_t own_ns = own_length(pacer, timing, span);
+  if (timing->is_passing || turns->standing.higher_is_busy)
+    return costs_learn_bound(&pacer->costs, timing->key, own_ns, now);
+
+  struct span surprise = unexplained_before(pacer, timing, span);
+  uint64_t surprise_ns = 0;
+  if (surprise.start_ns < surprise.end_ns)
+    surprise_ns = add_span(pacer, limits, surprise, now), pacer->surprised_ns = now;
+  uint64_t span_ns = add_span(pacer, limits, span, now);
+  // What has brought a gang back together says nothing of its kernel.
+  if (timing->late_ns && timing->was_ganged) return surprise_ns + span_ns;
+  uint64_t work_ns =
+      readings_own_part(&turns->readings, span_ns, timing->expected_ns, turns->standing.other_is_at_work);
+  budget_note_length(limits->budget, min64(work_ns, own_ns), now);
+  costs_learn(&pacer->costs, timing->key, min64(work_ns, own_ns), own_ns, now);
+  turns->clean_ns = now;
+  return work_ns + readings_own_part(&turns->readings, surprise_ns, 0, turns->standing.other_is_at_work);
 }
 
 // `span` is NULL if the driver could not say: the launch then stays charged at what was expected.
 static void settle(struct pacer *pacer, struct timing *timing, const struct span *span, uint64_t now) {
   struct compute_limits limits = compute_limits_of(pacer->card, now);
-  uint64_t timed_ns = span ? add_span(pacer, &limits, *span, now) : timing->expected_ns;
-  int64_t more_ns = compute_count(&limits, timed_ns) - timing->drawn_ns;
-  compute_correct(&limits, more_ns, now);
-  if (span) {
-    uint64_t own_ns = own_length(pacer, timing, *span);
-    budget_note_length(limits.budget, min64(own_ns, timed_ns), now);
-    learn(pacer, timing->key, min64(own_ns, timed_ns),
-          timing->late ? own_ns : (uint64_t)(span->end_ns - span->start_ns));
+  uint64_t work_ns = span ? measure(pacer, &limits, timing, *span, now) : timing->expected_ns;
+  pacer_close_timing(pacer, &limits, timing, work_ns, now);
+  pacer->ended_ns = max64(pacer->ended_ns, span ? min64(span->end_ns + pacer->host_offset_ns, now) : now);
+  pacer->settled_ns = now;
+  struct notice_turn *self = &pacer->card->turns->self;
+  if (timing->is_passing)
+    self->passed_ns += work_ns + timing->untimed_ns, self->passed_at_ns = max64(self->passed_at_ns, pacer->ended_ns);
+  pacer->is_stalled = pacer->follows_unpaced = false;
+}
+
+// Each launch starts when it is made or when the one before it ends, and one that has not ended ends no sooner than
+// now.
+static void expect_drain(struct pacer *pacer, uint64_t now) {
+  uint64_t drains_ns = pacer->ended_ns;
+  for (unsigned i = 0; i < pacer->queued; i++) {
+    const struct timing *timing = &pacer->timings[pacer->queue[i]];
+    drains_ns = max64(max64(drains_ns + timing->untimed_ns, timing->launched_ns) + timing->expected_ns, now);
   }
-  timing->state = TIMING_FREE;
-  pacer->stalled = false;
+  if (!pacer->opened) pacer->drains_ns = max64(drains_ns + pacer->untimed_ns, pacer->untimed ? pacer->passed_at_ns : 0);
 }
 
 static void note_releases(struct pacer *pacer, const struct ledger_header *header) {
@@ -98,16 +148,42 @@ static void note_releases(struct pacer *pacer, const struct ledger_header *heade
   }
 }
 
-// For the first unfinished launch on a stream.
-static void watch(const struct pacer *pacer, struct timing *timing, struct ledger_header *header, uint64_t now) {
-  if (!timing->seen_running_ns && pacer->timer->query(pacer->owner, timing->start) == MARK_REACHED)
-    STORE(&timing->seen_running_ns, now);
-  // What went ahead of the budget can't send others after it, or slow kernels would keep each other going for ever.
-  if (!timing->seen_running_ns || timing->over_budget ||
-      now < max64(timing->seen_running_ns, timing->released_ns) + timing->due_ns)
-    return;
-  timing->late = true;
-  STORE(&header->overdue_ns, now);
+static unsigned launches_since(const struct pacer *pacer, const struct timing *first) {
+  unsigned launches = 1 + pacer->untimed;
+  for (unsigned i = pacer->queued; i-- && &pacer->timings[pacer->queue[i]] != first;)
+    launches += 1 + pacer->timings[pacer->queue[i]].untimed;
+  return launches;
+}
+
+// For the first unfinished launch on a stream, once it or an untimed one before it is on the card. It pays as it runs,
+// since its process may never settle. What was let through is slower to call for others, or slow kernels would keep
+// each other going.
+static void watch(struct pacer *pacer, struct timing *timing, bool has_started, uint64_t now) {
+  struct compute_limits limits = compute_limits_of(pacer->card, now);
+  if (!timing->seen_running_ns) timing->seen_running_ns = now;
+  if (has_started && !timing->seen_started_ns) timing->seen_started_ns = now;
+  uint64_t run_ns = timing->seen_started_ns ? now - timing->seen_started_ns : 0;
+  struct turns *turns = pacer->card->turns;
+  bool is_alone = !turns->standing.sibling_is_at_work && !turns->standing.other_is_at_work &&
+                  timing == &pacer->timings[pacer->queue[0]];
+  // A debt that grew for as long as a kernel waits for a launch would hold that launch for ever.
+  bool may_owe = run_ns <= LAST_LAUNCH_NS || (!turns->line && !turns->standing.group_is_busy);
+  if (run_ns > timing->drawn_ns + LONG_RUN_NS && !timing->is_passing && is_alone && may_owe) {
+    uint64_t more_ns = run_ns - timing->drawn_ns;
+    compute_correct(&limits, minus(more_ns, timing->margin_ns), now);
+    turns_charge(turns, &limits, more_ns);
+    timing->margin_ns = minus(timing->margin_ns, more_ns);
+    timing->drawn_ns = run_ns;
+  }
+  uint64_t due_ns = 2 * timing->untimed_ns + timing->due_ns + (turns->standing.other_is_at_work ? SLICES_NS : 0);
+  if (timing->is_called && (!is_alone || turns->standing.group_is_busy)) due_ns *= 4;
+  // One launch may not be all that it needs, so it calls again: soon at first.
+  if (timing->late_ns) due_ns = min64(due_ns, (now - timing->late_ns) / 2);
+  if (now < max64(timing->seen_running_ns, timing->released_ns) + due_ns) return;
+  timing->late_ns = timing->late_ns ?: now;
+  pacer->passes = 0;
+  STORE(&limits.header->overdue_ns, now);
+  gang_note_late(&limits, launches_since(pacer, timing), now);
 }
 
 static bool is_among(const uint64_t *lanes, unsigned count, uint64_t lane) {
@@ -119,7 +195,7 @@ void pacer_collect_timings(struct pacer *pacer, uint64_t now) {
   struct card *card = pacer->card;
   card_lock(card);
   struct compute_limits limits = compute_limits_of(card, now);
-  pacer_count_untimed(pacer, &limits);
+  pacer_pay_untimed(pacer, &limits, now);
   note_releases(pacer, limits.header);
   unsigned count = pacer->queued; // others only add to the queue's end
   card_unlock(card);
@@ -129,24 +205,27 @@ void pacer_collect_timings(struct pacer *pacer, uint64_t now) {
   unsigned busy_count = 0;
   const struct timer *timer = pacer->timer;
   uint64_t entered = timer->enter ? timer->enter(pacer->owner) : 0;
-  for (unsigned i = 0; i < count;) {
+  for (unsigned i = 0; i < count; i++) {
     struct timing *timing = &pacer->timings[pacer->queue[i]];
-    bool behind = is_among(busy_lanes, busy_count, timing->lane);
-    enum mark_state state = behind ? MARK_PENDING : timer->query(pacer->owner, timing->end);
+    if (is_among(busy_lanes, busy_count, timing->lane)) continue;
+    enum mark_state state = timer->query(pacer->owner, timing->end);
     if (state == MARK_PENDING) {
-      if (!behind) watch(pacer, timing, limits.header, now);
-      if (!behind && busy_count < COUNT(busy_lanes)) busy_lanes[busy_count++] = timing->lane;
-      i++;
+      if (busy_count < COUNT(busy_lanes)) busy_lanes[busy_count++] = timing->lane;
+      bool has_started = timing->seen_started_ns || timer->query(pacer->owner, timing->start) == MARK_REACHED;
+      if (has_started || timing->untimed) card_lock(card), watch(pacer, timing, has_started, now), card_unlock(card);
       continue;
     }
     struct span span;
-    bool placed = state == MARK_REACHED && place(pacer, timing, &span);
+    bool is_placed = state == MARK_REACHED && place(pacer, timing, &span);
     card_lock(card);
-    settle(pacer, timing, placed ? &span : NULL, now);
+    settle(pacer, timing, is_placed ? &span : NULL, now);
     STORE(&pacer->queued, pacer->queued - 1);
     memmove(&pacer->queue[i], &pacer->queue[i + 1], pacer->queued - i);
     card_unlock(card);
-    count--;
+    count--, i--;
   }
   if (timer->leave) timer->leave(entered);
+  card_lock(card);
+  expect_drain(pacer, now);
+  card_unlock(card);
 }

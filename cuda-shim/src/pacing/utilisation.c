@@ -4,19 +4,19 @@
 
 #include <stdlib.h>
 
-#define PERIOD_NS (SECOND / 6) // NVML's shortest
-#define SLACK_NS (80.0 * MILLISECOND)
+#define PERIOD_NS (SECOND / 6)     // NVML's shortest
+#define NEIGHBOUR_MEMORY_NS SECOND // a neighbour counts as busy for this long after its last work
+#define ALONE_LAPSES_NS (1500 * MILLISECOND)
 
 // Who used the card over NVML's last period.
 struct usage {
   bool known;         // NVML answered, and can tell the group's processes from others
   unsigned percent;   // the group's
   unsigned processes; // of the group, at work
-  unsigned named;     // processes at work, the group's or not
   bool neighbour;
 };
 
-// Such a process's work would be taken for a neighbour's, and refunded.
+// Such a process's work would be taken for a neighbour's.
 static bool has_unknown_pid(const struct ledger_file *file, unsigned device) {
   for (const struct ledger_slot *slot = file->slots; slot < file->slots + ledger_slots_used(&file->header); slot++)
     if (LOAD(&slot->ticket) && !LOAD(&slot->nvml_pid) && LOAD(&slot->accounts[device].kinds[KIND_OVERHEAD]))
@@ -46,7 +46,6 @@ static void add_up(struct usage *usage, const struct ledger_file *file, nvmlProc
     unsigned sum = 0;
     for (next = first; next < count && samples[next].pid == samples[first].pid; next++) sum += samples[next].smUtil;
     unsigned percent = sum / (next - first);
-    usage->named += percent > 0;
     if (ledger_has_nvml_pid(file, samples[first].pid, NULL))
       usage->percent += percent, usage->processes += percent > 0;
     else
@@ -72,57 +71,19 @@ static struct usage ask(nvmlDevice_t device, const struct ledger_file *file, str
     usage.known = count || (result == NVML_ERROR_NOT_FOUND && !whole.gpu);
     // A neighbour in another PID namespace may have no sample of its own.
     usage.neighbour |= usage.known && whole.gpu > usage.percent + usage.processes + 5;
-    usage.percent = min64(usage.percent, 100);
   }
   free(samples);
   return usage;
 }
 
-// The sums fade by 1/`memory` at each check. `prior_ns` of agreement keeps the first few from deciding.
-static double ratio(uint64_t sums[2], uint64_t true_ns, uint64_t timed_ns, unsigned memory, uint64_t prior_ns) {
-  sums[0] += true_ns - sums[0] / memory;
-  sums[1] += timed_ns - sums[1] / memory;
-  return (sums[0] + prior_ns) / (double)(sums[1] + prior_ns);
+void note_neighbour(struct ledger_budget *budget, bool is_busy, uint64_t now) {
+  if (is_busy) STORE(&budget->check.neighbour_ns, now);
+  uint64_t seen_ns = LOAD(&budget->check.neighbour_ns);
+  STORE(&budget->alone_until_ns, seen_ns && now < seen_ns + NEIGHBOUR_MEMORY_NS ? 0 : now + ALONE_LAPSES_NS);
 }
 
 static double clamp(double value, double least, double most) {
   return value < least ? least : value > most ? most : value;
-}
-
-// Alone, events are nearly exact, but a long launch may hide among the untimed ones. Only what is past the slack is
-// made good, since work in progress is in NVML's figure and not in ours.
-static int64_t due_alone(struct utilisation_check *check) {
-  int64_t past_ns = check->owed_ns - clamp(check->owed_ns, -SLACK_NS, SLACK_NS);
-  check->owed_ns -= (check->owed_ns - past_ns) / 32;
-  return past_ns;
-}
-
-// In a crowd events run high, by a factor that changes. A driver may put a whole period down to the process that ran
-// at its end, so where it names only one, and the events don't bear it out, only the mean of many figures counts.
-static void correct(const struct compute_limits *limits, struct usage usage, uint64_t span_ns, uint64_t timed_ns,
-                    uint64_t used_ns, bool crowded, uint64_t now) {
-  struct ledger_budget *budget = limits->budget;
-  struct utilisation_check *check = &budget->check;
-  uint64_t true_ns = usage.percent * span_ns / 100;
-  check->owed_ns += true_ns - used_ns;
-  double scale;
-  int64_t due_ns;
-  if (!crowded) {
-    scale = clamp(ratio(check->recent[0], true_ns, timed_ns, 64, 2 * SECOND), 0.25, 1);
-    if (scale > 0.93) scale = 1;
-    due_ns = due_alone(check);
-  } else if (usage.named > 1 || (usage.percent && true_ns <= timed_ns + span_ns / 50)) {
-    scale = ratio(check->recent[1], true_ns, timed_ns, 8, 20 * MILLISECOND);
-    due_ns = check->owed_ns / 3;
-  } else {
-    scale = ratio(check->recent[1], true_ns, timed_ns, 128, SECOND / 2);
-    due_ns = check->owed_ns = 0;
-  }
-  STORE(&budget->scale, clamp(scale, 1.0 / 32, 1) * SCALE_ONE);
-  check->owed_ns -= due_ns;
-  check->used_ns += due_ns;
-  ADD(&budget->used_ns, due_ns);
-  if (limits->levels->percent < 100) bucket_correct(&budget->bucket, limits->levels->percent, due_ns, now);
 }
 
 static void publish_share(struct ledger_budget *budget, int64_t used_ns, uint64_t span_ns) {
@@ -132,46 +93,26 @@ static void publish_share(struct ledger_budget *budget, int64_t used_ns, uint64_
   STORE(&budget->share_ms, date);
 }
 
-// A group inside the one that is checked has only its events to go by.
-static void publish_inner_share(struct ledger_budget *budget, uint64_t now) {
+// False unless this process is the one to look, of the group's.
+static bool publish_share_if_due(struct ledger_budget *budget, uint64_t now) {
   struct utilisation_check *check = &budget->check;
   uint64_t last = LOAD(&check->at_ns);
-  if (now - last < PERIOD_NS || !CAS(&check->at_ns, &last, now)) return;
+  if ((last <= now + SECOND && now < last + PERIOD_NS) || !CAS(&check->at_ns, &last, now)) return false;
   uint64_t used_ns = LOAD(&budget->used_ns) - check->used_ns;
   check->used_ns += used_ns;
+  check->timed_ns = LOAD(&budget->timed_ns);
   if (last) publish_share(budget, used_ns, now - last);
+  return true;
 }
 
 void check_utilisation_if_due(struct card *card, uint64_t now) {
   card_lock(card);
   struct compute_limits limits = compute_limits_of(card, now);
   card_unlock(card);
-  for (unsigned i = 1; i < limits.count; i++) publish_inner_share(limits.levels[i].budget, now);
-  struct ledger_budget *budget = limits.budget;
-  struct utilisation_check *check = &budget->check;
-  uint64_t last = LOAD(&check->at_ns), span_ns = now - last;
-  // An idle process gives way to a busy one, whose long kernel it would know nothing of.
-  uint64_t period_ns = LOAD(&card->process->launched) ? PERIOD_NS : 2 * PERIOD_NS;
-  if (!limits.limited || (last <= now + SECOND && now < last + period_ns) || !CAS(&check->at_ns, &last, now)) return;
-
-  uint64_t timed_ns = LOAD(&budget->timed_ns) - check->timed_ns, used_ns = LOAD(&budget->used_ns) - check->used_ns;
-  check->timed_ns += timed_ns;
-  check->used_ns += used_ns;
-  uint64_t used_before = check->used_ns - used_ns;
-  // An idle group asks nothing: a query takes milliseconds.
-  if (timed_ns || LOAD(&card->process->launched)) {
-    struct usage usage = ask(LOAD(&card->nvml), limits.file, check);
-    if (usage.neighbour) check->neighbour_ns = now;
-    if (usage.neighbour || usage.known)
-      STORE(&budget->alone_until_ns,
-            check->neighbour_ns && now - check->neighbour_ns < 2 * SECOND ? 0 : now + 1500 * MILLISECOND);
-    // NVML may show the group's processes under PIDs that we don't know, so it is believed only once it has shown one.
-    bool shown = usage.percent || check->recent[0][0] || check->recent[1][0];
-    if (has_unknown_pid(limits.file, limits.device))
-      STORE(&budget->scale, 0);
-    else if (usage.known && shown && span_ns < SECOND)
-      correct(&limits, usage, span_ns, timed_ns, used_ns, check->neighbour_ns && now - check->neighbour_ns < SECOND,
-              now);
-  }
-  if (last) publish_share(budget, check->used_ns - used_before, span_ns);
+  for (unsigned i = 1; i < limits.count; i++) publish_share_if_due(limits.levels[i].budget, now);
+  if (!limits.count || !publish_share_if_due(limits.budget, now)) return;
+  // A query takes milliseconds.
+  if (!limits.can_rest || !LOAD(&card->process->launched) || has_unknown_pid(limits.file, limits.device)) return;
+  struct usage usage = ask(LOAD(&card->nvml), limits.file, &limits.budget->check);
+  if (usage.known) note_neighbour(limits.budget, usage.neighbour, now);
 }

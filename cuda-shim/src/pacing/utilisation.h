@@ -1,10 +1,10 @@
-// Checking the events' timings against NVML's utilisation.
-//
-// The time between two events includes any spent behind another process. NVML knows how long each process really
-// ran, but only coarsely and afterwards. So events price each launch, and NVML corrects the prices and the sum.
+// Who uses a card: the share that a capped group has in use, and whether it has a busy neighbour.
 #pragma once
 
 #include "pacing/compute_limits.h"
 
-// Does the check if it is due and no other process of the group has begun it. Without the process's lock.
+// A limit that is not strict rests while the notices, and NVML where it can tell, show no busy neighbour.
+void note_neighbour(struct ledger_budget *budget, bool is_busy, uint64_t now);
+
+// For the tick. The process's lock must not be held.
 void check_utilisation_if_due(struct card *card, uint64_t now);

@@ -38,6 +38,7 @@ static enum join_status join_groups(struct process *process) {
   struct problem problem;
   process->pid = getpid();
   process->joined_ms = date_ms();
+  clock_find_offset();
   bool found = find_path(process, &problem);
   if (process->path && *process->path->installed_folder && installed_disables(process->path)) return JOIN_UNCOUNTED;
   if (!found || !own_notice_begin(process, &problem) || !levels_join(process, &problem))

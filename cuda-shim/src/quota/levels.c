@@ -61,7 +61,7 @@ static void enter_card(const struct level *level, const struct card *card, struc
   bool first = member_enter(entry->member, entry->index, from_environment, inherits(level));
   // A run's peak is of all its processes, also of those that come one after another.
   if (first && level->group.kind != GROUP_RUN && level->group.kind != GROUP_REPORT) STORE(&device->peak, 0);
-  if (first) STORE(&device->context_cost, 0), budget_restart(&entry->file->header, &device->budget, now_ns());
+  if (first) STORE(&device->context_cost, 0), budget_restart(&entry->file->header, device, machine_now_ns());
   if (first || *level->group.installed_conf)
     STORE(&device->installed, level_installed_on(level, card->nvml_index, &card->uuid));
   // The ledger knows no indices, so a saved limit that names one is applied here.

@@ -9,6 +9,7 @@ struct published_notice {
   struct own_notice own;
   bool is_published; // the file is there, and had all that `own` has when it was last written
   bool has_failed;   // and the user has been told
+  bool has_failed_turns;
   dev_t device;
   ino_t inode;
   void *mapping; // never touched: it keeps the lock, with no descriptor for the application to close or inherit

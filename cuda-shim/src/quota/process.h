@@ -113,6 +113,8 @@ struct card {
   uint8_t reserve_levels[RUNS_MAX], reserve_level_count; // of the reserves that it is inside here, outermost first
   struct ledger_refusal refused;                         // the last that was explained
 
+  struct turns *turns; // NULL until a compute limit or a priority is first in play on the card
+
   // Measuring overhead.
   nvmlDevice_t nvml;
   uint64_t look_again_ns;            // for it, while NVML fails
@@ -172,7 +174,10 @@ struct process {
   uint64_t swept_ns, logged_ns;
   struct pacer *pacers;
   bool collecting;   // some thread is reading the pacers' events
-  uint32_t launched; // since the tick last found every pacer idle; a futex
+  uint32_t launched; // since the tick last found every pacer idle
+  uint32_t wakes;    // of the tick; a futex
+  uint64_t tick_wakes_ns;
+  bool was_unpaced; // some launch may have gone with no limit in play
   struct card cards[LEDGER_DEVICES];
 
   struct lock joining; // guards what follows; held across file operations, never across a driver call

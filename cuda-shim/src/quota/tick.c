@@ -94,6 +94,7 @@ static void stop(void) {
   for (; waits < 500 && LOAD(&process->tick) != TICK_NONE && LOAD(&process->tick) != TICK_STOPPED; waits++)
     if (!move(process, TICK_ASLEEP, TICK_STOPPED)) sleep_ns(MILLISECOND);
   STORE(&process->tick, TICK_STOPPED);
+  pacing_leave(process);
   own_notice_withdraw(process);
 }
 

@@ -1,4 +1,4 @@
-// Launches. With no compute limit each is a check and a jump.
+// Launches. With no compute limit or priority in play each is a check and a jump.
 #include "base/clock.h"
 #include "hooks/cuda/graphs.h"
 #include "hooks/cuda/timer.h"
@@ -24,7 +24,7 @@ static NOT_INLINE void pace_slowly(struct launch *launch, CUstream stream, struc
     return;
   *launch = (struct launch){.key = launch->key, .lane = launch->lane, .pacer = context->pacer};
   pacing_await(launch);
-  if (launch->timing && !timer_start(launch, stream)) pacer_end(launch, LAUNCH_UNTIMED, now_ns());
+  if (launch->timing && !timer_start(launch, stream)) pacer_end(launch, LAUNCH_UNTIMED, machine_now_ns());
 }
 
 // Before the driver's call. `stream` is in the form that every call understands.
@@ -35,8 +35,9 @@ static INLINE void pace(struct launch *launch, uint64_t key, CUstream stream) {
   struct pacer *pacer = context ? LOAD(&context->pacer) : NULL;
   launch->timing = NULL;
   if (LIKELY(pacer)) {
+    uint64_t now = machine_now_ns();
     cuda_lock(cuda);
-    bool passed = pacer_pass(pacer, key, lane);
+    bool passed = pacer_pass(pacer, key, lane, now);
     cuda_unlock(cuda);
     if (LIKELY(passed)) return;
   }
@@ -46,10 +47,11 @@ static INLINE void pace(struct launch *launch, uint64_t key, CUstream stream) {
 }
 
 static NOT_INLINE void end_timing(struct launch *launch, CUstream stream, CUresult result) {
+  uint64_t returned_ns = machine_now_ns();
   enum launch_end end = result != CUDA_SUCCESS       ? LAUNCH_FAILED
                         : timer_stop(launch, stream) ? LAUNCH_TIMED
                                                      : LAUNCH_UNTIMED;
-  pacer_end(launch, end, now_ns());
+  pacer_end(launch, end, returned_ns);
 }
 
 static inline CUresult launched(struct launch *launch, CUstream stream, CUresult result) {

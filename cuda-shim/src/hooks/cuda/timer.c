@@ -1,6 +1,7 @@
 #include "hooks/cuda/timer.h"
 #include "base/clock.h"
 #include "driver/driver.h"
+#include "settings/environment.h"
 
 #define PUSHED (UINT64_C(1) << 32)
 
@@ -27,7 +28,12 @@ static bool elapsed(void *context, void *from, void *to, int64_t *ns) {
   return true;
 }
 
-const struct timer event_timer = {query, elapsed, enter, leave};
+static bool is_asynchronous(void) {
+  const char *blocks = environment_get(environ, "CUDA_LAUNCH_BLOCKING");
+  return !blocks || *blocks == '0';
+}
+
+const struct timer event_timer = {query, elapsed, enter, leave, is_asynchronous};
 
 static void make_event(void **mark) {
   CUevent event;

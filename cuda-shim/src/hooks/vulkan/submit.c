@@ -57,7 +57,7 @@ static VkResult submit_launch(struct queue *queue, struct batches batches, VkFen
     enum launch_end end = result != VK_SUCCESS      ? LAUNCH_FAILED
                           : marks.members >> at & 1 ? LAUNCH_TIMED
                                                     : LAUNCH_UNTIMED;
-    if (launches[at].timing) pacer_end(&launches[at], end, now_ns());
+    if (launches[at].timing) pacer_end(&launches[at], end, machine_now_ns());
   }
   return result;
 }

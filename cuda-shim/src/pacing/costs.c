@@ -1,0 +1,97 @@
+#include "pacing/costs.h"
+#include "pacing/pacer.h"
+
+#define FIRST_GUESS_NS (40 * MILLISECOND) // high, so that processes that start together don't all launch blind
+#define LONG_NS (9 * MILLISECOND)         // more than a wait for another process's slice
+#define STEADY_NS (MILLISECOND / 2)       // a spread that does not matter
+enum { LONG_MEMORY_S = 10, MEAN_SAMPLES = 16, CLEAN_SAMPLES = 4 };
+
+// A kernel's first timings say little of its spread: in a group that has long ones, it may be one of them.
+enum { FEW_SAMPLES = 8, FEW_BESIDE_LONG = 32 };
+// New kernels are treated cautiously only at first, or a job with thousands would have one in flight at a time.
+enum { CAUTIOUS_SAMPLES = 1024 };
+
+static uint64_t margin_ns(const struct cost *cost, bool is_unverified) {
+  uint64_t spread_ns =
+      cost->longest_ns > LONG_NS ? min64(4 * cost->spread_ns, minus(cost->longest_ns, cost->mean_ns)) : 0;
+  return min64(max64(spread_ns, is_unverified ? minus(FIRST_GUESS_NS, cost->mean_ns) : 0), FIRST_GUESS_NS);
+}
+
+struct estimate costs_estimate(struct costs *costs, uint64_t key, bool is_scarce, uint64_t group_longest_ns) {
+  const struct cost *cost = cost_of(costs, key);
+  if (cost->key != key) {
+    uint64_t guess_ns = costs->new_kernel_ns ?: FIRST_GUESS_NS;
+    return (struct estimate){.is_suspect = true,
+                             .expected_ns = guess_ns,
+                             .longest_ns = guess_ns,
+                             .worst_ns = max64(guess_ns, QUEUE_NS / 2 + 1)};
+  }
+  bool is_new = cost->samples < FEW_SAMPLES;
+  bool is_suspect = is_new || (cost->samples < FEW_BESIDE_LONG && group_longest_ns > LONG_NS);
+  uint64_t margin = margin_ns(cost, is_suspect && costs->samples < CAUTIOUS_SAMPLES);
+  // The fewer launches have been timed, the fewer may be queued: the long ones may be yet to come.
+  uint64_t untried_ns = 4 * QUEUE_NS * (1 + cost->untimed) / (costs->samples + 6);
+  return (struct estimate){.is_known = true,
+                           .is_suspect = is_suspect,
+                           .is_predictable = cost->clean_samples >= CLEAN_SAMPLES &&
+                                             cost->spread_ns <= max64(cost->mean_ns / 8, STEADY_NS),
+                           .expected_ns = cost->mean_ns,
+                           .longest_ns = cost->longest_ns,
+                           .margin_ns = is_scarce ? margin
+                                        : is_new  ? margin / 2
+                                                  : 0,
+                           .worst_ns = max64(max64(cost->mean_ns, cost->longest_ns / 2), untried_ns)};
+}
+
+// A kernel is timed about once for each millisecond that it may run, and more often until it is well known.
+void costs_note_timed(struct costs *costs, uint64_t key) {
+  struct cost *cost = cost_of(costs, key);
+  if (cost->key == key)
+    cost->untimed = min64(min64(MILLISECOND / (cost->longest_ns + 1), cost->samples / MEAN_SAMPLES), MOST_UNTIMED);
+}
+
+static struct cost *add_sample(struct costs *costs, uint64_t key, uint64_t length_ns) {
+  struct cost *cost = cost_of(costs, key);
+  if (cost->key != key) {
+    *cost = (struct cost){.key = key};
+    costs->new_kernel_ns = max64(costs->new_kernel_ns ? (costs->new_kernel_ns + length_ns) / 2 : length_ns, 1);
+  }
+  cost->samples += cost->samples < UINT16_MAX;
+  costs->samples++;
+  return cost;
+}
+
+static void add_to_mean(struct cost *cost, uint64_t work_ns) {
+  int64_t error_ns = work_ns - cost->mean_ns, weight = min64(max64(cost->clean_samples, 1), MEAN_SAMPLES);
+  cost->mean_ns += error_ns / weight;
+  if (weight > 1) cost->spread_ns += ((error_ns < 0 ? -error_ns : error_ns) - (int64_t)cost->spread_ns) / weight;
+}
+
+// A rare long run is remembered for a time, since it is found again only while every launch is timed.
+static void note_length(struct cost *cost, uint64_t length_ns, uint64_t now) {
+  if (length_ns > 2 * cost->longest_ns) cost->untimed = 0;
+  if (2 * length_ns > cost->longest_ns) cost->longest_at_s = now / SECOND;
+  bool is_kept = cost->longest_ns > LONG_NS && now / SECOND < cost->longest_at_s + LONG_MEMORY_S;
+  cost->longest_ns = max64(length_ns, cost->longest_ns - (is_kept ? 0 : cost->longest_ns / 512));
+}
+
+void costs_learn(struct costs *costs, uint64_t key, uint64_t work_ns, uint64_t length_ns, uint64_t now) {
+  struct cost *cost = add_sample(costs, key, length_ns);
+  cost->clean_samples += cost->clean_samples < UINT8_MAX;
+  add_to_mean(cost, work_ns);
+  note_length(cost, length_ns, now);
+}
+
+// With nothing better to go by, the card is taken to have been shared evenly with one other.
+uint64_t costs_learn_bound(struct costs *costs, uint64_t key, uint64_t length_ns, uint64_t now) {
+  struct cost *cost = add_sample(costs, key, length_ns);
+  if (cost->samples == 1 || length_ns > 8 * cost->longest_ns + 2 * LONG_NS) {
+    cost->clean_samples = 0;
+    cost->mean_ns = length_ns / 2;
+    note_length(cost, length_ns / 2, now);
+  } else if (length_ns + 2 * cost->spread_ns < cost->mean_ns ||
+             length_ns <= min64(cost->mean_ns + cost->spread_ns, STEADY_NS)) {
+    add_to_mean(cost, length_ns);
+  }
+  return cost->mean_ns;
+}

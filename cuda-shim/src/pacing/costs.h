@@ -1,0 +1,52 @@
+// What kernels have lately taken, and what a launch is therefore charged before it runs.
+#pragma once
+
+#include "base/clock.h"
+
+// What is known of one kernel at one order of grid size, or of one graph.
+struct cost {
+  uint64_t key;
+  uint64_t mean_ns, spread_ns, longest_ns; // the spread is the mean distance from the mean
+  uint32_t longest_at_s;                   // when it last took at least half of that
+  uint16_t samples;
+  uint8_t clean_samples; // of those, how many were taken in our turn
+  uint8_t untimed;       // how many more launches may go without being timed
+};
+
+enum { COSTS_SIZE = 8192, COSTS_PROBES = 8, MOST_UNTIMED = 127 };
+
+struct costs {
+  uint64_t new_kernel_ns; // what a kernel that has not been seen is expected to take
+  uint64_t samples;       // of all kernels
+  struct cost table[COSTS_SIZE + COSTS_PROBES];
+};
+
+// The key's entry; or else a free one near its place, or the one there that it would replace.
+static inline struct cost *cost_of(struct costs *costs, uint64_t key) {
+  struct cost *first = &costs->table[(key * UINT64_C(0x9e3779b97f4a7c15) >> 32) * COSTS_SIZE >> 32];
+  for (struct cost *cost = first; cost < first + COSTS_PROBES; cost++)
+    if (LIKELY(cost->key == key) || !cost->key) return cost;
+  return first;
+}
+
+struct estimate {
+  bool is_known;
+  bool is_suspect;     // it has been timed too seldom to rule out long runs
+  bool is_predictable; // it can be charged without being timed
+  uint64_t expected_ns, longest_ns;
+  uint64_t margin_ns; // drawn beyond what is expected, and refunded
+  uint64_t worst_ns;  // what it counts for in the queue
+};
+
+// `is_scarce`: the card's time is short, so that a long run would be taken from others or from the near future.
+// `group_longest_ns` is the longest recent launch of the whole group's.
+struct estimate costs_estimate(struct costs *costs, uint64_t key, bool is_scarce, uint64_t group_longest_ns);
+
+// A timed launch of this kernel is being made: sets how many may follow untimed.
+void costs_note_timed(struct costs *costs, uint64_t key);
+
+// `work_ns` is what it was charged, and `length_ns` how long it took from start to end.
+void costs_learn(struct costs *costs, uint64_t key, uint64_t work_ns, uint64_t length_ns, uint64_t now);
+
+// For a launch that ran out of turn, whose length is only a bound. Gives what to charge for it.
+uint64_t costs_learn_bound(struct costs *costs, uint64_t key, uint64_t length_ns, uint64_t now);

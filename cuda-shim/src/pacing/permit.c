@@ -1,0 +1,122 @@
+// Weighing one launch: what the policy needs to know of it, and how long to wait when the answer is no.
+#include "pacing/permit.h"
+#include "pacing/pacer.h"
+
+#define NEXT_POLL_NS (100 * MICROSECOND) // by the next in line, once the card may come free
+#define LATER_POLL_NS (2 * MILLISECOND)
+#define SIBLING_POLL_NS (MILLISECOND / 2)
+#define MOST_SAVED_NS (45 * MILLISECOND) // of a budget, where spending it takes the card from others
+
+#define LOW_QUEUE_NS (400 * MICROSECOND) // the most work that is queued while a higher priority is on the card
+#define PASSING_BURST_NS (50 * MILLISECOND)
+#define CLEAN_WANTED_NS (100 * MILLISECOND) // a job that could pass takes a free turn this often, to time its kernels
+#define CLEAN_NEEDED_NS (3 * SECOND)        // and waits for one this often
+enum { FULL_PERCENT = 92 };                 // of its turn
+
+// No honest rival is ahead for longer than this, beyond our lead. After that the turns are ignored for a while.
+#define PATIENCE_NS (200 * MILLISECOND)
+#define DISTRUST_NS (3 * SECOND)
+enum { MOST_RIVALS = 16 };
+
+#define FLOOR_SHARE 0.0225
+#define FLOOR_DEBT_NS ((int64_t)(2 * MILLISECOND)) // for work that went while the higher priority was idle
+
+// The floor goes in lumps, since each costs the higher priority two context switches. The group's processes share it.
+static uint64_t floor_wait(struct turns *turns, uint64_t now) {
+  double rate = FLOOR_SHARE / (1 + turns->standing.busy_siblings);
+  turns->floor_ns += min64(minus(now, turns->floor_at_ns), SECOND) * rate;
+  turns->floor_at_ns = now;
+  if (turns->floor_ns > (int64_t)(2 * LOW_QUEUE_NS)) turns->floor_ns = 2 * LOW_QUEUE_NS;
+  if (!turns->standing.higher_is_busy && turns->floor_ns < -FLOOR_DEBT_NS) turns->floor_ns = -FLOOR_DEBT_NS;
+  turns->spends_floor = turns->floor_ns >= (int64_t)LOW_QUEUE_NS || (turns->spends_floor && turns->floor_ns > 0);
+  return turns->spends_floor ? 0 : ((int64_t)LOW_QUEUE_NS - turns->floor_ns) / rate + 1;
+}
+
+static void spend_patience(struct turns *turns, uint64_t now) {
+  const struct standing *standing = &turns->standing;
+  if (!turns->blocked_ns || turns->self.service_ns > turns->blocked_service_ns)
+    turns->blocked_ns = now, turns->patience_ns = 0;
+  turns->blocked_service_ns = turns->self.service_ns;
+  uint64_t lead_ns = minus(turns->self.service_ns, standing->least_service_ns);
+  turns->patience_ns =
+      max64(turns->patience_ns, min64(max64(standing->busy_rivals, 1), MOST_RIVALS) * (PATIENCE_NS + lead_ns));
+  if (now > turns->blocked_ns + turns->patience_ns) turns->distrusts_until_ns = now + DISTRUST_NS;
+}
+
+static bool may_pass(const struct turns *turns, const struct compute_limits *limits, uint64_t now) {
+  return turns->standing.takes_turns && !gang_is_recent(limits, now) && now < turns->clean_ns + CLEAN_NEEDED_NS &&
+         minus(turns->self.service_ns, turns->standing.least_service_ns) <= QUANTUM_NS + PASSING_BURST_NS;
+}
+
+void permit_note_fill(struct turns *turns, uint64_t work_ns, uint64_t dry_ns) {
+  if (turns->self.state != TURN_RUNNING || turns->standing.other_is_at_work) return;
+  turns->fill.work_ns += work_ns;
+  turns->fill.dry_ns += dry_ns;
+}
+
+static bool is_loose(struct turns *turns, uint64_t now) {
+  struct fill *fill = &turns->fill;
+  if (fill->work_ns + fill->dry_ns > QUANTUM_NS / 2) {
+    // It rises slowly, since any job fills the card while it works off a backlog.
+    unsigned percent = 1 + 99 * fill->work_ns / (fill->work_ns + fill->dry_ns);
+    fill->percent = fill->percent && percent > fill->percent ? (7 * fill->percent + percent + 7) / 8 : percent;
+    fill->work_ns = fill->dry_ns = 0;
+  }
+  bool is_trial = turns->self.state == TURN_PASSING && turns->is_heavy;
+  bool is_over = is_trial && now > fill->passing_ns + QUANTUM_NS;
+  uint64_t in_turn_ns = (now - fill->passing_ns) * fill->percent / 100 / (1 + turns->standing.busy_rivals);
+  if (is_over && turns->self.passed_ns - fill->passed_ns < in_turn_ns / 2) fill->failed_ns = now;
+  if (is_over || !is_trial) fill->passing_ns = now, fill->passed_ns = turns->self.passed_ns;
+  return fill->percent && fill->percent < FULL_PERCENT && (!fill->failed_ns || now > fill->failed_ns + CLEAN_NEEDED_NS);
+}
+
+static uint64_t wait_for_others(const struct turns *turns, uint64_t now) {
+  const struct standing *standing = &turns->standing;
+  uint64_t poll = standing->next_due_ns > now + 2 * NEXT_POLL_NS
+                      ? min64(poll_ns(standing->next_due_ns, now), LATEST_NEWS_NS)
+                      : NEXT_POLL_NS;
+  return max64(standing->groups_ahead > 1 ? LATER_POLL_NS : poll, FRESH_COSTS * turns->readings.cost_ns);
+}
+
+struct permit permit_for(struct turns *turns, const struct compute_limits *limits, const struct estimate *estimate,
+                         uint64_t rest_ns, uint64_t now) {
+  const struct standing *standing = &turns->standing;
+  if (now > plus(turns->dry_since_ns, PAUSE_NS)) turns->burst_ns = turns->is_heavy = 0;
+  if (turns->line && !rest_ns && !standing->higher_is_busy && (standing->rival_is_ahead || standing->sibling_is_behind))
+    spend_patience(turns, now);
+  else
+    turns->blocked_ns = 0;
+  bool can_pass = estimate->is_predictable && may_pass(turns, limits, now);
+  uint64_t floor_ns = standing->has_higher ? floor_wait(turns, now) : 0;
+  uint64_t queued_ns = minus(LOAD(&limits->turns_budget->drains_ns), now);
+  struct circumstances launch = {.rests = rest_ns,
+                                 .has_floor = !floor_ns,
+                                 .has_turn = turns->self.state == TURN_RUNNING,
+                                 .is_light = can_pass && !turns->is_heavy &&
+                                             turns->burst_ns + estimate->expected_ns <= PASSING_BURST_NS,
+                                 .is_loose = is_loose(turns, now) && can_pass,
+                                 .wants_timing = !turns->burst_ns && now > turns->clean_ns + CLEAN_WANTED_NS,
+                                 .distrusts = now < turns->distrusts_until_ns,
+                                 .is_low = compute_is_low(limits, now),
+                                 .queued_ns = queued_ns <= LAST_LAUNCH_NS ? queued_ns : 0};
+  if (!launch.is_light && !standing->higher_is_busy) turns->is_heavy |= standing->takes_turns;
+  if (turns->is_heavy && standing->takes_turns && standing->busy_rivals)
+    compute_bound_savings(limits, MOST_SAVED_NS + standing->longest_ns / 2, now);
+
+  switch (verdict_of(standing, &launch)) {
+  case GO_IN_TURN: return (struct permit){0};
+  case GO_PASSING: return (struct permit){.is_passing = true};
+  case WAIT_FOR_LIMITS: return (struct permit){.wait_ns = rest_ns};
+  case WAIT_FOR_HIGHER:
+    return (struct permit){.wait_ns = min64(floor_ns, wait_for_others(turns, now)), .is_passing = true};
+  case WAIT_FOR_RIVAL: return (struct permit){.wait_ns = wait_for_others(turns, now)};
+  case WAIT_FOR_OWN_WORK: return (struct permit){.wait_ns = queued_ns - TURN_QUEUE_NS, .is_early = true};
+  default: return (struct permit){.wait_ns = SIBLING_POLL_NS};
+  }
+}
+
+uint64_t permit_queue_ns(const struct turns *turns, const struct compute_limits *limits) {
+  if (turns->standing.has_higher) return LOW_QUEUE_NS;
+  if (turns->standing.takes_turns) return PASSING_BURST_NS;
+  return limits->count || turns->self.priority < 0 ? QUEUE_NS : 0;
+}

@@ -1,0 +1,73 @@
+// Whose turn it is on a card: pure functions of what the processes there have stated.
+//
+// Of the groups that are ready, the one that has had the least service goes, until it has had a quantum more than the
+// next. Each process works that out for itself, so nothing is handed over and nobody holds anything.
+#pragma once
+
+#include "base/clock.h"
+#include "machine/notice.h"
+
+#define QUANTUM_NS (20 * MILLISECOND)
+#define TURN_QUEUE_NS (QUANTUM_NS / 2)     // a group launches only with less than this queued, so that its turn can end
+#define STATE_LAPSES_NS (90 * MILLISECOND) // unless it is stated again
+#define NO_SERVICE UINT64_MAX
+
+// A process on the card. Its instants are on our clock, and its group's service is the latest that the group stated.
+struct contender {
+  uint64_t id;
+  struct notice_turn turn;
+};
+
+// What the others mean to one process.
+struct standing {
+  bool has_higher, has_lower; // some process of such a priority is on the card
+  bool has_rivals;            // some other group of the same priority is
+  bool has_neighbour;         // some process outside our capped group is busy
+  bool takes_turns;           // a capped group of our priority is busy, and there are rivals
+
+  bool higher_is_busy;
+  bool rival_is_ahead;    // some other group is at work in its turn, or has the next
+  bool sibling_is_behind; // another process of the group has been held back, and has had much less than this one
+  uint64_t next_due_ns;   // the latest that any of those expects to make way
+  unsigned groups_ahead;
+
+  bool sibling_runs;                         // in the group's turn
+  bool sibling_is_at_work, other_is_at_work; // some process of our group, or of another, has work on the card
+  bool group_is_busy;                        // by some other process
+  unsigned busy_siblings;                    // of our priority
+  unsigned busy_rivals;                      // groups
+  uint64_t longest_ns;                       // of the busy rivals' launches
+  uint64_t least_service_ns;                 // of the rivals that are ready, or else of those that rest; or NO_SERVICE
+  uint64_t least_inside_ns;                  // of the busy rivals in our capped group; or NO_SERVICE
+  uint64_t least_outside_ns;                 // and of the others
+  uint64_t least_own_service_ns;             // of the busy siblings; or NO_SERVICE
+};
+
+// `others` are in order of their groups.
+struct standing standing_of(const struct notice_turn *self, const struct contender *others, unsigned count,
+                            uint64_t now);
+
+// What a process knows of itself, at a launch.
+struct circumstances {
+  bool rests;         // its limits hold it
+  bool has_floor;     // it may go though a higher priority is busy
+  bool has_turn;      // it is at work in its group's turn
+  bool is_light;      // it works in short bursts of known kernels
+  bool is_loose;      // its kernels are known, and it would leave the card idle in its turn
+  bool wants_timing;  // it has not timed a kernel in its turn for a while
+  bool distrusts;     // the others have been ahead for longer than they can honestly be
+  bool is_low;        // its budgets have little left
+  uint64_t queued_ns; // by the whole group
+};
+
+enum verdict {
+  GO_IN_TURN,
+  GO_PASSING,
+  WAIT_FOR_LIMITS,
+  WAIT_FOR_HIGHER,
+  WAIT_FOR_RIVAL,
+  WAIT_FOR_OWN_WORK,
+  WAIT_FOR_SIBLING
+};
+
+enum verdict verdict_of(const struct standing *standing, const struct circumstances *launch);

@@ -1,0 +1,179 @@
+// Turns and priorities between real processes, through the real notices. How near they land is tested on a virtual clock
+// and measured by the benchmark; here the bounds are wide enough for a loaded machine.
+import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { describe, expect, test } from 'vitest';
+import { addon } from '../../lib/core/addon';
+import { type Cuda, OUT } from '../../lib/harness/agent';
+import { setLimit } from '../../lib/quota/limits';
+import { type LoadGroup, type LoadOptions, runLoad } from '../load/support';
+import { folderOf, sealed, startAs } from '../reserves/support';
+import { eventually, type Machine, onGpu, type Program, simulated, words, wrapper } from '../support';
+
+const MS = 1_000_000;
+const machine = { utilization: false };
+const load = (groups: LoadGroup[], options: Partial<LoadOptions> = {}) =>
+  runLoad({ simulate: !onGpu, seconds: 5, groups, machine, ...options });
+
+describe('in real time, with no utilisation from NVML', { concurrent: !onGpu }, () => {
+  const kernelsUs = [5000];
+
+  test('groups at 30 and 60% get more than the 18 and 48 that slicing would leave them', async () => {
+    const [low, high] = await load([30, 60].map((computePercent) => ({ computePercent, kernelsUs })));
+    expect(
+      [low!.share > 23, low!.share < 34, high!.share > 45, high!.share < 64],
+      `${low!.share} ${high!.share}`,
+    ).not.toContain(false);
+  });
+
+  test('four processes get no more time than one', async () => {
+    const [one, four] = await load([1, 4].map((processes) => ({ computePercent: 90, kernelsUs, processes })));
+    expect(four!.share / one!.share).toBeLessThan(1.5);
+  });
+
+  test.for(['SIGKILL', 'SIGSTOP'] as const)('after %s to a neighbour, a group has its cap', async (signal) => {
+    const [group] = await load(
+      [70, 70].map((computePercent) => ({ computePercent, kernelsUs })),
+      {
+        async during({ at, groups }) {
+          await at(1.5);
+          process.kill(groups[1]!.workloads[0]!.pid, signal);
+        },
+      },
+    );
+    expect(group!.shareBetween(2, 5)).toBeGreaterThan(55);
+  });
+
+  test("HAMi's variable rests until a neighbour's notice says that it is busy", async () => {
+    const hami = { computePercent: 20, kernelsUs, variables: { GPU_CORE_UTILIZATION_POLICY: '' } };
+    const [group] = await load([hami, { kernelsUs, burst: 10, afterSeconds: 3 }], { seconds: 8 });
+    expect(group!.shareBetween(1, 3)).toBeGreaterThan(60);
+    expect(group!.shareBetween(5, 8)).toBeLessThan(26);
+  });
+
+  test("HAMi's priority 0 leaves a normal job its floor, until set-limit raises that one too", async () => {
+    const job = { kernelsUs, burst: 100 };
+    const [normal] = await load([job, { kernelsUs, variables: { CUDA_TASK_PRIORITY: '0' } }], {
+      seconds: 9,
+      async during({ at, groups, sandbox }) {
+        await at(5);
+        const ledger = groups[0]!.variables!.VGPU_LEDGER;
+        await setLimit({ ledger, simulate: !onGpu, env: sandbox.env, priority: 'high' });
+      },
+    });
+    expect(normal!.shareBetween(2, 5)).toBeGreaterThan(0.5);
+    expect(normal!.shareBetween(2, 5)).toBeLessThan(20);
+    expect(normal!.shareBetween(7, 9)).toBeGreaterThan(30);
+  });
+});
+
+describe('the notices', () => {
+  const capped = (m: Machine, name: string, percent: number) => ({
+    VGPU_LEDGER: join(m.home, `${name}.ledger`),
+    CUDA_DEVICE_SM_LIMIT: `${percent}`,
+    GPU_CORE_UTILIZATION_POLICY: 'force',
+  });
+
+  async function spinner(cuda: Cuda) {
+    const handle = await cuda.must('cuModuleGetFunction', OUT, await cuda.must('cuModuleLoadData', OUT, 'any'), 'spin');
+    const length = (await cuda.caller.call('malloc', 8)).value;
+    return async (ns: number) => {
+      await cuda.caller.call('memcpy', length, words(ns), 8);
+      await cuda.must('cuLaunchKernel', handle, 1, 1, 1, 1, 1, 1, 0, null, words(length), null);
+    };
+  }
+
+  const turnsFolder = (m: Machine) => readdirSync(folderOf(m)).find((name) => name.startsWith('turns-'));
+  const links = (m: Machine) => (turnsFolder(m) ? readdirSync(join(folderOf(m), turnsFolder(m)!)) : []);
+  const busyNs = (m: Machine, { agent }: Program) =>
+    m.sim.truth().cards[0]!.processes.find(({ pid }) => pid === agent.pid)!.busyNs;
+
+  test('a job takes part only while a limit is in play, mends a deleted link, and leaves nothing behind', async (t) => {
+    const m = simulated(t);
+    await m.start({});
+    expect(turnsFolder(m)).toBeUndefined();
+    const { cuda } = await m.start(capped(m, 'a', 30));
+    await eventually(() => links(m)).toHaveLength(2);
+    rmSync(join(folderOf(m), turnsFolder(m)!), { recursive: true, maxRetries: 5 });
+    await eventually(() => links(m)).toHaveLength(2);
+    await expect(cuda.caller.call('exit', 0)).rejects.toThrow();
+    await eventually(() => turnsFolder(m)).toBeUndefined();
+  });
+
+  test.for(['another user', 'another time and PID namespace'])(
+    'a low job of %s yields to a busy one',
+    async (who, t) => {
+      const m = simulated(t);
+      const env = { VGPU_PRIORITY: 'low' };
+      const namespaces = () => wrapper(t, 'unshare', '-rpfT', '--mount-proc', '--monotonic', '86400', '--kill-child');
+      const low = await (who === 'another user' ? startAs(t, m, 4711, env) : m.start(env, { wrapper: namespaces() }));
+      const busy = await m.start({});
+      const [spinLow, spinBusy] = [await spinner(low.cuda), await spinner(busy.cuda)];
+      await eventually(() => links(m)).toHaveLength(2);
+      await spinBusy(20_000 * MS);
+      // Ten kernels of 5 ms take a floor of 2% over 2 s, and unmanaged they would take a tenth of one.
+      const before = busyNs(m, busy);
+      for (let i = 0; i < 10; i++) await spinLow(5 * MS).then(() => low.cuda.must('cuCtxSynchronize'));
+      expect(busyNs(m, busy) - before).toBeGreaterThan(500 * MS);
+    },
+  );
+
+  test('a process in another time namespace pays its group’s debt, and runs up none of a day', async (t) => {
+    const m = simulated(t);
+    const shifted = wrapper(t, 'unshare', '-rfT', '--monotonic', '86400', '--kill-child');
+    const env = capped(m, 'a', 20);
+    const programs = [await m.start(env), await m.start(env, { wrapper: shifted })];
+    const spins = [await spinner(programs[0]!.cuda), await spinner(programs[1]!.cuda)];
+    const began = performance.now();
+    for (const i of [0, 1, 0, 1, 0]) await spins[i]!(100 * MS).then(() => programs[i]!.cuda.must('cuCtxSynchronize'));
+    expect(performance.now() - began).toBeGreaterThan(1500);
+  });
+
+  test.for(['exit', 'kill'])(
+    'a debt of over a minute outlives the %s of its process, until the cap is raised',
+    async (end, t) => {
+      const m = simulated(t);
+      await m.cli('set-limit', '--compute', '1');
+      const first = await m.start();
+      await (await spinner(first.cuda))(900 * MS);
+      await first.cuda.must('cuCtxSynchronize');
+      if (end === 'exit') await expect(first.cuda.caller.call('exit', 0)).rejects.toThrow();
+      else await first.agent.kill();
+      const second = await m.start();
+      const launches = m.fault({ call: 'cuLaunchKernel', action: 'count', times: 0 });
+      const launched = (await spinner(second.cuda))(MS);
+      await m.cli('status');
+      await m.cli('status');
+      expect(launches().seen).toBe(0);
+      await m.cli('set-limit', '--compute', '90');
+      await launched;
+    },
+  );
+
+  test('whatever a neighbour’s notice says of its turn, launches go on', async (t) => {
+    const m = simulated(t);
+    const [liar, { cuda }] = [await m.start(capped(m, 'a', 50)), await m.start(capped(m, 'b', 90))];
+    await eventually(() => links(m)).toHaveLength(2);
+    const spin = await spinner(cuda);
+    const { id } = addon()
+      .readNotices(folderOf(m))
+      .find(({ pid }) => pid === liar.agent.pid)!;
+    const file = join(folderOf(m), `${id}.notice`);
+    process.kill(liar.agent.pid, 'SIGSTOP');
+    const real = readFileSync(file);
+    const uuid = Buffer.from(m.sim.truth().cards[0]!.uuid.slice(4).replaceAll('-', ''), 'hex');
+    const [TURN_AT, TURN_WORDS] = [real.lastIndexOf(uuid) + 96, 11];
+    for (let round = 0; round < 60; round++) {
+      const date = BigInt(Date.now()) * BigInt(MS);
+      const values = [1n, 2n, 3n, date, date + 10n ** 18n, 2n ** 63n, 2n ** 64n - 1n, (1n << 32n) | 2n];
+      const lie = Buffer.from(real);
+      for (let i = 0; i < TURN_WORDS; i++)
+        lie.writeBigUInt64LE(values[(round * (i + 1) + i) % values.length]!, TURN_AT + 8 * i);
+      if (round % 3) lie.writeBigUInt64LE(date, TURN_AT + 16);
+      writeFileSync(file, sealed(lie), { flag: 'r+' });
+      await spin(MS);
+    }
+    await cuda.must('cuCtxSynchronize');
+    expect(m.sim.truth().cards[0]!.busyNs).toBe(60 * MS);
+  });
+});
