@@ -4,6 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, type TestContext, test, vi } from 'vitest';
 import { OUT } from '../../lib/harness/agent';
 import { keep } from '../../lib/harness/agent/descriptors';
+import { bin } from '../cli/helpers';
 import { type Env, native, sendDescriptor, words } from '../support';
 import { BOTH_LOADERS, INTEGRATED, lavapipe, OUT_OF_DEVICE_MEMORY, validated, workstation } from './support';
 import { capped, driverOf, Queue, SUBMIT_CALLS, startWork, Work } from './work';
@@ -12,7 +13,7 @@ const DEVICE_LOST = -4;
 const CAP = 20;
 
 async function start(t: TestContext, env: Env = capped(CAP), options?: Parameters<typeof startWork>[3]) {
-  const rig = workstation(t, { nvmlPids: 'none' });
+  const rig = workstation(t);
   const program = await startWork(t, rig, env, options);
   return { ...program, rig, driver: await driverOf(program) };
 }
@@ -137,6 +138,49 @@ describe.concurrent('semaphores', () => {
     }
     await a.work.repeat(1, 'w12');
     for (const program of [a, b]) expect(await (await driverOf(program)).busyMs()).toBe(60);
+  });
+});
+
+describe.concurrent('beside another group', () => {
+  async function pair(t: TestContext, first: string, second: string) {
+    const rig = workstation(t);
+    const under = async (options: string) => {
+      const wrapper = [bin, 'run', ...options.split(' '), '--'];
+      const program = await startWork(t, rig, { LD_PRELOAD: undefined }, { wrapper });
+      return { work: program.work, driver: await driverOf(program) };
+    };
+    return Promise.all([under(first), under(second)]);
+  }
+
+  test('a lower priority waits while a higher one works, but not while that waits for a semaphore', async (t) => {
+    const [high, low] = await pair(t, '--priority high', '--priority low');
+    const timed = async ({ work, driver }: typeof high) =>
+      expect(await work.repeat(1, 'c1').then(driver.trace)).toContain('mark');
+    await Promise.all([until(() => timed(high)), until(() => timed(low))]);
+    await high.work.submit('w1 c1500000 f');
+    expect(await low.driver.share(() => low.work.repeat(20, 'c20000'))).toBeGreaterThan(15); // its floor is 2%
+
+    await high.work.call('signal', 1);
+    const working = low.work.thread(1).repeat(50, 'c20000');
+    expect(await low.driver.share(() => high.work.wait())).toBeLessThan(40);
+    await working;
+  });
+
+  test('a renderer that always has a frame waiting for the display leaves the other its share', async (t) => {
+    const [renderer, other] = await pair(t, '--compute 30', '--compute 60');
+    let frame = 0;
+    let ended = false;
+    const draw = async () => {
+      for (await renderer.work.submit('w1 c2000'); !ended; await sleep(30)) {
+        await renderer.work.submit(`w${++frame + 1} c2000`);
+        await renderer.work.call('signal', frame);
+      }
+    };
+    const drawing = draw();
+    const share = await other.driver.share(() => other.work.repeat(40, 'c20000'));
+    ended = true;
+    await drawing;
+    expect(share).toBeGreaterThan(20);
   });
 });
 

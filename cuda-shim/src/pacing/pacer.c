@@ -154,6 +154,7 @@ static void open_timing(const struct request *request, uint64_t now) {
   *timing = (struct timing){.start = timing->start,
                             .end = timing->end,
                             .state = TIMING_OPEN,
+                            .may_wait = launch->may_wait,
                             .is_passing = request->is_passing,
                             .is_let_through = request->is_let_through,
                             .is_called = request->is_called,

@@ -19,6 +19,7 @@ enum timing_state { TIMING_FREE, TIMING_OPEN, TIMING_QUEUED };
 struct timing {
   void *start, *end; // marks, which stay with the entry; NULL until a hook makes them
   enum timing_state state;
+  bool may_wait;              // see struct launch
   bool is_passing;            // it went out of turn
   bool is_let_through;        // it went ahead of what held it
   bool is_called;             // and that for a kernel on another lane
@@ -66,6 +67,7 @@ struct pacer {
   uint64_t surprised_ns; // when untimed work last took much longer than expected
   bool is_stalled;       // the queue has been waited on in vain, and has not moved since
   uint64_t gated_ns;     // when that last was
+  bool is_at_semaphore;  // the first launch in the queue waits for one, so none of it needs the card
   bool follows_unpaced;  // work that was launched before the pacing began may still be queued
   uint64_t released_lane, released_ns;
 
@@ -88,6 +90,7 @@ struct pacer {
 struct launch {
   uint64_t key;  // not zero
   uint64_t lane; // tells streams apart; each thread has a per-thread stream of its own
+  bool may_wait; // for a semaphore, before its start is marked. Only for a pacer that has one lane
   struct pacer *pacer;
   struct timing *timing; // if it is being timed
   uint64_t arrived_ns, blocked_ns;

@@ -13,6 +13,7 @@
 #define AXIS_ERROR_NS (2 * MILLISECOND) // of the host's instants on it, where no launch has found the card idle
 #define SLICES_NS (20 * MILLISECOND)    // how long other groups' work may keep a kernel off the card
 #define LONG_RUN_NS (5 * MILLISECOND)   // beyond what was drawn
+#define START_NS MILLISECOND            // within which a launch starts, unless it waits for something
 
 static uint64_t claim(const struct pacer *pacer, const struct compute_limits *limits, int64_t start_ns, int64_t end_ns,
                       uint64_t now) {
@@ -139,6 +140,14 @@ static void expect_drain(struct pacer *pacer, uint64_t now) {
   if (!pacer->opened) pacer->drains_ns = max64(drains_ns + pacer->untimed_ns, pacer->untimed ? pacer->passed_at_ns : 0);
 }
 
+// No launch need wait for such a queue to shorten, and it may be the one that signals.
+static void note_semaphore(struct pacer *pacer, uint64_t now) {
+  const struct timing *first = &pacer->timings[pacer->queue[0]];
+  pacer->is_at_semaphore = pacer->queued && first->may_wait && !first->seen_started_ns &&
+                           now > max64(pacer->ended_ns, first->returned_ns) + START_NS;
+  pacer->is_stalled |= pacer->is_at_semaphore;
+}
+
 static void note_releases(struct pacer *pacer, const struct ledger_header *header) {
   uint64_t released_ns = LOAD(&header->released_ns);
   for (unsigned i = 0; i < pacer->queued; i++) {
@@ -227,5 +236,6 @@ void pacer_collect_timings(struct pacer *pacer, uint64_t now) {
   if (timer->leave) timer->leave(entered);
   card_lock(card);
   expect_drain(pacer, now);
+  note_semaphore(pacer, now);
   card_unlock(card);
 }

@@ -36,7 +36,8 @@ static uint64_t work_ends_ns(const struct card *card, bool *is_queued) {
   uint64_t ends_ns = 0;
   *is_queued = false;
   for (const struct pacer *pacer = card->process->pacers; pacer; pacer = pacer->next)
-    if (pacer->card == card) ends_ns = max64(ends_ns, pacer->drains_ns), *is_queued |= pacer->queued || pacer->opened;
+    if (pacer->card == card && !pacer->is_at_semaphore)
+      ends_ns = max64(ends_ns, pacer->drains_ns), *is_queued |= pacer->queued || pacer->opened;
   return ends_ns;
 }
 
@@ -61,6 +62,8 @@ static void update_state(struct card *card, uint64_t now) {
     self->state = turns->line ? TURN_WAITING : TURN_IDLE;
   else if (self->state == TURN_RUNNING &&
            now > turns->launched_ns + LAST_LAUNCH_NS * (1 + turns->standing.other_is_at_work))
+    self->state = TURN_PASSING;
+  else if (self->state == TURN_IDLE && is_queued) // its semaphore has been signalled
     self->state = TURN_PASSING;
   turns->dry_since_ns = is_queued || turns->line ? UINT64_MAX : ends_ns;
   if (self->state == TURN_IDLE || self->state == TURN_WAITING)

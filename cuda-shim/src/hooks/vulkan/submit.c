@@ -33,15 +33,18 @@ static uint64_t shape_of(struct batches batches, VkFence fence) {
   return shape << 1 | 1;
 }
 
-// Submits batches that are one launch on each of these members.
+// Submits batches that are one launch on each of these members. Even with no semaphore of their own they may wait for
+// one, in an earlier submission that had no work to time.
 static VkResult submit_launch(struct queue *queue, struct batches batches, VkFence fence, uint32_t members) {
   struct launch launches[VK_MAX_DEVICE_GROUP_SIZE];
   struct marks marks;
   marks.members = 0;
   FOR_EACH_MEMBER(at, members) {
     struct launch *launch = &launches[at];
-    *launch = (struct launch){
-        .key = shape_of(batches, fence), .lane = (uintptr_t)queue->handle, .pacer = queue_pacer(queue, at)};
+    *launch = (struct launch){.key = shape_of(batches, fence),
+                              .lane = (uintptr_t)queue->handle,
+                              .may_wait = true,
+                              .pacer = queue_pacer(queue, at)};
     if (launch->pacer) pacing_await(launch);
     if (launch->timing && queue_timer_start(launch, &marks.start[at], &marks.end[at])) marks.members |= 1u << at;
   }
