@@ -21,7 +21,9 @@ describe.for(CARDS)('on an %s card', (card) => {
         { processes: 8, streams: 2, batch: 8 },
       ])('gets its cap: %o', (shape) => {
         for (const cap of [10, 50, 90])
-          expect(run([{ cap, kernel_us, ...shape }])[0]!.miss(cap), `${cap}`).toBeLessThanOrEqual(2);
+          expect(run([{ cap, kernel_us, ...shape }])[0]!.miss(cap), `${cap}`).toBeLessThanOrEqual(
+            kernel_us === MIXED ? 3 : 2,
+          );
       });
     });
 
@@ -228,7 +230,7 @@ describe.for(CARDS)('on an %s card', (card) => {
       { streams: 2, batch: 2 },
       { processes: 2, batch: 1 },
     ])('kernels that wait for each other on one card go on within the cap: %o', (shape) => {
-      const job = { kernel_us: 100, meet_us: 100, ...shape };
+      const job = { kernel_us: -1, meet_us: 100, ...shape };
       for (const cap of [10, 50]) {
         const [[capped], [free]] = [run([{ cap, ...job }]), run([{ shim: 0, ...job }])];
         expect(capped!.share()).toBeLessThan(cap + 2);

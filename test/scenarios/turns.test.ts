@@ -18,7 +18,7 @@ const load = (groups: LoadGroup[], options: Partial<LoadOptions> = {}) =>
 describe('in real time, with no utilisation from NVML', { concurrent: !onGpu }, () => {
   const kernelsUs = [5000];
 
-  test('groups at 30 and 60% get more than the 18 and 48 that slicing would leave them', async () => {
+  test('groups at 30 and 60% are not charged for each other’s slices, which would leave the first 18', async () => {
     const [low, high] = await load([30, 60].map((computePercent) => ({ computePercent, kernelsUs })));
     expect(
       [low!.share > 23, low!.share < 34, high!.share > 45, high!.share < 64],

@@ -186,8 +186,8 @@ static void watch(struct pacer *pacer, struct timing *timing, bool has_started, 
   }
   uint64_t due_ns = 2 * timing->untimed_ns + timing->due_ns + (turns->standing.other_is_at_work ? SLICES_NS : 0);
   if (timing->is_called && (!is_alone || turns->standing.group_is_busy)) due_ns *= 4;
-  // One launch may not be all that it needs, so it calls again: soon at first.
-  if (timing->late_ns) due_ns = min64(due_ns, (now - timing->late_ns) / 2);
+  // One launch may not be all that it needs, so it calls again: soon at first, unless it may simply be long.
+  if (timing->late_ns && due_ns < SLICES_NS) due_ns = min64(due_ns, (now - timing->late_ns) / 2);
   if (now < max64(timing->seen_running_ns, timing->released_ns) + due_ns) return;
   timing->late_ns = timing->late_ns ?: now;
   pacer->passes = 0;

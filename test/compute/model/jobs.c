@@ -56,7 +56,8 @@ static void step(struct job *job, CUstream stream, uint64_t count) {
   if (group->gated && count % group->batch == 0)
     launch(job, stream, GATE_KEY, (struct item){.left_ns = MICROSECOND, .gives_up_ns = GATE_TIMEOUT_NS}, host_ns);
   uint64_t load_ns = count < (uint64_t)group->names ? group->load_ms * MILLISECOND : 0;
-  launch(job, stream, name * name * name, (struct item){.left_ns = length_ns(job, count)}, host_ns + load_ns);
+  if (group->kernel_us >= 0)
+    launch(job, stream, name * name * name, (struct item){.left_ns = length_ns(job, count)}, host_ns + load_ns);
   if (group->meet_us)
     launch(job, stream, MEET_KEY,
            (struct item){.left_ns = group->meet_us * MICROSECOND,
