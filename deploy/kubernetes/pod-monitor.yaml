@@ -19,6 +19,15 @@ spec:
         - { action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node }
       # HAMi's own ServiceMonitor does not honour labels, so queries written against it find the tenant in these.
       metricRelabelings:
-        - { action: replace, sourceLabels: [__name__, namespace], regex: "hami_.*;(.+)", targetLabel: exported_namespace }
-        - { action: replace, sourceLabels: [__name__, pod], regex: "hami_.*;(.+)", targetLabel: exported_pod }
-        - { action: replace, sourceLabels: [__name__, container], regex: "hami_.*;(.+)", targetLabel: exported_container }
+        - action: replace
+          sourceLabels: [__name__, namespace]
+          regex: "hami_.*;(.+)"
+          targetLabel: exported_namespace
+        - action: replace
+          sourceLabels: [__name__, pod]
+          regex: "hami_.*;(.+)"
+          targetLabel: exported_pod
+        - action: replace
+          sourceLabels: [__name__, container]
+          regex: "hami_.*;(.+)"
+          targetLabel: exported_container
