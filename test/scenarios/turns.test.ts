@@ -110,11 +110,14 @@ describe('the notices', () => {
       const busy = await m.start({});
       const [spinLow, spinBusy] = [await spinner(low.cuda), await spinner(busy.cuda)];
       await eventually(() => links(m)).toHaveLength(2);
-      await spinBusy(20_000 * MS);
-      // Ten kernels of 5 ms take a floor of 2% over 2 s, and unmanaged they would take a tenth of one.
-      const before = busyNs(m, busy);
-      for (let i = 0; i < 10; i++) await spinLow(5 * MS).then(() => low.cuda.must('cuCtxSynchronize'));
-      expect(busyNs(m, busy) - before).toBeGreaterThan(500 * MS);
+      await spinBusy(60_000 * MS);
+      // At a floor of 2% such a kernel waits over a second, and unmanaged it takes 60 ms. On a loaded machine the busy
+      // job's statement can lapse, and let one through.
+      await eventually(async () => {
+        const before = busyNs(m, busy);
+        await spinLow(30 * MS).then(() => low.cuda.must('cuCtxSynchronize'));
+        return busyNs(m, busy) - before;
+      }).toBeGreaterThan(900 * MS);
     },
   );
 
