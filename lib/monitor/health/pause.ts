@@ -1,6 +1,8 @@
 // When the cards must be left alone: for a time that an operator gave, or while HAMi changes their MIG layout.
-import { existsSync, lstatSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, lstatSync, readFileSync, rmSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { trySystem } from '../../core/errors';
+import { replaceFile } from '../../core/files';
 import { makeFolders } from '../../core/folders';
 import type { Verdict } from './types';
 
@@ -25,9 +27,10 @@ export class Pauses {
 
   /** Why the cards must be left alone now, if they must. */
   current(): Verdict | null {
-    const until: number = Date.parse(ifReadable(this.path, () => readFileSync(this.path, 'utf8').trim()) ?? '');
+    const text = existsSync(this.path) && trySystem(() => readFileSync(this.path, 'utf8').trim());
+    const until: number = Date.parse(text || '');
     if (until > Date.now()) return paused(`the cards are left alone until ${new Date(until).toISOString()}`);
-    const lock = ifReadable(this.lock, () => lstatSync(this.lock));
+    const lock = existsSync(this.lock) && trySystem(() => lstatSync(this.lock));
     // It lies in /tmp, where any user could make it.
     const isHeld =
       lock && [0, process.geteuid?.()].includes(lock.uid) && Math.abs(Date.now() - lock.mtimeMs) < STALE_LOCK_MS;
@@ -45,17 +48,7 @@ export class Pauses {
       rmSync(this.path, { force: true });
       return;
     }
-    const draft = `${this.path}.${process.pid}`;
     makeFolders(this.folder, 0o700);
-    writeFileSync(draft, `${until}\n`);
-    renameSync(draft, this.path);
-  }
-}
-
-function ifReadable<Result>(path: string, read: () => Result): Result | undefined {
-  try {
-    return existsSync(path) ? read() : undefined;
-  } catch {
-    return undefined;
+    replaceFile(this.path, `${until}\n`);
   }
 }

@@ -3,13 +3,13 @@
 //
 //   UUID.BOOT.RECORD-TIME.fault     RECORD stands for the state folder, and TIME tells its faults apart
 //   UUID.BOOT.RECORD-TIME.cleared   cancels that one, which only its own user could remove
-import { closeSync, existsSync, openSync, readFileSync, unlinkSync } from 'node:fs';
+import { closeSync, existsSync, openSync, unlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { addon } from '../../core/addon';
 import { trySystem } from '../../core/errors';
 import { absolutePaths } from '../../core/paths';
 import { resolveTarget } from '../../core/target';
-import { type HealthOptions, stateFolder } from './store';
+import { bootId, type HealthOptions, stateFolder } from './store';
 import type { SavedCard } from './tracked-card';
 
 const MOST_ENTRIES: number = 1 << 17;
@@ -22,9 +22,6 @@ interface SharedFault {
   record: string;
   isCleared: boolean;
 }
-
-/** A restart of the machine has reset every card, and the folder may outlive it. */
-const bootId = (): string => readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim();
 
 function listFaults(folder: string): SharedFault[] {
   const names: string[] = addon().listFolder(folder, MOST_ENTRIES);

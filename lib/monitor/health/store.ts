@@ -1,7 +1,8 @@
 // What the watcher remembers from one run to the next.
-import { readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { homedir, hostname } from 'node:os';
 import { join, resolve } from 'node:path';
+import { replaceFile } from '../../core/files';
 import { makeFolders } from '../../core/folders';
 import { resolveTarget, type TargetOptions } from '../../core/target';
 import { type Fault, isRemedy } from './fault';
@@ -21,6 +22,9 @@ export function stateFolder(options: HealthOptions): string {
   // Machines that share a home folder don't share their cards.
   return resolve(env.XDG_STATE_HOME || join(env.HOME || homedir(), '.local', 'state'), 'vgpu', hostname());
 }
+
+/** A restart of the machine has reset every card, and a folder may outlive it. */
+export const bootId = (): string => readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim();
 
 // Checked by hand: loading zod would take as long as all the rest of a probe.
 const isOptionalNumber = (value: unknown): boolean => value === undefined || typeof value === 'number';
@@ -46,7 +50,7 @@ function isCard({ index, uuid, name, busId = '', excusedAction, fault }: SavedCa
 /** A store that fails says so once and goes on: losing the memory of a fault is better than not watching. */
 export class Store {
   private readonly path: string;
-  private readonly bootId: string = readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim();
+  private readonly bootId: string = bootId();
   private written: string = this.serialise([]);
   private failing = false;
 
@@ -78,10 +82,8 @@ export class Store {
     const text = this.serialise(cards);
     if (text === this.written) return true;
     try {
-      const draft = `${this.path}.${process.pid}`;
       makeFolders(this.folder, 0o700);
-      writeFileSync(draft, text, { flush: true });
-      renameSync(draft, this.path);
+      replaceFile(this.path, text, { flush: true });
       this.written = text;
       this.failing = false;
     } catch (error) {

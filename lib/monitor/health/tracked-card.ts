@@ -1,4 +1,5 @@
 import type { NvmlFailure, Reading } from '../../core/addon';
+import { remembered } from '../../core/lazy';
 import { describeFault, type Fault, newFault, noteReading, remedyFor, resetEvidence } from './fault';
 import { describeFailure, EVENT_XID, NVML_GPU_IS_LOST, NVML_RESET_REQUIRED } from './nvml';
 import type { CardHealth, CardName, Verdict, XidCount } from './types';
@@ -55,9 +56,7 @@ export class TrackedCard {
   }
 
   countXid(xid: number, xidClass: XidClass): void {
-    const entry = this.xids.get(xid) ?? { xid, class: xidClass, count: 0 };
-    entry.count++;
-    this.xids.set(xid, entry);
+    remembered(this.xids, xid, () => ({ xid, class: xidClass, count: 0 })).count++;
   }
 
   /** Takes in an Xid, or an event that stands for one. Returns whether the card must be read for it. */
