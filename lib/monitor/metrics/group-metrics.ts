@@ -26,7 +26,7 @@ export function ownerLabels({ pod, container, user }: Group): Labels {
 }
 
 function addCard(add: Add<Name>, labels: Labels, group: GroupStatus, card: GroupCard): void {
-  if (card.memoryLimitBytes !== null) add('vgpu_group_memory_limit_bytes', labels, card.memoryLimitBytes);
+  add('vgpu_group_memory_limit_bytes', labels, card.memoryLimitBytes);
   add('vgpu_group_memory_used_bytes', labels, card.usedBytes);
   for (const [kind, bytes] of Object.entries(card.kindBytes)) {
     if (bytes) add('vgpu_group_memory_kind_bytes', labels, bytes, { kind });

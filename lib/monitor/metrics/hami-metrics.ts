@@ -21,36 +21,6 @@ export const HAMI_METRICS = {
 
 type Name = keyof typeof HAMI_METRICS;
 
-interface Figures {
-  used: number;
-  limit: number;
-  context: number;
-  buffer: number;
-  /** Null if it is not known. */
-  percent: number | null;
-}
-
-function figuresOf(group: GroupStatus, card: GroupCard): Figures {
-  const context: number = Math.min(card.kindBytes.overhead, card.usedBytes);
-  return {
-    used: card.usedBytes,
-    limit: card.memoryLimitBytes ?? 0,
-    context,
-    buffer: card.usedBytes - context,
-    percent: group.processes.length === 0 ? 0 : card.computeUsedPercent,
-  };
-}
-
-function addCurrent(add: Add<Name>, labels: Labels, { used, limit, context, buffer, percent }: Figures): void {
-  add('hami_vgpu_memory_used_bytes', labels, used);
-  add('hami_vgpu_memory_limit_bytes', labels, limit);
-  add('hami_container_device_memory_bytes', labels, used);
-  add('hami_vgpu_memory_context_bytes', labels, context);
-  add('hami_vgpu_memory_module_bytes', labels, 0);
-  add('hami_vgpu_memory_buffer_bytes', labels, buffer);
-  if (percent !== null) add('hami_container_device_utilization_ratio', labels, percent);
-}
-
 const LEGACY_LABELS: Labels = {
   namespace: 'podnamespace',
   pod: 'podname',
@@ -59,15 +29,29 @@ const LEGACY_LABELS: Labels = {
   device_uuid: 'deviceuuid',
 };
 
-function addLegacy(add: Add<Name>, current: Labels, { used, limit, context, buffer, percent }: Figures): void {
-  const labels: Labels = Object.fromEntries(
-    Object.entries(current).map(([name, value]) => [LEGACY_LABELS[name] ?? name, value]),
+function addCard(add: Add<Name>, labels: Labels, group: GroupStatus, card: GroupCard, legacy: boolean): void {
+  const used: number = card.usedBytes;
+  const limit: number = card.memoryLimitBytes ?? 0;
+  const context: number = Math.min(card.kindBytes.overhead, used);
+  const buffer: number = used - context;
+  const percent: number | null = group.processes.length === 0 ? 0 : card.computeUsedPercent;
+  add('hami_vgpu_memory_used_bytes', labels, used);
+  add('hami_vgpu_memory_limit_bytes', labels, limit);
+  add('hami_container_device_memory_bytes', labels, used);
+  add('hami_vgpu_memory_context_bytes', labels, context);
+  add('hami_vgpu_memory_module_bytes', labels, 0);
+  add('hami_vgpu_memory_buffer_bytes', labels, buffer);
+  add('hami_container_device_utilization_ratio', labels, percent);
+  if (!legacy) return;
+
+  const renamed: Labels = Object.fromEntries(
+    Object.entries(labels).map(([name, value]) => [LEGACY_LABELS[name] ?? name, value]),
   );
-  add('vGPU_device_memory_usage_in_bytes', labels, used);
-  add('vGPU_device_memory_limit_in_bytes', labels, limit);
+  add('vGPU_device_memory_usage_in_bytes', renamed, used);
+  add('vGPU_device_memory_limit_in_bytes', renamed, limit);
   const parts: Labels = { context: `${context}`, module: '0', data: `${buffer}`, offset: '0' };
-  add('Device_memory_desc_of_container', labels, used, parts);
-  if (percent !== null) add('Device_utilization_desc_of_container', labels, percent);
+  add('Device_memory_desc_of_container', renamed, used, parts);
+  add('Device_utilization_desc_of_container', renamed, percent);
 }
 
 /** After a rollback the ledger lies idle beside HAMi-core's cache, from which HAMi's monitor exports the true series. */
@@ -94,9 +78,7 @@ export function addHamiMetrics(add: Add<Name>, { groups }: GroupListing, health:
     const cards: GroupCard[] = [...new Map(group.cards.map((card) => [card.uuid, card])).values()];
     for (const [index, card] of cards.sort((a, b) => indexOf(a) - indexOf(b)).entries()) {
       const labels: Labels = { ...ownerLabels(group), vdevice_index: `${index}`, device_uuid: card.uuid, zone: 'vGPU' };
-      const figures: Figures = figuresOf(group, card);
-      addCurrent(add, labels, figures);
-      if (legacy) addLegacy(add, labels, figures);
+      addCard(add, labels, group, card, legacy);
     }
   }
 }

@@ -40,7 +40,7 @@ function addOutsideProcesses(add: Add<Name>, { cards, outside }: MachineStatus, 
         pid === null || showsArguments ? (command ?? '') : readProcessFile(pid, 'comm', 16).trimEnd();
       const shown: string = safeText(text).slice(0, MOST_COMMAND_LENGTH);
       const labels: Labels = { device_uuid: uuid, pid: String(nvmlPid), user: user ?? '', command: shown };
-      if (usedBytes !== null) add('vgpu_outside_process_memory_used_bytes', labels, usedBytes);
+      add('vgpu_outside_process_memory_used_bytes', labels, usedBytes);
     }
   }
 }
@@ -49,15 +49,12 @@ export function addMachineMetrics(add: Add<Name>, machine: MachineStatus, showsA
   addOutsideProcesses(add, machine, showsArguments);
   for (const card of machine.cards) {
     const labels: Labels = { device_uuid: card.uuid, device_index: String(card.index), device_type: card.name };
-    const figures: [Name, number | null][] = [
-      ['vgpu_card_memory_total_bytes', card.totalBytes],
-      ['vgpu_card_memory_free_bytes', card.freeBytes],
-      ['vgpu_card_memory_reserved_bytes', card.reservedBytes],
-      ['vgpu_card_memory_reserved_used_bytes', card.reservedUsedBytes],
-      ['vgpu_card_memory_room_bytes', card.roomBytes],
-      ['vgpu_card_memory_outside_bytes', card.outsideBytes],
-    ];
-    for (const [name, bytes] of figures) if (bytes !== null) add(name, labels, bytes);
+    add('vgpu_card_memory_total_bytes', labels, card.totalBytes);
+    add('vgpu_card_memory_free_bytes', labels, card.freeBytes);
+    add('vgpu_card_memory_reserved_bytes', labels, card.reservedBytes);
+    add('vgpu_card_memory_reserved_used_bytes', labels, card.reservedUsedBytes);
+    add('vgpu_card_memory_room_bytes', labels, card.roomBytes);
+    add('vgpu_card_memory_outside_bytes', labels, card.outsideBytes);
   }
   for (const priority of PRIORITIES) {
     const jobs = machine.queue.filter((job) => job.priority === priority);

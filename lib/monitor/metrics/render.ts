@@ -1,4 +1,5 @@
 import type { Metric } from 'prom-client';
+import { remembered } from '../../core/lazy';
 import type { GroupListing } from '../../quota/groups';
 import type { HealthStatus } from '../health';
 import type { MachineStatus } from '../machine';
@@ -27,7 +28,8 @@ const HELP = {
   ...MACHINE_METRICS,
 };
 
-export type Add<Name> = (name: Name, sharedLabels: Labels, value: number, labels?: Labels) => void;
+/** A value of null gives no sample. */
+export type Add<Name> = (name: Name, sharedLabels: Labels, value: number | null, labels?: Labels) => void;
 
 /** One scrape, in Prometheus's text format. */
 export async function renderMetrics(
@@ -39,7 +41,7 @@ export async function renderMetrics(
 ): Promise<string> {
   const samples = new Map<keyof typeof HELP, Sample[]>();
   const add: Add<keyof typeof HELP> = (name, sharedLabels, value, labels) => {
-    if (!samples.get(name)?.push({ value, sharedLabels, labels })) samples.set(name, [{ value, sharedLabels, labels }]);
+    if (value !== null) remembered(samples, name, (): Sample[] => []).push({ value, sharedLabels, labels });
   };
   add('vgpu_simulated', {}, Number(simulated));
   addCardMetrics(add, health);
