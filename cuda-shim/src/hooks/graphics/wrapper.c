@@ -1,5 +1,6 @@
 #include "hooks/graphics/wrapper.h"
 #include "base/log.h"
+#include "settings/text.h"
 
 #include <dlfcn.h>
 #include <string.h>
@@ -30,15 +31,10 @@ static void *stand_in(unsigned index) {
   return NULL;
 }
 
-static uint64_t hash(uint64_t sum, const char *text) {
-  for (; *text; text++) sum = (sum ^ (uint8_t)*text) * UINT64_C(0x100000001b3);
-  return sum;
-}
-
 // Threads that race for one record store the same values in it.
 static void *wrap(uint64_t owner, const struct wrapper *parent, bool is_nvidia, const char *name, void *hook,
                   void *real) {
-  uint64_t key = hash(owner, name) | 1;
+  uint64_t key = hash_mix(owner, text_hash(name)) | 1;
   for (unsigned i = 0; i < COUNT(wrappers); i++) {
     struct wrapper *wrapper = &wrappers[i];
     uint64_t found = 0;
@@ -62,7 +58,7 @@ static const char *file_of(const void *function) {
 bool is_from_nvidia(const void *function) { return strstr(basename(file_of(function)), "nvidia"); }
 
 void *wrap_entry(const char *name, void *hook, void *real) {
-  return wrap(hash(0, file_of(real)), NULL, is_from_nvidia(real), name, hook, real);
+  return wrap(text_hash(file_of(real)), NULL, is_from_nvidia(real), name, hook, real);
 }
 
 void *wrap_function(const struct wrapper *from, const char *name, void *hook, void *real) {

@@ -3,8 +3,8 @@
 #include "hooks/vulkan/driver.h"
 #include "hooks/graphics/wrapper.h"
 #include "hooks/vulkan/state.h"
+#include "settings/environment.h"
 #include "settings/loaded.h"
-#include "settings/text.h"
 
 #include <string.h>
 
@@ -67,14 +67,9 @@ static PFN_vkVoidFunction get_unhooked_address(const struct wrapper *wrapper, Vk
   return name && !strcmp(name, "vkCreateDevice") ? wrap_function(wrapper, name, create_unhooked_device, next) : next;
 }
 
-// Even an empty value counts, as it does when the loader reads it for the layer.
-static bool is_turned_off(void) {
-  for (char *const *setting = loaded()->settings; *setting; setting++)
-    if (starts_with(*setting, "VGPU_DISABLE_VULKAN=")) return true;
-  return false;
-}
-
 void *vulkan_wrap_driver(void *get_address) {
   STORE(&vulkan_drivers_are_wrapped, true);
-  return wrap_entry(ENTRY, is_turned_off() ? get_unhooked_address : get_instance_address, get_address);
+  // Even an empty value counts, as it does when the loader reads it for the layer.
+  bool is_turned_off = environment_has(loaded()->settings, "VGPU_DISABLE_VULKAN=");
+  return wrap_entry(ENTRY, is_turned_off ? get_unhooked_address : get_instance_address, get_address);
 }

@@ -33,9 +33,7 @@ static uint32_t paying_members(const struct device *device, const VkMemoryAlloca
 }
 
 static block exportable(const VkMemoryAllocateInfo *info) {
-  const VkBaseOutStructure *link = info->pNext;
-  while (link && link->sType != VK_STRUCTURE_TYPE_EXPORT_MEMORY_ALLOCATE_INFO) link = link->pNext;
-  return link ? EXPORTABLE : 0;
+  return chain_find(info->pNext, VK_STRUCTURE_TYPE_EXPORT_MEMORY_ALLOCATE_INFO) ? EXPORTABLE : 0;
 }
 
 // The driver's call, and our record of what it made.
