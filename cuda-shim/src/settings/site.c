@@ -3,14 +3,12 @@
 #include "settings/text.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <pwd.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 bool print_path(char path[GROUP_PATH_MAX], struct problem *problem, const char *format, ...) {
