@@ -49,8 +49,7 @@ NVML(nvmlDeviceGetIndex, nvmlDevice_t device, unsigned *index) {
 
 NVML(nvmlDeviceGetMinorNumber, nvmlDevice_t device, unsigned *minor) {
   ENTER_DEVICE(minor);
-  *minor = card;
-  return NVML_SUCCESS;
+  return ANSWER(minor, card);
 }
 
 NVML(nvmlDeviceGetUUID, nvmlDevice_t device, char *uuid, unsigned length) {
@@ -75,16 +74,14 @@ NVML(nvmlDeviceGetPciInfo_v3, nvmlDevice_t device, nvmlPciInfo_t *pci) {
 
 NVML(nvmlDeviceGetPersistenceMode, nvmlDevice_t device, nvmlEnableState_t *mode) {
   ENTER_DEVICE(mode);
-  *mode = NVML_FEATURE_ENABLED;
-  return NVML_SUCCESS;
+  return ANSWER(mode, NVML_FEATURE_ENABLED);
 }
 
 NVML(nvmlDeviceGetTotalEnergyConsumption, nvmlDevice_t device, unsigned long long *millijoules) {
   enum { WATTS = 50 };
   ENTER_DEVICE(millijoules);
   uint64_t reset_ns = machine->cards[card].reset_ns;
-  *millijoules = (now_ns() - reset_ns) / MS * WATTS;
-  return NVML_SUCCESS;
+  return ANSWER(millijoules, (now_ns() - reset_ns) / MS * WATTS);
 }
 
 static nvmlReturn_t memory_of(unsigned card, nvmlMemory_t *memory) {
@@ -118,8 +115,7 @@ NVML(nvmlDeviceGetTotalEccErrors, nvmlDevice_t device, nvmlMemoryErrorType_t typ
   const struct card *state = &machine->cards[card];
   if (type > 1 || counter > NVML_AGGREGATE_ECC) return NVML_ERROR_INVALID_ARGUMENT;
   if (!state->knobs.ecc) return NVML_ERROR_NOT_SUPPORTED;
-  *count = counter == NVML_AGGREGATE_ECC ? state->ecc_aggregate[type] : state->ecc_volatile[type];
-  return NVML_SUCCESS;
+  return ANSWER(count, counter == NVML_AGGREGATE_ECC ? state->ecc_aggregate[type] : state->ecc_volatile[type]);
 }
 
 NVML(nvmlDeviceGetFieldValues, nvmlDevice_t device, int count, nvmlFieldValue_t *values) {

@@ -18,8 +18,7 @@ static uint64_t supported_types(unsigned card) {
 
 NVML(nvmlDeviceGetSupportedEventTypes, nvmlDevice_t device, unsigned long long *types) {
   ENTER_DEVICE(types);
-  *types = supported_types(card);
-  return NVML_SUCCESS;
+  return ANSWER(types, supported_types(card));
 }
 
 NVML(nvmlEventSetCreate, nvmlEventSet_t *set) {

@@ -116,8 +116,7 @@ nvmlReturn_t attach(unsigned card, nvmlDevice_t *device) {
   lock();
   hold(card);
   unlock();
-  *device = handle_of(card);
-  return NVML_SUCCESS;
+  return ANSWER(device, handle_of(card));
 }
 
 nvmlReturn_t copy_text(char *to, unsigned length, const char *text) {
@@ -138,13 +137,7 @@ NVML(nvmlSystemGetDriverVersion, char *version, unsigned length) {
   return copy_text(version, length, "595.45.04");
 }
 
-static nvmlReturn_t cuda_version(int *version) {
-  if (!version) return NVML_ERROR_INVALID_ARGUMENT;
-  *version = machine->knobs.cuda_version;
-  return NVML_SUCCESS;
-}
-
-TWICE(nvmlSystemGetCudaDriverVersion, _v2, ENTER(); return cuda_version(version), int *version)
+TWICE(nvmlSystemGetCudaDriverVersion, _v2, ENTER(); return ANSWER(version, machine->knobs.cuda_version), int *version)
 
 #define RESULT(name, code, description)                                                                                \
   case name: return description;

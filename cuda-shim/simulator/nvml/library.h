@@ -26,6 +26,9 @@ nvmlReturn_t library_health(void);
   TRY(card_of(device, &card));                                                                                         \
   if (!(output)) return NVML_ERROR_INVALID_ARGUMENT
 
+// Stores an answer, or says that there is nowhere to put it.
+#define ANSWER(output, value) ((output) ? (*(output) = (value), NVML_SUCCESS) : NVML_ERROR_INVALID_ARGUMENT)
+
 unsigned card_count(void);
 nvmlReturn_t card_of(nvmlDevice_t device, unsigned *card);
 nvmlDevice_t handle_of(unsigned card);
