@@ -2,10 +2,10 @@
 // benchmark; here the bounds are wide enough for a loaded machine, and show that each path is paced at all.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
-import { type Cuda, OUT } from '../../lib/harness/agent';
+import { OUT } from '../../lib/harness/agent';
 import { setLimit } from '../../lib/quota/limits';
 import { type LoadGroup, type LoadOptions, runLoad } from '../load/support';
-import { CU, createStream, eventually, type Machine, onGpu, simulated, words } from '../support';
+import { CU, createStream, eventually, kernel, type Machine, onGpu, simulated } from '../support';
 
 const load = (groups: LoadGroup[], options: Partial<LoadOptions> = {}) =>
   runLoad({ simulate: !onGpu, seconds: 4, groups, ...options });
@@ -105,16 +105,6 @@ describe('in real time', { concurrent: !onGpu }, () => {
 describe("the shim's rules", () => {
   const tight = { CUDA_DEVICE_SM_LIMIT: '10', GPU_CORE_UTILIZATION_POLICY: 'force' };
   const MS = 1_000_000;
-
-  async function kernel(cuda: Cuda, name: 'spin' | 'meet') {
-    const handle = await cuda.must('cuModuleGetFunction', OUT, await cuda.must('cuModuleLoadData', OUT, 'any'), name);
-    const memory = (await cuda.caller.call('malloc', 32)).value;
-    return async (stream: bigint | null, ...values: number[]) => {
-      await cuda.caller.call('memcpy', memory, words(...values), 8 * values.length);
-      const parameters = words(...values.map((_, i) => memory + BigInt(8 * i)));
-      await cuda.must('cuLaunchKernel', handle, 1, 1, 1, 1, 1, 1, 0, stream, parameters, null);
-    };
-  }
 
   const count = (m: Machine, call: string) => m.fault({ call, action: 'count', times: 0 });
 

@@ -4,11 +4,11 @@ import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { addon } from '../../lib/core/addon';
-import { type Cuda, OUT } from '../../lib/harness/agent';
+import type { Cuda } from '../../lib/harness/agent';
 import { setLimit } from '../../lib/quota/limits';
 import { type LoadGroup, type LoadOptions, runLoad } from '../load/support';
 import { folderOf, sealed, startAs } from '../reserves/support';
-import { eventually, type Machine, onGpu, type Program, simulated, words, wrapper } from '../support';
+import { eventually, GiB, kernel, type Machine, onGpu, type Program, simulated, wrapper } from '../support';
 
 const MS = 1_000_000;
 const machine = { utilization: false };
@@ -74,14 +74,7 @@ describe('the notices', () => {
     GPU_CORE_UTILIZATION_POLICY: 'force',
   });
 
-  async function spinner(cuda: Cuda) {
-    const handle = await cuda.must('cuModuleGetFunction', OUT, await cuda.must('cuModuleLoadData', OUT, 'any'), 'spin');
-    const length = (await cuda.caller.call('malloc', 8)).value;
-    return async (ns: number) => {
-      await cuda.caller.call('memcpy', length, words(ns), 8);
-      await cuda.must('cuLaunchKernel', handle, 1, 1, 1, 1, 1, 1, 0, null, words(length), null);
-    };
-  }
+  const spinner = async (cuda: Cuda) => (await kernel(cuda, 'spin')).bind(null, null);
 
   const turnsFolder = (m: Machine) => readdirSync(folderOf(m)).find((name) => name.startsWith('turns-'));
   const links = (m: Machine) => (turnsFolder(m) ? readdirSync(join(folderOf(m), turnsFolder(m)!)) : []);
@@ -152,6 +145,29 @@ describe('the notices', () => {
       await launched;
     },
   );
+
+  test('two jobs whose ranks wait for each other across two cards both finish, within their caps', async (t) => {
+    const m = simulated(t, { cards: [{ bytes: 8 * GiB }, { bytes: 8 * GiB }] });
+    const STEPS = 150;
+    const ranks = await Promise.all(
+      [0, 1, 2, 3].map(async (i) => {
+        const job = i >> 1;
+        const { cuda } = await m.start({ ...capped(m, `job-${job}`, 40), CUDA_VISIBLE_DEVICES: `${i & 1}` });
+        return { job, cuda, spin: await kernel(cuda, 'spin'), meet: await kernel(cuda, 'meet') };
+      }),
+    );
+    const began = performance.now();
+    await Promise.all(
+      ranks.map(async ({ job, cuda, spin, meet }) => {
+        for (let step = 1; step <= STEPS; step++)
+          await spin(null, 5 * MS).then(() => meet(null, MS / 10, job, 1, 2 * step));
+        await cuda.must('cuCtxSynchronize');
+      }),
+    );
+    const tookMs = performance.now() - began;
+    for (const card of m.sim.truth().cards) expect(card.busyNs / MS).toBeGreaterThan(2 * STEPS * 5);
+    expect(tookMs).toBeGreaterThan((0.8 * STEPS * 5) / 0.4);
+  });
 
   test('whatever a neighbour’s notice says of its turn, launches go on', async (t) => {
     const m = simulated(t);

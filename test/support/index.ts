@@ -1,6 +1,7 @@
 export { sendDescriptor } from '../../lib/harness/agent/descriptors';
 export * from './allocators';
 export * from './calls';
+export * from './kernels';
 export * from './machine';
 export * from './structs';
 export * from './symbols';
