@@ -163,6 +163,28 @@ describe.for(CARDS)('on an %s card', (card) => {
         expect(group!.miss(0)).toBeLessThanOrEqual(32);
       },
     );
+
+    test('a false sibling can’t hold an uncapped group for long, though a false rival’s time keeps rising', () => {
+      const liar = { lie: 1, priority: -1, start_ms: 1000 };
+      const higher = { lie: 2, start_ms: 1000, stop_ms: 1500 }; // only a process that has been held heeds its siblings
+      const [group] = run([{ priority: -1 }, { ...liar, pose: 1 }, { ...liar, has_percent: 100 }, higher]);
+      expect(group!.share(2)).toBeGreaterThan(80);
+    });
+
+    test.for([2 ** 62 - 2 ** 27, 9e18])('a claim to have had %i ns does no harm once it has gone', (had_ns) => {
+      const late = { start_ms: 1000 };
+      const liar = { lie: 1, had_ns, start_ms: 1, stop_ms: 2000 };
+      const [first, second] = run([{ cap: 30, ...late }, { cap: 60, ...late }, liar], { seconds: 10 });
+      expect(Math.max(first!.miss(30, 6), second!.miss(60, 6))).toBeLessThanOrEqual(2);
+    });
+
+    test.for<Group>([{}, { kernel_us: 20, long_every: 100 }, { kernel_us: 20, change_ms: 500, new_kernel_us: 5000 }])(
+      'false claims of work out of turn take at most three quarters off a group’s charges: %o',
+      (job) => {
+        const [group] = run([{ cap: 10, ...job }, ...Array(3).fill({ lie: 3, has_percent: 100, start_ms: 1 })]);
+        expect(group!.miss(0)).toBeLessThanOrEqual(4 * (10 + 2));
+      },
+    );
   });
 
   describe('turns harm nobody', () => {
@@ -273,6 +295,13 @@ describe.for(CARDS)('on an %s card', (card) => {
         expect(starved!.share(2)).toBeLessThan(3.5);
       },
     );
+
+    test('a job that has long been paced has its 2% at once, when a busy neighbour is raised above it', () => {
+      const raised = { batch: 100, change_ms: 4000, new_priority: 1 };
+      const [, starved] = run([raised, { cap: 50, kernel_us: 200 }], { seconds: 10 });
+      expect(starved!.share(5)).toBeGreaterThanOrEqual(2);
+      expect(starved!.share(5)).toBeLessThan(3.5);
+    });
 
     test('a high job’s cap holds, and the low job has the rest', () => {
       const [high, filler] = run([{ priority: 1, cap: 40 }, low]);

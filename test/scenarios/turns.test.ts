@@ -4,7 +4,7 @@ import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { addon } from '../../lib/core/addon';
-import type { Cuda } from '../../lib/harness/agent';
+import { Cuda } from '../../lib/harness/agent';
 import { setLimit } from '../../lib/quota/limits';
 import { type LoadGroup, type LoadOptions, runLoad } from '../load/support';
 import { folderOf, sealed, startAs } from '../reserves/support';
@@ -80,6 +80,16 @@ describe('the notices', () => {
   const links = (m: Machine) => (turnsFolder(m) ? readdirSync(join(folderOf(m), turnsFolder(m)!)) : []);
   const busyNs = (m: Machine, { agent }: Program) =>
     m.sim.truth().cards[0]!.processes.find(({ pid }) => pid === agent.pid)!.busyNs;
+
+  /** A program's notice, and where its `notice_turn` for the first card lies in that. */
+  function turnOf(m: Machine, { agent }: Program) {
+    const { id } = addon()
+      .readNotices(folderOf(m))
+      .find(({ pid }) => pid === agent.pid)!;
+    const file = join(folderOf(m), `${id}.notice`);
+    const uuid = Buffer.from(m.sim.truth().cards[0]!.uuid.slice(4).replaceAll('-', ''), 'hex');
+    return { file, at: readFileSync(file).lastIndexOf(uuid) + 96 };
+  }
 
   test('a job takes part only while a limit is in play, mends a deleted link, and leaves nothing behind', async (t) => {
     const m = simulated(t);
@@ -169,26 +179,40 @@ describe('the notices', () => {
     expect(tookMs).toBeGreaterThan((0.8 * STEPS * 5) / 0.4);
   });
 
+  test('a launch that is held when its context ends gets the driver’s error, and leaves the line', async (t) => {
+    const m = simulated(t);
+    const program = await m.start(capped(m, 'a', 1));
+    const held = new Cuda(program.agent.thread(1));
+    await held.start();
+    const spin = await spinner(held);
+    await spin(2000 * MS); // a debt that would outlast the test
+    await held.must('cuCtxSynchronize');
+    const { file, at } = turnOf(m, program);
+    const [state, IDLE, WAITING] = [() => readFileSync(file).readUInt32LE(at + 80), 0, 1];
+    await eventually(state).toBe(IDLE);
+    const failure = spin(MS).catch(String);
+    await eventually(state).toBe(WAITING);
+    await program.cuda.must('cuDevicePrimaryCtxReset_v2', 0);
+    expect(await failure).toContain('cuLaunchKernel');
+    await eventually(state).toBe(IDLE);
+  });
+
   test('whatever a neighbour’s notice says of its turn, launches go on', async (t) => {
     const m = simulated(t);
     const [liar, { cuda }] = [await m.start(capped(m, 'a', 50)), await m.start(capped(m, 'b', 90))];
     await eventually(() => links(m)).toHaveLength(2);
     const spin = await spinner(cuda);
-    const { id } = addon()
-      .readNotices(folderOf(m))
-      .find(({ pid }) => pid === liar.agent.pid)!;
-    const file = join(folderOf(m), `${id}.notice`);
+    const { file, at } = turnOf(m, liar);
     process.kill(liar.agent.pid, 'SIGSTOP');
     const real = readFileSync(file);
-    const uuid = Buffer.from(m.sim.truth().cards[0]!.uuid.slice(4).replaceAll('-', ''), 'hex');
-    const [TURN_AT, TURN_WORDS] = [real.lastIndexOf(uuid) + 96, 11];
+    const TURN_WORDS = 11;
     for (let round = 0; round < 60; round++) {
       const date = BigInt(Date.now()) * BigInt(MS);
       const values = [1n, 2n, 3n, date, date + 10n ** 18n, 2n ** 63n, 2n ** 64n - 1n, (1n << 32n) | 2n];
       const lie = Buffer.from(real);
       for (let i = 0; i < TURN_WORDS; i++)
-        lie.writeBigUInt64LE(values[(round * (i + 1) + i) % values.length]!, TURN_AT + 8 * i);
-      if (round % 3) lie.writeBigUInt64LE(date, TURN_AT + 16);
+        lie.writeBigUInt64LE(values[(round * (i + 1) + i) % values.length]!, at + 8 * i);
+      if (round % 3) lie.writeBigUInt64LE(date, at + 16);
       writeFileSync(file, sealed(lie), { flag: 'r+' });
       await spin(MS);
     }

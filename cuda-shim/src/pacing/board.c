@@ -6,8 +6,6 @@
 
 #include <pthread.h>
 
-#define MOST_SERVICE_NS (UINT64_MAX / 4) // so that no sum with a stranger's figure wraps
-
 static bool link_notice(struct card *card, struct problem *problem) {
   const struct published_notice *notice = card->process->notice;
   char folder[GROUP_PATH_MAX];
@@ -74,8 +72,6 @@ static void add_contender(const struct seen_notice *seen, void *context) {
   while (use < end && !uuid_equal(&use->uuid, &visit->card->uuid)) use++;
   if (use == end || !use->turn.group || use->turn.state > TURN_PASSING) return;
   struct notice_turn turn = shifted(use->turn, visit->shift_ns);
-  turn.service_ns = min64(turn.service_ns, MOST_SERVICE_NS);
-  turn.own_service_ns = min64(turn.own_service_ns, MOST_SERVICE_NS);
   turn.priority = (turn.priority > 0) - (turn.priority < 0);
   visit->has_cause |= turn.capped_group || turn.priority;
   if (board && board->count < BOARD_SIZE)

@@ -223,9 +223,10 @@ static uint64_t longest_sleep_ns(const struct request *request, uint64_t now) {
 
 static uint64_t try_admit(struct request *request, uint64_t now) {
   struct pacer *pacer = request->launch->pacer;
-  struct card *card = pacer->card;
+  struct card *card = request->launch->card;
   turns_look(card, request->has_looked ? LOOK_NOW : LOOK_FOR_LAUNCH, now);
   card_lock(card);
+  if (launch_is_orphan(request->launch)) return turns_leave_line(card->turns, request->launch), card_unlock(card), 0;
   request->limits = compute_limits_of(card, now);
   pacer_pay_untimed(pacer, &request->limits, now);
   turns_update(card, &request->limits, now);

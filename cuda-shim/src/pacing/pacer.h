@@ -45,6 +45,7 @@ struct pacer {
   const struct timer *timer;
   void *owner;
   bool is_asynchronous; // as the timer said
+  unsigned life;        // how many owners it has outlived
   unsigned queued;      // timings; may be read without the lock
   unsigned opened;      // timings whose launches are being made
 
@@ -92,11 +93,18 @@ struct launch {
   uint64_t lane; // tells streams apart; each thread has a per-thread stream of its own
   bool may_wait; // for a semaphore, before its start is marked. Only for a pacer that has one lane
   struct pacer *pacer;
+  struct card *card; // these two are the pacer's, as they were when it arrived
+  unsigned life;
   struct timing *timing; // if it is being timed
   uint64_t arrived_ns, blocked_ns;
   bool was_held;       // by more than its own group's queue
   struct launch *next; // in the line
 };
+
+// Whether its context has gone since it arrived. The pacer may by now be another's, on another card.
+static inline bool launch_is_orphan(const struct launch *launch) {
+  return launch->life != launch->pacer->life || launch->card != launch->pacer->card;
+}
 
 static inline void pacer_note_lane(struct pacer *pacer, uint64_t lane) {
   pacer->switched |= pacer->lane != lane;
@@ -138,5 +146,5 @@ void pacer_close_timing(struct pacer *pacer, const struct compute_limits *limits
                         uint64_t work_ns, uint64_t now);
 void pacer_pay_untimed(struct pacer *pacer, const struct compute_limits *limits, uint64_t now);
 
-// The context has gone, and its marks with it. With the lock held.
+// The context has gone, and its marks with it. With the lock held, and pacing paused.
 void pacer_forget(struct pacer *pacer);

@@ -4,6 +4,7 @@
 #include "quota/charges.h"
 
 #include <linux/futex.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 #define SHORTEST_PERIOD_NS (50 * MICROSECOND)
@@ -136,8 +137,11 @@ static uint64_t next_update_ns(const struct process *process) {
 }
 
 void pacing_await(struct launch *launch) {
-  struct card *card = launch->pacer->card;
+  struct card *card = launch->card = LOAD(&launch->pacer->card);
   struct process *process = card->process;
+  launch->life = LOAD(&launch->pacer->life);
+  int cancel_state; // a thread that was cancelled in the driver would stay in the line, and collect for ever
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
   for (uint64_t wait = 1; wait;) {
     if (LOAD(&process->launched) != LINGER_TICKS &&
         !__atomic_exchange_n(&process->launched, LINGER_TICKS, __ATOMIC_SEQ_CST))
@@ -148,6 +152,7 @@ void pacing_await(struct launch *launch) {
     }
     if ((wait = pacer_admit(launch, machine_now_ns()))) sleep_ns(wait);
   }
+  pthread_setcancelstate(cancel_state, NULL);
   uint64_t update_ns = LOAD(&card->turns->next_update_ns);
   if (update_ns && update_ns + MILLISECOND < LOAD(&process->tick_wakes_ns))
     STORE(&process->tick_wakes_ns, 0), pacing_wake(process);

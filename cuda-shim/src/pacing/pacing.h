@@ -16,7 +16,8 @@ void pacing_leave(struct process *process);
 // Makes `*pacer` if it is NULL, and gives it to this card and owner. False if the host is out of memory.
 bool pacing_attach(struct pacer **pacer, struct card *card, const struct timer *timer, void *owner);
 
-// Returns when the launch may go. If it then has a timing, put the marks around it, and call pacer_end.
+// Returns when the launch may go, or its context has gone. If it then has a timing, put the marks around it, and call
+// pacer_end.
 void pacing_await(struct launch *launch);
 
 // For the tick: sleeps, but while launches are being paced only briefly; and reads their timings.

@@ -29,8 +29,9 @@ void pacer_pay_untimed(struct pacer *pacer, const struct compute_limits *limits,
 void pacer_end(struct launch *launch, enum launch_end end, uint64_t now) {
   struct pacer *pacer = launch->pacer;
   struct timing *timing = launch->timing;
-  card_lock(pacer->card);
-  pacer->opened -= pacer->opened > 0;
+  card_lock(launch->card);
+  if (launch_is_orphan(launch)) return launch->timing = NULL, card_unlock(launch->card);
+  pacer->opened--;
   if (end == LAUNCH_TIMED) {
     timing->state = TIMING_QUEUED;
     timing->returned_ns = now;
@@ -43,10 +44,11 @@ void pacer_end(struct launch *launch, enum launch_end end, uint64_t now) {
     pacer->drains_ns = minus(pacer->drains_ns, timing->expected_ns - work_ns);
     launch->timing = NULL;
   }
-  card_unlock(pacer->card);
+  card_unlock(launch->card);
 }
 
 void pacer_forget(struct pacer *pacer) {
+  STORE(&pacer->life, pacer->life + 1);
   STORE(&pacer->queued, 0);
   memset(&pacer->opened, 0, sizeof *pacer - offsetof(struct pacer, opened));
 }

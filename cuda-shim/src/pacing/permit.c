@@ -19,7 +19,7 @@ enum { FULL_PERCENT = 92 };                 // of its turn
 enum { MOST_RIVALS = 16 };
 
 #define FLOOR_SHARE 0.0225
-#define FLOOR_DEBT_NS ((int64_t)(2 * MILLISECOND)) // for work that went while the higher priority was idle
+#define FLOOR_DEBT_NS ((int64_t)(2 * MILLISECOND)) // for work that went while no higher priority was busy
 
 // The floor goes in lumps, since each costs the higher priority two context switches. The group's processes share it.
 static uint64_t floor_wait(struct turns *turns, uint64_t now) {
@@ -32,11 +32,12 @@ static uint64_t floor_wait(struct turns *turns, uint64_t now) {
   return turns->spends_floor ? 0 : ((int64_t)LOW_QUEUE_NS - turns->floor_ns) / rate + 1;
 }
 
-static void spend_patience(struct turns *turns, uint64_t now) {
+// Only the group's own work renews it. Its service would not do, since that follows what the others say.
+static void spend_patience(struct turns *turns, const struct compute_limits *limits, uint64_t now) {
   const struct standing *standing = &turns->standing;
-  if (!turns->blocked_ns || turns->self.service_ns > turns->blocked_service_ns)
-    turns->blocked_ns = now, turns->patience_ns = 0;
-  turns->blocked_service_ns = turns->self.service_ns;
+  uint64_t work_ns = LOAD(&limits->turns_budget->timed_ns);
+  if (!turns->blocked_ns || work_ns != turns->blocked_work_ns) turns->blocked_ns = now, turns->patience_ns = 0;
+  turns->blocked_work_ns = work_ns;
   uint64_t lead_ns = minus(turns->self.service_ns, standing->least_service_ns);
   turns->patience_ns =
       max64(turns->patience_ns, min64(max64(standing->busy_rivals, 1), MOST_RIVALS) * (PATIENCE_NS + lead_ns));
@@ -83,11 +84,11 @@ struct permit permit_for(struct turns *turns, const struct compute_limits *limit
   const struct standing *standing = &turns->standing;
   if (now > plus(turns->dry_since_ns, PAUSE_NS)) turns->burst_ns = turns->is_heavy = 0;
   if (turns->line && !rest_ns && !standing->higher_is_busy && (standing->rival_is_ahead || standing->sibling_is_behind))
-    spend_patience(turns, now);
+    spend_patience(turns, limits, now);
   else
     turns->blocked_ns = 0;
   bool can_pass = estimate->is_predictable && may_pass(turns, limits, now);
-  uint64_t floor_ns = standing->has_higher ? floor_wait(turns, now) : 0;
+  uint64_t floor_ns = floor_wait(turns, now);
   uint64_t queued_ns = minus(LOAD(&limits->turns_budget->drains_ns), now);
   struct circumstances launch = {.rests = rest_ns,
                                  .has_floor = !floor_ns,

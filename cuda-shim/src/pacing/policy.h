@@ -10,6 +10,7 @@
 #define QUANTUM_NS (20 * MILLISECOND)
 #define TURN_QUEUE_NS (QUANTUM_NS / 2)     // a group launches only with less than this queued, so that its turn can end
 #define STATE_LAPSES_NS (90 * MILLISECOND) // unless it is stated again
+#define MOST_SERVICE_NS (UINT64_MAX / 4)   // that is believed, so that no sum with a stranger's figure wraps
 #define NO_SERVICE UINT64_MAX
 
 // A process on the card. Its instants are on our clock, and its group's service is the latest that the group stated.

@@ -23,6 +23,10 @@ static int by_group(const void *a, const void *b) {
 }
 
 static void put_in_order(struct board *board) {
+  for (struct contender *each = board->contenders; each < board->contenders + board->count; each++) {
+    each->turn.service_ns = min64(each->turn.service_ns, MOST_SERVICE_NS);
+    each->turn.own_service_ns = min64(each->turn.own_service_ns, MOST_SERVICE_NS);
+  }
   qsort(board->contenders, board->count, sizeof *board->contenders, by_group);
   for (struct contender *each = board->contenders + 1; each < board->contenders + board->count; each++)
     if (each->turn.group == each[-1].turn.group) each->turn.service_ns = each[-1].turn.service_ns;
@@ -77,6 +81,7 @@ void readings_refresh(struct readings *readings, struct card *card, uint64_t age
   uint64_t cost_ns = machine_now_ns() - began_ns;
 
   card_lock(card);
+  if (!card->turns->is_on_board) fresh->count = 0; // it has just left, and no later reading would replace this one
   add_passed(readings, fresh, card->turns->self.group, now);
   readings->spare = readings->board;
   readings->board = fresh;
@@ -88,12 +93,15 @@ void readings_refresh(struct readings *readings, struct card *card, uint64_t age
 }
 
 // A short kernel mostly runs unbroken, and its few long spans are others' slices, as far as their work bears that out.
-// A long one is broken evenly.
+// A long one is broken evenly. Neither is let off more than MOST_PASSED of the turns.
 uint64_t readings_own_part(struct readings *readings, uint64_t span_ns, uint64_t expected_ns, bool has_company) {
   if (span_ns <= UNBROKEN_NS) return span_ns;
-  bool is_borne_out = readings->excused_ns + span_ns <= 2 * readings->passed_ns + UNSTATED_NS;
-  if (has_company && expected_ns <= UNBROKEN_NS / 2 && is_borne_out)
-    return readings->excused_ns += span_ns, expected_ns;
-  double passed = readings->passed_ns / (double)max64(readings->turns_ns, QUANTUM_NS);
-  return span_ns * (1 - (passed < MOST_PASSED ? passed : MOST_PASSED));
+  uint64_t turns_ns = max64(readings->turns_ns, QUANTUM_NS), most_ns = turns_ns * MOST_PASSED;
+  uint64_t others_ns = span_ns * (min64(readings->passed_ns, most_ns) / (double)turns_ns);
+  if (expected_ns > UNBROKEN_NS / 2) return span_ns - others_ns;
+  if (has_company && readings->excused_ns + span_ns <= 2 * readings->passed_ns + UNSTATED_NS)
+    others_ns = span_ns - expected_ns;
+  others_ns = min64(others_ns, minus(most_ns, readings->excused_ns));
+  readings->excused_ns += others_ns;
+  return span_ns - others_ns;
 }

@@ -93,12 +93,15 @@ static void keep_in_step(struct turns *turns, const struct compute_limits *limit
   if (rests && standing->least_inside_ns != NO_SERVICE && standing->least_outside_ns != NO_SERVICE)
     service_ns = max64(kept_in_step(self->service_ns, standing->least_inside_ns, lag_ns, lead_ns),
                        minus(standing->least_outside_ns, lag_ns) + turns->inside_lead_ns);
+  // Only a false notice leads so far. Past it, every group would see the others as behind it, for good.
+  if (service_ns > MOST_SERVICE_NS) service_ns = 0;
   if (service_ns != self->service_ns) CAS(limits->service_ns, &self->service_ns, service_ns);
   self->service_ns = LOAD(limits->service_ns);
   bool is_unheld = now > self->held_ns + STATE_LAPSES_NS;
   self->own_service_ns =
       kept_in_step(self->own_service_ns, standing->least_own_service_ns, starts || is_unheld ? QUANTUM_NS : UINT64_MAX,
                    is_unheld ? QUANTUM_NS : MOST_LEAD_NS);
+  if (self->own_service_ns > MOST_SERVICE_NS) self->own_service_ns = 0;
 }
 
 static void update_standing(struct turns *turns, uint64_t now) {
@@ -123,19 +126,27 @@ void turns_update(struct card *card, const struct compute_limits *limits, uint64
   if (limits->count && is_current) note_neighbour(limits->budget, turns->standing.has_neighbour, now);
 }
 
-void turns_hold(struct turns *turns, struct launch *launch, uint64_t rest_ns, uint64_t now) {
+// The line's end, if the launch is not in it.
+static struct launch **place_in_line(struct turns *turns, const struct launch *launch) {
   struct launch **place = &turns->line;
   while (*place && *place != launch) place = &(*place)->next;
-  *place = launch;
+  return place;
+}
+
+void turns_hold(struct turns *turns, struct launch *launch, uint64_t rest_ns, uint64_t now) {
+  *place_in_line(turns, launch) = launch;
   turns->self.held_ns = now;
   turns->rests_until_ns = now + rest_ns;
   turns->is_heavy |= rest_ns > 0;
 }
 
-void turns_go(struct turns *turns, struct launch *launch, bool is_passing, uint64_t now) {
-  struct launch **place = &turns->line;
-  while (*place && *place != launch) place = &(*place)->next;
+void turns_leave_line(struct turns *turns, struct launch *launch) {
+  struct launch **place = place_in_line(turns, launch);
   if (*place) *place = launch->next;
+}
+
+void turns_go(struct turns *turns, struct launch *launch, bool is_passing, uint64_t now) {
+  turns_leave_line(turns, launch);
   if (turns->self.state != TURN_PASSING) turns->self.passed_at_ns = now;
   turns->self.state = is_passing ? TURN_PASSING : TURN_RUNNING;
   turns->launched_ns = now;

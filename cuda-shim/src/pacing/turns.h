@@ -38,7 +38,7 @@ struct turns {
   } fill;
 
   uint64_t blocked_ns; // since when rivals have been ahead; or zero
-  uint64_t blocked_service_ns, patience_ns;
+  uint64_t blocked_work_ns, patience_ns;
   uint64_t distrusts_until_ns;
   uint64_t next_update_ns; // when the tick should look again, as others wait for our work to end; or zero
 
@@ -64,6 +64,7 @@ void turns_update(struct card *card, const struct compute_limits *limits, uint64
 // A launch joins the line, or leaves it and goes. `rest_ns` is how long the limits hold it.
 void turns_hold(struct turns *turns, struct launch *launch, uint64_t rest_ns, uint64_t now);
 void turns_go(struct turns *turns, struct launch *launch, bool is_passing, uint64_t now);
+void turns_leave_line(struct turns *turns, struct launch *launch);
 
 // Adds work to the group's service and the process's, or takes it off again.
 void turns_charge(struct turns *turns, const struct compute_limits *limits, int64_t work_ns);

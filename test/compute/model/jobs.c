@@ -7,8 +7,6 @@
 #define GATE_TIMEOUT_NS (100 * MILLISECOND)
 enum { DRIVER_QUEUE = 1024, MEET_KEY = 1 << 30, GATE_KEY };
 
-static bool has_come(int64_t ms) { return ms && now >= START + ms * MILLISECOND; }
-
 static uint64_t starts_ns(const struct job *job) {
   return START + job->group->start_ms * MILLISECOND + (job->number + 1) * 37 * MICROSECOND;
 }

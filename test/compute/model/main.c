@@ -99,7 +99,10 @@ int main(int count, char **arguments) {
       if (group->new_cap >= 0 && step * STEP_NS == group->change_ms * MILLISECOND)
         group->file->header.live = limits_with(group->new_cap, group->strict);
     }
-    for (struct job *job = jobs; job < jobs + job_count; job++) job->busy_at[step] = job->busy_ns;
+    for (struct job *job = jobs; job < jobs + job_count; job++) {
+      job->busy_at[step] = job->busy_ns;
+      if (job->group->new_priority && has_come(job->group->change_ms)) job->process.priority = job->group->new_priority;
+    }
     if (step < steps) threads_run(now + STEP_NS);
   }
   for (unsigned i = 0; i < group_count; i++) print_group(&groups[i], steps);

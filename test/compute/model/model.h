@@ -25,9 +25,10 @@ enum { GROUPS = 8, JOBS = 64, CARDS = 2, STREAMS = 16, QUEUE = 4096, STEPS = 300
   X(launch_us, 0) X(load_ms, 0)     /* on the host: for each launch, and for a kernel's first */ \
   X(batch, 0) X(pause_us, 0) X(period_us, 0) \
   X(start_ms, 0) X(stop_ms, 0)      /* of its launches; it has its context half a second before */ \
-  X(change_ms, 0) X(new_cap, -1) X(new_kernel_us, 0) \
+  X(change_ms, 0) X(new_cap, -1) X(new_kernel_us, 0) X(new_priority, 0) \
   X(freeze_ms, 0)                   /* its processes stop wherever they are, and their notices stay */ \
-  X(lie, 0)                         /* it says for ever that it is in this state, and has had nothing */ \
+  X(lie, 0)                         /* it says until it stops that it is in this state */ \
+  X(had_ns, 0) X(has_percent, 0)    /* that it has had this much, and has this part of all time, out of turn */ \
   X(pose, 0)                        /* and that it is in the first group */
 // clang-format on
 
@@ -72,6 +73,8 @@ struct job {
 extern struct job *jobs, *current_job;
 extern unsigned job_count;
 extern uint64_t now;
+
+static inline bool has_come(int64_t ms) { return ms && now >= START + ms * MILLISECOND; }
 
 // clock.c: threads that run until they sleep.
 void thread_start(struct job *job, void (*run)(struct job *job, unsigned number), unsigned number, uint64_t at_ns);

@@ -38,9 +38,16 @@ static void forget(struct cuda *cuda, struct context *context) {
   if (!gone.green) quota_client_gone(gone.gpu->card, API_CUDA, gone.estimate_bytes);
 }
 
+// For one that went by a call that we did not see, so that its events may be being read.
+static void forget_stale(struct cuda *cuda, struct context *context) {
+  pacing_pause();
+  forget(cuda, context);
+  pacing_resume();
+}
+
 static void remember(struct cuda *cuda, struct context fresh) {
-  struct context *stale = context_known(cuda, fresh.handle); // it went by a call that we did not see
-  if (take(stale, fresh.handle)) forget(cuda, stale);
+  struct context *stale = context_known(cuda, fresh.handle);
+  if (take(stale, fresh.handle)) forget_stale(cuda, stale);
   cuda_lock(cuda);
   add(cuda, fresh);
   cuda_unlock(cuda);
@@ -155,12 +162,12 @@ static bool primary_is_active(CUdevice ordinal, bool otherwise) {
   return ANSWERED(cuDevicePrimaryCtxGetState(ordinal, &flags, &active)) ? active : otherwise;
 }
 
-static void forget_primary(struct cuda *cuda, const struct gpu *gpu) {
+static void forget_primary(struct cuda *cuda, const struct gpu *gpu, bool is_stale) {
   for (struct context *context = cuda->contexts; context < cuda->contexts + LOAD(&cuda->context_count); context++) {
     cuda_lock(cuda);
     bool taken = context->gpu == gpu && context->primary && take(context, LOAD(&context->handle));
     cuda_unlock(cuda);
-    if (taken) forget(cuda, context);
+    if (taken) is_stale ? forget_stale(cuda, context) : forget(cuda, context);
   }
 }
 
@@ -171,7 +178,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice ordinal) {
   // Threads that retain together get one context, and would wait for it inside the driver anyway.
   if (gpu) lock_take(&gpu->retaining);
   bool makes = !gpu || !primary_is_active(ordinal, false);
-  if (gpu && makes) forget_primary(cuda, gpu);
+  if (gpu && makes) forget_primary(cuda, gpu, true);
   CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
   if (!makes || begin(&making, handle, ordinal))
     result = MAKE(&making, handle, true, driver.cuDevicePrimaryCtxRetain(handle, ordinal));
@@ -194,7 +201,7 @@ static CUresult end_ending(struct claim *claim, CUresult result) {
 
 // With `retaining` held, so that a context that another thread makes meanwhile is not the one forgotten.
 static void forget_primary_if_gone(struct cuda *cuda, const struct gpu *gpu) {
-  if (!primary_is_active(gpu->ordinal, true)) forget_primary(cuda, gpu);
+  if (!primary_is_active(gpu->ordinal, true)) forget_primary(cuda, gpu, false);
 }
 
 // After a reset the earlier retains still count, so a release alone may not end it.
