@@ -74,7 +74,8 @@ describe('in real time', { concurrent: !onGpu }, () => {
     const hami = { computePercent: 20, kernelsUs: [5000], variables: { GPU_CORE_UTILIZATION_POLICY: '' } };
     const [group] = await load([hami, { library: null, kernelsUs: [5000], afterSeconds: 4 }], { seconds: 9 });
     expect(group!.shareBetween(2, 4)).toBeGreaterThan(60);
-    expectNear(group!.shareBetween(6, 9), 20);
+    // It is charged for this neighbour's slices too, which leaves it half of its share.
+    expectNear(group!.shareBetween(6, 9), 10);
   });
 
   test("HAMi's variable does not take a job that wakes from a rest for its own neighbour", async () => {
