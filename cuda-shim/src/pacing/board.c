@@ -80,7 +80,9 @@ static void add_contender(const struct seen_notice *seen, void *context) {
 
 bool board_read(struct card *card, struct board *board) {
   const struct own_notice *own = &card->process->notice->own;
-  struct visit visit = {card, board, LOAD(&own->notice.header.id), -date_less_now_ns(), false};
+  card_lock(card); // another thread may be publishing it under a new id
+  struct visit visit = {card, board, own->notice.header.id, -date_less_now_ns(), false};
+  card_unlock(card);
   char folder[GROUP_PATH_MAX];
   int saved = errno, cancel_state;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);

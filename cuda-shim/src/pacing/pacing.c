@@ -17,17 +17,21 @@ enum { LINGER_TICKS = SECOND / QUIET_PERIOD_NS };
 bool pacing_on = true;
 
 static bool make_turns(struct card *card) {
-  struct turns *fresh = LOAD(&card->turns) ? NULL : calloc(1, sizeof *fresh), *none = NULL;
-  if (fresh) readings_begin(&fresh->readings);
-  if (fresh && !CAS(&card->turns, &none, fresh)) free(fresh);
-  return LOAD(&card->turns);
+  struct turns *fresh = LOAD(&card->turns) ? NULL : calloc(1, sizeof *fresh);
+  if (!fresh) return LOAD(&card->turns);
+  readings_begin(&fresh->readings);
+  card_lock(card);
+  if (!card->turns) STORE(&card->turns, fresh), fresh = NULL;
+  card_unlock(card);
+  free(fresh);
+  return true;
 }
 
 static void set_on_board(struct card *card, bool is_on_board) {
   card_lock(card);
   struct turns *turns = card->turns;
   if (turns->is_on_board != is_on_board) turns->stated.group = 0, turns->readings.board->count = 0;
-  turns->is_on_board = is_on_board;
+  STORE(&turns->is_on_board, is_on_board);
   card_unlock(card);
 }
 
@@ -94,7 +98,8 @@ bool pacing_attach(struct pacer **pacer, struct card *card, const struct timer *
     STORE(pacer, fresh);
     fresh = NULL;
   }
-  if (*pacer && ((*pacer)->card != card || (*pacer)->owner != owner)) (*pacer)->card = card, (*pacer)->owner = owner;
+  if (*pacer && (*pacer)->card != card) STORE(&(*pacer)->card, card);
+  if (*pacer && (*pacer)->owner != owner) (*pacer)->owner = owner;
   card_unlock(card);
   free(fresh);
   if (first) atexit(settle_at_exit);

@@ -201,9 +201,9 @@ static bool is_among(const uint64_t *lanes, unsigned count, uint64_t lane) {
 }
 
 void pacer_collect_timings(struct pacer *pacer, uint64_t now) {
-  struct card *card = pacer->card;
+  struct card *card = LOAD(&pacer->card);
   card_lock(card);
-  struct compute_limits limits = compute_limits_of(card, now);
+  struct compute_limits limits = compute_limits_of(pacer->card, now);
   pacer_pay_untimed(pacer, &limits, now);
   note_releases(pacer, limits.header);
   unsigned count = pacer->queued; // others only add to the queue's end
