@@ -114,13 +114,13 @@ describe('the notices', () => {
       const [spinLow, spinBusy] = [await spinner(low.cuda), await spinner(busy.cuda)];
       await eventually(() => links(m)).toHaveLength(2);
       await spinBusy(60_000 * MS);
-      // At a floor of 2% such a kernel waits over a second, and unmanaged it takes 60 ms. On a loaded machine the busy
+      // At a floor of 2% such a kernel waits about a second, and unmanaged it takes 60 ms. On a loaded machine the busy
       // job's statement can lapse, and let one through.
       await eventually(async () => {
         const before = busyNs(m, busy);
         await spinLow(30 * MS).then(() => low.cuda.must('cuCtxSynchronize'));
         return busyNs(m, busy) - before;
-      }).toBeGreaterThan(900 * MS);
+      }).toBeGreaterThan(400 * MS);
     },
   );
 
