@@ -303,12 +303,20 @@ describe.for(CARDS)('on an %s card', (card) => {
       expect(starved!.share(5)).toBeLessThan(3.5);
     });
 
-    test('a low job that never has the card to itself still keeps to its floor, when its kernel grows', () => {
-      const growing = { ...low, kernel_us: 10_000, start_ms: 1000, change_ms: 2000, new_kernel_us: 40_000 };
-      const [, starved] = run([{ priority: 1, batch: 100 }, growing], { seconds: 29 });
-      expect(starved!.share(5)).toBeGreaterThanOrEqual(2);
-      expect(starved!.share(5)).toBeLessThan(4);
-    });
+    test.for<Group>([{}, { kernel_us: 10_000, change_ms: 2000, new_kernel_us: 40_000 }])(
+      'a low job that never has the card to itself keeps to its floor: %o',
+      (job) => {
+        const [, starved] = run(
+          [
+            { priority: 1, batch: 100 },
+            { ...low, ...job, start_ms: 1000 },
+          ],
+          { seconds: 29 },
+        );
+        expect(starved!.share(5)).toBeGreaterThanOrEqual(2);
+        expect(starved!.share(5)).toBeLessThan(4);
+      },
+    );
 
     test('a high job’s cap holds, and the low job has the rest', () => {
       const [high, filler] = run([{ priority: 1, cap: 40 }, low]);

@@ -82,15 +82,15 @@ void costs_learn(struct costs *costs, uint64_t key, uint64_t work_ns, uint64_t l
   note_length(cost, length_ns, now);
 }
 
-// With nothing better to go by, it is taken to have had a third of the card, so that shorter slices than the other's
-// don't cost a low job its floor.
+// With nothing better to go by, a short span is taken as unbroken. Of a long one it is taken to have had a third,
+// so that shorter slices than the other's don't cost a low job its floor.
 uint64_t costs_learn_bound(struct costs *costs, uint64_t key, uint64_t length_ns, uint64_t now) {
   struct cost *cost = add_sample(costs, key, length_ns);
-  bool is_guess = cost->samples == 1 || (!cost->clean_samples && length_ns > LONG_NS);
+  bool is_guess = cost->samples == 1 || (!cost->clean_samples && (length_ns <= STEADY_NS || length_ns > LONG_NS));
   if (is_guess || length_ns > 8 * cost->longest_ns + 2 * LONG_NS) {
     cost->clean_samples = 0;
-    cost->mean_ns = length_ns / 3;
-    note_length(cost, length_ns / 2, now);
+    cost->mean_ns = length_ns <= STEADY_NS ? length_ns : length_ns / 3;
+    note_length(cost, max64(cost->mean_ns, length_ns / 2), now);
   } else if (length_ns + 2 * cost->spread_ns < cost->mean_ns ||
              length_ns <= min64(cost->mean_ns + cost->spread_ns, STEADY_NS)) {
     add_to_mean(cost, length_ns);
