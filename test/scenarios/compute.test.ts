@@ -167,6 +167,8 @@ describe("the shim's rules", () => {
     const m = simulated(t);
     const [{ cuda }, next] = [await m.start(tight), await kernel((await m.start(tight)).cuda, 'spin')];
     const spin = await kernel(cuda, 'spin');
+    // The host's time in a first launch is not charged, and can be long.
+    await spin(null, MS).then(() => cuda.must('cuCtxSynchronize'));
     const began = performance.now();
     await spin(null, 200 * MS);
     await cuda.must('cuCtxSynchronize');

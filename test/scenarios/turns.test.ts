@@ -130,9 +130,12 @@ describe('the notices', () => {
     const env = capped(m, 'a', 20);
     const programs = [await m.start(env), await m.start(env, { wrapper: shifted })];
     const spins = [await spinner(programs[0]!.cuda), await spinner(programs[1]!.cuda)];
+    // The host's time in a first launch is not charged, and can be long.
+    for (const spin of spins) await spin(MS);
+    for (const { cuda } of programs) await cuda.must('cuCtxSynchronize');
     const began = performance.now();
     for (const i of [0, 1, 0, 1, 0]) await spins[i]!(100 * MS).then(() => programs[i]!.cuda.must('cuCtxSynchronize'));
-    expect(performance.now() - began).toBeGreaterThan(1500);
+    expect(performance.now() - began).toBeGreaterThan(1100);
   });
 
   test.for(['exit', 'kill'])(
