@@ -4,7 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
 import { Cuda } from '../../lib/harness/agent';
 import { bin } from '../cli/helpers';
-import { type Env, GiB, type Machine, MiB, OOM, type Program, page } from '../support';
+import { cardShare, type Env, GiB, type Machine, MiB, OOM, type Program, page, someWindow } from '../support';
 
 export const words = (text: string): string[] => text.match(/\S+/g) ?? [];
 
@@ -58,21 +58,13 @@ export async function expectDenied(m: Machine, { cuda }: Program, card = 0): Pro
 /** The arguments of a `load` that fills the card unless it is paced, and has little work queued. */
 export const STEADY_LOAD = ['kernels-ns=5000000', 'burst=20'];
 
-/** The card's processes come to get about this share of its time. The bounds are wide enough for a loaded machine. */
+/** The card's processes come to get about this share of its time. */
 export async function expectShare(m: Machine, percent: number): Promise<void> {
-  const share = async () => {
-    const before = m.sim.truth();
-    await sleep(2000);
-    const after = m.sim.truth();
-    return (100 * (after.cards[0]!.busyNs - before.cards[0]!.busyNs)) / (after.nowNs - before.nowNs);
-  };
   // Twice in a row, since an unlimited job that starts late in one window would pass for a limited one.
   const shares: number[] = [];
-  const isNear = (each: number) => each > percent / 2 && each < percent + 6;
-  while (shares.length < 2 || !shares.slice(-2).every(isNear)) {
-    expect(shares.length, `shares of ${shares.map(Math.round).join(', ')}%, and not ${percent}%`).toBeLessThan(10);
-    shares.push(await share());
-  }
+  const lastTwo = async () => shares.slice(shares.push(await cardShare(m.sim, 2)) - 2);
+  const isNear = (share: number) => share > percent / 2 && share < percent + 6;
+  await someWindow(lastTwo, (two) => two.length === 2 && two.every(isNear));
 }
 
 /** As `Machine.tick`, for many programs at once. It clears the simulator's faults, of which there can be only 64. */

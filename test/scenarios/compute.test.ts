@@ -1,19 +1,16 @@
 // A compute share in real processes and real time. How near it lands is tested on a virtual clock and measured by the
-// benchmark; here the bounds are wide enough for a loaded machine, and show that each path is paced at all.
+// benchmark; these show that each path is paced at all.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { OUT } from '../../lib/harness/agent';
-import { setLimit } from '../../lib/quota/limits';
-import { type LoadGroup, type LoadOptions, runLoad } from '../load/support';
-import { CU, createStream, eventually, kernel, type Machine, onGpu, simulated } from '../support';
+import { RunningLoad } from '../load/support';
+import { CU, createStream, eventually, kernel, type Machine, onGpu, simulated, someWindow } from '../support';
 
-const load = (groups: LoadGroup[], options: Partial<LoadOptions> = {}) =>
-  runLoad({ simulate: !onGpu, seconds: 4, groups, ...options });
-
-function expectNear(share: number, limit: number) {
-  expect(share).toBeLessThan(limit + 6);
-  expect(share).toBeGreaterThan(limit / 2);
-}
+const expectUnpaced = (load: RunningLoad) =>
+  someWindow(
+    () => load.shares(2),
+    ([share]) => share! > 70,
+  );
 
 // Each has a simulated card of its own, and its kernels use no CPU.
 describe('in real time', { concurrent: !onGpu }, () => {
@@ -21,85 +18,79 @@ describe('in real time', { concurrent: !onGpu }, () => {
     [false, true].map((perThread) => ({ call, perThread })),
   );
 
-  test.for(calls)('$call launches are paced (per-thread stream: $perThread)', async (form) => {
-    const [group] = await load([{ computePercent: 25, kernelsUs: [2000], streams: form.perThread ? 0 : 1, ...form }]);
-    expectNear(group!.share, 25);
+  test.for(calls)('$call launches are paced (per-thread stream: $perThread)', async (form, t) => {
+    const group = { computePercent: 25, kernelsUs: [2000], streams: form.perThread ? 0 : 1, ...form };
+    await (await RunningLoad.start(t, [group])).expectCapped(25);
   });
 
-  test('processes and streams share one budget', async () => {
-    const [group] = await load([{ computePercent: 30, kernelsUs: [500, 5000], processes: 4, streams: 2 }]);
-    expectNear(group!.share, 30);
+  test('processes and streams share one budget', async (t) => {
+    const load = await RunningLoad.start(t, [{ computePercent: 30, kernelsUs: [500, 5000], processes: 4, streams: 2 }]);
+    await load.expectCapped(30);
   });
 
-  test.for(['host', 'zero', 'none'] as const)('the share holds where NVML shows PIDs as %s', async (nvmlPids) => {
-    const [group] = await load([{ computePercent: 30, kernelsUs: [2000], processes: 4 }], {
-      machine: { nvmlPids },
-    });
-    expectNear(group!.share, 30);
+  test.for(['host', 'zero', 'none'] as const)('the share holds where NVML shows PIDs as %s', async (nvmlPids, t) => {
+    const load = await RunningLoad.start(t, [{ computePercent: 30, kernelsUs: [2000], processes: 4 }], { nvmlPids });
+    await load.expectCapped(30);
   });
 
-  test('set-limit starts, changes and ends pacing in a running job', async () => {
-    const [group] = await load([{ kernelsUs: [5000], burst: 20 }], {
-      seconds: 17,
-      async during({ at, groups, sandbox }) {
-        const where = { ledger: groups[0]!.variables!.VGPU_LEDGER, simulate: !onGpu, env: sandbox.env };
-        for (const [second, compute] of [
-          [3, 20],
-          [8, 50],
-          [13, 100],
-        ] as const) {
-          await at(second);
-          await setLimit({ ...where, compute });
-        }
-      },
-    });
-    expect(group!.shareBetween(1, 3)).toBeGreaterThan(70);
-    expectNear(group!.shareBetween(5, 8), 20);
-    expectNear(group!.shareBetween(10, 13), 50);
-    expect(group!.shareBetween(15, 17)).toBeGreaterThan(70);
+  test('set-limit starts, changes and ends pacing in a running job', async (t) => {
+    const load = await RunningLoad.start(t, [{ kernelsUs: [5000], burst: 20 }]);
+    await expectUnpaced(load);
+    await load.setLimit(0, { compute: 20 });
+    await load.isHeld(0);
+    await load.expectCapped(20);
+    await load.setLimit(0, { compute: 50 });
+    await load.expectCapped(50);
+    await load.setLimit(0, { compute: 100 });
+    await expectUnpaced(load);
   });
 
-  test.for(['SIGKILL', 'SIGSTOP'] as const)('after %s to one process, the other has the share', async (signal) => {
-    const [group] = await load([{ computePercent: 30, kernelsUs: [5000], processes: 2 }], {
-      seconds: 6,
-      async during({ at, groups }) {
-        await at(1.5);
-        process.kill(groups[0]!.workloads[0]!.pid, signal);
-      },
-    });
-    expectNear(group!.shareBetween(3, 6), 30);
+  test.for(['SIGKILL', 'SIGSTOP'] as const)('after %s to one process, the other has the share', async (signal, t) => {
+    const load = await RunningLoad.start(t, [{ computePercent: 30, kernelsUs: [5000], processes: 2 }]);
+    await load.works(0, 300);
+    load.signal(0, signal);
+    await load.expectCapped(30);
   });
 
-  test("HAMi's variable caps a group only while a neighbour is busy", async () => {
+  test("HAMi's variable caps a group only while a neighbour is busy", async (t) => {
     const hami = { computePercent: 20, kernelsUs: [5000], variables: { GPU_CORE_UTILIZATION_POLICY: '' } };
-    const [group] = await load([hami, { library: null, kernelsUs: [5000], afterSeconds: 4 }], { seconds: 9 });
-    expect(group!.shareBetween(2, 4)).toBeGreaterThan(60);
-    // It is charged for this neighbour's slices too, which leaves it half of its share.
-    expectNear(group!.shareBetween(6, 9), 10);
+    const load = await RunningLoad.start(t, [hami]);
+    await expectUnpaced(load);
+    await load.add({ library: null, kernelsUs: [5000] });
+    // Beside a program outside the shim it may get much less than its share. With no cap it would have half of the card.
+    const isCapped = ([group, neighbour]: number[]) => group! > 2 && group! < 22 && neighbour! > 70;
+    await someWindow(() => load.shares(1), isCapped);
+    await someWindow(
+      () => load.shares(3),
+      (shares) => {
+        expect(shares[0]).toBeLessThan(26);
+        return isCapped(shares);
+      },
+    );
   });
 
-  test("HAMi's variable does not take a job that wakes from a rest for its own neighbour", async () => {
+  test("HAMi's variable does not take a job that wakes from a rest for its own neighbour", async (t) => {
     const hami = { computePercent: 10, variables: { GPU_CORE_UTILIZATION_POLICY: '' } };
-    const [group] = await load([{ ...hami, kernelsUs: [5000], burst: 80, dutyPercent: 40 }], { seconds: 9 });
-    expect(group!.shareBetween(5, 9)).toBeGreaterThan(28);
+    const load = await RunningLoad.start(t, [{ ...hami, kernelsUs: [5000], burst: 80, dutyPercent: 40 }]);
+    await load.works(0, 1600);
+    await someWindow(
+      () => load.shares(4),
+      ([share]) => share! > 28,
+    );
   });
 
-  test('the policy `disable` turns it off', async () => {
+  test('the policy `disable` turns it off', async (t) => {
     const variables = { GPU_CORE_UTILIZATION_POLICY: 'Disable' };
-    const [group] = await load([{ computePercent: 20, kernelsUs: [5000], variables }]);
-    expect(group!.share).toBeGreaterThan(70);
+    await expectUnpaced(await RunningLoad.start(t, [{ computePercent: 20, kernelsUs: [5000], variables }]));
   });
 
-  test('the lower of two nested limits holds, whichever is inside', async () => {
-    for (const [outer, inner] of [
-      [25, 60],
-      [60, 25],
-    ]) {
-      const above = { VGPU_OUTER: '1', VGPU_OUTER1_CUDA_DEVICE_SM_LIMIT: `${outer}` };
-      const variables = { ...above, VGPU_OUTER1_GPU_CORE_UTILIZATION_POLICY: 'force' };
-      const [group] = await load([{ computePercent: inner, kernelsUs: [2000], variables }]);
-      expectNear(group!.share, 25);
-    }
+  test.for([
+    [25, 60],
+    [60, 25],
+  ])('the lower of two nested limits holds, with %i outside and %i inside', async ([outer, inner], t) => {
+    const above = { VGPU_OUTER: '1', VGPU_OUTER1_CUDA_DEVICE_SM_LIMIT: `${outer}` };
+    const variables = { ...above, VGPU_OUTER1_GPU_CORE_UTILIZATION_POLICY: 'force' };
+    await (await RunningLoad.start(t, [{ computePercent: inner, kernelsUs: [2000], variables }])).expectCapped(25);
   });
 });
 

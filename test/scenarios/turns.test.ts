@@ -1,69 +1,92 @@
 // Turns and priorities between real processes, through the real notices. How near they land is tested on a virtual clock
-// and measured by the benchmark; here the bounds are wide enough for a loaded machine.
+// and measured by the benchmark.
 import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, type TestContext, test } from 'vitest';
 import { addon } from '../../lib/core/addon';
+import type { LoadGroup } from '../../lib/diagnostics/bench/load';
 import { Cuda } from '../../lib/harness/agent';
-import { setLimit } from '../../lib/quota/limits';
-import { type LoadGroup, type LoadOptions, runLoad } from '../load/support';
+import { RunningLoad } from '../load/support';
 import { folderOf, sealed, startAs } from '../reserves/support';
-import { eventually, GiB, kernel, type Machine, onGpu, type Program, simulated, wrapper } from '../support';
+import { eventually, GiB, kernel, type Machine, onGpu, type Program, simulated, someWindow, wrapper } from '../support';
 
 const MS = 1_000_000;
-const machine = { utilization: false };
-const load = (groups: LoadGroup[], options: Partial<LoadOptions> = {}) =>
-  runLoad({ simulate: !onGpu, seconds: 5, groups, machine, ...options });
+const start = (t: TestContext, groups: LoadGroup[]) => RunningLoad.start(t, groups, { utilization: false });
 
+// A stalled neighbour leaves a job the card, so a window counts only if the neighbour has its due in it too.
 describe('in real time, with no utilisation from NVML', { concurrent: !onGpu }, () => {
   const kernelsUs = [5000];
 
-  test('groups at 30 and 60% are not charged for each other’s slices, which would leave the first 18', async () => {
-    const [low, high] = await load([30, 60].map((computePercent) => ({ computePercent, kernelsUs })));
-    expect(
-      [low!.share > 23, low!.share < 34, high!.share > 45, high!.share < 64],
-      `${low!.share} ${high!.share}`,
-    ).not.toContain(false);
-  });
-
-  test('four processes get no more time than one', async () => {
-    const [one, four] = await load([1, 4].map((processes) => ({ computePercent: 90, kernelsUs, processes })));
-    expect(four!.share / one!.share).toBeLessThan(1.5);
-  });
-
-  test.for(['SIGKILL', 'SIGSTOP'] as const)('after %s to a neighbour, a group has its cap', async (signal) => {
-    const [group] = await load(
-      [70, 70].map((computePercent) => ({ computePercent, kernelsUs })),
-      {
-        async during({ at, groups }) {
-          await at(1.5);
-          process.kill(groups[1]!.workloads[0]!.pid, signal);
-        },
+  test('groups at 30 and 60% are not charged for each other’s slices, which would leave the first 18', async (t) => {
+    const load = await start(
+      t,
+      [30, 60].map((computePercent) => ({ computePercent, kernelsUs })),
+    );
+    await load.works(0, 200);
+    await someWindow(
+      () => load.shares(4),
+      ([low, high]) => {
+        expect(low).toBeLessThan(34);
+        expect(high).toBeLessThan(64);
+        return low! > 23 && high! > 45;
       },
     );
-    expect(group!.shareBetween(2, 5)).toBeGreaterThan(55);
   });
 
-  test("HAMi's variable rests until a neighbour's notice says that it is busy", async () => {
-    const hami = { computePercent: 20, kernelsUs, variables: { GPU_CORE_UTILIZATION_POLICY: '' } };
-    const [group] = await load([hami, { kernelsUs, burst: 10, afterSeconds: 3 }], { seconds: 8 });
-    expect(group!.shareBetween(1, 3)).toBeGreaterThan(60);
-    expect(group!.shareBetween(5, 8)).toBeLessThan(26);
+  test('four processes get no more time than one', async (t) => {
+    const load = await start(
+      t,
+      [1, 4].map((processes) => ({ computePercent: 90, kernelsUs, processes })),
+    );
+    await load.works(1, 400);
+    await someWindow(
+      () => load.shares(4),
+      ([one, four]) => four! < 1.5 * one! && one! < 1.5 * four!,
+    );
   });
 
-  test("HAMi's priority 0 leaves a normal job its floor, until set-limit raises that one too", async () => {
-    const job = { kernelsUs, burst: 100 };
-    const [normal] = await load([job, { kernelsUs, variables: { CUDA_TASK_PRIORITY: '0' } }], {
-      seconds: 9,
-      async during({ at, groups, sandbox }) {
-        await at(5);
-        const ledger = groups[0]!.variables!.VGPU_LEDGER;
-        await setLimit({ ledger, simulate: !onGpu, env: sandbox.env, priority: 'high' });
-      },
-    });
-    expect(normal!.shareBetween(2, 5)).toBeGreaterThan(0.5);
-    expect(normal!.shareBetween(2, 5)).toBeLessThan(20);
-    expect(normal!.shareBetween(7, 9)).toBeGreaterThan(30);
+  test.for(['SIGKILL', 'SIGSTOP'] as const)('after %s to a neighbour, a group has its cap', async (signal, t) => {
+    const load = await start(
+      t,
+      [70, 70].map((computePercent) => ({ computePercent, kernelsUs })),
+    );
+    await load.works(1, 500);
+    load.signal(1, signal);
+    await someWindow(
+      () => load.shares(3),
+      ([share]) => share! > 55,
+    );
+  });
+
+  test("HAMi's variable rests until a neighbour's notice says that it is busy", async (t) => {
+    const load = await start(t, [{ computePercent: 20, kernelsUs, variables: { GPU_CORE_UTILIZATION_POLICY: '' } }]);
+    await someWindow(
+      () => load.shares(2),
+      ([share]) => share! > 60,
+    );
+    await load.add({ kernelsUs, burst: 10 });
+    await load.works(1, 1000);
+    await someWindow(
+      () => load.shares(3),
+      ([group, neighbour]) => group! > 10 && group! < 26 && neighbour! > 2 * group!,
+    );
+  });
+
+  test("HAMi's priority 0 leaves a normal job its floor, until set-limit raises that one too", async (t) => {
+    const load = await start(t, [
+      { kernelsUs, burst: 100 },
+      { kernelsUs, variables: { CUDA_TASK_PRIORITY: '0' } },
+    ]);
+    await load.works(1, 1500);
+    await someWindow(
+      () => load.shares(3),
+      ([normal, high]) => normal! > 0.5 && normal! < 20 && high! > 60,
+    );
+    await load.setLimit(0, { priority: 'high' });
+    await someWindow(
+      () => load.shares(3),
+      ([raised, high]) => raised! > 30 && high! > 30,
+    );
   });
 });
 

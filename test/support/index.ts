@@ -9,3 +9,4 @@ export * from './system';
 export * from './table';
 export * from './target';
 export * from './verdicts';
+export * from './windows';

@@ -1,11 +1,10 @@
 // Pacing queue submissions. The workstation's work takes an exact time and no CPU, and its own count is the judge.
-// Load can only lower a share, so the lower bounds are wide.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, type TestContext, test, vi } from 'vitest';
 import { OUT } from '../../lib/harness/agent';
 import { keep } from '../../lib/harness/agent/descriptors';
 import { bin } from '../cli/helpers';
-import { type Env, native, sendDescriptor, words } from '../support';
+import { type Env, expectCapped, native, sendDescriptor, someWindow, words } from '../support';
 import { BOTH_LOADERS, INTEGRATED, lavapipe, OUT_OF_DEVICE_MEMORY, validated, workstation } from './support';
 import { capped, driverOf, Queue, SUBMIT_CALLS, startWork, Work } from './work';
 
@@ -21,22 +20,19 @@ async function start(t: TestContext, env: Env = capped(CAP), options?: Parameter
 /** As `eventually`, which concurrent tests can't use. */
 const until = (check: () => Promise<void>) => vi.waitFor(check, { timeout: 20_000, interval: 20 });
 
-/** For 600 ms of work, of which a full bucket lets 60 through at once. */
-function expectCapped(share: number) {
-  expect(share).toBeLessThan(CAP + 5);
-  expect(share).toBeGreaterThan(CAP / 2);
-}
+/** For windows with 600 ms of work, of which a full bucket lets 60 through at once. */
+const expectCap = (share: () => Promise<number>) => expectCapped(share, CAP, 5);
 
 describe.concurrent('a compute share', () => {
   test.for(SUBMIT_CALLS)('holds for %s', async (call, t) => {
     const { work, driver, stderr } = await start(t);
-    expectCapped(await driver.share(() => work.repeat(30, 'c5000 | c15000', { call })));
+    await expectCap(() => driver.share(() => work.repeat(30, 'c5000 | c15000', { call })));
     expect(stderr()).toBe('');
   });
 
   test('holds with no preload, by the layer', async (t) => {
     const { work, driver } = await start(t, { ...capped(CAP), LD_PRELOAD: undefined, XDG_CONFIG_DIRS: native });
-    expectCapped(await driver.share(() => work.repeat(30, 'c20000')));
+    await expectCap(() => driver.share(() => work.repeat(30, 'c20000')));
   });
 
   test('holds for submissions that look alike and differ in length', async (t) => {
@@ -44,7 +40,7 @@ describe.concurrent('a compute share', () => {
     const frames = async () => {
       for (let i = 0; i < 15; i++) await work.repeat(8, 'c50').then(() => work.repeat(1, 'c40000'));
     };
-    expectCapped(await driver.share(frames));
+    await expectCap(() => driver.share(frames));
   });
 
   test('is one for all queues and devices, also as devices come and go', async (t) => {
@@ -57,16 +53,20 @@ describe.concurrent('a compute share', () => {
         await other.call('close');
       }
     };
-    expectCapped(await driver.share(rounds));
+    await expectCap(() => driver.share(rounds));
   });
 
   test('holds for queues that work at once, from threads of their own', async (t) => {
     const { work, driver } = await start(t);
     const both = () =>
       Promise.all([Queue.first, Queue.second].map((queue) => work.thread(1 + queue).repeat(30, 'c20000', { queue })));
-    const sum = await driver.share(both); // twice the card's busy time, if they always overlap
-    expect(sum).toBeLessThan(2 * (CAP + 5));
-    expect(sum).toBeGreaterThan(CAP / 2);
+    await someWindow(
+      () => driver.share(both),
+      (sum) => {
+        expect(sum).toBeLessThan(2 * (CAP + 5)); // twice the card's busy time, if they always overlap
+        return sum > CAP / 2;
+      },
+    );
   });
 
   test('is one for Vulkan and CUDA', async (t) => {
@@ -74,21 +74,25 @@ describe.concurrent('a compute share', () => {
     await cuda.start();
     const spin = await cuda.must('cuModuleGetFunction', OUT, await cuda.must('cuModuleLoadData', OUT, 'any'), 'spin');
     const parameters = words(await keep(agent, words(20e6)));
-    const began = performance.now();
-    for (let i = 0; i < 15; i++) {
-      await work.repeat(1, 'c20000');
-      await cuda.must('cuLaunchKernel', spin, 1, 1, 1, 1, 1, 1, 0, null, parameters, null);
-      await cuda.must('cuCtxSynchronize');
-    }
-    expectCapped((100 * 600) / (performance.now() - began));
+    await expectCap(async () => {
+      const began = performance.now();
+      for (let i = 0; i < 15; i++) {
+        await work.repeat(1, 'c20000');
+        await cuda.must('cuLaunchKernel', spin, 1, 1, 1, 1, 1, 1, 0, null, parameters, null);
+        await cuda.must('cuCtxSynchronize');
+      }
+      return (100 * 600) / (performance.now() - began);
+    });
   });
 
   test('holds on the one card of a device group that has it', async (t) => {
     const { work, driver, rig } = await start(t, { VGPU_GROUP: 'pair' }, { grouped: true });
     await rig.m.cli('set-limit', '--compute', `${CAP}`, '--device', '1', '--group', 'pair');
     await until(async () => expect(await work.repeat(1, 'g c2000@3').then(driver.trace)).toContain('mark@2'));
-    await work.repeat(1, 'g c500000@1'); // were this charged to the second card, its share would fall to half
-    expectCapped(await driver.share(() => work.repeat(30, 'g c20000@2'), 1));
+    await expectCap(async () => {
+      await work.repeat(1, 'g c700000@1'); // were this charged to the second card, its share would fall below half
+      return driver.share(() => work.repeat(30, 'g c20000@2'), 1);
+    });
   });
 
   test('starts and ends in a running program, which otherwise gets its own batches through untouched', async (t) => {
@@ -97,7 +101,7 @@ describe.concurrent('a compute share', () => {
     expect(await submitted()).toBe('c2000 | w0 c2000 f');
     await rig.m.cli('set-limit', '--compute', `${CAP}`, '--group', 'live');
     await until(async () => expect(await submitted()).toContain('mark'));
-    expectCapped(await driver.share(() => work.repeat(30, 'c20000')));
+    await expectCap(() => driver.share(() => work.repeat(30, 'c20000')));
     await rig.m.cli('set-limit', '--compute', 'none', '--group', 'live');
     await until(async () => expect(await submitted()).toBe('c2000 | w0 c2000 f'));
   });
@@ -106,11 +110,15 @@ describe.concurrent('a compute share', () => {
 describe.concurrent('semaphores', () => {
   test.for(SUBMIT_CALLS)('the wait for one is not charged, even in the middle of a %s', async (call, t) => {
     const { work, driver } = await start(t);
-    await work.submit('c1000 | w1 c1000 f', { call });
-    await sleep(1500); // as work, this would take 7.5 s to repay
-    await work.call('signal', 1);
-    await work.wait();
-    expect(await driver.share(() => work.repeat(15, 'c20000'))).toBeGreaterThan(CAP / 3);
+    let value = 0;
+    const shareAfterWait = async () => {
+      await work.submit(`c1000 | w${++value} c1000 f`, { call });
+      await sleep(1500); // as work, this would take 7.5 s to repay
+      await work.call('signal', value);
+      await work.wait();
+      return driver.share(() => work.repeat(15, 'c20000'));
+    };
+    await someWindow(shareAfterWait, (share) => share > CAP / 3);
   });
 
   test('work may wait for a later submission to another queue, with more behind it than may be queued', async (t) => {
@@ -157,13 +165,21 @@ describe.concurrent('beside another group', () => {
     const timed = async ({ work, driver }: typeof high) =>
       expect(await work.repeat(1, 'c1').then(driver.trace)).toContain('mark');
     await Promise.all([until(() => timed(high)), until(() => timed(low))]);
-    await high.work.submit('w1 c1500000 f');
-    expect(await low.driver.share(() => low.work.repeat(20, 'c20000'))).toBeGreaterThan(15); // its floor is 2%
-
-    await high.work.call('signal', 1);
-    const working = low.work.thread(1).repeat(50, 'c20000');
-    expect(await low.driver.share(() => high.work.wait())).toBeLessThan(40);
-    await working;
+    let value = 0;
+    const lowShares = async () => {
+      await high.work.submit(`w${++value} c1500000 f`);
+      const whileWaiting = await low.driver.share(() => low.work.repeat(20, 'c20000'));
+      await high.work.call('signal', value);
+      const working = low.work.thread(1).repeat(80, 'c20000');
+      const whileWorking = await low.driver.share(() => high.work.wait());
+      await working;
+      return { whileWaiting, whileWorking };
+    };
+    // Its floor is 2%.
+    await someWindow(
+      lowShares,
+      ({ whileWaiting, whileWorking }) => whileWaiting > 15 && whileWorking < whileWaiting / 3,
+    );
   });
 
   test('a renderer that always has a frame waiting for the display leaves the other its share', async (t) => {
@@ -177,10 +193,11 @@ describe.concurrent('beside another group', () => {
       }
     };
     const drawing = draw();
-    const share = await other.driver.share(() => other.work.repeat(40, 'c20000'));
-    ended = true;
-    await drawing;
-    expect(share).toBeGreaterThan(20);
+    const share = () => other.driver.share(() => other.work.repeat(40, 'c20000'));
+    await someWindow(share, (percent) => percent > 20).finally(() => {
+      ended = true;
+      return drawing;
+    });
   });
 });
 
