@@ -73,6 +73,21 @@ test('with no thread left, it is charged for unseen memory', async (t) => {
   await expectRoom(program.cuda, 896 * MiB);
 });
 
+test('with no thread left, it is no part of a peak that comes after its end', async (t) => {
+  t.skip(process.getuid?.() !== 0, 'needs root');
+  const m = plainMachine(t);
+  const [first, second] = [m.spawn(8 * GiB), await m.start(8 * GiB)];
+  await first.cuda.must('cuInit', 0);
+  await first.cuda.totalMemory();
+  await first.agent.call('setuid', 1001);
+  await lower(first, 'processes', 1);
+  await first.cuda.start();
+  await granted(first.cuda.alloc(GiB));
+  await first.agent.kill();
+  await granted(second.cuda.alloc(2 * GiB));
+  expect((await m.status()).cards).toMatchObject([{ peakBytes: await m.peak() }]);
+});
+
 test('with a stack of 64 KiB, it is limited', async (t) => {
   const m = plainMachine(t);
   const program = m.spawn(m.limit(), { wrapper: wrapper(t, 'prlimit', `--stack=${64 * KiB}`) });

@@ -87,6 +87,19 @@ test('a tick that is stuck in NVML holds up no allocation that fits, and no exit
   expect(await agent.stop()).toMatchObject({ code: 0 });
 });
 
+test('a sibling that dies while a slow call looks for room is refunded before that call is refused', async (t) => {
+  const m = simulated(t);
+  const [holder, { agent, cuda }] = await m.pair();
+  await granted(holder.cuda.alloc(GiB));
+  const queries = m.fault({ call: 'nvmlDeviceGetMemoryInfo', pid: agent.pid, action: 'hang', times: 0 });
+  await eventually(() => queries().struck).toBe(1); // the tick, which would drop the dead
+  const pending = cuda.alloc(32 * MiB);
+  await eventually(() => queries().struck).toBe(2);
+  await holder.agent.kill();
+  m.sim.clearFaults();
+  await granted(pending);
+});
+
 test('an address that is freed on one thread and given at once to another stays charged', async (t) => {
   const m = simulated(t, { nvmlPids: 'none', addressReuse: true });
   const { agent, cuda } = await m.start(4 * GiB);

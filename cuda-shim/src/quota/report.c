@@ -8,6 +8,19 @@
 // A larger group is gone through once for each step of the coarse clock, so that an allocation's cost stays flat.
 enum { FEW_SLOTS = 32 };
 
+// A process has no robust futex until its tick has begun, and may end before that.
+static bool has_ended(const struct ledger_entry *entry, unsigned index) {
+  const struct ledger_slot *slot = &entry->file->slots[index];
+  if (index == entry->slot || slot_seems_alive(slot)) return false;
+  if (slot_has_died(slot)) return true;
+  struct section section = section_begin();
+  int fd = ledger_reopen(&entry->member->ledger);
+  bool ended = fd >= 0 && !slot_is_live(fd, slot);
+  if (fd >= 0) ledger_close(&entry->member->ledger, fd);
+  section_end(section);
+  return ended;
+}
+
 // What the group's live processes hold. Its total is more: it has reservations, and the dead until they are dropped.
 static struct history_cell held_in(const struct card *card, const struct ledger_entry *entry) {
   uint64_t limit = card_limit(card);
@@ -17,7 +30,7 @@ static struct history_cell held_in(const struct card *card, const struct ledger_
 #endif
   for (unsigned i = 0, used = ledger_slots_used(&entry->file->header); i < used; i++) {
     const struct ledger_slot *slot = &entry->file->slots[i];
-    if (!LOAD(&slot->ticket) || LOAD(&slot->ready) != LOAD(&slot->ticket) || slot_has_died(slot)) continue;
+    if (!LOAD(&slot->ticket) || LOAD(&slot->ready) != LOAD(&slot->ticket) || has_ended(entry, i)) continue;
     for (unsigned kind = 0; kind < KINDS; kind++) cell.kinds[kind] += LOAD(&slot->accounts[entry->index].kinds[kind]);
   }
   return cell;

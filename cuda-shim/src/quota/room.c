@@ -81,6 +81,25 @@ static bool await_calls(struct pending_claim *pending) {
   return fits;
 }
 
+static bool all_seem_alive(const struct ledger_file *file) {
+  for (const struct ledger_slot *slot = file->slots; slot < file->slots + ledger_slots_used(&file->header); slot++)
+    if (LOAD(&slot->ticket) && !slot_seems_alive(slot)) return false;
+  return true;
+}
+
+// A thread can be off its core for any time after a sweep. So a failed try stands only if no process was dead then,
+// whoever has dropped it since.
+static bool try_without_dead(struct pending_claim *pending) {
+  for (int tries = 0; tries < 3; tries++) {
+    const struct ledger_file *file = pending->entry.file;
+    uint32_t drops = LOAD(&file->header.export_changes); // which each drop changes
+    if (try_claim(pending)) return true;
+    if (!all_seem_alive(file)) process_sweep(pending->card->process, SWEEP_ALL);
+    if (drops == LOAD(&file->header.export_changes)) break;
+  }
+  return false;
+}
+
 // Tries the cheapest steps first. Trimming comes late, since it slows the application's next allocations.
 static bool make_room(struct pending_claim *pending) {
   struct card *card = pending->card;
@@ -94,7 +113,7 @@ static bool make_room(struct pending_claim *pending) {
   if (try_claim(pending)) return true;
   if (pending->overhead_bytes + holders_in_flight(&pending->entry) >= pending->shortfall_bytes)
     overhead_reconcile_if_moved(card, RECENT);
-  return try_claim(pending) || (!pending->lacks_lease && await_calls(pending));
+  return try_claim(pending) || (!pending->lacks_lease && (await_calls(pending) || try_without_dead(pending)));
 }
 
 COLD bool quota_make_room(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes,
