@@ -4,8 +4,6 @@
 #include "quota/charges.h"
 #include "quota/own_notice.h"
 
-#include <pthread.h>
-
 static bool link_notice(struct card *card, struct problem *problem) {
   const struct published_notice *notice = card->process->notice;
   char folder[GROUP_PATH_MAX];
@@ -84,12 +82,10 @@ bool board_read(struct card *card, struct board *board) {
   struct visit visit = {card, board, own->notice.header.id, -date_less_now_ns(), false};
   card_unlock(card);
   char folder[GROUP_PATH_MAX];
-  int saved = errno, cancel_state;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  struct section section = section_begin();
   if (board) board->count = 0;
   if (turns_folder_find(own->folder, &card->uuid, folder)) notices_visit(folder, add_contender, &visit);
-  pthread_setcancelstate(cancel_state, NULL);
-  errno = saved;
+  section_end(section);
   return visit.has_cause;
 }
 

@@ -4,7 +4,6 @@
 #include "quota/charges.h"
 
 #include <linux/futex.h>
-#include <pthread.h>
 #include <stdlib.h>
 
 #define SHORTEST_PERIOD_NS (50 * MICROSECOND)
@@ -14,7 +13,7 @@
 // process.launched counts down the quiet ticks that are left before the tick goes back to its long sleep.
 enum { LINGER_TICKS = SECOND / QUIET_PERIOD_NS };
 
-bool pacing_on = true;
+uint8_t pacing_on = PACING_ONCE;
 
 static bool make_turns(struct card *card) {
   struct turns *fresh = LOAD(&card->turns) ? NULL : calloc(1, sizeof *fresh);
@@ -39,30 +38,65 @@ static void leave_board(struct card *card) {
   if (LOAD(&card->turns) && LOAD(&card->turns->is_on_board)) set_on_board(card, false), board_leave(card);
 }
 
-// Whether a compute limit or a priority is in play on the card, ours or another's.
-static bool review_card(struct card *card) {
+static bool has_own_cause(struct card *card) {
   card_lock(card);
   bool has_cause = compute_limits_of(card, machine_now_ns()).count || LOAD(&card->process->priority);
   card_unlock(card);
-  if (!LOAD(&card->in_use)) return has_cause;
-  if (!has_cause && !board_read(card, NULL)) return leave_board(card), false;
+  return has_cause;
+}
+
+// Whether a compute limit or a priority is in play on the card, ours or another's.
+static bool review_turns(struct card *card) {
+  if (!has_own_cause(card) && !board_read(card, NULL)) return leave_board(card), false;
   if (!make_turns(card)) return false;
   set_on_board(card, board_join(card));
   turns_tick(card, machine_now_ns());
   return true;
 }
 
+static void set_unpaced(struct card *card, bool is_unpaced) {
+  card_lock(card);
+  card->was_unpaced |= is_unpaced;
+  for (struct pacer *pacer = card->process->pacers; pacer && is_unpaced; pacer = pacer->next)
+    pacer->follows_unpaced |= pacer->card == card;
+  STORE(&card->is_unpaced, is_unpaced);
+  card_unlock(card);
+}
+
+// A card comes into use when its first context is made, and is reviewed then. But a context that no hook saw made may
+// show itself only by a launch, which therefore has to look: each one, if this process is known to make such contexts.
+static enum pacing_need need_of_unused(struct card *card) {
+  if (!has_own_cause(card)) return PACING_OFF;
+  return LOAD(&card->process->has_unseen_contexts) ? PACING_ON : PACING_ONCE;
+}
+
+// One at a time, or the tick's older finding could replace that of a thread that has just come to a card.
 void pacing_review(void) {
   struct process *process = this_process();
-  bool is_on = false;
-  int saved = errno;
-  for (unsigned i = 0; i < LOAD(&process->card_count); i++) is_on |= review_card(&process->cards[i]);
-  lock_take(&process->lock);
-  process->was_unpaced |= !is_on;
-  for (struct pacer *pacer = process->pacers; pacer && !is_on; pacer = pacer->next) pacer->follows_unpaced = true;
-  if (LOAD(&pacing_on) != is_on) STORE(&pacing_on, is_on);
-  lock_drop(&process->lock);
-  errno = saved;
+  struct section section = section_begin();
+  lock_take(&process->reviewing);
+  enum pacing_need need = PACING_OFF;
+  uint32_t reviewed = 0;
+  for (unsigned i = 0; i < LOAD(&process->card_count); i++) {
+    struct card *card = &process->cards[i];
+    if (LOAD(&card->in_use)) {
+      set_unpaced(card, !review_turns(card));
+      reviewed |= 1u << i;
+      if (!card->is_unpaced) need = PACING_ON;
+    } else {
+      need = max64(need, need_of_unused(card));
+    }
+  }
+  if (LOAD(&pacing_on) != need) STORE(&pacing_on, need);
+  for (; reviewed; reviewed &= reviewed - 1) STORE(&process->cards[__builtin_ctz(reviewed)].is_reviewed, true);
+  lock_drop(&process->reviewing);
+  section_end(section);
+}
+
+const bool *pacing_unpaced_flag(const struct card *card) { return &card->is_unpaced; }
+
+void pacing_expect_unseen_contexts(void) {
+  if (!__atomic_exchange_n(&this_process()->has_unseen_contexts, true, __ATOMIC_SEQ_CST)) pacing_review();
 }
 
 // Without the lock, which the exiting thread may hold.
@@ -93,7 +127,7 @@ bool pacing_attach(struct pacer **pacer, struct card *card, const struct timer *
     fresh->next = card->process->pacers;
     fresh->card = card;
     fresh->timer = timer;
-    fresh->follows_unpaced = card->process->was_unpaced;
+    fresh->follows_unpaced = card->was_unpaced;
     STORE(&card->process->pacers, fresh);
     STORE(pacer, fresh);
     fresh = NULL;
@@ -145,8 +179,8 @@ void pacing_await(struct launch *launch) {
   struct card *card = launch->card = LOAD(&launch->pacer->card);
   struct process *process = card->process;
   launch->life = LOAD(&launch->pacer->life);
-  int cancel_state; // a thread that was cancelled in the driver would stay in the line, and collect for ever
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  // A thread that was cancelled in the driver would stay in the line, and collect for ever.
+  struct section section = section_begin();
   for (uint64_t wait = 1; wait;) {
     if (LOAD(&process->launched) != LINGER_TICKS &&
         !__atomic_exchange_n(&process->launched, LINGER_TICKS, __ATOMIC_SEQ_CST))
@@ -157,7 +191,7 @@ void pacing_await(struct launch *launch) {
     }
     if ((wait = pacer_admit(launch, machine_now_ns()))) sleep_ns(wait);
   }
-  pthread_setcancelstate(cancel_state, NULL);
+  section_end(section);
   uint64_t update_ns = LOAD(&card->turns->next_update_ns);
   if (update_ns && update_ns + MILLISECOND < LOAD(&process->tick_wakes_ns))
     STORE(&process->tick_wakes_ns, 0), pacing_wake(process);
@@ -183,7 +217,10 @@ void pacing_tick(struct process *process) {
     collect_all_timings(process);
     pacing_resume();
   }
-  for (struct card *card = process->cards; card < process->cards + LOAD(&process->card_count); card++)
-    if (LOAD(&card->turns)) turns_tick(card, machine_now_ns()), check_utilisation_if_due(card, machine_now_ns());
+  for (struct card *card = process->cards; card < process->cards + LOAD(&process->card_count); card++) {
+    if (!LOAD(&card->turns)) continue;
+    struct compute_limits limits = turns_tick(card, machine_now_ns());
+    check_utilisation_if_due(card, &limits, machine_now_ns());
+  }
   if (left && !has_queued(process)) CAS(&process->launched, &left, left - 1);
 }

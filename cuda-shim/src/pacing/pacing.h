@@ -5,11 +5,27 @@
 
 struct process;
 
-// While this is false a launch is a check and a jump. It starts true, so that the first launch looks for itself.
-extern bool pacing_on HIDDEN;
+// What launches must do before they go to the driver.
+enum pacing_need {
+  PACING_OFF,  // nothing: each is a check and a jump
+  PACING_ONCE, // the next CUDA launch finds its context, which may be one that no hook saw made
+  PACING_ON,   // each finds its card, and is paced unless that card's flag says otherwise
+};
+extern uint8_t pacing_on HIDDEN;
 
-// Sets pacing_on by whether a compute limit or a priority is in play on any of this process's cards, and joins or
-// leaves their turns. The second is for its exit.
+// True while the card is in use and no compute limit or priority is in play on it. It is read with no lock.
+const bool *pacing_unpaced_flag(const struct card *card);
+
+// For a CUDA launch that has found such a card.
+static inline void pacing_note_looked(void) {
+  uint8_t once = PACING_ONCE;
+  if (UNLIKELY(LOAD(&pacing_on) == once)) CAS(&pacing_on, &once, PACING_OFF);
+}
+
+// For when a context turns up that no hook saw made. The next may be on a card that the process has yet to use.
+void pacing_expect_unseen_contexts(void);
+
+// Sets pacing_on and the cards' flags, and joins or leaves their turns. The second is for the process's exit.
 void pacing_review(void);
 void pacing_leave(struct process *process);
 

@@ -206,11 +206,12 @@ void turns_state(struct card *card, const struct compute_limits *limits, uint64_
   if (turns->is_on_board) board_state(card, self);
 }
 
-void turns_tick(struct card *card, uint64_t now) {
+struct compute_limits turns_tick(struct card *card, uint64_t now) {
   turns_look(card, LOOK_FOR_TICK, now);
   card_lock(card);
   struct compute_limits limits = compute_limits_of(card, now);
   turns_update(card, &limits, now);
   turns_state(card, &limits, now);
   card_unlock(card);
+  return limits;
 }

@@ -75,8 +75,8 @@ void turns_queue(const struct turns *turns, const struct compute_limits *limits,
 // Tells the others, if there is news.
 void turns_state(struct card *card, const struct compute_limits *limits, uint64_t now);
 
-// Looks, updates and states. The lock must not be held.
-void turns_tick(struct card *card, uint64_t now);
+// Looks, updates and states, and gives the limits that it went by. The lock must not be held.
+struct compute_limits turns_tick(struct card *card, uint64_t now);
 
 // How long to sleep before looking again for something that is expected at this instant.
 static inline uint64_t poll_ns(uint64_t due_ns, uint64_t now) {

@@ -105,14 +105,11 @@ static bool publish_share_if_due(struct ledger_budget *budget, uint64_t now) {
   return true;
 }
 
-void check_utilisation_if_due(struct card *card, uint64_t now) {
-  card_lock(card);
-  struct compute_limits limits = compute_limits_of(card, now);
-  card_unlock(card);
-  for (unsigned i = 1; i < limits.count; i++) publish_share_if_due(limits.levels[i].budget, now);
-  if (!limits.count || !publish_share_if_due(limits.budget, now)) return;
+void check_utilisation_if_due(struct card *card, const struct compute_limits *limits, uint64_t now) {
+  for (unsigned i = 1; i < limits->count; i++) publish_share_if_due(limits->levels[i].budget, now);
+  if (!limits->count || !publish_share_if_due(limits->budget, now)) return;
   // A query takes milliseconds.
-  if (!limits.can_rest || !LOAD(&card->process->launched) || has_unknown_pid(limits.file, limits.device)) return;
-  struct usage usage = ask(LOAD(&card->nvml), limits.file, &limits.budget->check);
-  if (usage.known) note_neighbour(limits.budget, usage.neighbour, now);
+  if (!limits->can_rest || !LOAD(&card->process->launched) || has_unknown_pid(limits->file, limits->device)) return;
+  struct usage usage = ask(LOAD(&card->nvml), limits->file, &limits->budget->check);
+  if (usage.known) note_neighbour(limits->budget, usage.neighbour, now);
 }

@@ -7,4 +7,4 @@
 void note_neighbour(struct ledger_budget *budget, bool is_busy, uint64_t now);
 
 // For the tick. The process's lock must not be held.
-void check_utilisation_if_due(struct card *card, uint64_t now);
+void check_utilisation_if_due(struct card *card, const struct compute_limits *limits, uint64_t now);

@@ -1,6 +1,7 @@
 // Joining a process's groups, at first use, and entering its cards.
 #include "base/clock.h"
 #include "base/log.h"
+#include "pacing/pacing.h"
 #include "quota/charges.h"
 #include "quota/levels.h"
 #include "quota/own_notice.h"
@@ -39,6 +40,7 @@ static enum join_status join_groups(struct process *process) {
   process->pid = getpid();
   process->joined_ms = date_ms();
   clock_find_offset();
+  STORE(&pacing_on, PACING_ONCE); // a forked child has its parent's
   bool found = find_path(process, &problem);
   if (process->path && *process->path->installed_folder && installed_disables(process->path)) return JOIN_UNCOUNTED;
   if (!found || !own_notice_begin(process, &problem) || !levels_join(process, &problem))

@@ -1,9 +1,6 @@
 #include "quota/process.h"
 #include "base/wiped.h"
 
-#include <errno.h>
-#include <pthread.h>
-
 static struct process *region;
 
 struct process *this_process(void) {
@@ -15,17 +12,6 @@ struct lock *quota_lock(void) {
 }
 
 void quota_on_refresh(refresh_function *refresh) { STORE(&this_process()->refresh, refresh); }
-
-struct section section_begin(void) {
-  struct section section = {.saved_errno = errno};
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &section.cancel_state);
-  return section;
-}
-
-void section_end(struct section section) {
-  pthread_setcancelstate(section.cancel_state, NULL);
-  errno = section.saved_errno;
-}
 
 struct section process_enter(struct process *process) {
   struct section section = section_begin();

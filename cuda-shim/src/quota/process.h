@@ -9,6 +9,9 @@
 #include "quota/quota.h"
 #include "settings/path.h"
 
+#include <errno.h>
+#include <pthread.h>
+
 // What a process has seen of a group's use on a card: see report.h.
 struct entry_report {
   units highest_total; // since it last added to the history
@@ -114,6 +117,9 @@ struct card {
   struct ledger_refusal refused;                         // the last that was explained
 
   struct turns *turns; // NULL until a compute limit or a priority is first in play on the card
+  bool is_reviewed;    // by pacing_review, since it came into use
+  bool is_unpaced;     // and no compute limit or priority was then in play on it
+  bool was_unpaced;    // at some review
 
   // Measuring overhead.
   nvmlDevice_t nvml;
@@ -177,7 +183,8 @@ struct process {
   uint32_t launched; // since the tick last found every pacer idle
   uint32_t wakes;    // of the tick; a futex
   uint64_t tick_wakes_ns;
-  bool was_unpaced; // some launch may have gone with no limit in play
+  bool has_unseen_contexts; // it has had one that no hook saw made
+  struct lock reviewing;    // for pacing_review; taken before the other two
   struct card cards[LEDGER_DEVICES];
 
   struct lock joining; // guards what follows; held across file operations, never across a driver call
@@ -199,8 +206,17 @@ struct process *this_process(void);
 struct section {
   int cancel_state, saved_errno;
 };
-struct section section_begin(void);
-void section_end(struct section section);
+
+static inline struct section section_begin(void) {
+  struct section section = {.saved_errno = errno};
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &section.cancel_state);
+  return section;
+}
+
+static inline void section_end(struct section section) {
+  pthread_setcancelstate(section.cancel_state, NULL);
+  errno = section.saved_errno;
+}
 
 // One that holds the `joining` lock.
 struct section process_enter(struct process *process);

@@ -121,8 +121,10 @@ void tick_start(struct process *process) {
   atexit(stop);
 }
 
+// A thread that comes second reviews too, since it may launch before the first has finished.
 void quota_use_card(struct card *card) {
-  if (LOAD(&card->in_use) || __atomic_exchange_n(&card->in_use, true, __ATOMIC_SEQ_CST)) return;
+  if (LOAD(&card->is_reviewed)) return;
+  if (__atomic_exchange_n(&card->in_use, true, __ATOMIC_SEQ_CST)) return pacing_review();
   int saved = errno;
   quota_count(card, COUNT_USERS);
   pacing_review();

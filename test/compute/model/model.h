@@ -64,7 +64,8 @@ struct job {
   unsigned number, card;
   struct process process;
   struct pacer *pacer;
-  bool pacing_on, is_on_board;
+  uint8_t pacing_on;
+  bool is_on_board;
   struct notice_turn turn;
   struct CUstream_st streams[STREAMS];
   uint64_t kernels, queued_ns, busy_ns, busy_at[STEPS];

@@ -11,7 +11,7 @@ static struct context *add(struct cuda *cuda, struct context fresh) {
   struct context *context = context_known(cuda, NULL);
   if (!context && cuda->context_count == CONTEXTS_MAX) return NULL;
   if (!context) context = &cuda->contexts[cuda->context_count];
-  context->gpu = fresh.gpu;
+  STORE(&context->gpu, fresh.gpu);
   context->estimate_bytes = fresh.estimate_bytes;
   context->primary = fresh.primary;
   context->attached = 0;
@@ -69,7 +69,9 @@ COLD struct context *context_adopt(struct cuda *cuda, CUcontext handle) {
       fresh.green = true, fresh.owner = other->owner;
   struct context *context = known ? known : add(cuda, fresh);
   cuda_unlock(cuda);
-  if (context && !known && !fresh.green) STORE(&context->estimate_bytes, quota_client_adopt(gpu->card));
+  if (!context || known || fresh.green) return context;
+  pacing_expect_unseen_contexts();
+  STORE(&context->estimate_bytes, quota_client_adopt(gpu->card));
   return context;
 }
 
@@ -182,6 +184,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *handle, CUdevice ordinal) {
   CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
   if (!makes || begin(&making, handle, ordinal))
     result = MAKE(&making, handle, true, driver.cuDevicePrimaryCtxRetain(handle, ordinal));
+  if (!makes && result == CUDA_SUCCESS) context_of(cuda, *handle); // it may have been made unseen
   if (gpu) lock_drop(&gpu->retaining);
   return result;
 }

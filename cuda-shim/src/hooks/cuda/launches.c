@@ -1,4 +1,8 @@
-// Launches. With no compute limit or priority in play each is a check and a jump.
+// Launches. With no compute limit or priority in play on a card that the process uses, each is a check and a jump.
+//
+// Otherwise each asks the driver for its context, and goes straight on if that is on another card. No answer can be
+// kept: a CUkernel on a default stream runs in whichever context is current, and calls that we don't hook change that,
+// and end streams and functions, whose handles are then given out again.
 #include "base/clock.h"
 #include "hooks/cuda/graphs.h"
 #include "hooks/cuda/timer.h"
@@ -14,23 +18,36 @@ static NOT_INLINE void pace_slowly(struct launch *launch, CUstream stream, struc
   if (!cuda) {
     // Before cuInit there is nothing to go by; afterwards no card will ever be counted.
     int count;
-    if (ANSWERED(cuDeviceGetCount(&count))) STORE(&pacing_on, false);
+    if (ANSWERED(cuDeviceGetCount(&count))) STORE(&pacing_on, PACING_OFF);
     return;
   }
   // A captured launch only adds a node, which is paced with its graph.
   if (!context || !stream_runs(stream)) return;
-  if (!LOAD(&context->pacer)) pacing_review();
-  if (!LOAD(&pacing_on) || !pacing_attach(&context->pacer, context->gpu->card, &event_timer, LOAD(&context->handle)))
+  quota_use_card(context->gpu->card);
+  if (LOAD(context->gpu->is_unpaced) ||
+      !pacing_attach(&context->pacer, context->gpu->card, &event_timer, LOAD(&context->handle)))
     return;
   *launch = (struct launch){.key = launch->key, .lane = launch->lane, .pacer = context->pacer};
   pacing_await(launch);
   if (launch->timing && !timer_start(launch, stream)) pacer_end(launch, LAUNCH_UNTIMED, machine_now_ns());
 }
 
-// Before the driver's call. `stream` is in the form that every call understands.
-static INLINE void pace(struct launch *launch, uint64_t key, CUstream stream) {
-  struct cuda *cuda = cuda_state();
-  struct context *context = cuda ? context_of_stream(cuda, stream) : NULL;
+// `stream` is in the form that every call understands. It is not taken to be the only known context's where that would
+// leave its launch unpaced.
+static INLINE struct context *context_of_launch(struct cuda *cuda, CUstream stream) {
+  if (!cuda) return NULL;
+  if (stream_is_default(stream)) return context_current(cuda);
+  bool may_assume = LOAD(&cuda->context_count) == 1 && !LOAD(LOAD(&cuda->contexts->gpu)->is_unpaced);
+  return may_assume ? context_of_stream(cuda, stream) : context_behind_stream(cuda, stream);
+}
+
+static INLINE bool goes_unpaced(const struct context *context) {
+  return context && LOAD(context->gpu->is_unpaced) && (pacing_note_looked(), true);
+}
+
+// Before the driver's call.
+static INLINE void pace(struct launch *launch, struct cuda *cuda, struct context *context, uint64_t key,
+                        CUstream stream) {
   uint64_t lane = stream == CU_STREAM_PER_THREAD ? pthread_self() : stream == CU_STREAM_LEGACY ? 0 : (uintptr_t)stream;
   struct pacer *pacer = context ? LOAD(&context->pacer) : NULL;
   launch->timing = NULL;
@@ -71,9 +88,12 @@ static inline CUresult launched(struct launch *launch, CUstream stream, CUresult
 
 #define LAUNCH_HOOK(name, parameters, arguments, key, stream)                                                          \
   static __attribute__((used)) CUresult paced_##name parameters {                                                      \
-    struct launch launch;                                                                                              \
     CUstream on = stream;                                                                                              \
-    pace(&launch, key, on);                                                                                            \
+    struct cuda *cuda = cuda_state();                                                                                  \
+    struct context *context = context_of_launch(cuda, on);                                                             \
+    if (goes_unpaced(context)) return driver.name arguments;                                                           \
+    struct launch launch;                                                                                              \
+    pace(&launch, cuda, context, key, on);                                                                             \
     return launched(&launch, on, driver.name arguments);                                                               \
   }                                                                                                                    \
   static __attribute__((used)) void emit_##name(void) {                                                                \
@@ -106,10 +126,16 @@ LAUNCH_HOOK(cuLaunchGridAsync, (CUfunction f, int x, int y, CUstream stream), (f
 
 CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *list, unsigned int count, unsigned int flags) {
   struct launch launches[LEDGER_DEVICES];
-  unsigned paced = cuda_state() && LOAD(&pacing_on) && list ? min64(count, COUNT(launches)) : 0;
-  for (unsigned i = 0; i < paced; i++)
-    pace(&launches[i], kernel_key(list[i].function, (uint64_t)list[i].gridDimX * list[i].gridDimY * list[i].gridDimZ),
-         list[i].hStream);
+  struct cuda *cuda = cuda_state();
+  unsigned paced = cuda && LOAD(&pacing_on) && list ? min64(count, COUNT(launches)) : 0;
+  for (unsigned i = 0; i < paced; i++) {
+    struct context *context = context_of_launch(cuda, list[i].hStream);
+    uint64_t blocks = (uint64_t)list[i].gridDimX * list[i].gridDimY * list[i].gridDimZ;
+    if (goes_unpaced(context))
+      launches[i].timing = NULL;
+    else
+      pace(&launches[i], cuda, context, kernel_key(list[i].function, blocks), list[i].hStream);
+  }
   CUresult result = driver.cuLaunchCooperativeKernelMultiDevice(list, count, flags);
   for (unsigned i = 0; i < paced; i++) launched(&launches[i], list[i].hStream, result);
   return result;
@@ -117,9 +143,12 @@ CUresult cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *list, unsigned
 
 static inline CUresult launch_graph(graph_call *const *call, CUgraphExec graph, CUstream stream, bool ptsz) {
   if (LIKELY(!LOAD(&pacing_on))) return graph_run(call, graph, stream, ptsz);
-  struct launch launch;
   CUstream on = ptsz ? per_thread(stream) : stream;
-  pace(&launch, (uintptr_t)graph << 7 | 127, on);
+  struct cuda *cuda = cuda_state();
+  struct context *context = context_of_launch(cuda, on);
+  if (goes_unpaced(context)) return graph_run(call, graph, stream, ptsz);
+  struct launch launch;
+  pace(&launch, cuda, context, (uintptr_t)graph << 7 | 127, on);
   return launched(&launch, on, graph_run(call, graph, stream, ptsz));
 }
 

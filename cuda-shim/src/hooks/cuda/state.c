@@ -6,6 +6,7 @@
 #include "driver/copies.h"
 #include "hooks/cuda/geometry.h"
 #include "hooks/cuda/pools.h"
+#include "pacing/pacing.h"
 #include "settings/environment.h"
 #include "settings/loaded.h"
 
@@ -54,6 +55,7 @@ static void publish(struct cuda *cuda, struct card **cards, int count) {
     for (int i = 0; i < count; i++)
       cuda->gpus[i] = (struct gpu){.card = cards[i],
                                    .ordinal = i,
+                                   .is_unpaced = pacing_unpaced_flag(cards[i]),
                                    .page_bytes = USUAL_PAGE_BYTES,
                                    .pitch_bytes = USUAL_PITCH_BYTES,
                                    .graphs = {.gpu = &cuda->gpus[i], .kind = KIND_GRAPH}};

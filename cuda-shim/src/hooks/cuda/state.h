@@ -34,6 +34,7 @@ struct growth {
 struct gpu {
   struct card *card;
   CUdevice ordinal;
+  const bool *is_unpaced;      // see pacing_unpaced_flag
   uint64_t page_bytes;         // the card's, one load nearer
   uint64_t asked_bytes[KINDS]; // live in pages that may be shared, before rounding
   uint64_t small_arrays;
@@ -125,8 +126,12 @@ static inline CUstream per_thread(CUstream stream) { return stream ? stream : CU
 // Asks the driver, in a way that can't break a capture. NULL for a stream that is being captured.
 struct context *context_behind_stream(struct cuda *cuda, CUstream stream);
 
+static inline bool stream_is_default(CUstream stream) {
+  return !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
+
 static inline struct context *context_of_stream(struct cuda *cuda, CUstream stream) {
-  if (!stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) return context_current(cuda);
+  if (stream_is_default(stream)) return context_current(cuda);
   struct context *current = LOAD(&cuda->context_count) == 1 && !LOAD(&cuda->has_green) ? context_current(cuda) : NULL;
   return LIKELY(current == cuda->contexts) ? current : context_behind_stream(cuda, stream);
 }

@@ -1,5 +1,6 @@
 // Making and destroying devices. A device is admitted like a CUDA context, on each card behind it.
 #include "hooks/vulkan/state.h"
+#include "pacing/pacing.h"
 
 // A call of vkCreateDevice, on its way down.
 struct request {
@@ -21,6 +22,7 @@ static bool find_members(struct device *device, const struct request *request) {
     if (identity.status == JOIN_FAILED) return false;
     if (identity.status != JOIN_OK) continue;
     device->members[at].card = identity.card;
+    device->members[at].is_unpaced = pacing_unpaced_flag(identity.card);
     device->counted |= 1u << at;
   }
   device->life = process_life();

@@ -73,6 +73,7 @@ struct device {
   // The physical devices behind it: one, unless it is a device group.
   struct member {
     struct card *card;
+    const bool *is_unpaced; // see pacing_unpaced_flag
     uint64_t estimate_bytes;
   } members[VK_MAX_DEVICE_GROUP_SIZE];
 };

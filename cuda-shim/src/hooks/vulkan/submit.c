@@ -1,4 +1,5 @@
-// Queue submissions, which are paced as launches are. With no compute limit each is a check and a jump.
+// Queue submissions, which are paced as launches are. With no compute limit or priority in play on a card that the
+// process uses, each is a check and a jump.
 #include "base/clock.h"
 #include "base/log.h"
 #include "hooks/vulkan/batches.h"
@@ -67,7 +68,7 @@ static VkResult submit_launch(struct queue *queue, struct batches batches, VkFen
 
 // A wait for a semaphore must not lie between two marks, so a batch that waits after others begins a new launch. The
 // fence of the last one also covers all that the queue was given before it.
-static VkResult submit_paced(struct queue *queue, struct batches batches, VkFence fence) {
+static VkResult submit_paced(struct queue *queue, struct batches batches, VkFence fence, uint32_t paced) {
   uint32_t from = 0, members = 0;
   VkResult result = VK_SUCCESS;
   for (uint32_t at = 0; at < batches.count; at++) {
@@ -79,7 +80,7 @@ static VkResult submit_paced(struct queue *queue, struct batches batches, VkFenc
     }
     if (UNLIKELY(batch.is_sealed && batch.commands))
       warn_of_untimed_work("that is protected, or has device masks behind an unknown extension");
-    members |= markable_members(batch) & queue->device->counted;
+    members |= markable_members(batch) & paced;
   }
   if (result == VK_SUCCESS)
     result = submit_launch(queue, batches_between(batches, from, batches.count), fence, members);
@@ -88,16 +89,28 @@ static VkResult submit_paced(struct queue *queue, struct batches batches, VkFenc
 }
 
 // Copies and video have engines of their own, and are not paced under CUDA either.
-static bool is_paced(const struct queue *queue) {
-  if (!LOAD(&pacing_on) || !queue->computes || !device_is_counted(queue->device) || LOAD(&queue->device->lost))
-    return false;
+static bool can_be_paced(const struct queue *queue) {
+  if (!queue->computes || !device_is_counted(queue->device) || LOAD(&queue->device->lost)) return false;
   if (UNLIKELY(!queue->timestamp_bits)) warn_of_untimed_work("on a queue that has no timestamps");
   return queue->timestamp_bits;
 }
 
-static NOT_INLINE VkResult submit_by_queue(VkQueue handle, struct batches batches, VkFence fence) {
+static NOT_INLINE VkResult submit_slowly(struct queue *queue, struct batches batches, VkFence fence, uint32_t paced) {
+  return can_be_paced(queue) ? submit_paced(queue, batches, fence, paced) : submit_below(queue, batches, fence);
+}
+
+// A bit for each member on whose card a compute limit or a priority is in play.
+static INLINE uint32_t paced_members(const struct device *device) {
+  uint32_t paced = 0;
+  FOR_EACH_MEMBER(at, device->counted) paced |= (uint32_t)!LOAD(device->members[at].is_unpaced) << at;
+  return paced;
+}
+
+static INLINE VkResult submit_by_queue(VkQueue handle, struct batches batches, VkFence fence) {
   struct queue *queue = registry_find(&vulkan_queues, handle);
-  return is_paced(queue) ? submit_paced(queue, batches, fence) : submit_below(queue, batches, fence);
+  uint32_t paced = paced_members(queue->device);
+  return paced ? submit_slowly(queue, batches, fence, paced)
+               : queue->device->submit[batches.call](handle, batches.count, batches.first, fence);
 }
 
 // The driver's function, for as long as every device has had the same one. After that, the queue must say whose it is.
@@ -108,7 +121,7 @@ static submit_function usual[SUBMIT_CALLS];
     return submit_by_queue(queue, (struct batches){call, count, batches}, fence);                                      \
   }                                                                                                                    \
   VkResult name(VkQueue queue, uint32_t count, const void *batches, VkFence fence) {                                   \
-    if (UNLIKELY(LOAD(&pacing_on))) return name##_by_queue(queue, count, batches, fence);                              \
+    if (UNLIKELY(LOAD(&pacing_on) == PACING_ON)) return name##_by_queue(queue, count, batches, fence);                 \
     return LOAD(&usual[call])(queue, count, batches, fence);                                                           \
   }
 
