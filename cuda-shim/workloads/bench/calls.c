@@ -121,23 +121,26 @@ REPEAT(other_symbol) {
 
 static struct kernel nothing;
 static enum launch_call launch_call;
-static bool per_thread;
+static bool per_thread, on_default_stream;
 static CUgraphExec graph;
 
 static CUresult record_nothing(CUstream stream) { return kernel_launch(&nothing, LAUNCH_PLAIN, false, stream); }
 
 static void prepare_launch(void) {
+  for (uint64_t card = option("cards", 1); card--;) driver_enter((int)card);
   nothing = kernel_named("nothing", 1, 0);
   launch_call = launch_call_option();
   per_thread = option("per-thread", 0);
+  on_default_stream = option("default-stream", 0);
   if (launch_call == LAUNCH_GRAPH) MUST(graph_capture(&graph, driver_stream(), record_nothing));
 }
 
 REPEAT(launch) {
+  CUstream stream = on_default_stream ? NULL : worker->stream;
   if (launch_call == LAUNCH_GRAPH)
-    while (count--) MUST(cu.cuGraphLaunch(graph, worker->stream));
+    while (count--) MUST(cu.cuGraphLaunch(graph, stream));
   else
-    while (count--) MUST(kernel_launch(&nothing, launch_call, per_thread, worker->stream));
+    while (count--) MUST(kernel_launch(&nothing, launch_call, per_thread, stream));
 }
 
 REPEAT(synchronize) {

@@ -2,7 +2,8 @@
 //
 //   bench CALL [KEY=VALUE]...   times a call of calls.c, for `budget-us` of CPU time (or `repeats`) in each thread:
 //                               `processes` of `threads` each, beside `idle` ones; blocks of `bytes` from an
-//                               `allocator` of allocators.c, beside `live` ones of `live-bytes`; launches by `call`
+//                               `allocator` of allocators.c, beside `live` ones of `live-bytes`; launches by `call`,
+//                               on a stream or the `default-stream`, with a context on each of `cards`
 //   bench start|first|idle|memory   see footprint.c
 //   bench hold                  takes up to `blocks` blocks, and keeps them until its input ends; managed ones
 //                               must all fit in `room`, which by default is the free memory that it is shown
@@ -33,8 +34,8 @@ int main(int count, char **arguments) {
   if (count < 2) quit(2, "usage: bench JOB [KEY=VALUE]...");
   if (!strcmp(arguments[1], "nothing")) return 0;
   quit_with_parent();
-  options_read(arguments + 2, "allocator blocks budget-us bytes call cards idle limit live live-bytes per-thread "
-                              "processes repeats room threads");
+  options_read(arguments + 2, "allocator blocks budget-us bytes call cards default-stream idle limit live live-bytes "
+                              "per-thread processes repeats room threads");
   for (size_t i = 0; i < COUNT(JOBS); i++) {
     if (strcmp(arguments[1], JOBS[i].name)) continue;
     JOBS[i].run();

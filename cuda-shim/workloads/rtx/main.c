@@ -7,11 +7,11 @@
 
 static const char USAGE[] = "usage: rtx run [device=UUID] [limit=BYTES] [seed=N] [rounds=N] [denoiser=replay|optix]\n"
                             "       rtx probe [device=UUID] [limit=BYTES]\n"
-                            "       rtx cost [device=UUID]\n"
+                            "       rtx cost|submit [device=UUID]\n"
                             "       rtx list";
 
-enum mode { RUN, PROBE, COST, LIST, MODES };
-static const char *const MODE_NAMES[MODES] = {"run", "probe", "cost", "list"};
+enum mode { RUN, PROBE, COST, SUBMIT, LIST, MODES };
+static const char *const MODE_NAMES[MODES] = {"run", "probe", "cost", "submit", "list"};
 static const char *const DENOISER_NAMES[] = {[DENOISER_REPLAY] = "replay", [DENOISER_OPTIX] = "optix"};
 
 struct counts counts;
@@ -43,6 +43,7 @@ int main(int count, char **arguments) {
   if ((denoiser && scene.denoiser == DENOISER_NONE) || (device && !uuid_parse(device, &uuid))) quit(2, "%s", USAGE);
 
   setvbuf(stdout, NULL, _IOLBF, 0);
+  if (mode == SUBMIT) keep_to_one_cpu();
   gpu_load();
   if (mode == LIST) {
     gpu_list();
@@ -54,6 +55,7 @@ int main(int count, char **arguments) {
   if (mode == RUN) run_scene(&scene);
   if (mode == PROBE) run_probe();
   if (mode == COST) run_cost();
+  if (mode == SUBMIT) run_submit_cost();
   gpu_close();
   finish(VERDICT_PASS, "%s", "");
 }

@@ -64,3 +64,5 @@ struct scene_options {
 void run_scene(const struct scene_options *options);
 void run_probe(void);
 void run_cost(void);
+void run_submit_cost(void);
+void keep_to_one_cpu(void); // before the driver starts its threads

@@ -14,6 +14,8 @@ export interface Limits {
   memoryBytes?: number;
   /** A strict cap, in percent. */
   computePercent?: number;
+  /** The index of the one card that has that cap. Default: all. Only for our shim. */
+  computeCard?: number;
   priority?: Priority;
   /** How our shim gets the memory limit, if not as a pod does. A peer has only the one way. */
   nesting?: 'run' | 'three limits' | 'reserve';
@@ -50,12 +52,12 @@ function ourGroups({ folder, memoryBytes, nesting, uuids }: ShimGroupOptions): N
 }
 
 function settings(library: ShimLibrary, options: ShimGroupOptions): NodeJS.ProcessEnv {
-  const { folder, memoryBytes, computePercent, priority } = options;
+  const { folder, memoryBytes, computePercent, computeCard, priority } = options;
   const memory = memoryBytes?.toString();
   const compute = computePercent?.toString();
   const hami = {
     CUDA_DEVICE_MEMORY_LIMIT: memory,
-    CUDA_DEVICE_SM_LIMIT: compute,
+    [`CUDA_DEVICE_SM_LIMIT${computeCard === undefined ? '' : `_${computeCard}`}`]: compute,
     GPU_CORE_UTILIZATION_POLICY: compute && 'force',
     CUDA_TASK_PRIORITY: priority && TASK_PRIORITIES[priority],
   };

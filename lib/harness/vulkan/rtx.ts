@@ -34,12 +34,12 @@ export interface RtxResult {
 export type RtxEvent =
   | RtxDevice
   | RtxResult
-  | { event: 'cost'; allocateAndFreeNs: number }
+  | { event: 'cost'; ns: number }
   | { event: 'progress'; done: number; total: number }
   | { event: 'note'; text: string };
 
-/** The scene; one allocation within the limit and one past it; the time of allocate-and-free; the devices. */
-export type RtxMode = 'run' | 'probe' | 'cost' | 'list';
+/** The scene; one allocation within the limit and one past it; the time of allocate-and-free; that of a submission; the devices. */
+export type RtxMode = 'run' | 'probe' | 'cost' | 'submit' | 'list';
 
 interface RtxOptions {
   /** A UUID. By default the first NVIDIA device, or else the first. */

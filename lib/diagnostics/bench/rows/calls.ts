@@ -73,6 +73,17 @@ function besideReserve(row: Row): Row {
   return { ...row, measure };
 }
 
+/** A launch on the first of two cards, while the second has a compute limit. */
+function besideCap(id: string, how: string, options: WorkloadArguments): Row {
+  return call(id, `kernel launch, compute limit on another card ${how}`, 'launch', options, {
+    limits: { computePercent: 50, computeCard: 1 },
+    machine: { cards: Array(2).fill({ bytes: 24 * GiB }) },
+    obstacle: ({ simulated }) => (simulated ? undefined : 'it needs a second card'),
+    target: { atMost: 2 },
+    subjects: 'plain and ours',
+  });
+}
+
 function mainRows(site: Site): Row[] {
   const processes = processCount(site, 64);
   // There are more threads than cores, so the wall clock would measure the queue for a core.
@@ -117,6 +128,9 @@ function mainRows(site: Site): Row[] {
       {},
       { limits: { computePercent: 90 }, target: { atMost: 100 }, subjects: 'plain and ours' },
     ),
+    besideCap('launch-other-unused', 'that is not used', {}),
+    besideCap('launch-other-used', 'in use, default stream', { cards: 2, defaultStream: 1 }),
+    besideCap('launch-other-used-stream', 'in use, own stream', { cards: 2 }),
   ];
 }
 

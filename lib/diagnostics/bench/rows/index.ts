@@ -8,7 +8,7 @@ import { processRows } from './process';
 import { pytorchRows } from './pytorch';
 import { queueRows } from './queue';
 import type { Row, Site } from './row';
-import { vulkanRow } from './vulkan';
+import { vulkanRows } from './vulkan';
 
 export type { Row, Site } from './row';
 
@@ -23,7 +23,7 @@ export function chooseRows(
 ): Row[] {
   const all = [
     ...callRows(site),
-    vulkanRow(site),
+    ...vulkanRows(site),
     ...processRows,
     ...commandRows,
     ...holdingRows,
