@@ -75,7 +75,7 @@ static void reap(struct ledger_file *file, unsigned slot, uint64_t ticket) {
       struct pair *shared = &file->header.devices[device].head;
       if (!charge && LOAD(&shared->high) == head.high) break;
       units total = head_total(head);
-      if (!charge || !pair_swap(shared, &head, head_after(head, slot, 0, total - charge))) continue;
+      if (!charge || !pair_swap(shared, &head, head_after(head_as(head, slot, charge), -(int64_t)charge))) continue;
       ASSERT(total >= charge);
       break;
     }

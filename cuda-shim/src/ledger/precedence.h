@@ -18,15 +18,13 @@ struct resolved_limits {
 // Each limit is what set-limit last gave the group, or else what it was made with: vgpu.conf, then an environment.
 // `mask` is MEMORY_BITS or COMPUTE_BITS.
 static INLINE card_limits limit_in_force(struct sources sources, card_limits mask, enum source *source) {
-  card_limits limit;
-  *source = SOURCE_SET_LIMIT;
-  if ((limit = sources.live & mask) || (limit = sources.general_live & mask)) return limit;
-  *source = SOURCE_INSTALLED;
-  if ((limit = sources.installed & mask)) return limit;
-  *source = SOURCE_ENVIRONMENT;
-  if ((limit = sources.environment & mask) || (limit = sources.general_environment & mask)) return limit;
-  *source = SOURCE_NONE;
-  return 0;
+  card_limits limit = sources.general_environment;
+  if (sources.environment & mask) limit = sources.environment;
+  *source = limit & mask ? SOURCE_ENVIRONMENT : SOURCE_NONE;
+  if (sources.installed & mask) limit = sources.installed, *source = SOURCE_INSTALLED;
+  if (sources.general_live & mask) limit = sources.general_live, *source = SOURCE_SET_LIMIT;
+  if (sources.live & mask) limit = sources.live, *source = SOURCE_SET_LIMIT;
+  return limit & mask;
 }
 
 static INLINE struct resolved_limits resolve_limits(struct sources sources) {

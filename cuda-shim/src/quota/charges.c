@@ -54,8 +54,18 @@ uint64_t shortfall_of(const struct card *card, uint64_t bytes) {
   return LIKELY(card_is_current(card)) ? shortfall : max64(shortfall, UNIT_BYTES);
 }
 
+NOT_INLINE bool entry_change(struct ledger_entry *entry, uint64_t from_bytes, int64_t bytes, enum admission admission) {
+  ASSERT(bytes % (int64_t)UNIT_BYTES == 0 && (int64_t)from_bytes + bytes >= 0);
+  if (admission == IF_ROOM) {
+    entry->seen_limit = entry_in_force(entry);
+    entry->seen_limit_bytes = min64(entry_bytes_of(entry, entry->seen_limit), ADMISSIBLE_BYTES);
+  }
+  return entry_is_current(entry) && ledger_change(entry->file, entry->index, entry->slot, from_bytes / UNIT_BYTES,
+                                                  in_units(bytes), entry_most(entry, admission));
+}
+
 COLD void charge_undo_inside(struct card *card, struct ledger_entry *full, uint64_t bytes) {
-  while (++full < card->entries_end) entry_change(full, -bytes, UNITS_MAX);
+  while (++full < card->entries_end) entry_change(full, card->charged_bytes + bytes, -bytes, REGARDLESS);
 }
 
 static void publish_estimated(const struct card *card, const struct ledger_entry *entry) {
@@ -70,7 +80,8 @@ void card_set_estimated(struct card *card, bool estimated) {
 
 void entry_publish(struct card *card, struct ledger_entry *entry) {
   STORE(&entry->account->pending, pending_word(card));
-  entry_change(entry, card->charged_bytes - entry->charge * UNIT_BYTES, UNITS_MAX);
+  uint64_t from_bytes = entry_charged(entry);
+  entry_change(entry, from_bytes, card->charged_bytes - from_bytes, REGARDLESS);
   for (unsigned kind = 0; kind < KINDS; kind++)
     STORE(&entry->account->kinds[kind], card->held_bytes[kind] / UNIT_BYTES);
   publish_estimated(card, entry);
@@ -79,7 +90,7 @@ void entry_publish(struct card *card, struct ledger_entry *entry) {
 
 bool charges_add_up(const struct card *card) {
   EACH_ENTRY (entry, card)
-    if (entry_is_current(entry) && card->charged_bytes != entry->charge * UNIT_BYTES) return false;
+    if (card->charged_bytes != entry_charged(entry) && entry_is_current(entry)) return false;
   return lock_is_held(&card->process->lock) && card->charged_bytes == held(card) + card->reserved_bytes &&
          card->making_bytes <= card->reserved_bytes;
 }
@@ -89,8 +100,7 @@ uint64_t charge_of_kind(const struct card *card, enum kind kind) { return card->
 bool charge_is_past_limit(const struct card *card) { return shortfall_of(card, 0); }
 
 void charge_correct(struct card *card, enum kind kind, int64_t bytes) {
-  charge_force(card, bytes);
-  charge_assign(card, kind, bytes);
+  if (bytes) charge_update(card, bytes, kind, bytes);
 }
 
 void charge_as_unverified(struct card *card, enum kind kind, uint64_t bytes) {

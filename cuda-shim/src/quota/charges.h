@@ -19,29 +19,66 @@ static INLINE bool entry_is_current(const struct ledger_entry *entry) {
 }
 
 // The card's size is the ledger's, so that a percentage means the same to every process and API.
-static INLINE uint64_t entry_limit(const struct ledger_entry *entry) {
-  memory_limit limit = limits_memory(ledger_limit(&entry->file->header, entry->device, MEMORY_BITS));
+static INLINE uint64_t entry_bytes_of(const struct ledger_entry *entry, card_limits limits) {
+  memory_limit limit = limits_memory(limits);
   return memory_bytes(limit, UNLIKELY(memory_form(limit) == MEMORY_PERCENT) ? LOAD(&entry->device->card_bytes) : 0);
+}
+
+static INLINE card_limits entry_in_force(const struct ledger_entry *entry) {
+  return ledger_limit(&entry->file->header, entry->device, MEMORY_BITS);
+}
+
+static INLINE uint64_t entry_limit(const struct ledger_entry *entry) {
+  return entry_bytes_of(entry, entry_in_force(entry));
 }
 
 static INLINE uint64_t entry_used(const struct ledger_entry *entry) { return ledger_total(entry->device) * UNIT_BYTES; }
 
+// What the group holds, and its ledger does not show.
+static INLINE uint64_t entry_unseen(const struct ledger_entry *entry) {
+  return entry->unreported_bytes + entry->unmoved_bytes;
+}
+
 // The most that the ledger's total may become.
 static INLINE uint64_t entry_ceiling(const struct ledger_entry *entry) {
-  return minus(min64(entry_limit(entry), ADMISSIBLE_BYTES), entry->unreported_bytes + entry->unmoved_bytes);
+  return minus(min64(entry_limit(entry), ADMISSIBLE_BYTES), entry_unseen(entry));
 }
 
 // Below zero in a group that is past its limit.
 static INLINE int64_t entry_room(const struct ledger_entry *entry) { return entry_ceiling(entry) - entry_used(entry); }
 
-static INLINE bool entry_change(struct ledger_entry *entry, int64_t bytes, units most) {
-  int64_t change = bytes / (int64_t)UNIT_BYTES;
-  ASSERT(bytes % (int64_t)UNIT_BYTES == 0 && (entry->charge + change >= 0 || !entry_is_current(entry)));
-  if (UNLIKELY(!entry_is_current(entry) ||
-               ledger_change(entry->file, entry->index, entry->slot, entry->charge, change, most) < 0))
-    return false;
-  entry->charge += change;
-  return true;
+static INLINE int64_t in_units(int64_t bytes) { return bytes >> __builtin_ctz(UNIT_BYTES); }
+
+enum admission { IF_ROOM, REGARDLESS };
+
+// The most units that a change may take the total to, under the limit as last seen.
+static INLINE int64_t entry_most(const struct ledger_entry *entry, enum admission admission) {
+  return admission == IF_ROOM ? in_units(entry->seen_limit_bytes - entry_unseen(entry)) : UNITS_MAX;
+}
+
+// Changes the process's charge, which the ledger has as `from_bytes`. False if it has not.
+bool entry_change(struct ledger_entry *entry, uint64_t from_bytes, int64_t bytes, enum admission admission);
+
+// The same, from the card's charge. Most changes follow one of the same process, under the same limit.
+static INLINE bool entry_follow(const struct card *card, struct ledger_entry *entry, int64_t bytes,
+                                enum admission admission) {
+  struct ledger_device *device = entry->device;
+  bool is_as_seen =
+      LIKELY(admission == REGARDLESS || entry_in_force(entry) == entry->seen_limit) && LIKELY(entry_is_current(entry));
+  return LIKELY(is_as_seen &&
+                ledger_change_again(device, entry->slot, in_units(bytes), entry_most(entry, admission))) ||
+         entry_change(entry, card->charged_bytes, bytes, admission);
+}
+
+static inline uint64_t entry_charged(const struct ledger_entry *entry) {
+  return ledger_charge_of(entry->file, entry->index, entry->slot) * UNIT_BYTES;
+}
+
+// Whether the group may hold more than was ever noted. The units that this process has `reserved` are not held yet.
+static INLINE bool entry_has_grown(const struct ledger_entry *entry, uint64_t reserved) {
+  const struct ledger_device *device = entry->device;
+  units highest = UNLIKELY(entry->is_reported) ? entry->report.highest_total : LOAD(&device->peak);
+  return ledger_total(device) > highest + reserved;
 }
 
 // Brings a ledger up to all that the process holds on the card.
@@ -72,25 +109,9 @@ bool card_is_current(const struct card *card);
 // By how much `bytes` more would pass a limit; zero if they fit.
 uint64_t shortfall_of(const struct card *card, uint64_t bytes);
 
-// Changes the charge with no check of the limits: for a refund, or for memory that the driver has taken already.
-static INLINE void charge_force(struct card *card, int64_t bytes) {
-  if (!bytes) return;
-  EACH_ENTRY (entry, card) entry_change(entry, bytes, UNITS_MAX);
-  card->charged_bytes += bytes;
-}
-
-void charge_undo_inside(struct card *card, struct ledger_entry *full, uint64_t bytes);
-
-// Charges if there is room, in the limits and in the lease. In a group that is past its limit, a charge of zero bytes
-// fails too.
-static INLINE bool charge_if_room(struct card *card, uint64_t bytes) {
-  if (UNLIKELY(!bytes || bytes > MEMORY_MAX_BYTES)) return !bytes && !shortfall_of(card, 0);
-  if (UNLIKELY(!lease_covers(card, bytes))) return false;
-  for (struct ledger_entry *entry = card->entries_end; entry-- > card->entries;)
-    if (UNLIKELY(!entry_change(entry, bytes, entry_ceiling(entry) / UNIT_BYTES)))
-      return charge_undo_inside(card, entry, bytes), false;
-  card->charged_bytes += bytes;
-  return true;
+// What the process's calls in flight may yet give back, as its accounts have it.
+static INLINE uint64_t pending_word(const struct card *card) {
+  return (uint64_t)card->calls << 32 | min64(card->pending_bytes / UNIT_BYTES, UNITS_MAX);
 }
 
 // The part of the hooks' charges that NVML's figure for this process should include.
@@ -98,24 +119,51 @@ uint64_t resident_bytes_of(const struct card *card);
 
 void widen_sample_bounds(struct card *card);
 
-// Changes the bytes held of one kind. The caller changes the total charge.
-static INLINE void charge_assign(struct card *card, enum kind kind, int64_t bytes) {
-  if (!bytes) return;
-  ASSERT(lock_is_held(&card->process->lock) && (int64_t)card->held_bytes[kind] + bytes >= 0);
-  units held = (card->held_bytes[kind] += bytes) / UNIT_BYTES;
-  uint64_t reserved = card->reserved_bytes / UNIT_BYTES;
-  EACH_ENTRY (entry, card) {
-    __atomic_store_n(&entry->account->kinds[kind], held, __ATOMIC_RELAXED);
-    if (bytes < 0) continue;
-    units highest = UNLIKELY(entry->is_reported) ? entry->report.highest_total : LOAD(&entry->device->peak);
-    if (UNLIKELY(ledger_total(entry->device) > highest + reserved)) report_growth(card, entry);
-  }
-  if (UNLIKELY(card->samplers)) widen_sample_bounds(card);
+// Changes the charge, with no check of the limits, and the bytes held of one kind; then publishes what is pending. A
+// refund thus reaches each ledger before its claim is withdrawn there.
+static INLINE void charge_update(struct card *card, int64_t charged_bytes, enum kind kind, int64_t held_bytes) {
+  ASSERT(lock_is_held(&card->process->lock) && (int64_t)card->held_bytes[kind] + held_bytes >= 0);
+  ASSERT(card->entries < card->entries_end && charged_bytes % (int64_t)UNIT_BYTES == 0);
+  card->held_bytes[kind] += held_bytes;
+  units held = card->held_bytes[kind] / UNIT_BYTES;
+  uint64_t pending = pending_word(card), reserved = card->reserved_bytes / UNIT_BYTES;
+  struct ledger_entry *entry = card->entries, *end = card->entries_end;
+  do {
+    if (charged_bytes) entry_follow(card, entry, charged_bytes, REGARDLESS);
+    struct ledger_account *account = entry->account;
+    if (held_bytes) __atomic_store_n(&account->kinds[kind], held, __ATOMIC_RELAXED);
+    if (held_bytes > 0 && UNLIKELY(entry_has_grown(entry, reserved))) report_growth(card, entry);
+    STORE(&account->pending, pending);
+  } while (++entry != end);
+  card->charged_bytes += charged_bytes;
+  if (held_bytes && UNLIKELY(card->samplers)) widen_sample_bounds(card);
 }
 
-// What the process's calls in flight may yet give back, as its accounts have it.
-static INLINE uint64_t pending_word(const struct card *card) {
-  return (uint64_t)card->calls << 32 | min64(card->pending_bytes / UNIT_BYTES, UNITS_MAX);
+// Changes the charge alone: for a refund, or for memory that the driver has taken already.
+static INLINE void charge_force(struct card *card, int64_t bytes) {
+  if (bytes) charge_update(card, bytes, 0, 0);
+}
+
+// Changes the bytes held of one kind. The caller changes the total charge.
+static INLINE void charge_assign(struct card *card, enum kind kind, int64_t bytes) {
+  if (bytes) charge_update(card, 0, kind, bytes);
+}
+
+void charge_undo_inside(struct card *card, struct ledger_entry *full, uint64_t bytes);
+
+// Charges if there is room, in the limits and in the lease. What is pending reaches each ledger before the charge does.
+static INLINE bool charge_if_room(struct card *card, uint64_t bytes) {
+  ASSERT(bytes && bytes % UNIT_BYTES == 0);
+  if (UNLIKELY(bytes > MEMORY_MAX_BYTES || !lease_covers(card, bytes))) return false;
+  uint64_t pending = pending_word(card);
+  struct ledger_entry *entry = card->entries_end;
+  do {
+    entry--;
+    STORE(&entry->account->pending, pending);
+    if (UNLIKELY(!entry_follow(card, entry, bytes, IF_ROOM))) return charge_undo_inside(card, entry, bytes), false;
+  } while (entry != card->entries);
+  card->charged_bytes += bytes;
+  return true;
 }
 
 void card_set_estimated(struct card *card, bool estimated);

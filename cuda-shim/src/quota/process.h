@@ -30,7 +30,8 @@ struct ledger_entry {
   uint64_t identity;         // of the ledger
   uint64_t unreported_bytes; // unseen memory that others held at the last sample, and had yet to charge
   uint64_t unmoved_bytes;    // held by those that are still in the former ledger
-  units charge;              // this process's
+  card_limits seen_limit;    // the memory limit that was in force at the last entry_change
+  uint64_t seen_limit_bytes; // what that came to; no more than it does now, since a card's size only grows
   uint16_t index, slot;      // of the device, and of the process
   bool is_reported;
   uint8_t level; // its place on the path

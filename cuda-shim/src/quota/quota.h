@@ -90,16 +90,20 @@ void quota_end_free(struct claim *claim, bool may_stay);
 // Before a call that may free all that the process holds on the card. End it with quota_cancel.
 void quota_begin_free_all(struct claim *claim, struct card *card);
 
-// For a call whose cost is known only afterwards: opens a claim that reserves `bytes`, if they fit at once, for a call
-// that can take up to `worst_bytes`.
-bool claim_try(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes, uint64_t worst_bytes);
+// For a call whose cost is known only afterwards: opens a claim that reserves the most that it can take, if that fits
+// at once.
+bool claim_try(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes);
 
-// The same, after doing all that could make room. False is not yet a refusal.
+// Does all that could make room, and reserves `bytes` for a call that can take up to `worst_bytes`. False is not yet a
+// refusal.
 bool quota_make_room(struct claim *claim, struct card *card, enum kind kind, uint64_t bytes, uint64_t worst_bytes);
 
 // Opens a claim that reserves nothing, as for a free, which may give back `pending_bytes`.
 void claim_open(struct claim *claim, struct card *card, enum kind kind, uint64_t pending_bytes, uint64_t exposed_bytes);
 void claim_close(struct claim *claim);
+
+// Closes the claim of a free that gave back this much.
+void claim_refund(struct claim *claim, uint64_t bytes);
 
 // Charges what the call really cost in place of the reservation, and closes the claim. A cost that does not fit is
 // charged all the same, since the card has given it up, and the claim stays open: undo the call, then close it.

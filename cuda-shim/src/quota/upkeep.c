@@ -21,8 +21,8 @@ static bool holds_our_charges(struct process *process, const struct member *memb
   lock_take(&process->lock);
   for (unsigned i = 0; holds && i < LOAD(&process->card_count); i++) {
     const struct ledger_entry *entry = card_entry_at(&process->cards[i], number);
-    holds = entry->member != member || !entry_is_current(entry) ||
-            ledger_charge_of(entry->file, entry->index, entry->slot) == entry->charge;
+    holds =
+        entry->member != member || !entry_is_current(entry) || entry_charged(entry) == process->cards[i].charged_bytes;
   }
   lock_drop(&process->lock);
   return holds;
@@ -37,7 +37,6 @@ static void stay(struct process *process, unsigned number, bool is_whole) {
   for (struct card *card = process->cards; card < process->cards + process->card_count; card++) {
     struct ledger_entry *entry = card_entry_at(card, number);
     entry->identity = member->identity;
-    entry->charge = ledger_charge_of(entry->file, entry->index, entry->slot);
     entry_publish(card, entry);
   }
   lock_drop(&process->lock);

@@ -63,7 +63,7 @@ static INLINE bool attempt(const struct allocator *allocator, struct request *re
 static INLINE CUresult allocate(const struct allocator *allocator, struct request *request) {
   CUresult result;
   cuda_lock(request->cuda);
-  bool fits = claim_try(&request->claim, request->gpu->card, request->kind, request->worst_bytes, request->worst_bytes);
+  bool fits = claim_try(&request->claim, request->gpu->card, request->kind, request->worst_bytes);
   cuda_unlock(request->cuda);
   return LIKELY(fits && attempt(allocator, request, &result)) ? result : allocate_when_tight(allocator, request, fits);
 }

@@ -36,9 +36,10 @@ static INLINE bool page_refer(struct map *blocks, uint64_t page, block b, bool a
 // The same for all of a block's pages; gives the bytes. To add, there must be room for two entries.
 static INLINE uint64_t pages_refer(struct cuda *cuda, CUdeviceptr address, block b, bool adding) {
   struct gpu *gpu = block_gpu(cuda, b);
-  uint64_t page = page_of(gpu), end = address + block_bytes(b), first = address & -page, last = end & -page,
-           bytes = last - first;
   gpu->asked_bytes[block_kind(b)] += adding ? block_bytes(b) : -block_bytes(b);
+  uint64_t page = page_of(gpu);
+  if (LIKELY(!((address | block_bytes(b)) & (page - 1)))) return block_bytes(b);
+  uint64_t end = address + block_bytes(b), first = address & -page, last = end & -page, bytes = last - first;
   if (address != first && first != last && !page_refer(&cuda->blocks, first, b, adding)) bytes -= page;
   if (end != last && page_refer(&cuda->blocks, last, b, adding)) bytes += page;
   return bytes;

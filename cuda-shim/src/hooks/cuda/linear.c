@@ -49,7 +49,8 @@ static CUresult call_pitched(struct request *request) {
 // False if the call is the driver's alone to answer.
 static inline bool describe(struct linear *linear, CUdeviceptr *address, enum kind kind, uint64_t bytes) {
   struct cuda *cuda = cuda_state();
-  if (UNLIKELY(!cuda || !address || !bytes || !(linear->context = context_current(cuda)))) return false;
+  if (UNLIKELY(!cuda) || UNLIKELY(!address) || UNLIKELY(!bytes) || UNLIKELY(!(linear->context = context_current(cuda))))
+    return false;
   linear->address = address;
   struct gpu *gpu = linear->context->gpu;
   request_describe(&linear->request, cuda, gpu, kind, bytes, round_up(bytes, page_of(gpu)));
@@ -110,12 +111,13 @@ static inline CUresult end_free(struct cuda *cuda, CUdeviceptr address, block b,
   cuda_lock(cuda);
   if (UNLIKELY(result != CUDA_SUCCESS)) {
     put_back(cuda, address, b);
+    if (!block_is_pooled(b)) claim_close(claim);
   } else if (UNLIKELY(later)) {
     charge_as_unverified(claim->card, block_kind(b), pages_refer(cuda, address, b, false));
+    claim_close(claim);
   } else {
-    block_release(cuda, address, b);
+    claim_refund(claim, pages_refer(cuda, address, b, false));
   }
-  if (!block_is_pooled(b)) claim_close(claim);
   cuda_unlock(cuda);
   return result;
 }

@@ -111,8 +111,9 @@ static inline struct context *context_known(struct cuda *cuda, CUcontext handle)
 struct context *context_adopt(struct cuda *cuda, CUcontext handle);
 
 static inline struct context *context_of(struct cuda *cuda, CUcontext handle) {
-  struct context *context = handle ? context_known(cuda, handle) : NULL;
-  return LIKELY(context) || !handle ? context : context_adopt(cuda, handle);
+  if (UNLIKELY(!handle)) return NULL;
+  if (LIKELY(LOAD(&cuda->contexts->handle) == handle)) return cuda->contexts;
+  return context_known(cuda, handle) ?: context_adopt(cuda, handle);
 }
 
 static INLINE struct context *context_current(struct cuda *cuda) {
