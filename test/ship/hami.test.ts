@@ -1,10 +1,9 @@
 // The derived plugin image and the pods that it serves, in real containers on a replica of a HAMi node.
-import { chmodSync, cpSync, existsSync, mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { chmodSync, cpSync, existsSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterEach, beforeAll, describe, expect, type TestContext, test } from 'vitest';
-import { packageRoot } from '../../lib/core/paths';
 import { expectRoom, GiB, granted, MiB, shim, simulated } from '../support';
-import { HAMI_VERSION, HamiNode, leaveCache } from './support/hami';
+import { HAMI_VERSION, HamiNode, leaveCache, pluginImage, stockImage } from './support/hami';
 import { canRunContainers, EMPTIED, finalStderr, Podman } from './support/podman';
 import { run, scratch } from './support/tools';
 
@@ -16,19 +15,8 @@ describe.skipIf(!canRunContainers)('a HAMi node', () => {
   beforeAll(async () => {
     podman = new Podman(newFolder());
     await podman.base('base');
-    // The stock image's layout. Its library limits nothing here, and its script copies in place, as HAMi's does.
-    await podman.base('stock', {
-      add: async (root) => {
-        for (const folder of ['bin', 'lib/nvidia']) mkdirSync(join(root, 'k8s-vgpu', folder), { recursive: true });
-        const library = join(root, `k8s-vgpu/lib/nvidia/libvgpu.so.${HAMI_VERSION}`);
-        await run(['cc', '-shared', '-xc', '-', '-o', library], { input: 'int stock;' });
-        writeFileSync(join(root, 'k8s-vgpu/lib/nvidia/ld.so.preload'), '/usr/local/vgpu/libvgpu.so');
-        writeFileSync(join(root, 'k8s-vgpu/bin/vgpu-init.sh'), 'cp /k8s-vgpu/lib/nvidia/* "$1"', { mode: 0o755 });
-      },
-    });
-    await podman.derive('plugin', 'hami', 'stock', (context) =>
-      run([join(packageRoot, 'bin/vgpu-ctl'), 'install', join(context, 'vgpu')]),
-    );
+    await stockImage(podman, [`k8s-vgpu/lib/nvidia/libvgpu.so.${HAMI_VERSION}`]);
+    await pluginImage(podman, 'plugin', 'stock');
     await podman.derive('newer', 'hami', 'stock', async (context) => {
       cpSync(shim, join(context, 'vgpu/libvgpu.so'));
       writeFileSync(join(context, 'vgpu/libvgpu.so'), 'another build', { flag: 'a' });

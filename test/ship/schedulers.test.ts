@@ -18,7 +18,7 @@ import { packageRoot } from '../../lib/core/paths';
 import { containerKey, mountedContainers } from '../../lib/quota/groups/pods';
 import { run as command, serve } from '../health/service';
 import { expectRoom, GiB, granted, type Machine, simulated } from '../support';
-import { leaveCache } from './support/hami';
+import { leaveCache, pluginImage, stockImage } from './support/hami';
 import { canRunContainers, Podman, variables, volume } from './support/podman';
 import { has, run, scratch, sharedFolder } from './support/tools';
 
@@ -32,16 +32,8 @@ describe.skipIf(!canRunContainers || !has('busybox'))("HAMi-core's other users",
   beforeAll(async () => {
     podman = new Podman(newFolder());
     await podman.base('base');
-    // Volcano's and KAI's layouts in one. Its library limits nothing here.
-    await podman.base('stock', {
-      add: async (root) => {
-        for (const folder of ['k8s-vgpu/lib/nvidia', 'artifacts']) {
-          mkdirSync(join(root, folder), { recursive: true });
-          await run(['cc', '-shared', '-xc', '-', '-o', join(root, folder, 'libvgpu.so')], { input: 'int stock;' });
-          writeFileSync(join(root, folder, 'ld.so.preload'), LIBRARY);
-        }
-      },
-    });
+    // Volcano's and KAI's layouts in one.
+    await stockImage(podman, ['k8s-vgpu/lib/nvidia/libvgpu.so', 'artifacts/libvgpu.so']);
     // The DRA driver's has only bash and BusyBox's tools.
     await podman.base('distroless', {
       add: async (root) => {
@@ -52,11 +44,7 @@ describe.skipIf(!canRunContainers || !has('busybox'))("HAMi-core's other users",
           symlinkSync('busybox', join(root, 'bin', tool));
       },
     });
-    for (const base of ['stock', 'distroless']) {
-      await podman.derive(`${base}-derived`, 'hami', base, (context) =>
-        run([join(packageRoot, 'bin/vgpu-ctl'), 'install', join(context, 'vgpu')]),
-      );
-    }
+    for (const base of ['stock', 'distroless']) await pluginImage(podman, `${base}-derived`, base);
   });
   afterEach(() => podman.removeContainers());
 

@@ -1,15 +1,41 @@
 // A replica of a HAMi node: what its chart runs when the device plugin starts, and what the plugin's Allocate call
 // (v2.5 to v2.10) gives a container.
 import { randomUUID } from 'node:crypto';
-import { closeSync, existsSync, fchmodSync, mkdirSync, openSync, readSync, writeSync } from 'node:fs';
-import { join } from 'node:path';
+import { closeSync, existsSync, fchmodSync, mkdirSync, openSync, readSync, writeFileSync, writeSync } from 'node:fs';
+import { dirname, join } from 'node:path';
 import type { TestContext } from 'vitest';
+import { packageRoot } from '../../../lib/core/paths';
 import { OUT } from '../../../lib/harness/agent';
 import { type Machine, type Program, words } from '../../support';
 import { type Podman, variables, volume } from './podman';
 import { run, sharedFolder } from './tools';
 
 export const HAMI_VERSION = 'v2.10.0';
+
+/**
+ * Builds the image `stock`, with HAMi-core at each of these paths. That library limits nothing here, and the image's
+ * script copies it in place, as HAMi's does.
+ */
+export function stockImage(podman: Podman, libraries: string[]): Promise<void> {
+  return podman.base('stock', {
+    add: async (root) => {
+      for (const library of libraries.map((path) => join(root, path))) {
+        mkdirSync(dirname(library), { recursive: true });
+        await run(['cc', '-shared', '-xc', '-', '-o', library], { input: 'int stock;' });
+        writeFileSync(join(dirname(library), 'ld.so.preload'), '/usr/local/vgpu/libvgpu.so');
+      }
+      mkdirSync(join(root, 'k8s-vgpu/bin'));
+      writeFileSync(join(root, 'k8s-vgpu/bin/vgpu-init.sh'), 'cp /k8s-vgpu/lib/nvidia/* "$1"', { mode: 0o755 });
+    },
+  });
+}
+
+/** Builds deploy/hami's image on a base, with this checkout's shim. */
+export function pluginImage(podman: Podman, tag: string, base: string): Promise<void> {
+  return podman.derive(tag, 'hami', base, (context) =>
+    run([join(packageRoot, 'bin/vgpu-ctl'), 'install', join(context, 'vgpu')]),
+  );
+}
 
 export interface Pod {
   /** The container's folder on the host. */
