@@ -66,7 +66,10 @@ export function background(t: TestContext, file: string, args: string[], env: En
   const child = spawn(file, args, { env, detached: true });
   let output = '';
   for (const stream of [child.stdout, child.stderr]) stream.on('data', (data) => (output += data));
-  const ended = new Promise((resolve) => child.on('exit', (code, signal) => resolve({ code, signal })));
+  // Its descendants may keep the pipes open. What it wrote itself has been read by the end of the event loop's next turn.
+  const ended = new Promise((resolve) =>
+    child.on('exit', (code, signal) => setImmediate(setImmediate, resolve, { code, signal })),
+  );
   t.onTestFinished(async () => {
     child.stdin.destroy();
     child.kill('SIGKILL');
@@ -76,6 +79,7 @@ export function background(t: TestContext, file: string, args: string[], env: En
     child,
     pid: child.pid!,
     ended,
+    /** Of both streams. Each is in order, but one may be read before the other. */
     output: () => output,
     says: (text: string | RegExp) => eventually(() => output).toMatch(text),
   };

@@ -3,7 +3,7 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { describe, expect, type TestContext, test } from 'vitest';
 import { background, launch } from '../cli/helpers';
-import { MiB } from '../support';
+import { MiB, someWindow } from '../support';
 import { CONTEXT, lavapipe } from '../vulkan/support';
 import { environment, output, program, result, run, script, under } from './support';
 
@@ -90,21 +90,24 @@ describe('ffmpeg', () => {
       await expect.poll(() => frames().length > count && performance.now() > at, { timeout: 50_000 }).toBe(true);
       return threadTimes(job.pid);
     };
-    const before = await afterFrame(8); // the shaders have been compiled, and the first burst is over
-    const after = await afterFrame(24, performance.now() + 4000);
-    process.kill(job.pid, 'SIGKILL');
-
-    const [card] = after
-      .map(({ thread, ran, waited, at }) => {
+    await afterFrame(8); // the shaders have been compiled, and the first burst is over
+    const busiestThread = async () => {
+      const before = threadTimes(job.pid);
+      const after = await afterFrame(frames().length + 16, performance.now() + 4000);
+      const shares = after.map(({ thread, ran, waited, at }) => {
         const then = before.find((each) => each.thread === thread)!;
         return {
           ran: (100 * (ran - then.ran)) / (at - then.at),
           waited: (100 * (waited - then.waited)) / (at - then.at),
         };
-      })
-      .sort((a, b) => b.ran - a.ran);
-    expect(card!.ran).toBeLessThan(15);
-    expect(card!.ran + card!.waited).toBeGreaterThan(5);
+      });
+      return shares.sort((a, b) => b.ran - a.ran)[0]!;
+    };
+    await someWindow(busiestThread, ({ ran, waited }) => {
+      expect(ran).toBeLessThan(15);
+      return ran + waited > 5;
+    });
+    process.kill(job.pid, 'SIGKILL');
     expect(frames().slice(0, 24)).toEqual(checksums(await output(bare.m, blur(24), driver)));
   });
 

@@ -19,7 +19,7 @@ import { machineText } from '../../lib/cli/render/machine';
 import { addon } from '../../lib/core/addon';
 import { renderMetrics } from '../../lib/monitor/metrics/render';
 import { fileOf, post, sealed, uuidOf } from '../reserves/support';
-import { GiB, simulated } from '../support';
+import { eventually, GiB, simulated } from '../support';
 import { leaders, machineFolder, queued, started } from './support';
 
 /** Where a launcher's notice has its counts, and its ids, sizes and times: see machine/notice.h. */
@@ -33,6 +33,8 @@ test("lying launchers end neither the leader nor a viewer, and an honest job's t
   const folder = machineFolder(m);
   const holder = await started(t, m, '--reserve 20GiB');
   const waiter = await queued(t, m, '--reserve 20GiB');
+  // After a stall there are two for a moment, and the later one leaves.
+  await eventually(() => leaders(folder)).toHaveLength(1);
   const [leader] = leaders(folder);
   const leaderName = readdirSync(folder).find((name) => name.endsWith('.leader'))!;
   const models = addon()
@@ -84,7 +86,7 @@ test("lying launchers end neither the leader nor a viewer, and an honest job's t
     writeFileSync(join(folder, leaderName), '\n', { flag: constants.O_WRONLY | constants.O_NONBLOCK });
   }
   expect(shown).toBeGreaterThan(ROUNDS);
-  expect(leaders(folder)).toEqual([leader]);
+  await eventually(() => leaders(folder)).toEqual([leader]);
   expect(waiter.output()).not.toContain('no longer fits');
 
   await owner.agent.kill();

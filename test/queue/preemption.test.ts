@@ -9,12 +9,13 @@ const TRY_AGAIN = { code: 75, signal: null };
 test('one job gets SIGTERM and status 75, and the other goes on', async (t) => {
   const m = simulated(t);
   const older = await started(t, m, '--reserve 12GiB --priority low --preemptible');
-  const script = 'trap "echo saved; exit 0" TERM; echo "on 0."; sleep 100 & wait';
+  const script = 'trap "echo saved >&2; exit 0" TERM; echo "on 0."; sleep 100 & wait';
   const younger = await started(t, m, '--reserve 12GiB --priority low --preemptible --report -', '0', script);
   await queued(t, m, '--reserve 12GiB --priority low');
   await started(t, m, '--reserve 8GiB');
   expect(await younger.ended).toEqual(TRY_AGAIN);
-  await younger.says(/saved\n.*Run it again.*"exitCode": 0/s);
+  await younger.says(/saved\n.*Run it again/s);
+  await younger.says('"exitCode": 0');
   expect(await older.finish()).toEqual({ code: 0, signal: null });
 });
 

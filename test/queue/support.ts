@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import type { TestContext } from 'vitest';
 import { ProcessTable } from '../../lib/core/processes';
 import { background, bin } from '../cli/helpers';
-import type { Env, Machine } from '../support';
+import { type Env, eventually, type Machine, someWindow } from '../support';
 
 /** Says which cards it got, and runs until its input closes. */
 const HOLD = 'echo "on $CUDA_VISIBLE_DEVICES."; read -r line; exit 0';
@@ -33,6 +33,18 @@ export async function queued(t: TestContext, m: Machine, options: string, text?:
   const run = job(t, m, options);
   await run.waits(text);
   return run;
+}
+
+/**
+ * A waiter that does not answer within 100 ms is passed over, so a stall can change the order of any one attempt.
+ * That says whether its jobs started in order.
+ */
+export const expectInOrder = (attempt: () => Promise<boolean>) => someWindow(attempt, (isInOrder) => isInOrder);
+
+/** Whether the first of these is the next to start, and alone. */
+export async function startsNext(...waiters: ReturnType<typeof job>[]): Promise<boolean> {
+  await eventually(() => waiters.filter((waiter) => waiter.hasStarted())).toHaveLength(1);
+  return waiters[0]!.hasStarted();
 }
 
 export const machineFolder = (m: Machine) => join(m.home, 'vgpu-machine');

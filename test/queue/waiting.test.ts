@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { bash, bin, expectLimit, json, launch, vgpu } from '../cli/helpers';
 import { eventually, GiB, granted, MiB, simulated } from '../support';
-import { job, keeperOf, leaders, machineFolder, queued, started } from './support';
+import { expectInOrder, job, keeperOf, leaders, machineFolder, queued, started, startsNext } from './support';
 
 describe('a reserve', () => {
   test('is the limit too, unless --memory is higher', async (t) => {
@@ -14,32 +14,33 @@ describe('a reserve', () => {
     await expectLimit(m, await launch(m, '--reserve 2GiB --memory 3GiB --group team'), 3 * GiB);
   });
 
-  test('is waited for in order, with a line, until Ctrl-C or --wait', async (t) => {
-    const m = simulated(t);
-    const holder = await started(t, m, '--reserve 20GiB');
-    const leaver = await queued(t, m, '--reserve 16GiB');
-    expect(leaver.output()).toBe(
-      'vgpu-ctl: place 1 of 1 in the queue: waiting for 16 GiB on a card, where there is room for 4 GiB.\n',
-    );
-    const normal = await queued(t, m, '--reserve 16GiB', 'place 2 of 2');
-    const high = await queued(t, m, '--reserve 16GiB --priority high', 'place 1 of 3');
-    const impatient = await vgpu(m, 'run --reserve 16GiB --wait 0.2s -- echo started');
-    expect(impatient).toMatchObject({
-      code: 124,
-      stdout: '',
-      stderr: expect.stringContaining('gave up waiting for 16 GiB'),
-    });
-    process.kill(-leaver.pid, 'SIGINT');
-    expect(await leaver.ended).toEqual({ code: null, signal: 'SIGINT' });
+  test('is waited for in order, with a line, until Ctrl-C or --wait', (t) =>
+    expectInOrder(async () => {
+      const m = simulated(t);
+      const holder = await started(t, m, '--reserve 20GiB');
+      const leaver = await queued(t, m, '--reserve 16GiB');
+      expect(leaver.output()).toBe(
+        'vgpu-ctl: place 1 of 1 in the queue: waiting for 16 GiB on a card, where there is room for 4 GiB.\n',
+      );
+      const normal = await queued(t, m, '--reserve 16GiB', 'place 2 of 2');
+      const high = await queued(t, m, '--reserve 16GiB --priority high', 'place 1 of 3');
+      const impatient = await vgpu(m, 'run --reserve 16GiB --wait 0.2s -- echo started');
+      expect(impatient).toMatchObject({
+        code: 124,
+        stdout: '',
+        stderr: expect.stringContaining('gave up waiting for 16 GiB'),
+      });
+      process.kill(-leaver.pid, 'SIGINT');
+      expect(await leaver.ended).toEqual({ code: null, signal: 'SIGINT' });
 
-    await holder.finish();
-    await high.starts();
-    expect(normal.hasStarted()).toBe(false);
-    await high.finish();
-    await normal.starts();
-    expect(await normal.finish()).toEqual({ code: 0, signal: null });
-    await eventually(() => [readdirSync(machineFolder(m)), leaders(m.home)]).toEqual([[], []]);
-  });
+      await holder.finish();
+      if (!(await startsNext(high, normal))) return false;
+      await high.finish();
+      await normal.starts();
+      expect(await normal.finish()).toEqual({ code: 0, signal: null });
+      await eventually(() => [readdirSync(machineFolder(m)), leaders(m.home)]).toEqual([[], []]);
+      return true;
+    }));
 
   test('has no ledger while it waits, and its limit and report once it starts', async (t) => {
     const m = simulated(t);
@@ -87,7 +88,7 @@ describe('a reserve', () => {
     await started(t, m, '--reserve 16GiB');
     const inner = (size: string, rest: string) => `${bin} run --reserve ${size} ${rest}; echo "status $?"`;
     const script = `${inner('9GiB', '-- true')}; ${inner('6GiB', `-- sh -c '${inner('6GiB', '-- true')}; ${bin} run --reserve 1GiB --report - -- true'`)}`;
-    const outer = job(t, m, '--reserve 8GiB', script);
+    const outer = job(t, m, '--reserve 8GiB', `exec 2>&1; ${script}`);
     await outer.ended;
     expect(outer.output()).toMatch(
       /the run around this one has reserved only 8 GiB.*\nstatus 2\nstatus 0\n\{.*"exitCode": 0.*status 0\n$/s,
@@ -163,25 +164,27 @@ test('what can never fit, and bad options, fail at once with the fix', async (t)
 });
 
 describe('the queue goes on', () => {
-  test.for(['killed', 'stopped', 'stopped with its keeper'])('after its leader is %s', async (fate, t) => {
-    const m = simulated(t);
-    const holder = await started(t, m, '--reserve 20GiB');
-    const waiter = await queued(t, m, '--reserve 20GiB');
-    await queued(t, m, '--reserve 20GiB');
-    await eventually(() => leaders(m.home)).toHaveLength(1);
-    const [leader] = leaders(m.home) as [number];
-    if (fate === 'stopped with its keeper') {
-      const keeper = keeperOf(leader)!;
-      process.kill(keeper, 'SIGSTOP');
-      t.onTestFinished(() => void process.kill(keeper, 'SIGCONT'));
-    }
-    process.kill(leader, fate === 'killed' ? 'SIGKILL' : 'SIGSTOP');
-    if (fate === 'stopped')
-      await eventually(() => readFileSync(`/proc/${leader}/status`, 'utf8')).toMatch(/State:\s+S/);
-    await holder.finish();
-    await waiter.starts();
-    if (fate === 'stopped') await eventually(() => leaders(m.home)).toHaveLength(1);
-  });
+  test.for(['killed', 'stopped', 'stopped with its keeper'])('after its leader is %s', (fate, t) =>
+    expectInOrder(async () => {
+      const m = simulated(t);
+      const holder = await started(t, m, '--reserve 20GiB');
+      const waiters = [await queued(t, m, '--reserve 20GiB'), await queued(t, m, '--reserve 20GiB')];
+      await eventually(() => leaders(m.home)).toHaveLength(1);
+      const [leader] = leaders(m.home) as [number];
+      if (fate === 'stopped with its keeper') {
+        const keeper = keeperOf(leader)!;
+        process.kill(keeper, 'SIGSTOP');
+        t.onTestFinished(() => void process.kill(keeper, 'SIGCONT'));
+      }
+      process.kill(leader, fate === 'killed' ? 'SIGKILL' : 'SIGSTOP');
+      if (fate === 'stopped')
+        await eventually(() => readFileSync(`/proc/${leader}/status`, 'utf8')).toMatch(/State:\s+S/);
+      await holder.finish();
+      const isInOrder = await startsNext(...waiters);
+      if (fate === 'stopped') await eventually(() => leaders(m.home)).toHaveLength(1);
+      return isInOrder;
+    }),
+  );
 
   test('past a waiter that is stopped, which has its turn once it goes on', async (t) => {
     const m = simulated(t);

@@ -12,12 +12,25 @@ import {
   writeFileSync,
 } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { addon } from '../../lib/core/addon';
 import { OUT } from '../../lib/harness/agent';
 import { CARDS_VARIABLE } from '../../lib/quota/launch/scope';
 import { runs } from '../nesting/support';
-import { defaultPool, eventually, expectRoom, GiB, granted, KINDS, limited, MiB, OOM, pidNamespace } from '../support';
+import {
+  defaultPool,
+  eventually,
+  expectRoom,
+  GiB,
+  granted,
+  KINDS,
+  limited,
+  MiB,
+  OOM,
+  pidNamespace,
+  someWindow,
+} from '../support';
 import { DEVICE, INTEGRATED, startVulkan, workstation } from '../vulkan/support';
 import {
   CARD,
@@ -215,17 +228,23 @@ describe('a reserve', () => {
   });
 
   test('waits for a dead process’s memory, which is nobody’s room until the card has it back', async (t) => {
-    const m = card(t, { releaseMs: 700 });
-    const env = reserve(m, 'a', 4 * GiB);
-    const [first, second, neighbour] = [await m.start(env), await m.start(env), await m.start({})];
-    await granted(first.cuda.alloc(3 * GiB));
-    await takeAll(neighbour);
-    await first.agent.kill();
-    const late = roomOn(m);
-    expect(late.roomBytes).toBeLessThan(0);
-    expect((await neighbour.cuda.alloc(64 * MiB)).status).toBe(OOM);
-    await granted(second.cuda.alloc(4 * GiB - CONTEXT));
-    expect(second.stderr()).toBe('');
+    const attempt = async () => {
+      const m = card(t, { releaseMs: 3_600_000 });
+      const env = reserve(m, 'a', 4 * GiB);
+      const [first, second, neighbour] = [await m.start(env), await m.start(env), await m.start({})];
+      await granted(first.cuda.alloc(3 * GiB));
+      await takeAll(neighbour);
+      await first.agent.kill();
+      expect(roomOn(m).roomBytes).toBeLessThan(0);
+      expect((await neighbour.cuda.alloc(64 * MiB)).status).toBe(OOM);
+      const began = performance.now();
+      const release = () => m.sim.set({ releaseMs: 0 });
+      const [{ status }] = await Promise.all([second.cuda.alloc(4 * GiB - CONTEXT), sleep(300).then(release)]);
+      return { status, tookMs: performance.now() - began, said: second.stderr() };
+    };
+    // It waits for 2 s, which a stall can use up.
+    const outcome = await someWindow(attempt, ({ status, tookMs }) => status === 0 || tookMs < 2000);
+    expect(outcome).toMatchObject({ status: 0, said: '' });
   });
 });
 

@@ -1,6 +1,5 @@
 // A compute share in real processes and real time. How near it lands is tested on a virtual clock and measured by the
 // benchmark; these show that each path is paced at all.
-import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { OUT } from '../../lib/harness/agent';
 import { RunningLoad } from '../load/support';
@@ -177,16 +176,14 @@ describe("the shim's rules", () => {
     expect(await m.cli('status')).not.toMatch(/of its time/);
 
     await m.cli('set-limit', '--compute', '20');
-    let busy = true;
-    const work = (async () => {
-      while (busy) await spin(null, 10 * MS).then(() => sleep(15));
-    })();
-    const card = async () => JSON.parse(await m.cli('status', '--json')).groups[0].cards[0];
-    await eventually(async () => (await card()).computeHeldMs).toBeGreaterThan(1000);
-    await eventually(async () => Math.abs((await card()).computeUsedPercent! - 20)).toBeLessThan(5);
-    expect(await m.cli('status')).toMatch(/Card 0: \d+% of its time in use; launches held back for [\d.]+ s/);
-    busy = false;
-    await work;
+    (async () => {
+      for (;;) await spin(null, 20 * MS);
+    })().catch(() => {}); // until it is killed at the test's end
+    await someWindow(
+      async () => JSON.parse(await m.cli('status', '--json')).groups[0].cards[0],
+      ({ computeHeldMs, computeUsedPercent }) => computeHeldMs > 1000 && Math.abs(computeUsedPercent! - 20) < 5,
+    );
+    await eventually(() => m.cli('status')).toMatch(/Card 0: \d+% of its time in use; launches held back for [\d.]+ s/);
   });
 
   test.for(['101', '-1', '12.5', 'half'])('a limit of %s fails initialisation, by name', async (value, t) => {

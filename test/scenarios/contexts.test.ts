@@ -1,5 +1,5 @@
 // What contexts cost, and the awkward ways in which they come and go.
-import { describe, expect, test } from 'vitest';
+import { describe, expect, type TestContext, test } from 'vitest';
 import { Cuda, OUT } from '../../lib/harness/agent';
 import type { MachineOptions } from '../../lib/harness/simulator';
 import {
@@ -15,6 +15,7 @@ import {
   OOM,
   shown,
   simulated,
+  someWindow,
 } from '../support';
 
 test('a dear context of an earlier run does not bar a cheap one', async (t) => {
@@ -93,44 +94,45 @@ describe('contexts that are made together', () => {
   const knobs = { contextBytes: 300 * MiB, contextMs: 50, ...NO_EXTRAS };
   const create = async (cuda: Cuda) => (await cuda.attempt('cuCtxCreate_v2', OUT, 0, 0)).status;
 
-  async function expectSixToWin(m: Machine, makers: Cuda[]) {
-    for (const cuda of makers) await cuda.must('cuInit', 0);
-    const statuses = await Promise.all(makers.map(create));
-    expect(statuses.sort()).toEqual([...Array(6).fill(0), ...Array(makers.length - 6).fill(OOM)]);
-    expect(await m.peak()).toBeLessThanOrEqual(2 * GiB);
+  const processes = (m: Machine) => Array.from({ length: 20 }, () => m.spawn(2 * GiB).cuda);
+
+  async function expectSixToWin(t: TestContext, options: MachineOptions, makersOn: (m: Machine) => Cuda[]) {
+    const round = async () => {
+      const m = simulated(t, { ...knobs, ...options });
+      const makers = makersOn(m);
+      for (const cuda of makers) await cuda.must('cuInit', 0);
+      const began = performance.now();
+      const statuses = (await Promise.all(makers.map(create))).sort();
+      return { statuses, tookMs: performance.now() - began, peak: await m.peak() };
+    };
+    // The others wait only 2 s for the first context, so a round that took longer need not be right.
+    const { statuses, peak } = await someWindow(
+      round,
+      (each) => each.tookMs < 2000 || (each.statuses.lastIndexOf(0) === 5 && each.peak <= 2 * GiB),
+    );
+    expect(statuses).toEqual([...Array(6).fill(0), ...Array(statuses.length - 6).fill(OOM)]);
+    expect(peak).toBeLessThanOrEqual(2 * GiB);
   }
 
   test.for(['own', 'host', 'none'] as const)(
     'by 50 threads, under %s PIDs: all that fit win, and no more',
     async (nvmlPids, t) => {
       for (let round = 0; round < 5; round++) {
-        const m = simulated(t, { ...knobs, nvmlPids });
-        const { agent } = m.spawn(2 * GiB);
-        await expectSixToWin(
-          m,
-          Array.from({ length: 50 }, (_, i) => new Cuda(agent.thread(i + 1))),
-        );
+        await expectSixToWin(t, { nvmlPids }, (m) => {
+          const { agent } = m.spawn(2 * GiB);
+          return Array.from({ length: 50 }, (_, i) => new Cuda(agent.thread(i + 1)));
+        });
       }
     },
   );
 
-  test.for(['own', 'host', 'none'] as const)('by 20 processes, under %s PIDs: the same', async (nvmlPids, t) => {
-    const m = simulated(t, { ...knobs, nvmlPids });
-    await expectSixToWin(
-      m,
-      Array.from({ length: 20 }, () => m.spawn(2 * GiB).cuda),
-    );
-  });
+  test.for(['own', 'host', 'none'] as const)('by 20 processes, under %s PIDs: the same', (nvmlPids, t) =>
+    expectSixToWin(t, { nvmlPids }, processes),
+  );
 
   test.for<MachineOptions>([{ nvmlMemory: false }, { nvml: 'notLoaded' }])(
     'where NVML has no figures (%o): the same',
-    async (options, t) => {
-      const m = simulated(t, { ...knobs, ...options, reservedBytes: 0 });
-      await expectSixToWin(
-        m,
-        Array.from({ length: 20 }, () => m.spawn(2 * GiB).cuda),
-      );
-    },
+    (options, t) => expectSixToWin(t, { ...options, reservedBytes: 0 }, processes),
   );
 
   test.for(['kill', 'stop'] as const)('go on when the first is caught by SIG%s', async (action, t) => {

@@ -170,7 +170,7 @@ describe('the notices', () => {
       await (await spinner(first.cuda))(900 * MS);
       await first.cuda.must('cuCtxSynchronize');
       if (end === 'exit') await expect(first.cuda.caller.call('exit', 0)).rejects.toThrow();
-      else await first.agent.kill();
+      else await m.tick(first).then(() => first.agent.kill()); // the shim's own thread reads the kernel's time
       const second = await m.start();
       const launches = m.fault({ call: 'cuLaunchKernel', action: 'count', times: 0 });
       const launched = (await spinner(second.cuda))(MS);

@@ -1,6 +1,7 @@
 // Nobody waits for anybody, and nobody is refused for a passing reason.
 import { describe, expect, test } from 'vitest';
 import { Cuda } from '../../lib/harness/agent';
+import type { Fault } from '../../lib/harness/simulator';
 import {
   eventually,
   expectRoom,
@@ -10,9 +11,11 @@ import {
   KINDS,
   MiB,
   needsPlainProcess,
+  OOM,
   type Program,
   shown,
   simulated,
+  someWindow,
 } from '../support';
 
 /** All that a program does in its life. A sibling is caught inside each of its driver calls in turn. */
@@ -122,16 +125,26 @@ test('an address that is freed on one thread and given at once to another stays 
 test('a free in flight is waited for, where its refund makes room', async (t) => {
   const m = simulated(t);
   const [holder, { agent, cuda }] = await m.pair();
-  m.fault({ call: 'cuMemFree', pid: holder.agent.pid, delayMs: 50, times: 0 });
-  // Only calls under 100 ms old are waited for, so a busy machine can spoil a round. With no waiting, all would fail.
-  const statuses = [];
-  for (let round = 0; round < 10; round++) {
+  const askDuringFree = async (fault: Fault) => {
+    m.sim.clearFaults();
+    const frees = m.fault({ call: 'cuMemFree', pid: holder.agent.pid, ...fault });
     const freed = holder.cuda.free(await granted(holder.cuda.alloc(768 * MiB)));
-    const [, block] = await Promise.all([agent.call('usleep', 10_000), cuda.alloc(768 * MiB), freed]);
-    statuses.push(block.status);
-    await cuda.free(block.value);
-  }
-  expect(statuses.filter((status) => status === 0).length).toBeGreaterThanOrEqual(3);
+    await (fault.delayMs ? agent.call('usleep', 10_000) : eventually(() => frees().struck).toBe(1));
+    const began = performance.now();
+    const { status, value } = await cuda.alloc(768 * MiB);
+    const tookMs = performance.now() - began;
+    m.sim.clearFaults();
+    await Promise.all([freed, cuda.free(value)]);
+    return { status, tookMs };
+  };
+  // It is waited for 100 ms, which a busy machine can use up.
+  const stuck = await askDuringFree({ action: 'hang' });
+  expect(stuck.status).toBe(OOM);
+  expect(stuck.tookMs).toBeGreaterThanOrEqual(100);
+  await someWindow(
+    () => askDuringFree({ delayMs: 50 }),
+    ({ status }) => status === 0,
+  );
   expect(await m.peak()).toBeLessThanOrEqual(m.limit(GiB, 2));
 });
 

@@ -123,12 +123,21 @@ test.for([true, false])('a reset restarts the energy counter: %s', async (energy
 });
 
 test('with releaseMs, a dead process’s memory comes back late, and is in no list meanwhile', async (t) => {
-  const { m, agent, cuda, card } = await alone(t, { releaseMs: 1500 });
+  const { m, agent, cuda, card } = await alone(t, { releaseMs: 3_600_000 });
   const { nvml } = m.bare();
   await cuda.alloc(GiB);
   await nvml.count();
   await agent.kill();
   expect((await nvml.memory()).used).toBe(GiB);
   expect(await nvml.processes()).toEqual([]);
+  m.sim.set({ releaseMs: 0 });
+  expect(card().usedBytes).toBe(0);
+
+  m.sim.set({ releaseMs: 200 });
+  const next = await started(m);
+  await next.cuda.alloc(GiB);
+  const killedMs = performance.now();
+  await next.agent.kill();
   await eventually(() => card().usedBytes).toBe(0);
+  expect(performance.now() - killedMs).toBeGreaterThanOrEqual(200);
 });

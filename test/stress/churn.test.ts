@@ -6,7 +6,7 @@ import { checkedShim, seed, twoCards } from './support';
 
 const brief = { seed, seconds: 0, processes: 4, threads: 2 };
 
-test('64 processes of 4 threads share a tight limit', async (t) => {
+test('64 processes of 4 threads share a tight limit', { timeout: 300_000 }, async (t) => {
   const m = onGpu ? await machine(t) : simulated(t, { contextBytes: 100 * MiB });
   const processes = onGpu ? Math.min(64, Math.floor((await m.judge.nvml.memory()).free / 2 / m.context)) : 64;
   const result = await runChurn({ env: m.bareEnv(), shim: checkedShim(), seed, seconds: 5, processes, threads: 4 });

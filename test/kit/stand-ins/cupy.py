@@ -28,7 +28,8 @@ class Block:
             if FLAW == "overshoot":
                 driver.vgpuSimHiddenMemory(0, ctypes.c_int64(256 << 20), 0)
             raise OutOfMemoryError
-        duration = ctypes.c_uint64(1_000_000)
+        # One of the blocks that --busy fills is enough to empty a budget, however slowly the host launches.
+        duration = ctypes.c_uint64(100_000_000 if size >= 512 << 20 else 1_000_000)
         parameters = (ctypes.c_void_p * 1)(ctypes.addressof(duration))
         driver.cuLaunchKernel(spin, 1, 1, 1, 1, 1, 1, 0, None, parameters, None)
 
