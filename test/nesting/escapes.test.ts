@@ -1,11 +1,11 @@
 // Ordinary ways to start a program that must not give it a second quota, or none.
 import { chownSync, mkdirSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, type TestContext, test } from 'vitest';
 import { bin, write } from '../cli/helpers';
-import { GiB, granted, MiB, simulated } from '../support';
+import { eventually, GiB, granted, MiB, simulated } from '../support';
 import { environmentOf, expectMost, forked, started } from './support';
-import { expectWithNewJob, UIDS, Workstation } from './workstation';
+import { expectWithNewJob, type JobOptions, UIDS, Workstation } from './workstation';
 
 const SETPRIV = `setpriv --reuid=${UIDS.first} --regid=${UIDS.first} --clear-groups`;
 
@@ -62,14 +62,71 @@ test.for(['set-limit 2GiB', 'set-limit 2GiB --each-user'])('`unshare -r` stays u
   await expectMost(w.m, [inside, await w.start('first')], 2 * GiB);
 });
 
-test('a user in two user namespaces is not taken for root', async (t) => {
-  const w = await Workstation.boot(t);
-  await w.install();
-  await w.must('root', 'set-limit 2GiB --each-user');
-  await w.must('root', 'set-limit none --user root');
-  await expectWithNewJob(w, 'first', 2 * GiB, 0, { under: 'unshare -r unshare -r' });
-  const backAsUser = await w.start('first', { under: `unshare -r unshare --map-user=${UIDS.first}` });
-  await expectMost(w.m, [backAsUser, await w.start('first')], 2 * GiB);
+const HIDING = ['unshare -U', 'unshare -r unshare -r', `unshare -r unshare --map-user=${UIDS.second}`];
+
+/** Neither this nor any other variable of the job's names an account. */
+const NAMELESS = { HOME: '/nonexistent' };
+
+describe('a user whose number a namespace hides', () => {
+  async function limitedEach(t: TestContext): Promise<Workstation> {
+    const w = await Workstation.boot(t);
+    await w.install();
+    await w.must('root', 'set-limit 2GiB --each-user');
+    await w.must('root', 'set-limit none --user root');
+    return w;
+  }
+
+  async function expectRefusal(w: Workstation, options: JobOptions): Promise<void> {
+    const job = w.spawn('first', options);
+    expect(await job.cuda.call('cuInit', 0)).not.toBe(0);
+    expect(job.stderr().match(/^vgpu: .*/gm)).toEqual([expect.stringMatching(/user namespace hides.*set USER/)]);
+  }
+
+  test('keeps the one quota, known by the home of the account that HOME, USER or LOGNAME names', async (t) => {
+    const w = await limitedEach(t);
+    const jobs = [];
+    for (const under of [...HIDING, `unshare --map-user=${UIDS.second} --map-group=1 unshare -r`])
+      jobs.push(await w.start('first', { under }));
+    for (const name of ['USER', 'LOGNAME'])
+      await expectWithNewJob(w, 'first', 2 * GiB, 0, { under: 'unshare -U', env: { ...NAMELESS, [name]: 'first' } });
+    await expectMost(w.m, [...jobs, await w.start('first')], 2 * GiB);
+  });
+
+  test('keeps a limit of their own, and cannot change the one for all users', async (t) => {
+    const w = await Workstation.boot(t);
+    await w.install('--memory 3GiB');
+    expect(await w.execute('first', 'unshare -U vgpu-ctl set-limit 2GiB'.split(' '))).toMatchObject({ code: 0 });
+    await expectWithNewJob(w, 'second', 3 * GiB);
+    await expectMost(w.m, [await w.start('first'), await w.start('first', { under: 'unshare -U' })], 2 * GiB);
+  });
+
+  test('gets no GPU where no account is named, or only that of another', async (t) => {
+    const w = await limitedEach(t);
+    for (const under of HIDING) await expectRefusal(w, { under, env: NAMELESS });
+    await expectRefusal(w, { under: 'unshare -U', env: { HOME: w.home('second'), USER: 'root', LOGNAME: 'second' } });
+    expect(await w.m.used()).toBe(0);
+  });
+
+  test('is refused only while some limit may be theirs', async (t) => {
+    const w = await Workstation.boot(t);
+    const hidden = { under: 'unshare -U', env: NAMELESS };
+    await w.install();
+    await w.must('root', 'set-limit 2GiB --user second');
+    await w.must('root', 'set-limit none --each-user');
+    await expectWithNewJob(w, 'first', w.m.cardBytes, 0, hidden);
+    await w.must('root', 'set-limit 2GiB --user first');
+    await expectRefusal(w, hidden);
+  });
+
+  test('is warned, and limited, when a limit for each user comes while the job runs', async (t) => {
+    const w = await Workstation.boot(t);
+    await w.install();
+    const job = await w.start('first', { under: 'unshare -U', env: NAMELESS });
+    await w.must('root', 'set-limit 2GiB --each-user');
+    await eventually(job.stderr).toMatch(/user namespace hides/);
+    await eventually(async () => (await job.cuda.memoryInfo()).total).toBe(2 * GiB);
+    await expectMost(w.m, [job], 2 * GiB);
+  });
 });
 
 test('a user who queues under `unshare -r` takes no file of root’s', async (t) => {

@@ -31,7 +31,7 @@ static void write_word(int fd, off_t which, uint32_t word) {
 static int open_gate(void) {
   const char *home = getenv("VGPU_HOME");
   char path[PATH_MAX];
-  snprintf(path, sizeof path, "%s/vgpu-%u.gate", home && *home ? home : "/dev/shm", site_user());
+  snprintf(path, sizeof path, "%s/vgpu-%u.gate", home && *home ? home : "/dev/shm", machine_user());
   int fd = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK, 0600);
   struct stat file;
   if (fd < 0 || (!fstat(fd, &file) && S_ISREG(file.st_mode) && file.st_uid == geteuid())) return fd;

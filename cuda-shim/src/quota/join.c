@@ -43,7 +43,8 @@ static enum join_status join_groups(struct process *process) {
   STORE(&pacing_on, PACING_ONCE); // a forked child has its parent's
   bool found = find_path(process, &problem);
   if (process->path && *process->path->installed_folder && installed_disables(process->path)) return JOIN_UNCOUNTED;
-  if (!found || !own_notice_begin(process, &problem) || !levels_join(process, &problem))
+  if (!found || !path_keeps_user_limit(process->path, &problem) || !own_notice_begin(process, &problem) ||
+      !levels_join(process, &problem))
     return log_line(LOG_ERROR, "%s", problem.text), JOIN_FAILED;
   for (unsigned i = 0; i < process->path->count; i++) process->is_reported |= process->path->levels[i].is_reported;
   return process->member ? JOIN_OK : JOIN_UNCOUNTED;

@@ -90,7 +90,10 @@ static void follow_user_limits(struct process *process, unsigned number) {
     uint64_t stamp = file_stamp(level->group.installed_conf, file_stamp(level->group.fallback_conf, 1));
     bool current = membership->member ? stamp == membership->files_stamp || level_read_installed(level, &problem)
                                       : level_move(process, number, &problem);
+    bool has_changed = current && stamp != membership->files_stamp;
     if (current) membership->files_stamp = stamp, membership->has_failed = false, apply_user_limits(process, number);
+    // A running job can't be refused. It has the limit of the user whom it is taken for.
+    if (has_changed && !path_keeps_user_limit(process->path, &problem)) log_line(LOG_WARNING, "%s", problem.text);
     if (!current) warn_once(membership, level, "its limit cannot be brought up to date:", problem.text);
   }
   process_leave(process, section);

@@ -70,7 +70,7 @@ bool group_make_folder(const struct group *group, struct problem *problem) {
   if (lstat(folder, &found)) {
     if (!of_children) mkdir(folder_of(folder, other), 0755); // VGPU_HOME
     if (is_shared) make_shared_folder(folder, !of_children);
-    if (!is_shared && (group->uid == geteuid() || group->uid == site_user())) mkdir(folder, 0700);
+    if (!is_shared && (group->uid == geteuid() || group->uid == machine_user())) mkdir(folder, 0700);
     int cause = errno;
     if (lstat(folder, &found)) {
       errno = cause;

@@ -18,7 +18,7 @@ static void begin(struct group *group, enum group_kind kind, uid_t uid) {
 
 static bool is_root_or_owner(const char *path) {
   struct stat file;
-  return !site_user() || (path && !stat(path, &file) && file.st_uid == geteuid());
+  return !machine_user() || (path && !stat(path, &file) && file_is_own(path, &file));
 }
 
 // For a ledger in the user's folder.
@@ -39,7 +39,7 @@ static bool set_saved_confs(struct group *group, const struct site *site, struct
   if (*home && !print_path(here, problem, "%s/.config/vgpu/%s.conf", home, group->name)) return false;
   struct stat found;
   // A service's account has a home that is missing, or is not its own.
-  if (!strcmp(home, account) || stat(account, &found) || found.st_uid != geteuid()) return true;
+  if (!strcmp(home, account) || stat(account, &found) || !file_is_own(account, &found)) return true;
   return print_path(fixed, problem, "%s/.config/vgpu/%s.conf", account, group->name);
 }
 
@@ -64,7 +64,7 @@ bool group_by_name(struct group *group, const struct site *site, const char *nam
     return print_path(group->ledger, problem, "%s/vgpu-all/all-users%s.ledger", site_runtime(site), container) &&
            (group->is_locked || set_saved_confs(group, site, problem));
   }
-  group->is_locked = site->uid != site_user();
+  group->is_locked = site->uid != machine_user();
   return print_path(group->ledger, problem, "%s/%s%s.ledger", site->folder, group->name, container) &&
          set_link(group, site, problem) && set_saved_confs(group, site, problem);
 }
@@ -100,7 +100,7 @@ bool group_of_user(struct group *group, uid_t uid, const char *installed_folder,
   struct stat folder = {0};
   stat(installed_folder, &folder);
   uint64_t installation = hash_mix(hash_mix(0, folder.st_dev), folder.st_ino) >> 16;
-  if (!print_path(group->fallback_conf, problem, "%s/" USERS_FOLDER "/each-user.conf", installed_folder)) return false;
+  if (!print_path(group->fallback_conf, problem, "%s/" USERS_FOLDER "/" EACH_USER_CONF, installed_folder)) return false;
   group_find_user_conf(group);
   char own_folder[GROUP_PATH_MAX];
   return site_user_folder("/dev/shm", uid, own_folder, problem) &&

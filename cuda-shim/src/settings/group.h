@@ -39,6 +39,7 @@ struct group {
 };
 
 #define USERS_FOLDER "vgpu.users"
+#define EACH_USER_CONF "each-user.conf"
 
 // Each of these fills in a group, and only reads. <runtime> is /dev/shm and saved limits are in ~/.config/vgpu;
 // VGPU_HOME moves them to $VGPU_HOME and $VGPU_HOME/config.

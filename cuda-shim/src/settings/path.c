@@ -112,7 +112,8 @@ static bool add_beside(struct builder *builder) {
 }
 
 static bool add_user(struct builder *builder) {
-  return group_of_user(&next_level(builder)->group, site_user(), builder->path->installed_folder, builder->problem) &&
+  return group_of_user(&next_level(builder)->group, machine_user(), builder->path->installed_folder,
+                       builder->problem) &&
          add_level(builder);
 }
 
@@ -290,7 +291,7 @@ static bool ignores_task_priority(char *const *environment) {
   struct stat found;
   return machine_folder_find(environment, folder, &ignored) &&
          print_path(file, &ignored, "%s/ignore-task-priority", folder) && !lstat(file, &found) &&
-         (!found.st_uid || found.st_uid == geteuid());
+         (!found.st_uid || file_is_own(file, &found));
 }
 
 static void read_scope(const struct builder *builder, unsigned number, char **settings) {

@@ -53,6 +53,9 @@ uint32_t path_card_bit(const struct path *path, const struct uuid *uuid);
 // Whether root has ever set a user's limit here. Until then the user's level needs no ledger.
 bool path_has_users(const struct path *path);
 
+// Fails if a user namespace hides the process's user, and root has set a limit that may be that user's.
+bool path_keeps_user_limit(const struct path *path, struct problem *problem);
+
 static inline card_limits level_installed_on(const struct level *level, int index, const struct uuid *uuid) {
   return limits_merge(limits_for_card(&level->installed, index, uuid), limits_for_card(&level->fallback, index, uuid));
 }

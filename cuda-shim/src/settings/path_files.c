@@ -1,6 +1,8 @@
 // What files say about a path: where root has installed limits, and each level's own.
 #include "settings/path.h"
+#include "settings/text.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -32,6 +34,30 @@ bool library_installed_folder(const char *library_folder, char folder[GROUP_PATH
 }
 
 bool path_has_users(const struct path *path) { return *path->installed_folder && has_users(path->installed_folder); }
+
+static bool may_limit_this_user(const char *folder, const char *name) {
+  char file[GROUP_PATH_MAX], user[GROUP_PATH_MAX];
+  struct problem ignored;
+  struct limits limits;
+  if (!ends_with(name, ".conf") || !print_path(file, &ignored, "%s/%s", folder, name)) return false;
+  snprintf(user, sizeof user, "%.*s", (int)(strlen(name) - strlen(".conf")), name);
+  return (!limits_from_file(file, &limits, &ignored) || limits_bind(&limits)) &&
+         (!strcmp(name, EACH_USER_CONF) || account_may_be_own(user));
+}
+
+bool path_keeps_user_limit(const struct path *path, struct problem *problem) {
+  char folder[GROUP_PATH_MAX];
+  if (!path_has_users(path) || !machine_user_is_hidden()) return true;
+  if (!print_path(folder, problem, "%s/" USERS_FOLDER, path->installed_folder)) return false;
+  DIR *listed = opendir(folder);
+  bool may_be_lost = false;
+  for (struct dirent *entry; listed && !may_be_lost && (entry = readdir(listed));)
+    may_be_lost = may_limit_this_user(folder, entry->d_name);
+  if (listed) closedir(listed);
+  return !may_be_lost ||
+         fail(problem, "users have limits here, and a user namespace hides whose process this is; set USER to the name "
+                       "of your account, whose home must be in sight, or run it under one `unshare -r` or none");
+}
 
 bool level_read_installed(struct level *level, struct problem *problem) {
   // Elsewhere a file in a closed folder is another user's, and counts as absent. This one is for everybody.

@@ -80,31 +80,13 @@ void site_format_origin(const struct site *site, const char *limited, char text[
            *site->key ? site->key : "-", limited);
 }
 
-// The owner that a user namespace shows for a file whose own it does not map.
-enum { UNMAPPED_UID = 65534 };
-
-uid_t site_user(void) {
-  uid_t uid = geteuid();
-  struct stat root;
-  FILE *map = !stat("/", &root) && root.st_uid == UNMAPPED_UID ? fopen("/proc/self/uid_map", "re") : NULL;
-  if (!map) return uid;
-  unsigned inside, outside, count;
-  bool found = false;
-  for (char line[64]; !found && fgets(line, sizeof line, map);)
-    found = sscanf(line, "%u %u %u", &inside, &outside, &count) == 3 && uid - inside < count;
-  fclose(map);
-  if (!found || count == UINT32_MAX) return uid;
-  // The map leads only one namespace up. Root there is not the machine's, whose files would have an owner here.
-  return (outside + (uid - inside)) ?: uid ?: UNMAPPED_UID;
-}
-
 enum folder_use { FOLDER_ABSENT, FOLDER_OWN, FOLDER_TAKEN };
 
 static enum folder_use folder_use(const char *runtime, uid_t uid, unsigned number, char folder[GROUP_PATH_MAX]) {
   snprintf(folder, GROUP_PATH_MAX, number ? "%s/vgpu-%u-%u" : "%s/vgpu-%u", runtime, uid, number);
   struct stat found;
   if (lstat(folder, &found)) return FOLDER_ABSENT;
-  if (uid == site_user()) return found.st_uid == geteuid() ? FOLDER_OWN : FOLDER_TAKEN;
+  if (uid == machine_user()) return file_is_own(folder, &found) ? FOLDER_OWN : FOLDER_TAKEN;
   // A job may have entered a namespace in which its first user has another number, or none.
   bool may_be_own = found.st_uid == uid || found.st_uid == geteuid() || found.st_uid == UNMAPPED_UID;
   return may_be_own ? FOLDER_OWN : FOLDER_TAKEN;
@@ -143,7 +125,7 @@ static bool can_reach_ledgers(const struct site *site) {
   char inside[GROUP_PATH_MAX + 2];
   struct stat file;
   snprintf(inside, sizeof inside, "%s/.", site->folder);
-  return site->uid == site_user() || *site->key || !stat(inside, &file);
+  return site->uid == machine_user() || *site->key || !stat(inside, &file);
 }
 
 static bool follow_origin(const char *value, struct site *site, struct problem *problem) {
@@ -175,7 +157,7 @@ static bool follow_origin(const char *value, struct site *site, struct problem *
 }
 
 bool site_find(char *const *environment, const char *moved_to, struct site *site, struct problem *problem) {
-  *site = (struct site){.uid = site_user(),
+  *site = (struct site){.uid = machine_user(),
                         .container = root_identity("/"),
                         .moved_to = moved_to,
                         .home = environment_get(environment, "HOME")};

@@ -4,7 +4,7 @@
 // groups through a change of user, or in a sandbox.
 #pragma once
 
-#include "base/base.h"
+#include "settings/user.h"
 
 #include <sys/types.h>
 
@@ -26,10 +26,6 @@ bool site_find(char *const *environment, const char *moved_to, struct site *site
 void site_format_origin(const struct site *site, const char *limited, char text[ORIGIN_TEXT]);
 
 static inline const char *site_runtime(const struct site *site) { return site->moved_to ? site->moved_to : "/dev/shm"; }
-
-// This process's user, as the machine knows it. In a user namespace that has no root folder of its own, such as that of
-// `unshare -r`, the same user goes by another number.
-uid_t site_user(void);
 
 // The folder of a user's ledgers: <runtime>/vgpu-<uid>, with -1, -2 and so on added if another user has taken the name.
 bool site_user_folder(const char *runtime, uid_t uid, char folder[GROUP_PATH_MAX], struct problem *problem);
