@@ -1,7 +1,7 @@
 // Under a hard `ulimit -f 0` a process can't make its group's ledger.
 import { expect, type TestContext, test } from 'vitest';
 import { execute } from '../cli/helpers';
-import { expectRefusalToStart, GiB, granted, MiB, simulated, wrapper } from '../support';
+import { eventually, expectRefusalToStart, GiB, granted, MiB, simulated, wrapper } from '../support';
 import { expectMost, runs, started } from './support';
 
 /** Root could raise the limit again. Its stderr is a file here, so that goes through a pipe. */
@@ -29,7 +29,7 @@ test('a second such process gets no second limit, until the first has ended', as
   const first = await m.start(2 * GiB, { wrapper: noFiles(t) });
   const second = m.spawn(2 * GiB, { wrapper: noFiles(t) });
   expect(await second.cuda.call('cuInit', 0)).toBe(800);
-  await expect.poll(second.stderr, { timeout: 20_000 }).toContain('`ulimit -f` is too low');
+  await eventually(second.stderr).toContain('`ulimit -f` is too low');
 
   process.kill(first.agent.pid, 'SIGSTOP');
   await expectRefusalToStart(m.spawn(2 * GiB), 'resume or end it');

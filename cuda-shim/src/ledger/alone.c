@@ -7,7 +7,6 @@
 
 #include <fcntl.h>
 #include <stdio.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #define PATIENCE (2 * SECOND)
@@ -24,30 +23,26 @@ static uint64_t find_lock(const struct group *group, lock_path path) {
   return text_hash(file) >> 2;
 }
 
-// As with a ledger, the mapping keeps the lock, whatever the program does to its descriptors.
 void *alone_begin(const struct group *group, struct problem *problem) {
   lock_path path;
   uint64_t byte = find_lock(group, path);
-  void *hold = MAP_FAILED;
+  void *hold = NULL;
   // From among the links, the lock would not be the one that root's own processes look at.
   if (!strcmp(group->ledger, group->link) || !group_make_folder(group, problem)) return NULL;
   hold_off_fork();
   int fd = open(path, O_RDWR | O_CREAT | O_EXCL | LEDGER_OPEN_FLAGS, 0600);
   if (fd >= 0) share_as_folder_is(fd, path);
   if (fd < 0) fd = open(path, O_RDWR | LEDGER_OPEN_FLAGS);
-  if (fd >= 0 && byte_lock(fd, byte, F_WRLCK)) hold = mmap(NULL, 1, PROT_NONE, MAP_SHARED, fd, 0);
-  if (hold != MAP_FAILED) madvise(hold, 1, MADV_DONTFORK);
+  if (fd >= 0 && byte_lock(fd, byte, F_WRLCK)) hold = locks_keep(fd);
   if (fd >= 0) close(fd);
   allow_fork();
-  fd = hold == MAP_FAILED ? -1 : open(path, O_RDONLY | LEDGER_OPEN_FLAGS);
+  fd = hold ? open(path, O_RDONLY | LEDGER_OPEN_FLAGS) : -1;
   bool is_kept = fd >= 0 && byte_is_locked(fd, byte);
   if (fd >= 0) close(fd);
   if (is_kept && access(group->ledger, F_OK)) return hold;
-  if (hold != MAP_FAILED) alone_end(hold);
+  locks_let_go(hold);
   return fail(problem, NO_LEDGER "; " FIX, group_label(group)), NULL;
 }
-
-void alone_end(void *hold) { munmap(hold, 1); }
 
 bool alone_wait_for_end(const struct group *group, struct problem *problem) {
   lock_path path;

@@ -7,9 +7,8 @@
 
 #include "ledger/file.h"
 
-// Gives a mapping that holds the lock, or NULL if the process can't be alone.
+// Gives what holds the lock until locks_let_go, or NULL if the process can't be alone.
 void *alone_begin(const struct group *group, struct problem *problem);
-void alone_end(void *hold);
 
 // For a process that has joined the ledger: waits until one that was alone has moved there too, at its next tick.
 bool alone_wait_for_end(const struct group *group, struct problem *problem);

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <linux/futex.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -17,6 +18,17 @@ bool byte_lock_within(int fd, uint64_t offset, uint64_t longest_ns) {
   for (uint64_t start = now_ns(); !byte_lock(fd, offset, F_WRLCK); sleep_ns(MILLISECOND))
     if ((errno != EAGAIN && errno != EACCES) || now_ns() - start > longest_ns) return false;
   return true;
+}
+
+void *locks_keep(int fd) {
+  void *mapping = mmap(NULL, 1, PROT_NONE, MAP_SHARED, fd, 0);
+  if (mapping == MAP_FAILED) return NULL;
+  madvise(mapping, 1, MADV_DONTFORK);
+  return mapping;
+}
+
+void locks_let_go(void *kept) {
+  if (kept) munmap(kept, 1);
 }
 
 bool byte_is_locked(int fd, uint64_t offset) {

@@ -24,6 +24,11 @@ bool byte_lock(int fd, uint64_t offset, short type);
 // Takes a write lock, waiting for it only so long.
 bool byte_lock_within(int fd, uint64_t offset, uint64_t longest_ns);
 
+// Keeps an open file, and so its locks, after its descriptor is closed, whatever the program does to its descriptors. A
+// forked child does not inherit it. NULL on failure.
+void *locks_keep(int fd);
+void locks_let_go(void *kept); // which may be NULL
+
 // Whether another open file has the byte locked. True if that can't be told.
 bool byte_is_locked(int fd, uint64_t offset);
 

@@ -6,7 +6,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 // A tag's start: a marker, 24 bits of the ledger's identity, the device's place in it, and 32 of the export's number.
@@ -55,20 +54,19 @@ static const struct ledger *ledger_of(const struct exported_memory *export) {
   return &LOAD(&export->card->process->member)->ledger;
 }
 
-// Each lock has an open file of its own, which a mapping keeps alive. A descriptor would be the application's to close.
+// Each lock has an open file of its own.
 static bool take_lock(const struct exported_memory *export, void **lock, uint64_t byte, short type) {
   if (*lock) return true;
   hold_off_fork();
   int fd = ledger_reopen(ledger_of(export));
-  void *mapping = fd >= 0 && byte_lock(fd, byte, type) ? mmap(NULL, 1, PROT_NONE, MAP_SHARED, fd, 0) : MAP_FAILED;
-  if (mapping != MAP_FAILED) madvise(*lock = mapping, 1, MADV_DONTFORK);
+  if (fd >= 0 && byte_lock(fd, byte, type)) *lock = locks_keep(fd);
   ledger_close(ledger_of(export), fd);
   allow_fork();
   return *lock;
 }
 
 static void drop_lock(void **lock) {
-  if (*lock) munmap(*lock, 1);
+  locks_let_go(*lock);
   *lock = NULL;
 }
 

@@ -160,7 +160,8 @@ static bool join_level(struct process *process, unsigned number, struct problem 
   if (ledger_apply_saved(&member->ledger, &level->group, &level->saved, problem) &&
       (membership->member || alone_wait_for_end(&level->group, problem)) &&
       move_cards(process, number, member, problem)) {
-    if (membership->alone) alone_end(membership->alone), membership->alone = NULL;
+    locks_let_go(membership->alone);
+    membership->alone = NULL;
     return log_line(LOG_INFO, "joined %s", level->group.ledger), true;
   }
   member_leave(member);
@@ -175,7 +176,7 @@ static bool join_alone(struct process *process, unsigned number, struct problem 
   if (membership->member || !level_has_limits(level) || may_make_ledger() || has_ledger(level)) return false;
   void *hold = alone_begin(&level->group, problem);
   if (!hold) return has_ledger(level) && join_level(process, number, problem);
-  if (!level_move_to_private(process, number)) return alone_end(hold), fail(problem, "out of host memory");
+  if (!level_move_to_private(process, number)) return locks_let_go(hold), fail(problem, "out of host memory");
   membership->alone = hold;
   membership->has_failed = true;
   return true;

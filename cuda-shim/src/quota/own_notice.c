@@ -6,7 +6,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 _Static_assert((int)LEVELS_MAX <= NOTICE_GROUPS && (int)RUNS_MAX <= NOTICE_RESERVES &&
                    (int)LEDGER_DEVICES <= NOTICE_CARDS && (int)PLACED_MAX <= NOTICE_CARDS,
@@ -77,7 +76,7 @@ void own_notice_write(struct process *process) {
 }
 
 static void let_go(void *mapping, int kept_fd) {
-  if (mapping) munmap(mapping, 1);
+  locks_let_go(mapping);
   if (kept_fd >= 0) close(kept_fd);
 }
 
@@ -87,9 +86,7 @@ static void hold(struct published_notice *fresh) {
   struct stat file = {0};
   fstat(own->fd, &file);
   fresh->device = file.st_dev, fresh->inode = file.st_ino;
-  fresh->mapping = mmap(NULL, 1, PROT_NONE, MAP_SHARED, own->fd, 0);
-  if (fresh->mapping == MAP_FAILED) fresh->mapping = NULL;
-  if (fresh->mapping) madvise(fresh->mapping, 1, MADV_DONTFORK);
+  fresh->mapping = locks_keep(own->fd);
   close(own->fd);
   bool is_held = byte_is_locked(own->owner_fd, LIVE_LOCK) || !byte_lock(own->owner_fd, LIVE_LOCK, F_WRLCK);
   if (is_held) close(own->owner_fd);

@@ -1,7 +1,7 @@
 // The random steps. Each does one thing to the real processes, and the same to the model. One that finds nothing to act
 // on does nothing.
-import { expect, vi } from 'vitest';
-import { granted, isStopped, limited, MiB, OOM, page } from '../../support';
+import { expect } from 'vitest';
+import { eventually, granted, isStopped, limited, MiB, OOM, page } from '../../support';
 import { DAMAGES, environmentOf, mappedLedgers } from '../support';
 import { USERS } from '../workstation';
 import { type Group, tightest, useOf } from './groups';
@@ -226,7 +226,7 @@ const stop: Step = async (world) => {
     job.unfinished = granted(cuda.alloc(request.bytes)).then((block) => job.blocks.push(block));
     job.unfinished.catch(() => {}); // whoever continues the job hears of a failure
   } else process.kill(agent.pid, 'SIGSTOP');
-  await vi.waitUntil(() => isStopped(agent.pid), { timeout: 20_000, interval: 10 });
+  await eventually(() => isStopped(agent.pid), 10).toBe(true);
   job.isStopped = true;
 };
 
