@@ -170,14 +170,15 @@ describe("the shim's rules", () => {
 
   test('status shows the share used and the time held back, and no share where none is measured', async (t) => {
     const m = simulated(t, { utilization: false });
-    const spin = await kernel((await m.start()).cuda, 'spin');
+    const { cuda } = await m.start();
+    const spin = await kernel(cuda, 'spin');
     await spin(null, MS);
     expect((await m.status()).cards[0]).toMatchObject({ computeUsedPercent: null, computeHeldMs: 0 });
     expect(await m.cli('status')).not.toMatch(/of its time/);
 
     await m.cli('set-limit', '--compute', '20');
     (async () => {
-      for (;;) await spin(null, 20 * MS);
+      for (;;) await spin(null, 20 * MS).then(() => cuda.must('cuCtxSynchronize'));
     })().catch(() => {}); // until it is killed at the test's end
     await someWindow(
       async () => JSON.parse(await m.cli('status', '--json')).groups[0].cards[0],
