@@ -170,10 +170,11 @@ static Napi::Value room_on(Napi::Value card, const std::vector<seen_notice> &bef
 }
 
 static Napi::Value read_room(Call call) {
-  std::vector<seen_notice> before = read_all(call[0]);
-  std::vector<Napi::Value> rooms = items(call[1].As<Napi::Function>().Call({}));
+  bool asks = call[1].IsFunction();
+  std::vector<seen_notice> before = asks ? read_all(call[0]) : std::vector<seen_notice>();
+  std::vector<Napi::Value> rooms = items(asks ? call[1].As<Napi::Function>().Call({}) : call[1]);
   std::vector<seen_notice> after = read_all(call[0]);
-  for (Napi::Value &card : rooms) card = room_on(card, before, after);
+  for (Napi::Value &card : rooms) card = room_on(card, asks ? before : after, after);
   return Fields(call.Env()).add("notices", after).add("rooms", rooms).object();
 }
 

@@ -203,3 +203,16 @@ describe('the API', () => {
     await expect(machine).rejects.toMatchObject({ name: 'AbortError' });
   });
 });
+
+test('another user’s processes are in one group, unless the limit that one brings has made it a child', async (t) => {
+  const w = await Workstation.boot(t);
+  await w.install();
+  const pids: number[] = [];
+  for (const CUDA_DEVICE_MEMORY_LIMIT of ['4g', undefined, '4g', '2g'])
+    pids.push((await w.start('first', { env: { VGPU_GROUP: 'team', CUDA_DEVICE_MEMORY_LIMIT } })).agent.pid);
+  const { otherGroups }: MachineStatus = JSON.parse(await w.must('second', 'status --all --json'));
+  expect(otherGroups.map(({ processes }) => processes.map(({ pid }) => pid))).toEqual([
+    pids.slice(0, 3),
+    pids.slice(3),
+  ]);
+});

@@ -7,6 +7,7 @@
 #include "ledger/record.h"
 #include "quota/charges.h"
 #include "quota/holders.h"
+#include "quota/own_notice.h"
 #include "quota/priority.h"
 #include "settings/folders.h"
 
@@ -124,6 +125,7 @@ static bool move_cards(struct process *process, unsigned number, struct member *
   if (old) STORE(&old->slot->alive_futex, 0); // its mapping stays, since other threads may still be reading it
   for (unsigned i = 0; i < process->card_count; i++) holders_count_unmoved(&process->cards[i]);
   STORE(&membership->member, member);
+  own_notice_add_level(process, number);
   process->exports_level = level_of_exports(process);
   STORE(&process->member, process->memberships[process->exports_level].member);
   lock_drop(&process->lock);

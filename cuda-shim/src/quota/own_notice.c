@@ -21,14 +21,22 @@ bool own_notice_begin(struct process *process, struct problem *problem) {
   const struct path *path = process->path;
   notice->placed.count = path->placed_count;
   memcpy(notice->placed.uuids, path->placed, sizeof path->placed);
-  for (; notice->group_count < path->count; notice->group_count++) {
-    const struct level *level = &path->levels[notice->group_count];
-    notice->groups[notice->group_count] = notice_group_id(level->group.ledger);
+  for (unsigned i = 0; i < path->count; i++) {
+    const struct level *level = &path->levels[i];
+    notice->groups[i] = notice_group_id(level->group.ledger);
+    // Viewers take the last for the process's own group, and a child for limits left over is seldom made.
+    if (level->offered_to == NO_LEVEL) notice->group_count = i + 1;
     if (level->reserve)
-      notice->reserves[notice->reserve_count++] =
-          (struct notice_reserve){level->reserve, notice->group_count, level->reserved_cards};
+      notice->reserves[notice->reserve_count++] = (struct notice_reserve){level->reserve, i, level->reserved_cards};
   }
   return true;
+}
+
+void own_notice_add_level(struct process *process, unsigned level) {
+  struct process_notice *notice = &process->notice->own.notice.process;
+  if (level < notice->group_count) return;
+  notice->group_count = level + 1;
+  own_notice_write(process);
 }
 
 void own_notice_add_card(struct card *card) {

@@ -28,6 +28,7 @@ static inline struct notice_use *own_use(const struct card *card) {
 
 // With the process's lock held. A failure leaves it unpublished.
 void own_notice_write(struct process *process);
+void own_notice_add_level(struct process *process, unsigned level); // that it has joined
 
 // Publishes it, if it has no file or has lost it. The second is for a caller that holds the lock.
 void own_notice_keep(struct process *process);

@@ -71,8 +71,8 @@ export interface Addon {
   readNotices(folder: string): Notice[];
   /** The same, but only the id of a launcher's that still has the revision given for it. */
   rereadNotices(folder: string, revisions: Record<string, number>): (Notice | string)[];
-  /** Reads the notices before and after the cards, so that no allocation or free meanwhile makes the room too large. */
-  readRoom(folder: string, readCards: () => readonly Card[]): { notices: Notice[]; rooms: CardRoom[] };
+  /** Given a function, it reads the notices before and after that, so that no call meanwhile makes the room too large. */
+  readRoom(folder: string, cards: readonly Card[] | (() => readonly Card[])): { notices: Notice[]; rooms: CardRoom[] };
 
   // addon/pipes.cc
   /** Blocks until `inbox` can be read or one of `watched` has lost its reader. False if the time ran out. */

@@ -31,7 +31,7 @@ export interface SurveyOptions extends TargetOptions {
 export const isProcess = (notice: Notice): notice is ProcessNotice => notice.kind === 'process';
 
 export function readRooms(folder: string | null, cards: Card[]): { notices: Notice[]; rooms: CardRoom[] } {
-  if (folder !== null) return addon().readRoom(folder, () => cards);
+  if (folder !== null) return addon().readRoom(folder, cards);
   return {
     notices: [],
     rooms: cards.map((card) => ({ card, roomBytes: card.freeBytes ?? 0, reserves: [] })),
@@ -56,7 +56,10 @@ export async function surveyCards(folder: string | null, options: SurveyOptions)
     mappingsOf: (pid) => remembered(mappings, pid, readMappings),
   };
   const pidsOf = (notice: ProcessNotice): number[] => {
-    const hasEnded: boolean = notice.pidNamespace === owners.processes.namespace && !owners.processes.get(notice.pid);
+    const isHere: boolean = notice.pidNamespace === owners.processes.namespace;
+    // Then /proc has nothing to add, and it is slow to ask of a thousand processes.
+    if (isHere && notice.nvmlPid === notice.pid) return [notice.pid];
+    const hasEnded: boolean = isHere && !owners.processes.get(notice.pid);
     const pid: number | undefined = hasEnded ? notice.pid : owners.processOf(notice)?.pid;
     return [pid ?? [], notice.nvmlPid ?? []].flat();
   };
