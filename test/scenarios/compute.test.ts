@@ -74,7 +74,7 @@ describe('in real time', { concurrent: !onGpu }, () => {
     await load.works(0, 1600);
     await someWindow(
       () => load.shares(4),
-      ([share]) => share! > 28,
+      ([share]) => share! > 35,
     );
   });
 
