@@ -34,10 +34,11 @@ describe('in real time, with no utilisation from NVML', { concurrent: !onGpu }, 
   });
 
   test('four processes get no more time than one', async (t) => {
-    const load = await start(
-      t,
-      [1, 4].map((processes) => ({ computePercent: 90, kernelsUs, processes })),
-    );
+    // Under a cap, their one budget would keep them to one launch at a time, even with no turns.
+    const load = await start(t, [
+      { computePercent: 90, kernelsUs },
+      { kernelsUs, burst: 20, processes: 4 },
+    ]);
     await load.works(1, 400);
     await someWindow(
       () => load.shares(4),
