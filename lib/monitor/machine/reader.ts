@@ -47,6 +47,18 @@ function isApart(group: GroupStatus, isAnnounced: boolean, nowMs: number): boole
   );
 }
 
+/** A process, and the ledgers that it has mapped. */
+interface Mapper {
+  pid: number;
+  ledgers: string[];
+}
+
+function findMapper(notice: ProcessNotice, owners: Owners): Mapper | undefined {
+  const pid: number | undefined = owners.processOf(notice)?.pid;
+  const ledgers: string[] = (pid && readMappings(pid)?.ledgers) || [];
+  return pid && ledgers.length > 0 ? { pid, ledgers } : undefined;
+}
+
 /** Reads the ledgers and notices at once, beside the driver's latest answer, which may be slow to come. */
 export class MachineReader {
   /** Why the driver gave no answer when it was last asked. */
@@ -55,8 +67,8 @@ export class MachineReader {
   #asking: Promise<void> | undefined;
   #askedAt = -Infinity;
   #folder: MachineFolder;
-  /** By the id of each notice. A process keeps its ledgers for life. */
-  #ledgers: Map<string, string[]> = new Map();
+  /** By the id of each notice. A process keeps its ledgers for life, and its notice ends with it. */
+  #mappers: Map<string, Mapper> = new Map();
 
   constructor(private readonly options: TargetOptions) {
     this.#folder = checkMachineFolder(resolveTarget(options));
@@ -167,16 +179,15 @@ export class MachineReader {
     owners: Owners,
   ): { found: Located[]; unread: ProcessNotice[] } {
     const strangers: ProcessNotice[] = members.filter(({ groups }) => !ownIds.has(groups.at(-1)));
-    const earlier: Map<string, string[]> = this.#ledgers;
-    this.#ledgers = new Map();
+    const earlier: Map<string, Mapper> = this.#mappers;
+    this.#mappers = new Map();
     const byPid = new Map<number, string[]>([...this.#survey.ledgers].filter(([, ledgers]) => ledgers.length > 0));
     const unread: ProcessNotice[] = [];
     for (const notice of strangers.toSorted((a, b) => a.arrivalMs - b.arrivalMs)) {
-      const pid: number | undefined = owners.processOf(notice)?.pid;
-      const ledgers: string[] = (pid && (earlier.get(notice.id) ?? readMappings(pid)?.ledgers)) || [];
-      if (pid && ledgers.length > 0) {
-        this.#ledgers.set(notice.id, ledgers);
-        byPid.set(pid, ledgers);
+      const mapper: Mapper | undefined = earlier.get(notice.id) ?? findMapper(notice, owners);
+      if (mapper) {
+        this.#mappers.set(notice.id, mapper);
+        byPid.set(mapper.pid, mapper.ledgers);
       } else unread.push(notice);
     }
     if (byPid.size === 0) return { found: [], unread };
