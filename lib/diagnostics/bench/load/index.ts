@@ -37,7 +37,6 @@ interface RunningGroup {
   /** Those that load its shim, `VGPU_LEDGER` among ours. */
   variables: NodeJS.ProcessEnv | undefined;
   workloads: Workload<Progress | Burst>[];
-  startSeconds: number;
 }
 
 /** What a group got. A share is the percentage of wall time for which its work occupied the card. */
@@ -49,8 +48,6 @@ export interface LoadResult {
   launchesPerSecond: number;
   /** How long each timed burst took, of those that ended after its first second. */
   burstsNs: number[];
-  /** The share between two times, in seconds since the load began. */
-  shareBetween(from: number, to: number): number;
 }
 
 interface Progress {
@@ -110,17 +107,17 @@ export class Load {
     });
     const start = (): Workload<Progress | Burst> => this.sandbox.start([...program, ...words], { group, variables });
     const workloads = Array.from({ length: processes }, start);
-    this.groups.push({ variables: group?.variables, workloads, startSeconds: this.seconds });
+    this.groups.push({ variables: group?.variables, workloads });
   }
 
-  /** Throws if a process ends meanwhile, unless `mayBeKilled` is set and SIGKILL ended it. */
-  async runUntil(end: number, mayBeKilled: boolean = false): Promise<LoadResult[]> {
+  /** Throws if a process ends meanwhile. */
+  async runUntil(end: number): Promise<LoadResult[]> {
     const sample = (nowNs: number, total: number): Sample => [nowNs / 1e9 - (this.#origin ?? 0), total];
     const truths = new Map<number, Sample[]>();
     for (let now = 0; now < end + SAMPLE_MS / 1000; await sleep(SAMPLE_MS)) {
       now = this.seconds;
       for (const workload of this.groups.flatMap(({ workloads }) => workloads)) {
-        if (workload.isRunning || (mayBeKilled && (await workload.ended).signal === 'SIGKILL')) continue;
+        if (workload.isRunning) continue;
         throw (await workload.failure()) ?? new WorkloadError('failed', 'it ended early');
       }
       const truth = this.sandbox.machine?.truth();
@@ -128,8 +125,8 @@ export class Load {
         truths.set(pid, [...(truths.get(pid) ?? []), sample(truth?.nowNs ?? 0, busyNs)]);
     }
 
-    return this.groups.map(({ workloads, startSeconds }) => {
-      const from = startSeconds + SETTLE_SECONDS;
+    return this.groups.map(({ workloads }) => {
+      const from = SETTLE_SECONDS;
       const progress = workloads.map(({ pid, lines }) => ({ pid, lines: lines.filter((line) => 'busyNs' in line) }));
       const bursts: Burst[] = workloads.flatMap(({ lines }) => lines.filter((line) => 'burstNs' in line));
       const busy = progress.map(({ pid, lines }) => truths.get(pid) ?? lines.map((at) => sample(at.nowNs, at.busyNs)));
@@ -140,7 +137,6 @@ export class Load {
         share: shareBetween(from, end),
         launchesPerSecond: rate(launches, from, end),
         burstsNs: bursts.flatMap(({ nowNs, burstNs }) => (sample(nowNs, 0)[0] >= from ? burstNs : [])),
-        shareBetween,
       };
     });
   }
