@@ -14,6 +14,10 @@ target_compile_options(vgpu PRIVATE -U_FORTIFY_SOURCE -D__NO_STRING_INLINES -ftl
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
   target_compile_options(vgpu PRIVATE -fno-stack-protector)
 endif()
+# The core reorders instructions by itself, and GCC's own late reordering was measured to slow an allocation's hooks.
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+  target_compile_options(vgpu PRIVATE -fno-schedule-insns2)
+endif()
 if(VGPU_ASSERTIONS OR VGPU_SANITIZE)
   target_compile_definitions(vgpu PRIVATE VGPU_ASSERTIONS)
 endif()
