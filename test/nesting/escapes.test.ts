@@ -1,5 +1,5 @@
 // Ordinary ways to start a program that must not give it a second quota, or none.
-import { chownSync, mkdirSync, readdirSync } from 'node:fs';
+import { appendFileSync, chownSync, mkdirSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, type TestContext, test } from 'vitest';
 import { bin, write } from '../cli/helpers';
@@ -90,6 +90,14 @@ describe('a user whose number a namespace hides', () => {
     for (const name of ['USER', 'LOGNAME'])
       await expectWithNewJob(w, 'first', 2 * GiB, 0, { under: 'unshare -U', env: { ...NAMELESS, [name]: 'first' } });
     await expectMost(w.m, [...jobs, await w.start('first')], 2 * GiB);
+  });
+
+  test('is not taken for an account whose home is the root folder, as nobody’s is on RHEL', async (t) => {
+    const w = await Workstation.boot(t);
+    appendFileSync(w.path('etc', 'passwd'), 'nobody:x:65534:65534::/:/sbin/nologin\n');
+    await w.install();
+    await w.must('root', 'set-limit 2GiB --each-user');
+    await expectMost(w.m, [await w.start('root'), await w.start('root', { under: 'unshare -U' })], 2 * GiB);
   });
 
   test('keeps a limit of their own, and cannot change the one for all users', async (t) => {

@@ -29,7 +29,9 @@ static enum home home_of(const char *user, uid_t *uid) {
   struct stat home;
   if (!account || stat(account->pw_dir, &home)) return HOME_NONE;
   *uid = account->pw_uid;
-  return file_is_own(account->pw_dir, &home) ? HOME_OWN : HOME_OTHERS;
+  if (!file_is_own(account->pw_dir, &home)) return HOME_OTHERS;
+  // Many system accounts have the root folder for a home, and own nothing.
+  return strcmp(account->pw_dir, "/") ? HOME_OWN : HOME_NONE;
 }
 
 bool account_may_be_own(const char *user) { return home_of(user, &(uid_t){0}) != HOME_OTHERS; }
