@@ -4,6 +4,7 @@ import { readdirSync, readFileSync, renameSync, symlinkSync, writeFileSync } fro
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { bash, bin, expectLimit, json, launch, vgpu } from '../cli/helpers';
+import { noticeOf } from '../reserves/support';
 import { eventually, GiB, granted, MiB, simulated } from '../support';
 import { expectInOrder, job, keeperOf, leaders, machineFolder, queued, started, startsNext } from './support';
 
@@ -81,6 +82,19 @@ describe('a reserve', () => {
     await m.cli('set-limit', '9GiB', '--group', 'team');
     await doomed.says('no longer fits');
     expect(await doomed.ended).toMatchObject({ code: 1 });
+  });
+
+  test('is not kept out of its group’s limit by the lease of a job there that goes on allocating', async (t) => {
+    const m = simulated(t, { cards: [{ bytes: 80 * GiB }] });
+    await m.cli('set-limit', '8GiB');
+    const member = await m.start({});
+    await queued(t, m, '--reserve 8GiB');
+    const unusedBytes = async () => noticeOf(m, member)!.cards[0]!.leaseBytes - (await m.used());
+    await eventually(unusedBytes).toBeLessThanOrEqual(0);
+    for (let blocks = 0; blocks < 4; blocks++) {
+      await granted(member.cuda.alloc(GiB));
+      expect(await unusedBytes()).toBeLessThanOrEqual((8 * GiB) / 16);
+    }
   });
 
   test('inside another is carved from that, on a card that is full', async (t) => {

@@ -205,7 +205,7 @@ static uint64_t chunk_for(const struct card *card, const struct room *room, uint
   if (room->cap && room->is_quiet) return card_limit(card) / RESERVE_PER_CHUNK;
   uint64_t used = card->sampled_used_bytes == NO_FIGURE ? 0 : card->sampled_used_bytes;
   uint64_t spare = minus(card_size(card), max64(used, card->charged_bytes));
-  if (!room->is_quiet) spare = room->spare_bytes > 0 ? room->spare_bytes : 0;
+  if (!room->is_quiet) spare = room->spare_bytes > 0 ? min64(room->spare_bytes, room->shared_bytes) : 0;
   return round_down(minus(spare, bytes) / ROOM_PER_CHUNK, UNIT_BYTES);
 }
 

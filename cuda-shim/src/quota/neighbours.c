@@ -145,6 +145,15 @@ static void walk_levels(struct neighbours *neighbours, struct card *card, struct
   if (is_bound) room->bytes = room->spare_bytes;
 }
 
+// Before the survey is closed, which drops the jobs that wait.
+static uint64_t room_in_shared_limits(const struct survey *survey, const struct card *card) {
+  uint64_t bytes = UNLIMITED;
+  EACH_ENTRY (entry, card)
+    if (has_others(card, survey, own(card)->groups[entry->level]))
+      bytes = min64(bytes, minus(entry_ceiling(entry), entry_used(entry)));
+  return bytes;
+}
+
 // With no figure for the card, programs outside the shim go unseen.
 static uint64_t unpublished_bytes(const struct survey *survey) {
   uint64_t bytes = survey->card_bytes;
@@ -169,6 +178,7 @@ struct room neighbours_room(struct neighbours *neighbours, struct card *card, ui
     room.passing_bytes = 0;
   } else if (!neighbours->is_quiet) {
     add_self(neighbours, card, used_bytes);
+    room.shared_bytes = room_in_shared_limits(survey, card);
     survey_close(survey);
     uint64_t unused = survey_total(survey);
     room.free_bytes = neighbours->free_bytes == NO_FIGURE ? unpublished_bytes(survey) : neighbours->free_bytes;

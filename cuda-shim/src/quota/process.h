@@ -57,6 +57,7 @@ struct candidates {
 struct room {
   int64_t bytes;            // beyond `charged_bytes`; ROOM_UNBOUNDED if no other's reserve bears on the process
   int64_t spare_bytes;      // the same, even then
+  uint64_t shared_bytes;    // the least that is left of a limit with another's reserve, or a waiting job, under it
   uint64_t charged_bytes;   // the process's
   uint64_t free_bytes;      // the card's
   uint64_t passing_bytes;   // the most that may be about to come back
