@@ -216,3 +216,17 @@ test('another user’s processes are in one group, unless the limit that one bri
     pids.slice(3),
   ]);
 });
+
+test('a viewer that polls sees the user’s group that a running job joins later', async (t) => {
+  const w = await Workstation.boot(t);
+  await w.must('root', `install ${w.installed}`);
+  const env = { LD_PRELOAD: join(w.installed, 'libvgpu.so') };
+  await w.start('first', { env });
+  const [file, ...login] = w.login('root');
+  const server = background(t, file!, [...login, 'vgpu-ctl', 'serve', '--listen', '0'], w.m.bareEnv());
+  await server.says('/metrics');
+  const scrape = async () => (await fetch(/http\S+/.exec(server.output())![0])).text();
+  await eventually(scrape).toMatch(/group="first\/default".*parent="all-users"/);
+  await w.must('root', 'set-limit 2GiB --each-user', env);
+  await eventually(scrape).toMatch(/group="first\/default".*parent="first\/user"/);
+});

@@ -67,7 +67,7 @@ export class MachineReader {
   #asking: Promise<void> | undefined;
   #askedAt = -Infinity;
   #folder: MachineFolder;
-  /** By the id of each notice. A process keeps its ledgers for life, and its notice ends with it. */
+  /** By the id of each notice, which ends with its process. */
   #mappers: Map<string, Mapper> = new Map();
 
   constructor(private readonly options: TargetOptions) {
@@ -181,18 +181,24 @@ export class MachineReader {
     const strangers: ProcessNotice[] = members.filter(({ groups }) => !ownIds.has(groups.at(-1)));
     const earlier: Map<string, Mapper> = this.#mappers;
     this.#mappers = new Map();
-    const byPid = new Map<number, string[]>([...this.#survey.ledgers].filter(([, ledgers]) => ledgers.length > 0));
+    const byPid = new Map<number, Mapper>();
+    for (const [pid, ledgers] of this.#survey.ledgers) if (ledgers.length > 0) byPid.set(pid, { pid, ledgers });
     const unread: ProcessNotice[] = [];
     for (const notice of strangers.toSorted((a, b) => a.arrivalMs - b.arrivalMs)) {
       const mapper: Mapper | undefined = earlier.get(notice.id) ?? findMapper(notice, owners);
       if (mapper) {
         this.#mappers.set(notice.id, mapper);
-        byPid.set(mapper.pid, mapper.ledgers);
+        byPid.set(mapper.pid, mapper);
       } else unread.push(notice);
     }
     if (byPid.size === 0) return { found: [], unread };
     const foreign = new ForeignGroups(owners.processes, own);
-    for (const [pid, ledgers] of byPid) foreign.add(pid, ledgers);
+    for (const [pid, mapper] of byPid) {
+      if (!foreign.add(pid, mapper.ledgers).some((each) => foreign.lacksUser(each))) continue;
+      // A running process joins its user's group when root first sets a limit for users.
+      mapper.ledgers = readMappings(pid)?.ledgers ?? mapper.ledgers;
+      foreign.add(pid, mapper.ledgers);
+    }
     return { found: foreign.found, unread };
   }
 }

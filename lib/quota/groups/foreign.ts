@@ -85,8 +85,9 @@ export class ForeignGroups {
     return `/proc/${[...line].at(-1)}/root`;
   }
 
-  /** `paths` are as this process names them. */
-  add(pid: number, paths: readonly string[]): void {
+  /** `paths` are as this process names them. Gives the groups that are new. */
+  add(pid: number, paths: readonly string[]): Located[] {
+    const known: number = this.found.length;
     const root: string = paths.length > 0 ? this.rootOf(pid) : '';
     for (const path of paths) {
       const ledger: string = root + path;
@@ -102,6 +103,13 @@ export class ForeignGroups {
         root,
       });
     }
+    return this.found.slice(known);
+  }
+
+  /** Whether the group is one that may lie directly inside a user's, and its parent has not been found. */
+  lacksUser({ group, root }: Located): boolean {
+    const parent: string = group.kind === 'default' || group.kind === 'named' ? addon().readParent(group.ledger) : '';
+    return parent !== '' && !this.#files.has(fileKey(root + parent));
   }
 
   #unique(wanted: string): string {
