@@ -152,6 +152,25 @@ describe('root’s limits for users', () => {
     expect(own.find(({ name }) => name === 'team').parent).toBe(groups[0].name);
   });
 
+  test('are not listed for another user, who is told to use sudo', async (t) => {
+    const w = await installed(t);
+    await w.must('root', 'set-limit 2GiB --user second');
+    await w.start('second');
+    expect((await w.vgpu('first', 'status --user second')).stdout).toMatch(/user:second can't be read: .*use sudo/);
+    const { stdout } = await w.execute('first', ['unshare', '-r', 'vgpu-ctl', 'status']);
+    expect(stdout).toContain('all-users');
+    expect(stdout).not.toContain('user:second');
+  });
+
+  test('can be set by the owner of vgpu.conf, who is not root', async (t) => {
+    const w = await installed(t);
+    for (const path of [w.installed, join(w.installed, 'vgpu.conf')]) chownSync(path, UIDS.first, UIDS.first);
+    const job = await w.start('second');
+    expect(await w.must('first', 'set-limit 2GiB --user second')).toMatch(/user:second.* 2 GiB/s);
+    await ticks(w.m, [job]);
+    await expectMost(w.m, [job], 2 * GiB);
+  });
+
   test('get a clear error for an unknown user, and where there is no vgpu.conf', async (t) => {
     const w = await Workstation.boot(t);
     const expectError = async (args: string, cause: string) => {

@@ -12,6 +12,7 @@ import { checkMachineFolder } from './machine-folder';
 import { currentGroup, findPath, findPathToView, type Level, readPath } from './path';
 import { connect, withDescendants, withoutPassages } from './tree';
 import type { Group, GroupListing, GroupOptions, GroupStatus, Status } from './types';
+import { isOtherUsers } from './users';
 
 /** A pod has only the cards that it was given, not all of its node's; and a child or a foreign group those that it has entered. */
 function readLedger({ group, files, root }: Located, cards: readonly SizedCard[]): Ledger {
@@ -57,7 +58,8 @@ export function readAll(
       parents.set(status.ledger, each.root === undefined ? parent : (byFile.get(fileKey(each.root + parent)) ?? ''));
     } catch (error) {
       if (!(error instanceof VgpuError) || error.code !== 'LEDGER') throw error;
-      unreadable.push({ ...each.group, error: error.message });
+      const cause: string = isOtherUsers(each) ? "it is another user's; use sudo" : error.message;
+      unreadable.push({ ...each.group, error: cause });
     }
   }
   for (const [position, { isLimited, ...level }] of levels.entries()) {

@@ -30,10 +30,19 @@ export function userGroup(path: GroupPath, user: string | number): Located {
 
 /** Stands for a user who has no limit of their own. No process is ever in it. */
 export function eachUserGroup(path: GroupPath): Located {
-  const { fallbackConf } = addon().userGroup(0, requireInstalled(path));
-  const ledger: string = `${dirname(fallbackConf as string)}/each-user`;
-  const files: GroupFiles = { ...userGroup(path, 0).files, ledger, installedConf: fallbackConf, fallbackConf: null };
-  return located({ ...files, name: 'each user' });
+  const { files } = withoutLedger(userGroup(path, 0));
+  return located({ ...files, installedConf: files.fallbackConf, fallbackConf: null, name: 'each user' });
+}
+
+/** Whether it is another user's, in a folder that the caller can't enter. */
+export function isOtherUsers({ group }: Located): boolean {
+  const folder: string = dirname(group.ledger);
+  return group.kind === 'user' && existsSync(folder) && !existsSync(`${folder}/.`);
+}
+
+/** A user's group as root's files alone describe it. */
+export function withoutLedger({ files }: Located): Located {
+  return located({ ...files, ledger: `${dirname(files.fallbackConf as string)}/each-user` });
 }
 
 /** For root, the groups of all users who have a limit of their own, or have used a GPU. */
@@ -46,5 +55,8 @@ export function otherUsersGroups({ installedFolder, groups }: GroupPath): Locate
   ];
   return [...new Set<number>(users.flatMap((user) => findUid(user) ?? []))]
     .map((uid) => located(addon().userGroup(uid, installedFolder)))
-    .filter(({ files }) => existsSync(files.ledger) || existsSync(files.installedConf as string));
+    .filter(
+      (each) =>
+        existsSync(each.files.ledger) || (existsSync(each.files.installedConf as string) && !isOtherUsers(each)),
+    );
 }

@@ -10,7 +10,7 @@ import { findPathToView, readPath } from '../groups/path';
 import { readAll, relatives, requireExists } from '../groups/read';
 import { ancestorsOf, withDescendants } from '../groups/tree';
 import type { GroupStatus } from '../groups/types';
-import { eachUserGroup } from '../groups/users';
+import { eachUserGroup, isOtherUsers, withoutLedger } from '../groups/users';
 import { type Store, storeOf } from './store';
 import type { LimitChange, LimitEntry, SetLimitOptions, UnsetLimitOptions } from './types';
 import { isSet, parseLimits, toVariables } from './values';
@@ -76,7 +76,8 @@ function change(options: UnsetLimitOptions, sets: boolean, edit: Edit): LimitCha
     if (!sets && files.kind !== 'default') requireExists(target, path, located);
     return editStore(store, files, options, sets, edit);
   });
-  return { ...outcome(target, path, located, cards), savedIn };
+  // The owner of vgpu.conf may change a user's limit, and only root may read that user's ledger.
+  return { ...outcome(target, path, isOtherUsers(located) ? withoutLedger(located) : located, cards), savedIn };
 }
 
 function editStore(
