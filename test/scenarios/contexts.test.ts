@@ -1,4 +1,5 @@
 // What contexts cost, and the awkward ways in which they come and go.
+import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, type TestContext, test } from 'vitest';
 import { Cuda, OUT } from '../../lib/harness/agent';
 import type { MachineOptions } from '../../lib/harness/simulator';
@@ -143,6 +144,53 @@ describe('contexts that are made together', () => {
     await eventually(() => fault().struck).toBe(1);
     await Promise.all(Array.from({ length: 4 }, () => m.start(8 * GiB)));
     expect(m.sim.truth().cards[0]!.contextsMade).toBe(4);
+  });
+
+  test('are not refused for those in flight, where each costs less than any estimate', async (t) => {
+    const m = simulated(t, { ...knobs, nvmlPids: 'own', contextBytes: 4 * MiB });
+    const limit = m.limit(0, 25);
+    await m.start(limit);
+    const fault = m.fault({ call: 'cuDevicePrimaryCtxRetain', action: 'hang', times: 0 });
+    const starts = Promise.all(Array.from({ length: 24 }, () => m.start(limit)));
+    await Promise.race([starts, eventually(() => fault().struck).toBe(24)]);
+    m.sim.clearFaults();
+    await starts;
+    expect(await m.peak()).toBe(limit);
+  });
+
+  test('are not refused for a guess at the first ones, however slow those are', async (t) => {
+    const m = simulated(t, { ...knobs, nvmlPids: 'own', contextBytes: 100 * MiB });
+    const limit = m.limit(0, 12);
+    const fault = m.fault({ call: 'cuDevicePrimaryCtxRetain', action: 'hang', times: 0 });
+    const starts = Promise.all(Array.from({ length: 12 }, () => m.start(limit)));
+    await Promise.race([starts, eventually(() => fault().struck).toBeGreaterThanOrEqual(3)]);
+    await Promise.race([starts, sleep(500)]); // longer than calls in flight are waited for
+    m.sim.clearFaults();
+    await starts;
+    expect(await m.peak()).toBe(limit);
+  });
+
+  test('leave the room that they will not take to those that follow, while a trial is slow', async (t) => {
+    const m = simulated(t, { ...knobs, nvmlPids: 'own', contextBytes: 100 * MiB });
+    const limit = m.limit(0, 4);
+    const slow = m.spawn(limit);
+    const fault = m.fault({ call: 'cuDevicePrimaryCtxRetain', pid: slow.agent.pid, action: 'hang' });
+    const started = slow.cuda.start();
+    await eventually(() => fault().struck).toBe(1);
+    for (let others = 0; others < 3; others++) await m.start(limit);
+    m.sim.clearFaults();
+    await started;
+    expect(await m.peak()).toBe(limit);
+  });
+
+  test('divide the card’s use between slow trials, where NVML lists no processes', async (t) => {
+    const m = simulated(t, { ...knobs, nvmlPids: 'none', reservedBytes: 0 });
+    const fault = m.fault({ call: 'cuDevicePrimaryCtxRetain', action: 'hang', after: true, times: 0 });
+    const starts = Promise.all([m.start(4 * GiB), m.start(4 * GiB)]);
+    await eventually(() => fault().struck).toBe(2);
+    await eventually(() => m.used()).toBe(2 * m.context);
+    m.sim.clearFaults();
+    expect(await shown(m, (await starts)[0].cuda)).toBeLessThanOrEqual(2 * m.context);
   });
 
   test.for([

@@ -8,8 +8,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
-// What a context or a Vulkan device may cost. Until a cost has been measured, one is admitted at `first`, which is low
-// so that nothing that fits is refused. Where nothing can be measured it is charged up to `unmeasured`, which is high.
+// What a context or a Vulkan device may cost. A trial is admitted at `least`, so that nobody is refused for room that
+// it will not take, and any other at `first` until a cost is known. Where nothing can be measured it is charged up to
+// `unmeasured`, which is high.
 static const struct {
   uint64_t least, first, unmeasured, most;
 } costs[] = {[API_CUDA] = {64 * MiB, 256 * MiB, 640 * MiB, 1024 * MiB}, [API_VULKAN] = {0, 0, 0, 128 * MiB}};
@@ -40,22 +41,23 @@ static uint64_t least_cost(const struct card *card, enum api api) {
   return max64(costs[api].least, is_known ? whole_units(min64(room->context_bytes, costs[api].most)) : 0);
 }
 
-static bool admit(struct claim *claim, struct card *card, enum api api) {
+static bool admit(struct claim *claim, struct card *card, enum api api, bool is_trial) {
   card_lock(card);
-  uint64_t learned = learned_cost(card, api), bytes = learned ? learned : costs[api].first;
+  uint64_t learned = learned_cost(card, api), likely = learned ? learned : costs[api].first;
+  uint64_t bytes = is_trial && !learned ? costs[api].least : likely;
   bool fits = !shortfall_of(card, bytes) && lease_extend(card, bytes, learned ? learned : costs[api].most, NO_WAIT) &&
               (learned || lease_covers(card, least_cost(card, api))) &&
               claim_take(claim, card, KIND_OVERHEAD, bytes, 0);
   uint64_t least = least_cost(card, api);
   card_unlock(card);
   if (fits || quota_make_room(claim, card, KIND_OVERHEAD, learned ? learned : least, 0)) return true;
-  quota_refuse(card, KIND_OVERHEAD, bytes, 0);
+  quota_refuse(card, KIND_OVERHEAD, likely, 0);
   return false;
 }
 
 bool quota_client_begin(struct client *client, struct card *card, enum api api) {
   *client = (struct client){.api = api, .trial = api == API_CUDA ? first_context_begin(card) : NO_TRIAL};
-  if (!admit(&client->claim, card, api)) return first_context_end(client->trial), false;
+  if (!admit(&client->claim, card, api, client->trial != NO_TRIAL)) return first_context_end(client->trial), false;
   card_lock(card);
   client->first = !card->clients[api]++;
   card->making_bytes += client->claim.reserved_bytes;
@@ -88,7 +90,8 @@ static uint64_t estimate(struct card *card, const struct client *client, uint64_
   // between them; those that have not taken their memory yet will find more of it later.
   uint64_t unexplained = max64(minus(used_bytes, explained), costs[client->api].least),
            first = costs[client->api].first;
-  uint64_t part = unexplained / max64(first ? in_flight / first : 0, 1);
+  uint64_t each = client->trial == NO_TRIAL ? first : costs[client->api].least; // as they were admitted
+  uint64_t part = unexplained / max64(each ? in_flight / each : 0, 1);
   return whole_units(min64(min64(unexplained, max64(part, first)), costs[client->api].unmeasured));
 }
 
@@ -101,12 +104,15 @@ static void charge(struct card *card, struct client *client, uint64_t used_bytes
   card_unlock(card);
   client->estimate_bytes = estimate(card, client, seen, listed == NO_FIGURE ? used_bytes : listed);
   bool measured = overhead_reconcile_with(card, client);
+  uint64_t least_credible = costs[API_CUDA].least;
   card_lock(card);
   if (measured && card->clients[client->api] == 1) {
     // What the process held before, as through OpenGL, is no part of the cost, charged or not.
     uint64_t unseen = minus(own_pid_bytes_in(card, client->before), client->resident_before_bytes);
     seen = whole_units(minus(card->held_bytes[KIND_OVERHEAD], max64(client->overhead_before_bytes, unseen)));
     client->estimate_bytes = seen;
+    // A small difference may be an accident, as of something freed meanwhile. The process's whole figure is none.
+    if (seen == card->held_bytes[KIND_OVERHEAD]) least_credible = UNIT_BYTES;
   } else if (quiet && !card->has_figure && client->before) {
     // A figure that stands for several processes still shows the cost, without the card's own bookkeeping.
     uint64_t closer = rise(client, process_list_total(client->before), client->listed_after_bytes);
@@ -118,7 +124,7 @@ static void charge(struct card *card, struct client *client, uint64_t used_bytes
   card->estimates_bytes += client->estimate_bytes;
   // Where nothing can be measured, the trial's estimate has to do: else every context would be a trial.
   if (!seen && client->trial != NO_TRIAL && !card->has_figure) seen = client->estimate_bytes;
-  if (client->api == API_CUDA && seen >= costs[API_CUDA].least) learn_cost(card, seen);
+  if (client->api == API_CUDA && seen >= least_credible) learn_cost(card, seen);
   card_unlock(card);
   quota_use_card(card);
 }

@@ -4,9 +4,10 @@
 #include "quota/charges.h"
 
 // The trial is a lock on a byte of the ledger, so it ends with its process. One that is stopped, or slow, is waited for
-// only so long; the waiters then choose another among themselves, and in the end go ahead together.
+// only so long; the waiters then choose another among themselves. In the end they go ahead together, at a guess that
+// may refuse some that fit, so that comes only after longer than a driver takes.
 #define PATIENCE (2 * SECOND)
-enum { ROUNDS = 2 };
+enum { ROUNDS = 15 };
 
 // The outermost group that has a limit, and does not know the cost.
 static bool find_untried(struct card *card, struct ledger_entry *found) {
