@@ -40,6 +40,15 @@ static Fields header_fields(Napi::Env env, const seen_notice &seen, const char *
       .add("arrivalMs", header.arrival_ns / 1e6);
 }
 
+static Napi::Value settling_to_js(Napi::Env env, const notice_use &use) {
+  if (!use.settles_ns || !use.settled_lease_bytes) return env.Null();
+  return Fields(env)
+      .add("dueMs", use.settles_ns / 1e6)
+      .add("usedBytes", use.settled_used_bytes)
+      .add("leaseBytes", use.settled_lease_bytes)
+      .object();
+}
+
 static Napi::Value process_to_js(Napi::Env env, const seen_notice &seen) {
   const process_notice &process = seen.notice.process;
   std::vector<Napi::Value> reserves, cards;
@@ -55,6 +64,7 @@ static Napi::Value process_to_js(Napi::Env env, const seen_notice &seen) {
                         .add("usedBytes", min64(minus(use->added_bytes, use->removed_bytes), MEMORY_MAX_BYTES))
                         .add("leaseBytes", use->lease_bytes)
                         .add("askedBytes", use->asked_bytes)
+                        .add("settling", settling_to_js(env, *use))
                         .add("managedBytes", use->managed_bytes)
                         .add("unlistedBytes", use->unlisted_bytes)
                         .add("cap", id_or_null(env, use->cap))

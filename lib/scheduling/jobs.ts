@@ -70,10 +70,11 @@ export function orphanedJobs(notices: readonly Notice[], cards: readonly SizedCa
 export function usesOf(notices: readonly Notice[]): Use[] {
   return notices.flatMap((notice) =>
     notice.kind === 'process'
-      ? notice.cards.map(({ uuid, usedBytes, leaseBytes, askedBytes, cap, managedBytes, unlistedBytes }) => {
+      ? notice.cards.map(({ uuid, usedBytes, leaseBytes, askedBytes, settling, cap, managedBytes, unlistedBytes }) => {
           const { uid, groups } = notice;
           const managed = managedBytes ? { bytes: managedBytes, unlistedBytes } : undefined;
-          return { uid, groups, cap, managed, card: uuid, usedBytes, leaseBytes: Math.max(leaseBytes, askedBytes) };
+          const figures = { usedBytes, leaseBytes: Math.max(leaseBytes, askedBytes), settling };
+          return { uid, groups, cap, managed, card: uuid, ...figures };
         })
       : [],
   );

@@ -3,7 +3,10 @@
 //   job BYTES MS   on each card, takes BYTES in blocks, frees some and takes them again, and holds them for MS.
 //                  Status 3 if the context or a block is refused.
 //   job greedy     for ever: takes all that it can get, holds it a moment, and gives it back
+//   job taking     for ever: holds 256 MiB, and every millisecond takes a page and frees it at once
+//   job freeing    the same, but holds the page too, and frees it and takes it again at once
 #include <dlfcn.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -45,11 +48,26 @@ static _Noreturn void be_greedy(void) {
   }
 }
 
+static _Noreturn void be_busy(bool holds_page) {
+  void *context;
+  uint64_t block;
+  MUST(cuDevicePrimaryCtxRetain, &context, 0);
+  MUST(cuCtxSetCurrent, context);
+  MUST(cuMemAlloc_v2, &block, (size_t)256 << 20);
+  for (dprintf(STDOUT_FILENO, "busy\n");;) {
+    int error = CALL(cuMemAlloc_v2, &block, (size_t)PAGE);
+    if (holds_page) usleep(1000);
+    if (!error) MUST(cuMemFree_v2, block);
+    if (!holds_page) usleep(1000);
+  }
+}
+
 int main(int argc, char **argv) {
   srand(getpid());
   int cards;
   MUST(cuInit, 0);
-  if (argc == 2) be_greedy();
+  if (argc == 2 && !strcmp(argv[1], "greedy")) be_greedy();
+  if (argc == 2) be_busy(!strcmp(argv[1], "freeing"));
   MUST(cuDeviceGetCount, &cards);
   for (int card = 0; card < cards; card++) {
     void *context;

@@ -3,14 +3,14 @@ import { GiB } from '../../lib/core/sizes';
 import { OutsideHistory } from '../../lib/scheduling/leader/outside';
 import { decide } from '../../lib/scheduling/policy/decide';
 import type { Decision, Job, Order, Snapshot } from '../../lib/scheduling/policy/types';
-import { use, waiting } from './snapshots';
+import { leasing, use, waiting } from './snapshots';
 
 /** All in GiB. */
 const CAPACITY: Record<string, number> = { a: 24, b: 24, c: 16 };
 const CARDS = Object.keys(CAPACITY);
-const LIMITED_UID = 3;
-const LIMIT = 12;
-const STEP_MS = 2000;
+export const LIMITED_UID = 3;
+export const LIMIT = 12;
+export const STEP_MS = 2000;
 
 interface Terms extends Pick<Job, 'uid' | 'priority' | 'isPreemptible' | 'cardsWanted'> {
   size: number;
@@ -36,11 +36,13 @@ export class Model {
   private live: Modelled[] = [];
   private greedy: { card: string; size: number; endMs: number }[] = [];
   private late: typeof this.greedy = [];
+  /** On each card, of a process of the limited user's that allocates and frees without a pause. */
+  private readonly leases = new Map(CARDS.map((card) => [card, 0]));
   private readonly histories = new Map(CARDS.map((card) => [card, new OutsideHistory()]));
 
   constructor(
     private state: number,
-    private readonly options = { hasMishaps: true },
+    private readonly options = { hasMishaps: true, isGreedy: true },
   ) {}
 
   /** A whole number below this. */
@@ -77,6 +79,7 @@ export class Model {
       this.future = this.future.filter(({ job }) => job.arrivalMs > this.nowMs);
       this.greedy = this.greedy.filter(({ endMs }) => endMs > this.nowMs);
       this.late = this.late.filter(({ endMs }) => endMs > this.nowMs);
+      for (const card of CARDS) this.renewLease(card);
       for (const each of this.live) this.act(each);
       for (let rounds = 0; this.lead(); rounds++) if (rounds > 50) throw new Error('the orders never settle');
     }
@@ -111,7 +114,7 @@ export class Model {
       this.end(each);
     } else {
       each.used = this.random(2) ? each.size : this.random(each.size);
-      if (job.held.some((card) => this.free(card) < 0))
+      if (job.held.some((card) => this.free(card) < this.leases.get(card)!))
         throw new Error(`an allocation within ${job.id}'s reserve failed`);
     }
   }
@@ -124,10 +127,19 @@ export class Model {
       this.late.push({ card, size: each.used, endMs: this.nowMs + 1 + this.random(2000) });
   }
 
+  private unreserved(card: string): number {
+    return this.free(card) - sum(this.on(card).map((each) => each.size - each.used));
+  }
+
+  private renewLease(card: string): void {
+    const inLimit = LIMIT - sum(this.on(card).map(({ job, size }) => (job.uid === LIMITED_UID ? size : 0)));
+    this.leases.set(card, Math.max(0, Math.min(this.unreserved(card), inLimit)) / 16);
+  }
+
   /** A job with no reserve takes all that the shim would let it. */
   private grab(): void {
     const card = CARDS[this.random(CARDS.length)]!;
-    const size = this.free(card) - sum(this.on(card).map((each) => each.size - each.used));
+    const size = Math.floor(this.unreserved(card) - this.leases.get(card)!);
     if (size <= 0) return;
     this.counts.greedyTakes++;
     this.greedy.push({ card, size, endMs: this.nowMs + this.random(20_000) });
@@ -147,6 +159,7 @@ export class Model {
         job.held.map((card) => use(card, used, [...job.groups], { uid: job.uid })),
       ),
       ...this.greedy.map(({ card, size }) => use(card, size)),
+      ...CARDS.map((card) => leasing(use(card, 0, [`user${LIMITED_UID}`]), this.leases.get(card)!, nowMs)),
     ];
     return { nowMs, cards, jobs: this.live.map(({ job }) => ({ ...job })), uses };
   }
@@ -155,7 +168,7 @@ export class Model {
   private lead(): boolean {
     const decision = decide(this.snapshot());
     this.checkVictims(decision);
-    if (this.random(8) === 0) this.grab();
+    if (this.options.isGreedy && this.random(8) === 0) this.grab();
     for (const order of decision.orders) this.obey(order);
     return decision.orders.length > 0;
   }
@@ -186,7 +199,8 @@ export class Model {
       if (each.job.held.length !== each.job.cardsWanted) throw new Error(`${order.job} got only some of its cards`);
       for (const card of each.job.held) {
         const limited = this.on(card).filter((other) => hasStarted(other) && other.job.uid === LIMITED_UID);
-        if (sum(limited.map(({ size }) => size)) > LIMIT) throw new Error(`${order.job} passed its user's limit`);
+        if (sum(limited.map(({ size }) => size)) + this.leases.get(card)! > LIMIT)
+          throw new Error(`${order.job} passed its user's limit`);
       }
     }
   }

@@ -4,8 +4,8 @@ import { describe, expect, test } from 'vitest';
 import { GiB } from '../../lib/core/sizes';
 import { decide } from '../../lib/scheduling/policy/decide';
 import type { Job } from '../../lib/scheduling/policy/types';
-import { Model } from './model';
-import { card, NOW, running, snapshot, use, waiting } from './snapshots';
+import { LIMIT, LIMITED_UID, Model, STEP_MS } from './model';
+import { card, leasing, NOW, running, snapshot, use, waiting } from './snapshots';
 
 /** Each order in words, but for those that only mark a head. */
 function orders(...given: Parameters<typeof snapshot>): string[] {
@@ -52,6 +52,21 @@ describe('order', () => {
     const big = waiting('big', 12, overdue);
     expect(orders(A, [big], [use('a', 14)])).toEqual(['keep big a']);
     expect(orders(A, [running('r', 14, ['a']), big], [use('a', 2)])).toEqual([]);
+  });
+
+  test('keeps room at once where only leases that are being renewed are in the way', () => {
+    for (const [size, more] of [
+      [23, {}],
+      [9, limited(10)],
+    ] as const) {
+      const [job, small] = [waiting('j', size, more), waiting('small', 1, more)];
+      const busy = leasing(use('a', 1, ['g']), 1.5);
+      expect(orders(A, [job, small], [busy])).toEqual(['keep j a']);
+      const stopped = leasing(use('a', 1, ['g']), 1.5, NOW - 101);
+      expect(orders(A, [job, small], [stopped])).toEqual(['claim small a']);
+      const needy = { ...leasing(use('a', 1.25, ['g']), 1.5), usedBytes: GiB };
+      expect(orders(A, [job, small], [needy])).toEqual(['claim small a']);
+    }
   });
 
   test('keeps nothing for a head that only a program outside the shim holds back', () => {
@@ -208,10 +223,22 @@ describe('over time', () => {
     );
   });
 
+  test('a job that needs all the room of a limit or a card starts at once, though every lease is renewed', () => {
+    const whole = fc.constantFrom({ uid: LIMITED_UID, size: LIMIT }, { uid: 0, size: 24 });
+    const terms = fc.record({ priority: fc.integer({ min: -1, max: 1 }), cardsWanted: fc.integer({ min: 1, max: 2 }) });
+    fc.assert(
+      fc.property(fc.noShrink(fc.integer()), whole, terms, (seed, room, rest) => {
+        const model = new Model(seed, { hasMishaps: false, isGreedy: false });
+        const { job } = model.submit(10_000, { ...room, ...rest });
+        model.runUntil(() => job.state === 'running', 10_000 + STEP_MS);
+      }),
+    );
+  });
+
   test('a large job starts, though small ones of a user who holds less never stop coming', () => {
     fc.assert(
       fc.property(fc.noShrink(fc.integer()), (seed) => {
-        const model = new Model(seed, { hasMishaps: false });
+        const model = new Model(seed, { hasMishaps: false, isGreedy: true });
         const plain = { priority: 0, isPreemptible: false, cardsWanted: 1 };
         model.submit(0, { ...plain, uid: 0, size: 3, lastsMs: Infinity });
         for (let ms = 0; ms < 900_000; ms += 3000) model.submit(ms, { ...plain, uid: 1, size: 2, lastsMs: 90_000 });

@@ -38,7 +38,14 @@ export function running(id: string, size: number, held: string[], more: Paramete
 }
 
 export function use(uuid: string, size: number, groups: string[] = [], more: Partial<Use> = {}): Use {
-  return { uid: 9, groups, card: uuid, usedBytes: size * GiB, leaseBytes: size * GiB, cap: null, ...more };
+  const bytes = size * GiB;
+  return { uid: 9, groups, card: uuid, usedBytes: bytes, leaseBytes: bytes, settling: null, cap: null, ...more };
+}
+
+/** Of a process that is allocating, and would give back all of its lease but its use. */
+export function leasing(held: Use, lease: number, dueMs = NOW): Use {
+  const { usedBytes, leaseBytes } = held;
+  return { ...held, leaseBytes: lease * GiB, settling: { dueMs, usedBytes, leaseBytes } };
 }
 
 /** Each use is taken off its card's free memory. */

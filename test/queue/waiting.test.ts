@@ -3,9 +3,10 @@ import { execFileSync } from 'node:child_process';
 import { readdirSync, readFileSync, renameSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { bash, bin, expectLimit, json, launch, vgpu } from '../cli/helpers';
+import { background, bash, bin, expectLimit, json, launch, vgpu } from '../cli/helpers';
+import { compile } from '../exec/fixtures';
 import { noticeOf } from '../reserves/support';
-import { eventually, GiB, granted, MiB, simulated } from '../support';
+import { eventually, GiB, granted, MiB, NO_EXTRAS, simulated } from '../support';
 import { expectInOrder, job, keeperOf, leaders, machineFolder, queued, started, startsNext } from './support';
 
 describe('a reserve', () => {
@@ -95,6 +96,24 @@ describe('a reserve', () => {
       await granted(member.cuda.alloc(GiB));
       expect(await unusedBytes()).toBeLessThanOrEqual((8 * GiB) / 16);
     }
+  });
+
+  // Those that are taking renew their leases at once. Those that are freeing keep their published use low.
+  test.for([
+    ['its group’s limit', 'taking'],
+    ['its group’s limit', 'freeing'],
+    ['the card', 'taking'],
+    ['the card', 'freeing'],
+  ] as const)('gets all that is left of %s by jobs that never stop %s', async ([bound, habit], t) => {
+    const m = simulated(t, { cards: [{ bytes: (bound === 'the card' ? 16 : 80) * GiB }], ...NO_EXTRAS });
+    if (bound !== 'the card') await m.cli('set-limit', '16GiB');
+    const busy = Array.from({ length: 4 }, () => background(t, compile('queue/job.c', ['-ldl']), [habit], m.env()));
+    for (const each of busy) await each.says('busy');
+    const bytes = 16 * GiB - busy.length * (m.context + 258 * MiB);
+    const program = m.bare({}, { wrapper: [bin, 'run', '--reserve', `${bytes / MiB}MiB`, '--wait', '45s', '--'] });
+    await program.cuda.start();
+    await granted(program.cuda.alloc(bytes - m.context));
+    for (const each of busy) expect(each.child.exitCode).toBeNull();
   });
 
   test('inside another is carved from that, on a card that is full', async (t) => {

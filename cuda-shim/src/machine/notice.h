@@ -78,7 +78,10 @@ struct notice_use {
   uint64_t managed_bytes, unlisted_bytes;
 
   struct notice_turn turn;
-  uint64_t spare[4];
+
+  // What its use and its lease would be, had it settled when it wrote this. Both are zero unless `settles_ns` is set.
+  uint64_t settled_used_bytes, settled_lease_bytes;
+  uint64_t spare[2];
 };
 
 // A reserve that a process is inside. It repeats it, since the launcher's notice may go first.

@@ -40,6 +40,8 @@ static bool is_sound_process(struct process_notice *process) {
     struct notice_use *use = &process->uses[i];
     use->lease_bytes = min64(use->lease_bytes, MEMORY_MAX_BYTES);
     use->asked_bytes = min64(use->asked_bytes, MEMORY_MAX_BYTES);
+    use->settled_lease_bytes = min64(use->settled_lease_bytes, use->lease_bytes);
+    use->settled_used_bytes = min64(use->settled_used_bytes, use->settled_lease_bytes);
   }
   return true;
 }

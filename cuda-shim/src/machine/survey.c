@@ -86,6 +86,7 @@ static void add_launcher(struct survey *survey, const struct seen_notice *seen) 
     groups->ids[groups->count] = notice->ancestors[groups->count].group;
   groups->ids[groups->count++] = notice->group;
   reserve->is_kept = is_kept;
+  survey->is_awaited |= is_kept && notice->state == LAUNCHER_WAITING;
 }
 
 void survey_add(const struct seen_notice *seen, void *survey) {

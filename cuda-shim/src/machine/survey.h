@@ -38,6 +38,7 @@ struct survey {
   struct uuid uuid;
   uint64_t card_bytes;
   bool has_turned;
+  bool is_awaited; // room is kept on the card for a job that has yet to start
   struct surveyed_process *processes;
   struct surveyed_reserve *reserves;
   size_t process_count, reserve_count;

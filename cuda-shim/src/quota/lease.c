@@ -16,19 +16,24 @@ static uint64_t freeing_bytes(const struct card *card) { return minus(card->pend
 
 // What is surely on the card, and will stay there until a hook hears of it. A pool gives back what it does not need
 // at any synchronisation. Of managed memory this is only what may be there, so it is published apart from the use.
-static uint64_t sure_bytes(const struct card *card, enum kind kind) {
+static uint64_t present_bytes(const struct card *card, enum kind kind) {
   uint64_t bytes = card->held_bytes[kind];
   if (kind == KIND_MANAGED) bytes = min64(bytes, card->lease.unlisted_bytes);
   if (kind == KIND_POOL) bytes = min64(bytes, max64(card->lease.pooled_bytes[kind], card->lease.pools_keep_bytes));
   if (kind == KIND_VIRTUAL) bytes = minus(bytes, card->unlisted_bytes);
   if (kind == KIND_OVERHEAD) bytes = minus(bytes, card->unverified_bytes);
-  return minus(bytes, freeing_bytes(card));
+  return bytes;
+}
+
+// The frees in flight may be of any kind.
+static uint64_t sure_bytes(const struct card *card, enum kind kind) {
+  return minus(present_bytes(card, kind), freeing_bytes(card));
 }
 
 static uint64_t all_sure_bytes(const struct card *card) {
   uint64_t bytes = 0;
-  for (unsigned kind = 0; kind < KINDS; kind++) bytes += kind == KIND_MANAGED ? 0 : sure_bytes(card, kind);
-  return bytes;
+  for (unsigned kind = 0; kind < KINDS; kind++) bytes += kind == KIND_MANAGED ? 0 : present_bytes(card, kind);
+  return minus(bytes, freeing_bytes(card));
 }
 
 static uint64_t published_bytes(const struct card *card) {
@@ -46,6 +51,12 @@ static void begin_term(struct card *card) {
   pacing_wake(card->process);
 }
 
+// The least that the lease can be cut to.
+static uint64_t needed_bytes(const struct card *card) {
+  uint64_t trials = minus(card->exposed_bytes, card->pending_bytes);
+  return card->making_bytes ? card->lease.bytes : minus(card->charged_bytes, freeing_bytes(card)) + trials;
+}
+
 static void publish(struct card *card) {
   struct notice_use *use = own_use(card);
   uint64_t bytes = published_bytes(card), was = use->added_bytes - use->removed_bytes;
@@ -54,13 +65,9 @@ static void publish(struct card *card) {
   use->lease_bytes = card->lease.bytes;
   use->managed_bytes = card->lease.published_bytes[KIND_MANAGED];
   use->unlisted_bytes = use->managed_bytes ? card->lease.unlisted_bytes : 0;
+  use->settled_used_bytes = use->settles_ns ? all_sure_bytes(card) : 0;
+  use->settled_lease_bytes = use->settles_ns ? needed_bytes(card) : 0;
   own_notice_write(card->process);
-}
-
-// The least that the lease can be cut to.
-static uint64_t needed_bytes(const struct card *card) {
-  uint64_t trials = minus(card->exposed_bytes, card->pending_bytes);
-  return card->making_bytes ? card->lease.bytes : minus(card->charged_bytes, freeing_bytes(card)) + trials;
 }
 
 static void set_marks(struct card *card, enum kind kind, uint64_t headroom_bytes) {
@@ -72,19 +79,27 @@ static void set_marks(struct card *card, enum kind kind, uint64_t headroom_bytes
   lease->raise_pooled_at_bytes = plus(max64(lease->pooled_bytes[kind], published), headroom_bytes);
 }
 
+// The queue counts unpublished use twice: in the lease, and in the card's use. That must not keep a job from the last
+// of the room.
+static bool must_publish_exactly(const struct room *room) {
+  return room->is_awaited && room->spare_bytes < (int64_t)(ROOM_PER_CHUNK * MARGIN_BYTES);
+}
+
 // A process that frees and allocates in a loop stays at its low figure for the rest of the term.
 COLD void use_review(struct card *card, enum kind kind) {
   struct lease *lease = &card->lease;
   uint64_t sure = sure_bytes(card, kind), was = lease->published_bytes[kind];
-  bool falls = sure<was, rises = sure> was + MARGIN_BYTES + MARGIN_BYTES / 2;
+  uint64_t margin = must_publish_exactly(&lease->room) ? 0 : MARGIN_BYTES;
+  bool falls = sure<was, rises = sure> was + margin + margin / 2;
   if (rises && lease->has_fallen) lease->reversals++, lease->has_fallen = false;
-  bool is_pinned = lease->reversals > MOST_REVERSALS;
-  if (falls || (rises && !is_pinned)) lease->published_bytes[kind] = minus(sure, MARGIN_BYTES);
-  set_marks(card, kind, is_pinned ? UNLIMITED : MARGIN_BYTES / 2);
+  bool is_pinned = margin && lease->reversals > MOST_REVERSALS;
+  if (falls || (rises && !is_pinned)) lease->published_bytes[kind] = minus(sure, margin);
+  set_marks(card, kind, is_pinned ? UNLIMITED : margin / 2);
+  if (!margin) lease->raise_at_bytes[kind] = minus(lease->raise_at_bytes[kind], freeing_bytes(card));
   bool was_in_term = lease->settle_ns;
   if (lease->published_bytes[kind] != sure || falls || kind != KIND_OVERHEAD) begin_term(card);
   lease->has_fallen |= falls;
-  if (falls && !is_pinned) lease->bytes = min64(lease->bytes, needed_bytes(card) + lease->chunk_bytes);
+  if (falls && margin && !is_pinned) lease->bytes = min64(lease->bytes, needed_bytes(card) + lease->chunk_bytes);
   if (lease->published_bytes[kind] != was || was_in_term != !!lease->settle_ns) publish(card);
 }
 
@@ -165,7 +180,10 @@ void lease_tick(struct card *card) {
   struct lease *lease = &card->lease;
   uint64_t now = now_ns();
   card_lock(card);
-  if (card->calls != lease->tick_calls) lease->active_ns = now, lease->tick_calls = card->calls;
+  bool is_active = card->calls != lease->tick_calls;
+  if (is_active) lease->active_ns = now, lease->tick_calls = card->calls;
+  // A loop that stays within its lease has no other reason to see that room is kept for a job, or no longer is.
+  if (is_active && !lease->room.is_quiet && coarse_now_ns() - lease->looked_ns > 2 * TERM) look(card, NO_FIGURE);
   bool is_exact = lease->bytes == card->charged_bytes && published_bytes(card) == all_sure_bytes(card);
   bool is_due = now - lease->active_ns >= QUIET_IDLE || now - lease->lapsed_ns >= QUIET_TERM;
   bool lapses = is_exact || is_due || !lease->room.is_quiet || lease->bytes < card->charged_bytes;

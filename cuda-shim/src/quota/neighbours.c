@@ -179,6 +179,7 @@ struct room neighbours_room(struct neighbours *neighbours, struct card *card, ui
   } else if (!neighbours->is_quiet) {
     add_self(neighbours, card, used_bytes);
     room.shared_bytes = room_in_shared_limits(survey, card);
+    room.is_awaited = survey->is_awaited;
     survey_close(survey);
     uint64_t unused = survey_total(survey);
     room.free_bytes = neighbours->free_bytes == NO_FIGURE ? unpublished_bytes(survey) : neighbours->free_bytes;

@@ -67,6 +67,7 @@ struct room {
   uint64_t quiet_stamp;     // of the folder, if it is quiet
   int level;                // whose limit sets the room; NO_LEVEL if the card does
   bool is_quiet;            // no reserve bears on the process, and none is waited for; the figures are then not read
+  bool is_awaited;          // as in a survey
 };
 
 // See lease.h.

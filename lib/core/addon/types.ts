@@ -293,6 +293,8 @@ export interface ProcessNotice extends NoticeHeader {
     usedBytes: number;
     leaseBytes: number;
     askedBytes: number;
+    /** While it is allocating: when it will give back what it has not used, and the figures that this would leave. */
+    settling: { dueMs: number; usedBytes: number; leaseBytes: number } | null;
     cap: string | null;
     /** Of all processes' managed memory, at most `unlistedBytes` is on the card. */
     managedBytes: number;

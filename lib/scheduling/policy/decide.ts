@@ -8,6 +8,15 @@ import type { Decision, Job, Reason, Snapshot, Use } from './types';
 /** A launcher obeys an order only for this long after its snapshot. */
 export const ORDER_LIFE_MS = 1000;
 
+/** A process that is later than this to give back its lease may be stopped, and no room is kept in hope of it. */
+const SETTLING_LATE_MS = 100;
+
+function onceSettled(use: Use, nowMs: number): Use {
+  const { settling } = use;
+  if (!settling || nowMs > settling.dueMs + SETTLING_LATE_MS) return use;
+  return { ...use, usedBytes: settling.usedBytes, leaseBytes: settling.leaseBytes };
+}
+
 const hasStarted = ({ state }: Job): boolean => state === 'running' || state === 'leaving';
 
 const holdsJust = ({ held }: Job, options: readonly Option[]): boolean =>
@@ -34,9 +43,11 @@ class Pass {
     const { cards, jobs, uses } = snapshot;
     this.started = jobs.filter(hasStarted);
     const lapsed: Use[] = uses.map((use) => ({ ...use, leaseBytes: 0 }));
-    this.rooms = cards.map(
-      (card) => new Room(new Books(card, this.started, uses), new Books(card, this.started, lapsed)),
-    );
+    const settled: Use[] = uses.map((use) => onceSettled(use, snapshot.nowMs));
+    this.rooms = cards.map((card) => {
+      const booksWith = (given: readonly Use[]): Books => new Books(card, this.started, given);
+      return new Room(booksWith(uses), booksWith(lapsed), booksWith(settled));
+    });
     this.preemptible = jobs.filter((job) => job.state === 'running' && job.isPreemptible && !job.isSilent);
     for (const job of jobs) if (job.state === 'leaving' && !job.isSilent) this.expectEnd(job);
     for (const uid of new Set(jobs.filter((job) => !hasStarted(job)).map((job) => job.uid))) {
@@ -112,7 +123,9 @@ class Pass {
       : withinLimits.map((option) => option.room.await(lacking(option)));
     if (job.headMs === null && heads.includes(true)) this.decision.orders.push({ verb: 'head', job: job.id });
 
-    if (preemption) this.makeRoom(job, preemption);
+    const leased: Option[] = roomiest.filter((option) => roomFor(option, 'settled') >= option.bytes);
+    if (leased.length >= job.cardsWanted && !preemption?.victims.length) this.keepFromLeases(job, leased);
+    else if (preemption) this.makeRoom(job, preemption);
     else if (!isOverdue(job, this.snapshot.nowMs)) this.hold(job, []);
     else if (!isHeldByLimit) this.keepRoom(job, withinLimits);
     else {
@@ -120,6 +133,13 @@ class Pass {
       for (const { room, pools, bytes } of this.keptCards(job, roomiest)) room.keep(pools.slice(1), bytes);
       this.hold(job, []);
     }
+  }
+
+  /** A process that allocates without a pause renews its lease at once, out of whatever room is not kept. */
+  private keepFromLeases(job: Job, leased: readonly Option[]): void {
+    const options: Option[] = leased.slice(0, job.cardsWanted);
+    for (const { room, pools, bytes } of options) room.keep(pools, bytes);
+    this.hold(job, options);
   }
 
   /** Nobody leaves until the shim keeps the room, or a neighbour might take it, and more would have to leave. */

@@ -24,10 +24,14 @@ export class Room {
   /** The pools that a job further ahead waits for. */
   private readonly awaited: Set<string> = new Set();
 
-  /** `lapsedBooks` are the same as they will be once every lease has been given back. */
+  /**
+   * `lapsedBooks` are the same with no leases at all, which is the most that can be hoped for. `settledBooks` have what
+   * the processes that are allocating say that they need.
+   */
   constructor(
     readonly books: Books,
     readonly lapsedBooks: Books,
+    private readonly settledBooks: Books,
   ) {
     this.coming.add([WHOLE_CARD], Math.min(books.card.returningBytes, books.outsideBytes));
   }
@@ -56,6 +60,11 @@ export class Room {
     // A reserve's own room is not really there while a dead process's memory is still on the card.
     if (bound.kind === 'reserve' && this.books.cardRoom < -SLACK_BYTES) return 0;
     return Math.min(this.present(bound), this.soon(bound));
+  }
+
+  /** Now, but for what is leased and about to be given back. */
+  settled(bound: Bound): number {
+    return this.now(bound) + this.settledBooks.roomIn(bound) - this.books.roomIn(bound);
   }
 
   /** If nothing but reserves were in the way. */
@@ -88,8 +97,10 @@ export class Room {
   }
 }
 
+type Measure = 'present' | 'now' | 'soon' | 'settled' | 'besideReserves';
+
 /** The least room that any of an option's bounds has, by one of Room's measures. */
-export function roomFor({ room, bounds }: Option, measure: 'present' | 'now' | 'soon' | 'besideReserves'): number {
+export function roomFor({ room, bounds }: Option, measure: Measure): number {
   let least: number = Infinity;
   for (const bound of bounds) least = Math.min(least, room[measure](bound));
   return least;

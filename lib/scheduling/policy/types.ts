@@ -50,6 +50,8 @@ export interface Use {
   usedBytes: number;
   /** The most that it may hold without asking. */
   leaseBytes: number;
+  /** While it is allocating: when it will give back what it has not used, and the figures that this would leave. */
+  settling: { dueMs: number; usedBytes: number; leaseBytes: number } | null;
   /** A reserve that its group's limit keeps it inside, whatever its lease. */
   cap: string | null;
   /** Managed memory, which the lease covers and the use does not. Of all processes', at most `unlistedBytes` is on the card. */
