@@ -45,6 +45,8 @@ static uint64_t length_ns(const struct job *job, uint64_t count) {
   if (group->long_every && (count + 1) % group->long_every == 0) return 50 * MILLISECOND;
   if (group->first_kernel_us && (job == jobs || job[-1].group != group)) return group->first_kernel_us * MICROSECOND;
   if (group->new_kernel_us && has_come(group->change_ms)) return group->new_kernel_us * MICROSECOND;
+  if (group->vary_percent)
+    return group->kernel_us * (100 - group->vary_percent + rand() % (2 * group->vary_percent + 1)) * 10;
   return (group->kernel_us ?: mixed_us[rand() % COUNT(mixed_us)]) * MICROSECOND;
 }
 

@@ -18,6 +18,7 @@ enum { GROUPS = 8, JOBS = 64, CARDS = 2, STREAMS = 16, QUEUE = 4096, STEPS = 300
   X(processes, 1) X(threads, 1) X(streams, 1) \
   X(cards, 1)                       /* its processes go round so many */ \
   X(kernel_us, 1000)                /* zero mixes 20 µs to 50 ms, and -1 leaves it out */ \
+  X(vary_percent, 0)                /* by up to so much either way, at random */ \
   X(first_kernel_us, 0)             /* of the first process's, if they differ */ \
   X(names, 1) X(long_every, 0)      /* one launch in so many takes 50 ms */ \
   X(meet_us, 0)                     /* each kernel is followed by one that waits for the other streams' and ranks' */ \
