@@ -40,6 +40,10 @@ describe.for(CARDS)('on an %s card', (card) => {
         expect(run([{ cap, kernel_us: 20, ...job }])[0]!.miss(cap), `${cap}`).toBeLessThanOrEqual(2);
     });
 
+    test.for([5000, 50_000])('gets its cap while every kernel of %i µs is new', (kernel_us) => {
+      expect(run([{ cap: 10, kernel_us, names: 200 }])[0]!.miss(10)).toBeLessThanOrEqual(tolerance([kernel_us]));
+    });
+
     test.for<Group>([
       { kernel_us: 20, batch: 1, period_us: 50 },
       { kernel_us: 10, launch_us: 5, batch: 1, period_us: 25 },
@@ -129,6 +133,53 @@ describe.for(CARDS)('on an %s card', (card) => {
       expect(Math.max(low!.miss(30), high!.miss(40))).toBeLessThanOrEqual(2);
     });
 
+    test.for<Group>([
+      { kernel_us: 20, streams: 4 },
+      { kernel_us: 100, streams: 2, processes: 2 },
+      { kernel_us: 20, batch: 1, processes: 4 },
+      { kernel_us: 300, batch: 1, vary_percent: 90 },
+      { kernel_us: 1000, names: 50, vary_percent: 90 },
+    ])('get equal time beside %o', (job) => {
+      for (const kernel_us of [100, 5000]) {
+        const misses = run([job, { kernel_us }].map((each) => ({ cap: 90, ...each }))).map((group) => group.miss(50));
+        expect(Math.max(...misses), `${kernel_us}`).toBeLessThanOrEqual(2);
+      }
+    });
+
+    test.for<Group>([
+      { kernel_us: 10, launch_us: 5 },
+      { kernel_us: 20, processes: 4 },
+    ])('one that leaves the card idle between its launches holds it for only half of the time: %o', (job) => {
+      const [serial, steady] = run([{ cap: 90, batch: 1, ...job }, { cap: 90 }]);
+      expect(steady!.share()).toBeGreaterThan(48);
+      expect(serial!.share()).toBeGreaterThan(12); // a 20 µs kernel may take 70 µs, with its switch
+    });
+
+    test('a newcomer with hundreds of short kernels has its share at once, beside long ones', () => {
+      const newcomer = { cap: 90, kernel_us: 20, names: 200, processes: 2, start_ms: 1000 };
+      expect(run([{ cap: 90, kernel_us: 50_000 }, newcomer])[1]!.miss(50)).toBeLessThanOrEqual(tolerance([50_000]));
+    });
+
+    test.for<Group[][]>([
+      [
+        [
+          { cap: 90, kernel_us: 20, vary_percent: 20, batch: 4 },
+          { cap: 5, kernel_us: 20, processes: 4 },
+          { cap: 60, kernel_us: 50, vary_percent: 20 },
+          { cap: 60, kernel_us: 20, processes: 2, streams: 4 },
+        ],
+      ],
+      [
+        [
+          { cap: 90, kernel_us: 20, names: 200, batch: 50 },
+          { cap: 15, kernel_us: 50, processes: 2, streams: 2, batch: 50 },
+        ],
+      ],
+    ])('jobs that wait for the card, or for a sibling, are not taken to be pausing: %j', ([groups]) => {
+      const due = fairShares(groups!.map((group) => group.cap!));
+      expect(Math.max(...run(groups!).map((group, i) => group.miss(due[i]!)))).toBeLessThanOrEqual(2);
+    });
+
     test('hold nested caps at every level', () => {
       const inside = { parent_cap: 50 };
       const got = run([
@@ -139,7 +190,7 @@ describe.for(CARDS)('on an %s card', (card) => {
       ]);
       const inAll = got.slice(0, 3).reduce((sum, group) => sum + group.share(), 0);
       expect(Math.max(got[0]!.miss(10), got[3]!.miss(40), Math.abs(inAll - 50))).toBeLessThanOrEqual(2);
-      expect(Math.max(got[1]!.miss(20), got[2]!.miss(20))).toBeLessThanOrEqual(4);
+      expect(Math.max(got[1]!.miss(20), got[2]!.miss(20))).toBeLessThanOrEqual(2);
     });
 
     test('beside a program outside the shim, a group may get less than its cap, and never more', () => {
@@ -198,6 +249,9 @@ describe.for(CARDS)('on an %s card', (card) => {
       { kernel_us: 3, launch_us: 5 },
       { kernel_us: 1000, batch: 20 },
       { kernel_us: 10_000, batch: 4, pause_us: 100_000 },
+      { ...paused(1), names: 200 },
+      { ...paused(10), names: 200 },
+      { kernel_us: MIXED, batch: 1, pause_us: 10_000 },
     ])('an uncapped job loses under 5% against the card’s own slicing: %o', (job) => {
       for (const kernel_us of [100, 50_000]) {
         const [sliced] = run([
@@ -206,8 +260,9 @@ describe.for(CARDS)('on an %s card', (card) => {
         ]);
         for (const cap of [30, 90]) {
           const [uncapped, capped] = run([job, { cap, kernel_us }]);
-          // Uneven slices may give it more than equal time, which turns are there to end.
-          const due = Math.min(sliced!.share(), fairShares([0, cap])[0]!);
+          // Uneven slices may give it more than equal time, which turns are there to end. Switches are nobody's time.
+          const busy = uncapped!.share() + capped!.share();
+          const due = Math.min(sliced!.share(), cap < 50 ? 100 - cap : Math.max(busy, 90) / 2);
           expect(uncapped!.share(), `beside ${cap}% of ${kernel_us} µs`).toBeGreaterThan(0.95 * due);
           expect(capped!.miss(0)).toBeLessThanOrEqual(cap + tolerance([kernel_us]));
         }
@@ -216,6 +271,19 @@ describe.for(CARDS)('on an %s card', (card) => {
 
     test.for([1, 10, 100])('a capped job keeps its share beside bursts of %i short kernels', (batch) => {
       expect(run([paused(batch), { cap: 40, kernel_us: 100 }])[1]!.miss(40)).toBeLessThanOrEqual(2);
+    });
+
+    test.for([1000, 50_000])(
+      'a capped job of %i µs kernels does not pay for switches to a job that passes',
+      (kernel_us) => {
+        const [, capped] = run([paused(500), { cap: 40, kernel_us }]);
+        expect(capped!.miss(40)).toBeLessThanOrEqual(tolerance([kernel_us]));
+      },
+    );
+
+    test('a capped job keeps its share beside one whose work out of turn is guessed', () => {
+      const [, capped] = run([{ kernel_us: MIXED, batch: 1, pause_us: 10_000, start_ms: 600 }, { cap: 40 }]);
+      expect(capped!.miss(40)).toBeLessThanOrEqual(2);
     });
 
     describe.for([

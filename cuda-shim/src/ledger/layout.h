@@ -92,6 +92,8 @@ struct __attribute__((aligned(64))) ledger_device {
   struct pair head; // low: total << 32 | the last change's charge; high: sequence << 16 | the last change's slot
   uint64_t counters[COUNTERS];
 
+  uint64_t lift_ns; // added to the service of every group that draws on the budget; optional
+
   // Read by every admission.
   _Alignas(64) struct pair environment; // low: limits; high: epoch << 32 | joins
   card_limits live;                     // from set-limit, for this card alone

@@ -21,7 +21,7 @@ struct compute_limits compute_limits_of(struct card *card, uint64_t now) {
     innermost = entry;
     unsigned percent = in_force(limit, now < LOAD(&timed->device->budget.alone_until_ns));
     if (percent < 100) budget_set_percent(&entry->device->budget, percent, now);
-    limits.levels[limits.count++] = (struct compute_level){&entry->device->budget, percent};
+    limits.levels[limits.count++] = (struct compute_level){&entry->device->budget, &entry->device->lift_ns, percent};
     limits.can_rest |= !(limit & COMPUTE_STRICT);
   }
   limits.group = id_of(innermost);
@@ -38,6 +38,12 @@ struct compute_limits compute_limits_of(struct card *card, uint64_t now) {
   limits.budget = &timed->device->budget;
   limits.timeline = &timed->file->timelines[timed->index];
   return limits;
+}
+
+const struct compute_level *compute_empty_level(const struct compute_limits *limits, uint64_t now) {
+  for (const struct compute_level *level = &limits->levels[limits->count]; level-- > limits->levels;)
+    if (level->percent < 100 && bucket_wait(LOAD(&level->budget->bucket), level->percent, now)) return level;
+  return NULL;
 }
 
 static void correct_from(const struct compute_limits *limits, unsigned first, int64_t work_ns, uint64_t now) {
@@ -58,11 +64,14 @@ void compute_correct(const struct compute_limits *limits, int64_t work_ns, uint6
   correct_from(limits, 0, work_ns, now);
 }
 
-void compute_bound_savings(const struct compute_limits *limits, uint64_t most_ns, uint64_t now) {
+bool compute_bound_savings(const struct compute_limits *limits, uint64_t most_ns, uint64_t now) {
+  bool had_more = true;
   for (const struct compute_level *level = limits->levels; level < &limits->levels[limits->count]; level++) {
     token_bucket seen = LOAD(&level->budget->bucket), least = minus(now, time_to_earn(most_ns, level->percent)) & ~1;
     if (level->percent < 100 && seen < least) CAS(&level->budget->bucket, &seen, least);
+    had_more &= level->percent == 100 || seen < least;
   }
+  return had_more;
 }
 
 bool compute_is_low(const struct compute_limits *limits, uint64_t now) {

@@ -9,7 +9,7 @@ enum { LONG_MEMORY_S = 10, MEAN_SAMPLES = 16, CLEAN_SAMPLES = 4 };
 // A kernel's first timings say little of its spread: in a group that has long ones, it may be one of them.
 enum { FEW_SAMPLES = 8, FEW_BESIDE_LONG = 32 };
 // New kernels are treated cautiously only at first, or a job with thousands would have one in flight at a time.
-enum { CAUTIOUS_SAMPLES = 1024 };
+enum { CAUTIOUS_SAMPLES = 64, CAUTIOUS_BESIDE_LONG = 1024 };
 
 static uint64_t margin_ns(const struct cost *cost, bool is_unverified) {
   uint64_t spread_ns =
@@ -28,13 +28,15 @@ struct estimate costs_estimate(struct costs *costs, uint64_t key, bool is_scarce
   }
   bool is_new = cost->samples < FEW_SAMPLES;
   bool is_suspect = is_new || (cost->samples < FEW_BESIDE_LONG && group_longest_ns > LONG_NS);
-  uint64_t margin = margin_ns(cost, is_suspect && costs->samples < CAUTIOUS_SAMPLES);
+  bool is_cautious = costs->samples < (group_longest_ns > LONG_NS ? CAUTIOUS_BESIDE_LONG : CAUTIOUS_SAMPLES);
+  uint64_t margin = margin_ns(cost, is_suspect && is_cautious);
   // The fewer launches have been timed, the fewer may be queued: the long ones may be yet to come.
   uint64_t untried_ns = 4 * QUEUE_NS * (1 + cost->untimed) / (costs->samples + 6);
   return (struct estimate){.is_known = true,
                            .is_suspect = is_suspect,
                            .is_predictable = cost->clean_samples >= CLEAN_SAMPLES &&
-                                             cost->spread_ns <= max64(cost->mean_ns / 8, STEADY_NS),
+                                             cost->spread_ns <= max64(cost->mean_ns / 8, STEADY_NS) &&
+                                             cost->longest_ns <= 3 * cost->mean_ns + 2 * LONG_NS,
                            .expected_ns = cost->mean_ns,
                            .longest_ns = cost->longest_ns,
                            .margin_ns = is_scarce ? margin
@@ -78,22 +80,46 @@ static void note_length(struct cost *cost, uint64_t length_ns, uint64_t now) {
 void costs_learn(struct costs *costs, uint64_t key, uint64_t work_ns, uint64_t length_ns, uint64_t now) {
   struct cost *cost = add_sample(costs, key, length_ns);
   cost->clean_samples += cost->clean_samples < UINT8_MAX;
+  // Spans in company may have left the mean too high, and of long kernels there are few to bring it down.
+  bool is_even = cost->spread_ns < cost->mean_ns / 2;
+  if (is_even && cost->length.ns > UNBROKEN_NS && length_is_passed(&cost->length, cost->mean_ns, now))
+    cost->mean_ns = cost->length.ns;
   add_to_mean(cost, work_ns);
   note_length(cost, length_ns, now);
+}
+
+void costs_doubt(struct costs *costs) {
+  for (struct cost *cost = costs->table; cost < costs->table + COUNT(costs->table); cost++)
+    if (cost->key) cost->length = (struct known_length){0}, cost->clean_samples = min64(cost->clean_samples, 1);
 }
 
 // With nothing better to go by, a short span is taken as unbroken. Of a long one it is taken to have had a third,
 // so that shorter slices than the other's don't cost a low job its floor.
 uint64_t costs_learn_bound(struct costs *costs, uint64_t key, uint64_t length_ns, uint64_t now) {
   struct cost *cost = add_sample(costs, key, length_ns);
-  bool is_guess = cost->samples == 1 || (!cost->clean_samples && (length_ns <= STEADY_NS || length_ns > LONG_NS));
+  bool is_guess = cost->samples == 1 || (!cost->clean_samples && (length_ns <= UNBROKEN_NS || length_ns > LONG_NS));
   if (is_guess || length_ns > 8 * cost->longest_ns + 2 * LONG_NS) {
     cost->clean_samples = 0;
-    cost->mean_ns = length_ns <= STEADY_NS ? length_ns : length_ns / 3;
+    cost->mean_ns = length_ns <= UNBROKEN_NS ? length_ns : length_ns / 3;
     note_length(cost, max64(cost->mean_ns, length_ns / 2), now);
   } else if (length_ns + 2 * cost->spread_ns < cost->mean_ns ||
-             length_ns <= min64(cost->mean_ns + cost->spread_ns, STEADY_NS)) {
+             length_ns <= min64(cost->mean_ns + 3 * cost->spread_ns, UNBROKEN_NS)) {
     add_to_mean(cost, length_ns);
   }
   return cost->mean_ns;
+}
+
+// A short span is unbroken, one of a slice or two may be all waiting, and a longer one is half the others'. Short spans
+// are not learnt from while the kernel has long ones too, which would be left out.
+uint64_t costs_guess(struct costs *costs, uint64_t key, uint64_t length_ns, uint64_t own_ns, uint64_t now) {
+  struct cost *cost = cost_of(costs, key);
+  bool is_known = cost->key == key;
+  if (length_ns <= UNBROKEN_NS) {
+    if (!is_known || cost->longest_ns <= LONG_NS) costs_learn(costs, key, length_ns, length_ns, now);
+    return length_ns;
+  }
+  if (length_ns <= LONG_NS && own_ns < length_ns)
+    return min64(is_known ? cost->mean_ns : costs->new_kernel_ns ?: length_ns, own_ns);
+  if (!is_known || length_ns > 8 * cost->longest_ns + 2 * LONG_NS) costs_learn_bound(costs, key, length_ns, now);
+  return own_ns;
 }

@@ -1,7 +1,7 @@
 // What kernels have lately taken, and what a launch is therefore charged before it runs.
 #pragma once
 
-#include "base/clock.h"
+#include "pacing/lengths.h"
 
 // What is known of one kernel at one order of grid size, or of one graph.
 struct cost {
@@ -11,6 +11,8 @@ struct cost {
   uint16_t samples;
   uint8_t clean_samples; // of those, how many were taken in our turn
   uint8_t untimed;       // how many more launches may go without being timed
+  uint32_t queued_ns;    // its last short span that held no time of the host's
+  struct known_length length;
 };
 
 enum { COSTS_SIZE = 8192, COSTS_PROBES = 8, MOST_UNTIMED = 127 };
@@ -48,5 +50,11 @@ void costs_note_timed(struct costs *costs, uint64_t key);
 // `work_ns` is what it was charged, and `length_ns` how long it took from start to end.
 void costs_learn(struct costs *costs, uint64_t key, uint64_t work_ns, uint64_t length_ns, uint64_t now);
 
+// What was timed so far may have had company that did not say so.
+void costs_doubt(struct costs *costs);
+
 // For a launch that ran out of turn, whose length is only a bound. Gives what to charge for it.
 uint64_t costs_learn_bound(struct costs *costs, uint64_t key, uint64_t length_ns, uint64_t now);
+
+// Likewise for one whose kernel is not predictable.
+uint64_t costs_guess(struct costs *costs, uint64_t key, uint64_t length_ns, uint64_t own_ns, uint64_t now);

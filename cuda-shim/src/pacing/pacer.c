@@ -3,6 +3,7 @@
 #include "pacing/gang.h"
 #include "pacing/permit.h"
 #include "pacing/queue.h"
+#include "pacing/service.h"
 #include "quota/charges.h"
 
 #define UNTIMED_NS MILLISECOND // the most work, or time, between timed launches
@@ -45,7 +46,7 @@ struct request {
   bool is_low;       // they have little left
   bool is_tight;     // they have run out of late
   bool is_scarce;    // that, or the launch must wait for turns
-  bool is_passing, is_let_through, is_called;
+  bool is_passing, is_guessed, is_let_through, is_called;
   bool has_looked, must_look; // at the board, just now
 };
 
@@ -54,7 +55,8 @@ static void describe(struct request *request, uint64_t now) {
   const struct compute_limits *limits = &request->limits;
   const struct turns *turns = pacer->card->turns;
   bool is_tight = request->is_tight = is_within(LOAD(&limits->budget->emptied_ns), TIGHT_MEMORY_NS, now);
-  request->is_scarce = is_tight || (turns->standing.takes_turns && turns->standing.busy_rivals && turns->is_heavy);
+  request->is_scarce =
+      is_tight || (turns->standing.takes_turns && turns->standing.busy_rivals && turns->habits.is_heavy);
   request->backlog = backlog_of(pacer);
   request->estimate =
       costs_estimate(&pacer->costs, request->launch->key, request->is_scarce, budget_longest(limits->budget, now));
@@ -83,7 +85,7 @@ static uint64_t draw(struct request *request, uint64_t now) {
   uint64_t own_rest_ns = compute_draw(limits, 0, now, request->start_ns);
   uint64_t rest_ns = gang_rest_ns(limits, own_rest_ns, now);
   struct permit permit = permit_for(turns, limits, estimate, rest_ns, now);
-  request->is_passing = permit.is_passing;
+  request->is_passing = permit.is_passing, request->is_guessed = permit.is_guessed;
   uint64_t wait = permit.wait_ns;
   if (!wait && !request->has_looked && turns_must_look(turns, permit.is_passing, now)) return request->must_look = true;
   if (!wait && turns->line && turns->line != launch && drawn_ns(request) >= LONG_LAUNCH_NS) wait = LINE_POLL_NS;
@@ -96,7 +98,12 @@ static uint64_t draw(struct request *request, uint64_t now) {
   else if (!wait)
     wait = rest_ns = compute_draw(limits, drawn_ns(request), now, request->start_ns);
   if (rest_ns) STORE(&limits->budget->emptied_ns, now);
-  if (wait) turns_hold(turns, launch, rest_ns, now), launch->was_held |= !permit.is_early;
+  // A rest that a refund may end at any moment is not stated as one, or a rival would take the card meanwhile.
+  uint64_t margins_ns = request->backlog.margin_ns + (turns->standing.sibling_runs ? estimate->margin_ns : 0);
+  bool is_unsure =
+      estimate->expected_ns < LONG_LAUNCH_NS && rest_ns * compute_lowest_percent(limits) / 100 < margins_ns;
+  if (wait)
+    turns_hold(turns, launch, is_unsure ? min64(rest_ns, 1) : rest_ns, now), launch->was_held |= !permit.is_early;
   return wait;
 }
 
@@ -110,16 +117,23 @@ static void note_release(const struct request *request, uint64_t now) {
   launch->pacer->released_lane = request->is_let_through ? ~launch->lane : launch->lane;
 }
 
-// An untimed launch might be long, or overlap another, or wait for one that we hold.
+// An untimed launch might be long, or overlap another, or wait for one that we hold. Beside a rival's work, it would
+// also hide whether the job then waits for the card or pauses.
+static bool must_time_next(const struct request *request, uint64_t now) {
+  const struct pacer *pacer = request->launch->pacer;
+  const struct standing *standing = &pacer->card->turns->standing;
+  bool has_rival = standing->takes_turns && standing->busy_rivals, is_dry = !request->backlog.timings;
+  if (request->is_let_through || request->limits.gang || request->backlog.is_late || standing->higher_is_busy)
+    return true;
+  if (request->is_scarce && gang_is_possible(&request->limits, now)) return true;
+  if (has_rival && (company_is_own(pacer, now) || (is_dry && standing->other_is_at_work))) return true;
+  return request->is_low && (is_dry || is_within(pacer->switched_ns, SWITCH_MEMORY_NS, now) ||
+                             is_within(pacer->surprised_ns, SURPRISE_MEMORY_NS, now));
+}
+
 static void allow_untimed(const struct request *request, uint64_t now) {
   struct pacer *pacer = request->launch->pacer;
-  const struct turns *turns = pacer->card->turns;
-  bool is_doubtful = is_within(pacer->switched_ns, SWITCH_MEMORY_NS, now) || !request->backlog.timings ||
-                     is_within(pacer->surprised_ns, SURPRISE_MEMORY_NS, now);
-  bool has_none = request->is_let_through || request->limits.gang ||
-                  (request->is_scarce && gang_is_possible(&request->limits, now)) || request->backlog.is_late ||
-                  turns->standing.higher_is_busy || (request->is_low && is_doubtful);
-  pacer->passes = has_none ? 0 : request->is_low ? UNTIMED_WHILE_LOW : MOST_UNTIMED;
+  pacer->passes = must_time_next(request, now) ? 0 : request->is_low ? UNTIMED_WHILE_LOW : MOST_UNTIMED;
   pacer->passes_until_ns =
       min64(pacer->drains_ns + UNTIMED_NS, request->depth_ns ? now + request->depth_ns : UINT64_MAX);
 }
@@ -156,6 +170,7 @@ static void open_timing(const struct request *request, uint64_t now) {
                             .state = TIMING_OPEN,
                             .may_wait = launch->may_wait,
                             .is_passing = request->is_passing,
+                            .is_guessed = request->is_guessed,
                             .is_let_through = request->is_let_through,
                             .is_called = request->is_called,
                             .is_ganged = request->limits.gang,
@@ -180,9 +195,14 @@ static void let_go(const struct request *request, uint64_t now) {
   struct pacer *pacer = request->launch->pacer;
   struct turns *turns = pacer->card->turns;
   uint64_t dry_ns = minus(request->launch->arrived_ns, pacer->drains_ns);
-  if (dry_ns < PAUSE_NS) permit_note_fill(turns, request->estimate.expected_ns, dry_ns);
+  habits_note_precedent(turns, request->backlog.timings ? AFTER_QUEUED
+                               : pacer->untimed         ? AFTER_UNTIMED
+                               : dry_ns < PAUSE_NS      ? AFTER_ENDED
+                                                        : AFTER_PAUSE);
+  if (dry_ns < PAUSE_NS) habits_note_work(turns, request->estimate.expected_ns, dry_ns);
   turns_go(turns, request->launch, request->is_passing, now);
-  turns_charge(turns, &request->limits, request->estimate.expected_ns);
+  if (request->is_guessed) turns->guessed_ns = now, turns->self.is_guessing = true;
+  service_charge(turns, &request->limits, request->estimate.expected_ns);
   turns_queue(turns, &request->limits, drawn_ns(request), now);
   pacer->drains_ns = max64(pacer->drains_ns, now) + request->estimate.expected_ns;
   note_release(request, now);

@@ -10,6 +10,7 @@
 
 #define QUEUE_NS (200 * MILLISECOND) // the most work that a capped job may have queued: a launch can't be recalled
 #define PAUSE_NS (300 * MICROSECOND) // a longer gap in a job's work is a pause
+#define SLICES_NS (20 * MILLISECOND) // how long other groups' work may keep a kernel off the card
 
 struct card;
 struct compute_limits;
@@ -21,6 +22,7 @@ struct timing {
   enum timing_state state;
   bool may_wait;              // see struct launch
   bool is_passing;            // it went out of turn
+  bool is_guessed;            // and nothing told what it would take
   bool is_let_through;        // it went ahead of what held it
   bool is_called;             // and that for a kernel on another lane
   bool is_ganged, was_ganged; // its card was in a gang at its launch, or had been just before
@@ -31,9 +33,10 @@ struct timing {
   uint64_t untimed_ns;          // expected of the untimed launches since the timed one before it
   unsigned untimed;             // how many those are
   uint64_t worst_ns;
-  uint64_t launched_ns, returned_ns;
-  uint64_t seen_running_ns, seen_started_ns; // the first counts the untimed launches before it
-  uint64_t late_ns;                          // when it was first seen to have run for longer than it should; or zero
+  uint64_t launched_ns, returned_ns, seen_pending_ns;
+  uint64_t seen_running_ns, seen_started_ns;   // the first counts the untimed launches before it
+  uint64_t passed_before_ns, shared_before_ns; // the readings' all_passed_ns and shared_ns, when it was seen running
+  uint64_t late_ns;                            // when it was first seen to have run for longer than it should; or zero
   uint64_t released_ns; // when, after its launch, a launch that it may have waited for was last let go
 };
 
@@ -59,17 +62,19 @@ struct pacer {
   uint64_t dry_ns;          // how long the card had no work of ours between them, since they were last paid for
   uint64_t unpaid_ns;       // of all untimed work, what the ledger has not been told of
 
-  uint64_t drains_ns;    // when all that has been launched is expected to have ended
-  uint64_t ended_ns;     // when the last launch to be settled ended
-  uint64_t settled_ns;   // and when that was seen
-  uint64_t lane;         // of the last launch
-  bool switched;         // the launches have gone from one stream or process to another
-  uint64_t switched_ns;  // when they last did
-  uint64_t surprised_ns; // when untimed work last took much longer than expected
-  bool is_stalled;       // the queue has been waited on in vain, and has not moved since
-  uint64_t gated_ns;     // when that last was
-  bool is_at_semaphore;  // the first launch in the queue waits for one, so none of it needs the card
-  bool follows_unpaced;  // work that was launched before the pacing began may still be queued
+  uint64_t drains_ns;     // when all that has been launched is expected to have ended
+  uint64_t ended_ns;      // when the last launch to be settled ended
+  uint64_t settled_ns;    // and when that was seen
+  uint64_t lane;          // of the last launch
+  bool switched;          // the launches have gone from one stream or process to another
+  uint64_t switched_ns;   // when they last did
+  uint64_t surprised_ns;  // when untimed work last took much longer than expected
+  uint64_t overlapped_ns; // when two of its launches last ran together
+  unsigned latecomers;    // of the readings', how many its costs allow for
+  bool is_stalled;        // the queue has been waited on in vain, and has not moved since
+  uint64_t gated_ns;      // when that last was
+  bool is_at_semaphore;   // the first launch in the queue waits for one, so none of it needs the card
+  bool follows_unpaced;   // work that was launched before the pacing began may still be queued
   uint64_t released_lane, released_ns;
 
   uint8_t queue[PACER_TIMINGS]; // the timings that are queued, oldest first

@@ -1,6 +1,6 @@
 // Paying for launches once they have been made.
 #include "pacing/pacer.h"
-#include "pacing/permit.h"
+#include "pacing/service.h"
 #include "quota/charges.h"
 
 void pacer_close_timing(struct pacer *pacer, const struct compute_limits *limits, struct timing *timing,
@@ -9,8 +9,8 @@ void pacer_close_timing(struct pacer *pacer, const struct compute_limits *limits
   int64_t more_ns = work_ns - timing->drawn_ns, beyond_margin_ns = more_ns - timing->margin_ns;
   compute_count(limits, work_ns);
   compute_correct(limits, beyond_margin_ns, now);
-  turns_charge(turns, limits, more_ns);
-  if (beyond_margin_ns < 0) turns_queue(turns, limits, beyond_margin_ns, now);
+  service_charge(turns, limits, more_ns);
+  turns_correct_queue(turns, limits, beyond_margin_ns, now);
   timing->state = TIMING_FREE;
 }
 
@@ -18,10 +18,10 @@ void pacer_pay_untimed(struct pacer *pacer, const struct compute_limits *limits,
   struct turns *turns = pacer->card->turns;
   if (!pacer->unpaid_ns) return;
   compute_correct(limits, pacer->unpaid_ns, now);
-  turns_charge(turns, limits, pacer->unpaid_ns);
+  service_charge(turns, limits, pacer->unpaid_ns);
   compute_count(limits, pacer->unpaid_ns);
   turns_queue(turns, limits, pacer->unpaid_ns, now);
-  permit_note_fill(turns, pacer->unpaid_ns, pacer->dry_ns);
+  habits_note_work(turns, pacer->unpaid_ns, pacer->dry_ns);
   pacer->unpaid_ns = pacer->dry_ns = 0;
 }
 

@@ -7,11 +7,8 @@
 #define SIBLING_POLL_NS (MILLISECOND / 2)
 #define MOST_SAVED_NS (45 * MILLISECOND) // of a budget, where spending it takes the card from others
 
-#define LOW_QUEUE_NS (400 * MICROSECOND) // the most work that is queued while a higher priority is on the card
-#define PASSING_BURST_NS (50 * MILLISECOND)
+#define LOW_QUEUE_NS (400 * MICROSECOND)    // the most work that is queued while a higher priority is on the card
 #define CLEAN_WANTED_NS (100 * MILLISECOND) // a job that could pass takes a free turn this often, to time its kernels
-#define CLEAN_NEEDED_NS (3 * SECOND)        // and waits for one this often
-enum { FULL_PERCENT = 92 };                 // of its turn
 
 // No honest rival is ahead for longer than this, beyond our lead. After that the turns are ignored for a while.
 #define PATIENCE_NS (200 * MILLISECOND)
@@ -45,30 +42,17 @@ static void spend_patience(struct turns *turns, const struct compute_limits *lim
 }
 
 static bool may_pass(const struct turns *turns, const struct compute_limits *limits, uint64_t now) {
-  return turns->standing.takes_turns && !gang_is_recent(limits, now) && now < turns->clean_ns + CLEAN_NEEDED_NS &&
-         minus(turns->self.service_ns, turns->standing.least_service_ns) <= QUANTUM_NS + PASSING_BURST_NS;
+  const struct standing *standing = &turns->standing;
+  bool is_quiet = standing->rival_wants_quiet || turns->self.wants_quiet;
+  return standing->takes_turns && !is_quiet && !habits_are_serial(&turns->habits) && !gang_is_recent(limits, now) &&
+         now < turns->clean_ns + CLEAN_NEEDED_NS &&
+         minus(turns->self.service_ns, standing->least_service_ns) <= QUANTUM_NS + PASSING_BURST_NS;
 }
 
-void permit_note_fill(struct turns *turns, uint64_t work_ns, uint64_t dry_ns) {
-  if (turns->self.state != TURN_RUNNING || turns->standing.other_is_at_work) return;
-  turns->fill.work_ns += work_ns;
-  turns->fill.dry_ns += dry_ns;
-}
-
-static bool is_loose(struct turns *turns, uint64_t now) {
-  struct fill *fill = &turns->fill;
-  if (fill->work_ns + fill->dry_ns > QUANTUM_NS / 2) {
-    // It rises slowly, since any job fills the card while it works off a backlog.
-    unsigned percent = 1 + 99 * fill->work_ns / (fill->work_ns + fill->dry_ns);
-    fill->percent = fill->percent && percent > fill->percent ? (7 * fill->percent + percent + 7) / 8 : percent;
-    fill->work_ns = fill->dry_ns = 0;
-  }
-  bool is_trial = turns->self.state == TURN_PASSING && turns->is_heavy;
-  bool is_over = is_trial && now > fill->passing_ns + QUANTUM_NS;
-  uint64_t in_turn_ns = (now - fill->passing_ns) * fill->percent / 100 / (1 + turns->standing.busy_rivals);
-  if (is_over && turns->self.passed_ns - fill->passed_ns < in_turn_ns / 2) fill->failed_ns = now;
-  if (is_over || !is_trial) fill->passing_ns = now, fill->passed_ns = turns->self.passed_ns;
-  return fill->percent && fill->percent < FULL_PERCENT && (!fill->failed_ns || now > fill->failed_ns + CLEAN_NEEDED_NS);
+// What the others launched before they saw the request may still be on the card.
+static bool awaits_quiet(const struct turns *turns, uint64_t now) {
+  return turns->self.wants_quiet && turns->self.state != TURN_RUNNING &&
+         now < max64(turns->launched_ns, turns->unready_ns) + SLICES_NS;
 }
 
 static uint64_t wait_for_others(const struct turns *turns, uint64_t now) {
@@ -82,31 +66,36 @@ static uint64_t wait_for_others(const struct turns *turns, uint64_t now) {
 struct permit permit_for(struct turns *turns, const struct compute_limits *limits, const struct estimate *estimate,
                          uint64_t rest_ns, uint64_t now) {
   const struct standing *standing = &turns->standing;
-  if (now > plus(turns->dry_since_ns, PAUSE_NS)) turns->burst_ns = turns->is_heavy = 0;
+  struct habits *habits = &turns->habits;
+  if (now > plus(turns->dry_since_ns, PAUSE_NS)) habits_note_pause(habits, now);
+  if (rest_ns || standing->rival_is_ahead) turns->unready_ns = now;
   if (turns->line && !rest_ns && !standing->higher_is_busy && (standing->rival_is_ahead || standing->sibling_is_behind))
     spend_patience(turns, limits, now);
   else
     turns->blocked_ns = 0;
-  bool can_pass = estimate->is_predictable && may_pass(turns, limits, now);
+  // A job that has no limit need not be charged exactly, so a guess will do for its short bursts.
+  bool can_pass = may_pass(turns, limits, now) && (estimate->is_predictable || !limits->count);
   uint64_t floor_ns = floor_wait(turns, now);
   uint64_t queued_ns = minus(LOAD(&limits->turns_budget->drains_ns), now);
   struct circumstances launch = {.rests = rest_ns,
                                  .has_floor = !floor_ns,
                                  .has_turn = turns->self.state == TURN_RUNNING,
-                                 .is_light = can_pass && !turns->is_heavy &&
-                                             turns->burst_ns + estimate->expected_ns <= PASSING_BURST_NS,
-                                 .is_loose = is_loose(turns, now) && can_pass,
-                                 .wants_timing = !turns->burst_ns && now > turns->clean_ns + CLEAN_WANTED_NS,
+                                 .is_light = can_pass && habits_are_light(habits, estimate->expected_ns, now),
+                                 .is_loose = habits_are_loose(turns, now) && can_pass && estimate->is_predictable,
+                                 .wants_timing = !habits->burst_ns && now > turns->clean_ns + CLEAN_WANTED_NS,
+                                 .awaits_quiet = awaits_quiet(turns, now),
                                  .distrusts = now < turns->distrusts_until_ns,
                                  .is_low = compute_is_low(limits, now),
                                  .queued_ns = queued_ns <= LAST_LAUNCH_NS ? queued_ns : 0};
-  if (!launch.is_light && !standing->higher_is_busy) turns->is_heavy |= standing->takes_turns;
-  if (turns->is_heavy && standing->takes_turns && standing->busy_rivals)
-    compute_bound_savings(limits, MOST_SAVED_NS + standing->longest_ns / 2, now);
+  if (!launch.is_light && !standing->higher_is_busy) habits->is_heavy |= standing->takes_turns;
+  if (habits->is_heavy && standing->takes_turns && standing->busy_rivals &&
+      compute_bound_savings(limits, MOST_SAVED_NS + standing->longest_ns / 2, now))
+    turns->unspent_ns = now;
 
   switch (verdict_of(standing, &launch)) {
   case GO_IN_TURN: return (struct permit){0};
-  case GO_PASSING: return (struct permit){.is_passing = true};
+  case GO_PASSING:
+    return (struct permit){.is_passing = true, .is_guessed = !estimate->is_predictable && !standing->higher_is_busy};
   case WAIT_FOR_LIMITS: return (struct permit){.wait_ns = rest_ns};
   case WAIT_FOR_HIGHER:
     return (struct permit){.wait_ns = min64(floor_ns, wait_for_others(turns, now)), .is_passing = true};

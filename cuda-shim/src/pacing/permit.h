@@ -7,7 +7,8 @@
 struct permit {
   uint64_t wait_ns; // zero if it may go
   bool is_passing;
-  bool is_early; // it waits only for the group's own work
+  bool is_guessed; // it passes, and what it will take is not known
+  bool is_early;   // it waits only for the group's own work
 };
 
 // `rest_ns` is how long the limits hold the launch.
@@ -16,6 +17,3 @@ struct permit permit_for(struct turns *turns, const struct compute_limits *limit
 
 // The most work that may be queued; zero if there is no bound.
 uint64_t permit_queue_ns(const struct turns *turns, const struct compute_limits *limits);
-
-// Work that has been launched, and how long the card had none of ours before it.
-void permit_note_fill(struct turns *turns, uint64_t work_ns, uint64_t dry_ns);

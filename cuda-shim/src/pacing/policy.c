@@ -45,6 +45,7 @@ struct standing standing_of(const struct notice_turn *self, const struct contend
     standing.has_rivals |= is_equal && !is_ours;
     standing.has_neighbour |=
         turn->capped_group != self->capped_group && is_recent(turn->stated_ns, STATE_LAPSES_NS, now);
+    standing.rival_is_guessing |= is_equal && !is_ours && turn->is_guessing && is_recent(turn->stated_ns, SECOND, now);
     if (!is_busy(turn, now)) continue;
     standing.sibling_runs |= is_ours && turn->state == TURN_RUNNING;
     standing.group_is_busy |= is_ours;
@@ -67,6 +68,7 @@ struct standing standing_of(const struct notice_turn *self, const struct contend
       continue;
     }
     standing.least_service_ns = min64(standing.least_service_ns, turn->service_ns);
+    standing.rival_wants_quiet |= turn->wants_quiet;
     if (!comes_before(turn, self) && turn->state != TURN_RUNNING) continue;
     standing.groups_ahead += turn->group != last_ahead;
     last_ahead = turn->group;
@@ -75,6 +77,8 @@ struct standing standing_of(const struct notice_turn *self, const struct contend
   if (standing.least_service_ns == NO_SERVICE) standing.least_service_ns = least_resting_ns;
   standing.takes_turns = has_cap && standing.has_rivals;
   standing.rival_is_ahead = standing.takes_turns && standing.groups_ahead;
+  standing.rivals_lead = standing.least_service_ns != NO_SERVICE &&
+                         standing.least_service_ns > self->service_ns + 2 * (QUANTUM_NS + standing.longest_ns);
   return standing;
 }
 
@@ -83,8 +87,9 @@ enum verdict verdict_of(const struct standing *standing, const struct circumstan
   if (standing->higher_is_busy) return launch->has_floor ? GO_PASSING : WAIT_FOR_HIGHER;
   if (launch->is_light)
     return launch->has_turn || (launch->wants_timing && !standing->rival_is_ahead) ? GO_IN_TURN : GO_PASSING;
-  if (standing->rival_is_ahead && launch->is_loose) return GO_PASSING;
+  if (standing->rival_is_ahead && launch->is_loose && !standing->rivals_lead) return GO_PASSING;
   if (standing->rival_is_ahead && !launch->distrusts) return WAIT_FOR_RIVAL;
+  if (launch->awaits_quiet && standing->other_is_at_work) return WAIT_FOR_RIVAL;
   if (standing->takes_turns && standing->busy_rivals && launch->queued_ns > TURN_QUEUE_NS) return WAIT_FOR_OWN_WORK;
   if (standing->sibling_is_behind && !launch->distrusts && (standing->busy_rivals || launch->is_low))
     return WAIT_FOR_SIBLING;

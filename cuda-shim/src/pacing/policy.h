@@ -28,6 +28,9 @@ struct standing {
 
   bool higher_is_busy;
   bool rival_is_ahead;    // some other group is at work in its turn, or has the next
+  bool rivals_lead;       // all of them, by two turns and their queued work
+  bool rival_wants_quiet; // some other group that is ready does
+  bool rival_is_guessing; // some other group that has lately been busy is
   bool sibling_is_behind; // another process of the group has been held back, and has had much less than this one
   uint64_t next_due_ns;   // the latest that any of those expects to make way
   unsigned groups_ahead;
@@ -53,9 +56,10 @@ struct circumstances {
   bool rests;         // its limits hold it
   bool has_floor;     // it may go though a higher priority is busy
   bool has_turn;      // it is at work in its group's turn
-  bool is_light;      // it works in short bursts of known kernels
+  bool is_light;      // it works in short bursts, and may pass
   bool is_loose;      // its kernels are known, and it would leave the card idle in its turn
   bool wants_timing;  // it has not timed a kernel in its turn for a while
+  bool awaits_quiet;  // it has asked the others not to pass, and they may not all have stopped
   bool distrusts;     // the others have been ahead for longer than they can honestly be
   bool is_low;        // its budgets have little left
   uint64_t queued_ns; // by the whole group

@@ -13,6 +13,7 @@ enum { FEW_LAUNCHES = 32 };
 enum { AWAITED_LAUNCHES = 3 }; // launches
 #define SHORT_NS (200 * MICROSECOND)
 #define DOUBTFUL_LATE_NS (10 * MILLISECOND)
+#define SURELY_LATE_NS (60 * MILLISECOND)
 
 static const struct timing *queued_timing(const struct pacer *pacer, unsigned i) {
   return &pacer->timings[pacer->queue[i]];
@@ -24,6 +25,7 @@ struct backlog backlog_of(const struct pacer *pacer) {
     const struct timing *timing = queued_timing(pacer, i);
     backlog.launches += 1 + timing->untimed;
     backlog.expected_ns += timing->expected_ns + timing->untimed_ns;
+    backlog.margin_ns += timing->margin_ns;
     backlog.worst_ns += timing->worst_ns;
     backlog.is_running |= timing->seen_running_ns != 0;
     backlog.is_late |= timing->late_ns != 0;
@@ -54,10 +56,19 @@ uint64_t queue_wait(struct launch *launch, const struct backlog *backlog, uint64
   return 0;
 }
 
-// The late kernel on a lane, if it may be waiting for the launch that is `launches` after it.
-static bool is_late_for(const struct timing *first, unsigned launches, uint64_t now) {
+// How long a kernel may run before it is taken to wait, if that is not simply until it is late. A new one is doubted
+// soon, unless new ones have been long, or it was itself let through: a row of new kernels would never be held.
+static uint64_t doubt_ns_of(const struct pacer *pacer, const struct timing *first, unsigned launches) {
+  bool may_be_short = !pacer->costs.samples || first->expected_ns < DOUBTFUL_LATE_NS / 2;
+  if (first->is_first && may_be_short && !first->is_let_through)
+    return launches > 1 ? SURELY_LATE_NS : DOUBTFUL_LATE_NS;
   // In a gang it is more likely another rank that is awaited.
-  uint64_t doubt_ns = first->is_first ? DOUBTFUL_LATE_NS : first->is_ganged ? first->due_ns + DOUBTFUL_LATE_NS : 0;
+  return first->is_ganged ? first->due_ns + DOUBTFUL_LATE_NS : 0;
+}
+
+// The late kernel on a lane, if it may be waiting for the launch that is `launches` after it.
+static bool is_late_for(const struct pacer *pacer, const struct timing *first, unsigned launches, uint64_t now) {
+  uint64_t doubt_ns = doubt_ns_of(pacer, first, launches);
   bool is_late = doubt_ns ? first->seen_running_ns && now > first->seen_running_ns + doubt_ns : first->late_ns;
   return is_late && launches <= AWAITED_LAUNCHES;
 }
@@ -79,6 +90,6 @@ enum awaited queue_awaits(const struct launch *launch, uint64_t overdue_ns, bool
   }
   if (!first) return overdue_ns > max64(launch->arrived_ns, pacer->settled_ns) ? AWAITED_ELSEWHERE : NOT_AWAITED;
   bool is_lone_and_short = launches == 1 && first->expected_ns < SHORT_NS && !first->is_let_through;
-  bool is_awaited = (is_eager && is_lone_and_short) || is_late_for(first, launches, now);
+  bool is_awaited = (is_eager && is_lone_and_short) || is_late_for(pacer, first, launches, now);
   return is_awaited && first->key != launch->key ? AWAITED_ON_LANE : NOT_AWAITED;
 }

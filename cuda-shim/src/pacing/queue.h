@@ -5,7 +5,7 @@
 
 struct backlog {
   unsigned timings, launches;
-  uint64_t expected_ns, worst_ns;
+  uint64_t expected_ns, margin_ns, worst_ns;
   bool is_running; // some of it has been seen on the card
   bool is_late;
 };

@@ -5,10 +5,8 @@
 
 #include <stdlib.h>
 
-#define PASSED_MEMORY_NS (60 * MILLISECOND)
-#define UNBROKEN_NS (MILLISECOND / 2)  // less than a slice
-#define UNSTATED_NS (20 * MILLISECOND) // work that others may have done, and have yet to state
-#define MOST_PASSED 0.75               // of a turn, whatever the others say
+// A job with no limit of its own joins the board only once it has seen one that has.
+#define NOTICED_NS (1200 * MILLISECOND)
 
 void readings_begin(struct readings *readings) {
   readings->board = &readings->boards[0];
@@ -63,12 +61,24 @@ static void add_passed(struct readings *readings, const struct board *fresh, uin
       now > readings->read_ns + 2 * PASSED_MEMORY_NS ? 0 : PASSED_MEMORY_NS / (double)(PASSED_MEMORY_NS + span_ns);
   readings->turns_ns = readings->turns_ns * kept + span_ns;
   readings->passed_ns *= kept;
+  readings->waited_ns *= kept;
   readings->excused_ns *= kept;
   for (const struct contender *is = fresh->contenders; is < fresh->contenders + fresh->count; is++) {
     if (!is->turn.passed_ns || is->turn.group == own_group) continue;
-    for (const struct contender *was = before->contenders; was < before->contenders + before->count; was++)
-      if (was->id == is->id) readings->passed_ns += passed_in_turns(readings, &was->turn, &is->turn, now);
+    for (const struct contender *was = before->contenders; was < before->contenders + before->count; was++) {
+      if (was->id != is->id || was->turn.passed_ns == is->turn.passed_ns) continue;
+      readings->passed_ns += passed_in_turns(readings, &was->turn, &is->turn, now);
+      readings->all_passed_ns += min64(minus(is->turn.passed_ns, was->turn.passed_ns), SECOND);
+      readings->company_ns = max64(readings->company_ns, min64(is->turn.passed_at_ns, now));
+    }
   }
+}
+
+static void note_latecomers(struct readings *readings, const struct board *fresh, uint64_t now) {
+  if (now > readings->read_ns + NOTICED_NS)
+    readings->began_ns = now;
+  else if (now < readings->began_ns + NOTICED_NS && fresh->count > readings->board->count)
+    readings->latecomers++;
 }
 
 void readings_refresh(struct readings *readings, struct card *card, uint64_t age_ns, unsigned costs, uint64_t now) {
@@ -82,6 +92,8 @@ void readings_refresh(struct readings *readings, struct card *card, uint64_t age
 
   card_lock(card);
   if (!card->turns->is_on_board) fresh->count = 0; // it has just left, and no later reading would replace this one
+  note_latecomers(readings, fresh, now);
+  if (card->turns->standing.other_is_at_work) readings->shared_ns += minus(now, readings->read_ns);
   add_passed(readings, fresh, card->turns->self.group, now);
   readings->spare = readings->board;
   readings->board = fresh;
@@ -90,18 +102,4 @@ void readings_refresh(struct readings *readings, struct card *card, uint64_t age
   readings->last_cost_ns = cost_ns;
   card_unlock(card);
   STORE(&readings->is_reading, false);
-}
-
-// A short kernel mostly runs unbroken, and its few long spans are others' slices, as far as their work bears that out.
-// A long one is broken evenly. Neither is let off more than MOST_PASSED of the turns.
-uint64_t readings_own_part(struct readings *readings, uint64_t span_ns, uint64_t expected_ns, bool has_company) {
-  if (span_ns <= UNBROKEN_NS) return span_ns;
-  uint64_t turns_ns = max64(readings->turns_ns, QUANTUM_NS), most_ns = turns_ns * MOST_PASSED;
-  uint64_t others_ns = span_ns * (min64(readings->passed_ns, most_ns) / (double)turns_ns);
-  if (expected_ns > UNBROKEN_NS / 2) return span_ns - others_ns;
-  if (has_company && readings->excused_ns + span_ns <= 2 * readings->passed_ns + UNSTATED_NS)
-    others_ns = span_ns - expected_ns;
-  others_ns = min64(others_ns, minus(most_ns, readings->excused_ns));
-  readings->excused_ns += others_ns;
-  return span_ns - others_ns;
 }

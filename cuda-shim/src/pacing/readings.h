@@ -3,6 +3,8 @@
 
 #include "pacing/board.h"
 
+#define PASSED_MEMORY_NS (60 * MILLISECOND)
+
 struct readings {
   struct board *board; // as standing_of wants it; guarded by the process's lock
   struct board *spare; // for the one thread that is reading
@@ -18,7 +20,15 @@ struct readings {
 
   // Fading sums: the time in the group's turns, and the work that other groups did in them.
   uint64_t turns_ns, passed_ns;
+  uint64_t waited_ns;  // how long launches waited for their starts, with none of their context's work ahead
   uint64_t excused_ns; // and what short kernels' spans were let off, as being that work
+
+  uint64_t all_passed_ns; // their work in our turns or not, which does not fade
+  uint64_t shared_ns;     // for how long, in all, one was at work
+  uint64_t company_ns;    // when one was last known to be at work
+
+  uint64_t began_ns;   // of the present run of readings
+  unsigned latecomers; // processes that came so soon after that, that they may have been at work all along
   struct board boards[2];
 };
 
@@ -28,8 +38,5 @@ void readings_begin(struct readings *readings);
 // must not be held.
 void readings_refresh(struct readings *readings, struct card *card, uint64_t age_ns, unsigned costs, uint64_t now);
 
-// These need the lock.
+// With the lock held.
 void readings_note_running(struct readings *readings, bool is_running, uint64_t now);
-
-// How much of a span in our turn was really ours.
-uint64_t readings_own_part(struct readings *readings, uint64_t span_ns, uint64_t expected_ns, bool has_company);

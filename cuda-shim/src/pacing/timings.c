@@ -2,7 +2,7 @@
 #include "ledger/timeline.h"
 #include "pacing/gang.h"
 #include "pacing/pacer.h"
-#include "pacing/turns.h"
+#include "pacing/service.h"
 #include "quota/charges.h"
 
 // Untimed work that held up a timed launch for this much longer than expected is charged for it, up to a bound, since a
@@ -11,7 +11,6 @@
 #define MOST_SURPRISE_NS (100 * MILLISECOND)
 #define MOST_HOST_NS (20 * MICROSECOND)
 #define AXIS_ERROR_NS (2 * MILLISECOND) // of the host's instants on it, where no launch has found the card idle
-#define SLICES_NS (20 * MILLISECOND)    // how long other groups' work may keep a kernel off the card
 #define LONG_RUN_NS (5 * MILLISECOND)   // beyond what was drawn
 #define START_NS MILLISECOND            // within which a launch starts, unless it waits for something
 
@@ -35,6 +34,7 @@ static uint64_t add_span(struct pacer *pacer, const struct compute_limits *limit
     new_ns += claim(pacer, limits, from_ns, spans[last].start_ns, now);
   new_ns += claim(pacer, limits, from_ns, fresh.end_ns, now);
 
+  if (last > first && spans[first].end_ns > fresh.start_ns + (int64_t)MARK_ERROR_NS) pacer->overlapped_ns = now;
   if (last > first && spans[first].start_ns < fresh.start_ns) fresh.start_ns = spans[first].start_ns;
   if (from_ns > fresh.end_ns) fresh.end_ns = from_ns;
   memmove(&spans[first + 1], &spans[last], (pacer->span_count - last) * sizeof *spans);
@@ -49,8 +49,9 @@ static bool place(struct pacer *pacer, struct timing *timing, struct span *span)
   if (!pacer->timer->elapsed(pacer->owner, timing->start, timing->end, &length_ns) || length_ns < 0) return false;
   if (pacer->anchor && !pacer->timer->elapsed(pacer->owner, pacer->anchor, timing->end, &since_ns)) return false;
   *span = (struct span){pacer->anchor_ns + since_ns - length_ns, pacer->anchor_ns + since_ns};
-  // No launch starts before it is made, and one on an idle card starts at once.
-  int64_t offset_ns = timing->launched_ns - span->start_ns;
+  // No launch starts before it is made, and one on an idle card starts at once. Nor had it ended when it was last seen.
+  int64_t offset_ns = timing->launched_ns - span->start_ns, by_end_ns = timing->seen_pending_ns - span->end_ns;
+  if (timing->seen_pending_ns && by_end_ns > offset_ns) offset_ns = by_end_ns;
   if (!pacer->anchor || offset_ns > pacer->host_offset_ns) pacer->host_offset_ns = offset_ns;
   if (!pacer->anchor || since_ns > (int64_t)SECOND) {
     void *spare = pacer->anchor;
@@ -84,10 +85,16 @@ static struct span unexplained_before(const struct pacer *pacer, const struct ti
 
 // On an idle stream the start is marked before the launch call has done its work on the host, which for a first launch
 // includes loading the kernel. For others little is taken off, since the thread may have been preempted after the call.
-static struct span after_host_time(const struct pacer *pacer, const struct timing *timing, struct span span) {
+static struct span after_host_time(struct pacer *pacer, const struct timing *timing, struct span span) {
   int64_t host_ns = timing->returned_ns - pacer->host_offset_ns - span.start_ns;
   uint64_t length_ns = span.end_ns - span.start_ns;
   uint64_t most_ns = timing->is_first ? length_ns : min64(length_ns / 2, MOST_HOST_NS);
+  // Behind a slow host every span is as long as the call, whatever its kernel took. One that was queued tells more.
+  struct cost *cost = cost_of(&pacer->costs, timing->key);
+  if (cost->key == timing->key) {
+    if (host_ns <= 0 && length_ns <= UNBROKEN_NS) cost->queued_ns = length_ns;
+    if (cost->queued_ns <= length_ns) most_ns = min64(most_ns, length_ns - cost->queued_ns);
+  }
   if (pacer->is_asynchronous && host_ns > 0) span.start_ns += min64(host_ns, most_ns);
   return span;
 }
@@ -96,8 +103,11 @@ static struct span after_host_time(const struct pacer *pacer, const struct timin
 static uint64_t measure(struct pacer *pacer, const struct compute_limits *limits, const struct timing *timing,
                         struct span span, uint64_t now) {
   struct turns *turns = pacer->card->turns;
+  company_review(pacer);
   span = after_host_time(pacer, timing, span);
   uint64_t own_ns = own_length(pacer, timing, span);
+  if (timing->is_guessed)
+    return costs_guess(&pacer->costs, timing->key, own_ns, company_guess(turns, timing, own_ns, now), now);
   if (timing->is_passing || turns->standing.higher_is_busy)
     return costs_learn_bound(&pacer->costs, timing->key, own_ns, now);
 
@@ -108,12 +118,11 @@ static uint64_t measure(struct pacer *pacer, const struct compute_limits *limits
   uint64_t span_ns = add_span(pacer, limits, span, now);
   // What has brought a gang back together says nothing of its kernel.
   if (timing->late_ns && timing->was_ganged) return surprise_ns + span_ns;
-  uint64_t work_ns =
-      readings_own_part(&turns->readings, span_ns, timing->expected_ns, turns->standing.other_is_at_work);
+  uint64_t work_ns = company_own_work(pacer, timing, span.start_ns + pacer->host_offset_ns, span_ns, now);
   budget_note_length(limits->budget, min64(work_ns, own_ns), now);
   costs_learn(&pacer->costs, timing->key, min64(work_ns, own_ns), own_ns, now);
   turns->clean_ns = now;
-  return work_ns + readings_own_part(&turns->readings, surprise_ns, 0, turns->standing.other_is_at_work);
+  return work_ns + company_own_surprise(pacer, timing, surprise_ns, now);
 }
 
 // `span` is NULL if the driver could not say: the launch then stays charged at what was expected.
@@ -124,7 +133,7 @@ static void settle(struct pacer *pacer, struct timing *timing, const struct span
   pacer->ended_ns = max64(pacer->ended_ns, span ? min64(span->end_ns + pacer->host_offset_ns, now) : now);
   pacer->settled_ns = now;
   struct notice_turn *self = &pacer->card->turns->self;
-  if (timing->is_passing)
+  if (timing->is_passing || pacer->card->turns->standing.other_is_at_work)
     self->passed_ns += work_ns + timing->untimed_ns, self->passed_at_ns = max64(self->passed_at_ns, pacer->ended_ns);
   pacer->is_stalled = pacer->follows_unpaced = false;
 }
@@ -169,10 +178,14 @@ static unsigned launches_since(const struct pacer *pacer, const struct timing *f
 // each other going.
 static void watch(struct pacer *pacer, struct timing *timing, bool has_started, uint64_t now) {
   struct compute_limits limits = compute_limits_of(pacer->card, now);
-  if (!timing->seen_running_ns) timing->seen_running_ns = now;
+  struct turns *turns = pacer->card->turns;
+  if (!timing->seen_running_ns) {
+    timing->seen_running_ns = now;
+    timing->passed_before_ns = turns->readings.all_passed_ns;
+    timing->shared_before_ns = turns->readings.shared_ns;
+  }
   if (has_started && !timing->seen_started_ns) timing->seen_started_ns = now;
   uint64_t run_ns = timing->seen_started_ns ? now - timing->seen_started_ns : 0;
-  struct turns *turns = pacer->card->turns;
   bool is_alone = !turns->standing.sibling_is_at_work && !turns->standing.other_is_at_work &&
                   timing == &pacer->timings[pacer->queue[0]];
   // A debt that grew for as long as a kernel waits for a launch would hold that launch for ever.
@@ -180,7 +193,7 @@ static void watch(struct pacer *pacer, struct timing *timing, bool has_started, 
   if (run_ns > timing->drawn_ns + LONG_RUN_NS && !timing->is_passing && is_alone && may_owe) {
     uint64_t more_ns = run_ns - timing->drawn_ns;
     compute_correct(&limits, minus(more_ns, timing->margin_ns), now);
-    turns_charge(turns, &limits, more_ns);
+    service_charge(turns, &limits, more_ns);
     timing->margin_ns = minus(timing->margin_ns, more_ns);
     timing->drawn_ns = run_ns;
   }
@@ -219,6 +232,7 @@ void pacer_collect_timings(struct pacer *pacer, uint64_t now) {
     if (is_among(busy_lanes, busy_count, timing->lane)) continue;
     enum mark_state state = timer->query(pacer->owner, timing->end);
     if (state == MARK_PENDING) {
+      timing->seen_pending_ns = now;
       if (busy_count < COUNT(busy_lanes)) busy_lanes[busy_count++] = timing->lane;
       bool has_started = timing->seen_started_ns || timer->query(pacer->owner, timing->start) == MARK_REACHED;
       if (has_started || timing->untimed) card_lock(card), watch(pacer, timing, has_started, now), card_unlock(card);

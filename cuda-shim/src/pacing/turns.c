@@ -1,5 +1,6 @@
 #include "pacing/turns.h"
 #include "pacing/pacer.h"
+#include "pacing/service.h"
 #include "pacing/utilisation.h"
 #include "quota/charges.h"
 
@@ -9,8 +10,6 @@ enum { ROUTINE_COSTS = 100 }; // or this many times what a reading takes
 
 #define RESTATE_NS (20 * MILLISECOND)
 #define RESTATE_PASSED_NS (2 * MILLISECOND)
-#define LINGER_NS (3 * MILLISECOND)      // the longest pause through which a turn is kept
-#define MOST_LEAD_NS (250 * MILLISECOND) // in service
 
 void turns_look(struct card *card, enum look look, uint64_t now) {
   struct turns *turns = card->turns;
@@ -45,12 +44,10 @@ static bool others_wait(const struct turns *turns) {
   return turns->standing.has_lower || (turns->standing.takes_turns && turns->self.state == TURN_RUNNING);
 }
 
-// How long the state stands once the work has ended. A job that can't pass would lose its turn at each short pause.
+// How long the state stands once the work has ended.
 static uint64_t linger_ns(const struct turns *turns) {
   if (turns->line) return 0;
-  if (!others_wait(turns)) return LINGER_NS;
-  return turns->is_heavy && !turns->standing.has_lower ? min64(max64(turns->burst_ns / 2, PAUSE_NS), LINGER_NS)
-                                                       : PAUSE_NS;
+  return !others_wait(turns) ? LINGER_NS : turns->standing.has_lower ? PAUSE_NS : habits_linger_ns(&turns->habits);
 }
 
 static void update_state(struct card *card, uint64_t now) {
@@ -71,39 +68,6 @@ static void update_state(struct card *card, uint64_t now) {
       if (pacer->card == card) pacer->passes = 0;
 }
 
-static uint64_t kept_in_step(uint64_t service_ns, uint64_t least_ns, uint64_t most_lag_ns, uint64_t most_lead_ns) {
-  if (least_ns == NO_SERVICE) return service_ns;
-  return min64(max64(service_ns, minus(least_ns, most_lag_ns)), least_ns + most_lead_ns);
-}
-
-// Service is not saved up while a group has no use for it, and a newcomer's past does not count.
-static void keep_in_step(struct turns *turns, const struct compute_limits *limits, uint64_t now) {
-  struct notice_turn *self = &turns->self;
-  const struct standing *standing = &turns->standing;
-  bool starts = self->state == TURN_IDLE, is_new = starts && now > turns->launched_ns + STATE_LAPSES_NS;
-  bool rests = self->state == TURN_WAITING && turns->rests_until_ns > now;
-  bool joins = !standing->takes_turns || (is_new && !standing->group_is_busy);
-  bool has_no_use = rests || self->state == TURN_PASSING || (starts && !standing->group_is_busy);
-  uint64_t lead_ns = joins ? QUANTUM_NS : MOST_LEAD_NS;
-  // A rival's long launch is made up for, even by a group whose limit lets it do so only slowly.
-  uint64_t lag_ns = joins ? QUANTUM_NS : has_no_use ? QUANTUM_NS + standing->longest_ns : UINT64_MAX;
-  uint64_t service_ns = kept_in_step(self->service_ns, standing->least_service_ns, lag_ns, lead_ns);
-  // Groups that wait for one budget are carried along together, each as far ahead of the others as it was.
-  if (!rests) turns->inside_lead_ns = min64(minus(self->service_ns, standing->least_inside_ns), MOST_LEAD_NS);
-  if (rests && standing->least_inside_ns != NO_SERVICE && standing->least_outside_ns != NO_SERVICE)
-    service_ns = max64(kept_in_step(self->service_ns, standing->least_inside_ns, lag_ns, lead_ns),
-                       minus(standing->least_outside_ns, lag_ns) + turns->inside_lead_ns);
-  // Only a false notice leads so far. Past it, every group would see the others as behind it, for good.
-  if (service_ns > MOST_SERVICE_NS) service_ns = 0;
-  if (service_ns != self->service_ns) CAS(limits->service_ns, &self->service_ns, service_ns);
-  self->service_ns = LOAD(limits->service_ns);
-  bool is_unheld = now > self->held_ns + STATE_LAPSES_NS;
-  self->own_service_ns =
-      kept_in_step(self->own_service_ns, standing->least_own_service_ns, starts || is_unheld ? QUANTUM_NS : UINT64_MAX,
-                   is_unheld ? QUANTUM_NS : MOST_LEAD_NS);
-  if (self->own_service_ns > MOST_SERVICE_NS) self->own_service_ns = 0;
-}
-
 static void update_standing(struct turns *turns, uint64_t now) {
   const struct board *board = turns->readings.board;
   turns->standing = standing_of(&turns->self, board->contenders, board->count, now);
@@ -116,10 +80,14 @@ void turns_update(struct card *card, const struct compute_limits *limits, uint64
   self->capped_group = limits->capped_group;
   self->longest_ns = budget_longest(limits->budget, now);
   self->priority = LOAD(&card->process->priority);
-  uint64_t service_ns = self->service_ns = LOAD(limits->service_ns), own_service_ns = self->own_service_ns;
+  uint64_t service_ns = self->service_ns = service_of(limits), own_service_ns = self->own_service_ns;
+  self->wants_quiet = company_wants_quiet(&turns->quiet, now);
+  self->is_guessing &= now < turns->guessed_ns + SECOND;
   update_state(card, now);
   update_standing(turns, now);
-  keep_in_step(turns, limits, now);
+  if (turns->standing.other_is_at_work)
+    turns->readings.company_ns = max64(turns->readings.company_ns, turns->readings.read_ns);
+  service_keep_in_step(turns, limits, now);
   if (self->service_ns != service_ns || self->own_service_ns != own_service_ns) update_standing(turns, now);
   gang_review(limits, &turns->gang_work);
   bool is_current = turns->is_on_board && now < turns->readings.read_ns + STATE_LAPSES_NS;
@@ -137,7 +105,7 @@ void turns_hold(struct turns *turns, struct launch *launch, uint64_t rest_ns, ui
   *place_in_line(turns, launch) = launch;
   turns->self.held_ns = now;
   turns->rests_until_ns = now + rest_ns;
-  turns->is_heavy |= rest_ns > 0;
+  turns->habits.is_heavy |= rest_ns > 0;
 }
 
 void turns_leave_line(struct turns *turns, struct launch *launch) {
@@ -152,29 +120,36 @@ void turns_go(struct turns *turns, struct launch *launch, bool is_passing, uint6
   turns->launched_ns = now;
 }
 
-void turns_queue(const struct turns *turns, const struct compute_limits *limits, int64_t work_ns, uint64_t now) {
-  uint64_t *drains_ns = &limits->turns_budget->drains_ns;
-  if (!turns->standing.takes_turns || turns->self.state != TURN_RUNNING) return;
-  for (uint64_t seen = LOAD(drains_ns);;) {
-    uint64_t from_ns = seen > now + LAST_LAUNCH_NS ? now : max64(seen, now);
-    if (CAS(drains_ns, &seen, min64(changed_by(from_ns, work_ns), now + LAST_LAUNCH_NS))) return;
-  }
-}
-
-void turns_charge(struct turns *turns, const struct compute_limits *limits, int64_t work_ns) {
-  int64_t part_ns = limits->gang ? work_ns / __builtin_popcount(limits->gang) : work_ns;
-  for (uint64_t seen = LOAD(limits->service_ns); !CAS(limits->service_ns, &seen, changed_by(seen, part_ns));) continue;
-  turns->self.own_service_ns = changed_by(turns->self.own_service_ns, work_ns);
-  turns->burst_ns = changed_by(turns->burst_ns, work_ns);
-  turns->floor_ns -= work_ns;
-}
-
 static bool differs(uint64_t a, uint64_t b, uint64_t by) { return max64(a, b) - min64(a, b) > by; }
+
+// The card does nobody's work while a job in its turn waits for each launch, or while it switches between the processes
+// of such a job. That time counts as service too, or the job would hold the card for most of the time.
+void turns_queue(const struct turns *turns, const struct compute_limits *limits, uint64_t work_ns, uint64_t now) {
+  uint64_t *drains_ns = &limits->turns_budget->drains_ns, seen = LOAD(drains_ns), from_ns;
+  if (!turns->standing.takes_turns || turns->self.state != TURN_RUNNING) return;
+  bool is_serial = habits_are_serial(&turns->habits) && turns->standing.busy_rivals;
+  // Nothing is queued in a lone process of that kind, so a gap below zero is real too: it makes up for one that was
+  // not.
+  uint64_t most_ns = now + (is_serial && !turns->standing.busy_siblings ? 0 : LAST_LAUNCH_NS);
+  do from_ns = seen > most_ns ? now : max64(seen, now);
+  while (!CAS(drains_ns, &seen, min64(from_ns + work_ns, now + LAST_LAUNCH_NS)));
+  if (is_serial && !differs(from_ns, seen, LINGER_NS)) ADD(limits->service_ns, from_ns - seen);
+}
+
+// Work that has overrun has ended by now, so that matters only where it would be taken for a gap.
+void turns_correct_queue(const struct turns *turns, const struct compute_limits *limits, int64_t more_ns,
+                         uint64_t now) {
+  uint64_t *drains_ns = &limits->turns_budget->drains_ns, seen = LOAD(drains_ns);
+  if (!turns->standing.takes_turns || turns->self.state != TURN_RUNNING) return;
+  if (more_ns > 0 && !habits_are_serial(&turns->habits)) return;
+  while (!CAS(drains_ns, &seen, min64(changed_by(seen, more_ns), max64(seen, now + LINGER_NS)))) continue;
+}
 
 static bool has_news(const struct turns *turns, uint64_t now) {
   const struct notice_turn *self = &turns->self, *stated = &turns->stated;
   if (self->state != stated->state || self->group != stated->group || self->capped_group != stated->capped_group ||
-      self->priority != stated->priority)
+      self->priority != stated->priority || self->wants_quiet != stated->wants_quiet ||
+      self->is_guessing != stated->is_guessing)
     return true;
   uint64_t age_ns = now - stated->stated_ns;
   if (self->passed_ns != stated->passed_ns && age_ns > RESTATE_PASSED_NS) return true;
@@ -191,12 +166,12 @@ void turns_state(struct card *card, const struct compute_limits *limits, uint64_
   bool is_queued;
   update_state(card, now);
   uint64_t ends_ns = work_ends_ns(card, &is_queued);
-  self->service_ns = LOAD(limits->service_ns);
+  self->service_ns = service_of(limits);
   self->due_ns = self->state == TURN_WAITING ? turns->rests_until_ns : ends_ns;
   bool is_at_work = self->state == TURN_RUNNING || self->state == TURN_PASSING;
   STORE(&turns->next_update_ns,
         is_at_work && others_wait(turns) && !turns->line
-            ? now + max64(poll_ns(ends_ns + linger_ns(turns), now), min64(turns->burst_ns / 64, LATEST_NEWS_NS))
+            ? now + max64(poll_ns(ends_ns + linger_ns(turns), now), min64(turns->habits.burst_ns / 64, LATEST_NEWS_NS))
             : 0);
   readings_note_running(&turns->readings, self->state == TURN_RUNNING || turns->standing.sibling_runs, now);
   if (!has_news(turns, now)) return;

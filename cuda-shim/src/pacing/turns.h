@@ -3,9 +3,12 @@
 // While a capped group is busy, the groups of its priority take turns, so that each one's marks time its own work. A
 // job that works in short bursts would lose more by waiting than it takes, so it *passes*: it launches out of turn, is
 // charged what its kernels took when they last had the card, and states that figure for the others to take off theirs.
+// One that has no limit may state a guess.
 #pragma once
 
+#include "pacing/company.h"
 #include "pacing/gang.h"
+#include "pacing/habits.h"
 #include "pacing/readings.h"
 
 #define LAST_LAUNCH_NS (80 * MILLISECOND) // a turn ends this long after its last launch, even if that still runs
@@ -21,21 +24,12 @@ struct turns {
   struct standing standing; // as of the last update
   struct launch *line;      // the launches that wait for a limit or a turn, in order of arrival
   uint64_t rests_until_ns;  // when the limits will let them go
-  uint64_t inside_lead_ns;  // in service, over the rivals in its capped group, when it last was not resting
+  uint64_t unready_ns;      // when they, or a rival that was ahead, last held one
+  uint64_t unspent_ns;      // when the budgets last had more saved than they may keep
   uint64_t launched_ns;     // when one last went the slow way
   uint64_t clean_ns;        // when one was last timed in our turn
+  uint64_t guessed_ns;      // when one last passed at a guess
   uint64_t dry_since_ns;    // when its work ended, if none is queued or held
-  uint64_t burst_ns;        // work since the last pause
-  bool is_heavy;            // that work could not all have passed
-
-  // Whether a job that never pauses leaves the card idle in its turn, as one does that waits for its host, and whether
-  // it then gets more done by passing.
-  struct fill {
-    uint64_t work_ns, dry_ns; // in its turns, since `percent` was worked out
-    unsigned percent;
-    uint64_t passing_ns, passed_ns; // when the present trial of passing began, and its work since
-    uint64_t failed_ns;             // when one last gave less
-  } fill;
 
   uint64_t blocked_ns; // since when rivals have been ahead; or zero
   uint64_t blocked_work_ns, patience_ns;
@@ -47,6 +41,8 @@ struct turns {
   uint64_t floor_at_ns;
   bool spends_floor;
 
+  struct habits habits;
+  struct quiet quiet;
   struct gang_work gang_work;
   struct readings readings;
 };
@@ -66,11 +62,9 @@ void turns_hold(struct turns *turns, struct launch *launch, uint64_t rest_ns, ui
 void turns_go(struct turns *turns, struct launch *launch, bool is_passing, uint64_t now);
 void turns_leave_line(struct turns *turns, struct launch *launch);
 
-// Adds work to the group's service and the process's, or takes it off again.
-void turns_charge(struct turns *turns, const struct compute_limits *limits, int64_t work_ns);
-
-// Likewise to what the group has queued in its turn.
-void turns_queue(const struct turns *turns, const struct compute_limits *limits, int64_t work_ns, uint64_t now);
+// Adds work to what the group has queued in its turn; and allows for work that has taken more or less than that.
+void turns_queue(const struct turns *turns, const struct compute_limits *limits, uint64_t work_ns, uint64_t now);
+void turns_correct_queue(const struct turns *turns, const struct compute_limits *limits, int64_t more_ns, uint64_t now);
 
 // Tells the others, if there is news.
 void turns_state(struct card *card, const struct compute_limits *limits, uint64_t now);

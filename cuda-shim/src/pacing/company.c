@@ -1,0 +1,107 @@
+#include "pacing/company.h"
+#include "pacing/turns.h"
+
+#define MOST_PASSED 0.75               // of a turn, whatever the others say
+#define UNSTATED_NS (20 * MILLISECOND) // work that others may have done, and have yet to state
+#define SHORT_NS (UNBROKEN_NS / 2)
+
+#define QUIET_WORK_NS (150 * MILLISECOND)
+#define QUIET_LAPSES_NS SECOND
+#define LONGEST_INTERVAL_NS (16 * SECOND)
+enum { NEEDLESS_WEIGHT = 8 }; // of quiet that is spent on a kernel that has no need of it
+
+bool company_wants_quiet(const struct quiet *quiet, uint64_t now) {
+  return quiet->left_ns && now < quiet->asked_ns + QUIET_LAPSES_NS;
+}
+
+// Quiet costs the others time, so a process that keeps needing it asks less and less often.
+static void ask_for_quiet(struct quiet *quiet, uint64_t now) {
+  if (now <= quiet->asked_ns + quiet->interval_ns) return;
+  bool is_soon = now <= quiet->asked_ns + 2 * quiet->interval_ns;
+  *quiet = (struct quiet){now, is_soon ? min64(2 * quiet->interval_ns, LONGEST_INTERVAL_NS) : QUIET_LAPSES_NS,
+                          QUIET_WORK_NS};
+}
+
+bool company_is_own(const struct pacer *pacer, uint64_t now) {
+  return pacer->card->turns->standing.busy_siblings || (pacer->overlapped_ns && now < pacer->overlapped_ns + SECOND);
+}
+
+void company_review(struct pacer *pacer) {
+  struct turns *turns = pacer->card->turns;
+  if (pacer->latecomers == turns->readings.latecomers) return;
+  pacer->latecomers = turns->readings.latecomers;
+  costs_doubt(&pacer->costs);
+  turns->habits.fill = (struct fill){0};
+}
+
+// A job that has just been passing may have gone on since the last reading.
+static bool may_have_company(const struct turns *turns, uint64_t now) {
+  const struct readings *readings = &turns->readings;
+  return turns->standing.other_is_at_work ||
+         (readings->passed_ns > MILLISECOND && now < readings->company_ns + PASSED_MEMORY_NS);
+}
+
+static uint64_t recent_turns_ns(const struct readings *readings) { return max64(readings->turns_ns, QUANTUM_NS); }
+
+// A long kernel is broken evenly: by the others' work while it ran, if that was long enough to tell, and else by their
+// work of late. On some cards a start is marked only once the launch has the card, so part of that is in no span.
+static uint64_t others_in_long(const struct readings *readings, const struct timing *timing, uint64_t span_ns,
+                               uint64_t now) {
+  uint64_t run_ns = timing->seen_running_ns ? now - timing->seen_running_ns : 0;
+  uint64_t waited_ns = min64(readings->waited_ns, readings->passed_ns);
+  double part = run_ns > QUANTUM_NS
+                    ? (readings->all_passed_ns - timing->passed_before_ns) / (double)run_ns
+                    : (readings->passed_ns - waited_ns) / (1.0 + minus(recent_turns_ns(readings), waited_ns));
+  return span_ns * (part < MOST_PASSED ? part : MOST_PASSED);
+}
+
+// A short one mostly runs unbroken, and its few long spans are others' slices, as far as their work bears that out.
+static uint64_t less_stated(struct turns *turns, const struct timing *timing, uint64_t span_ns, uint64_t expected_ns,
+                            uint64_t now) {
+  struct readings *readings = &turns->readings;
+  uint64_t others_ns = others_in_long(readings, timing, span_ns, now);
+  if (expected_ns > SHORT_NS || span_ns > SLICES_NS) return span_ns - others_ns;
+  if (span_ns <= UNBROKEN_NS) return span_ns;
+  if (may_have_company(turns, now) && readings->excused_ns + span_ns <= 2 * readings->passed_ns + UNSTATED_NS)
+    others_ns = span_ns - expected_ns;
+  others_ns = min64(others_ns, minus(recent_turns_ns(readings) * MOST_PASSED, readings->excused_ns));
+  readings->excused_ns += others_ns;
+  return span_ns - others_ns;
+}
+
+uint64_t company_own_work(struct pacer *pacer, const struct timing *timing, uint64_t start_ns, uint64_t span_ns,
+                          uint64_t now) {
+  struct turns *turns = pacer->card->turns;
+  struct cost *cost = cost_of(&pacer->costs, timing->key);
+  if (!timing->untimed) turns->readings.waited_ns += minus(start_ns, max64(timing->returned_ns, pacer->ended_ns));
+  // What overlaps the group's other work has no length of its own, and is cheap without being short.
+  if (company_is_own(pacer, now)) return less_stated(turns, timing, span_ns, UINT64_MAX, now);
+  uint64_t work_ns = less_stated(turns, timing, span_ns, timing->expected_ns, now);
+  if (cost->key != timing->key) return work_ns;
+
+  struct known_length *length = &cost->length;
+  bool was_alone = !turns->standing.other_is_at_work && turns->readings.company_ns <= start_ns &&
+                   !(may_have_company(turns, now) && length_is_passed(length, span_ns, now));
+  if (was_alone)
+    length_note_alone(length, span_ns, now);
+  else if (turns->standing.rival_is_guessing && length_is_known(length, now) && span_ns >= length->ns)
+    work_ns = span_ns > SLICES_NS ? max64(length->ns, span_ns * (1 - MOST_PASSED)) : length->ns;
+  else
+    work_ns = length_in_company(length, span_ns, work_ns, now);
+
+  bool needs_quiet = cost->mean_ns > SHORT_NS / 2 && length_is_to_be_learnt(length, now);
+  if (was_alone) turns->quiet.left_ns = minus(turns->quiet.left_ns, span_ns * (needs_quiet ? 1 : NEEDLESS_WEIGHT));
+  if (!was_alone && needs_quiet && turns->readings.passed_ns) ask_for_quiet(&turns->quiet, now);
+  return was_alone && length_is_known(length, now) ? span_ns : work_ns;
+}
+
+uint64_t company_own_surprise(struct pacer *pacer, const struct timing *timing, uint64_t span_ns, uint64_t now) {
+  return less_stated(pacer->card->turns, timing, span_ns, 0, now);
+}
+
+uint64_t company_guess(const struct turns *turns, const struct timing *timing, uint64_t span_ns, uint64_t now) {
+  uint64_t run_ns = timing->seen_running_ns ? now - timing->seen_running_ns : 0;
+  uint64_t shared_ns = min64(turns->readings.shared_ns - timing->shared_before_ns, run_ns);
+  double part = run_ns > MILLISECOND ? shared_ns / (double)run_ns : turns->standing.other_is_at_work;
+  return span_ns * (1 - part / 2);
+}

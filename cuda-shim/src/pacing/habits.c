@@ -1,0 +1,58 @@
+#include "pacing/habits.h"
+#include "pacing/pacer.h"
+#include "pacing/turns.h"
+
+enum { FULL_PERCENT = 92 }; // of its turn
+enum { SERIAL_LAUNCHES = 16, USUAL_BURSTS = 16 };
+
+void habits_note_pause(struct habits *habits, uint64_t now) {
+  int64_t change_ns = min64(habits->burst_ns, PASSING_BURST_NS) - habits->usual_burst_ns;
+  if (habits->burst_ns) habits->usual_burst_ns += change_ns / USUAL_BURSTS;
+  habits->burst_ns = habits->is_heavy = 0;
+  habits->resumed_ns = now;
+}
+
+void habits_note_work(struct turns *turns, uint64_t work_ns, uint64_t dry_ns) {
+  if (turns->self.state != TURN_RUNNING || turns->standing.other_is_at_work) return;
+  turns->habits.fill.work_ns += work_ns;
+  turns->habits.fill.dry_ns += dry_ns;
+}
+
+// On a card that it has to itself, a job with a slow host finds its last launch ended too.
+void habits_note_precedent(struct turns *turns, enum precedent precedent) {
+  unsigned *serial = &turns->habits.serial;
+  if (precedent == AFTER_QUEUED || precedent == AFTER_PAUSE) *serial = minus(*serial, 2);
+  bool is_shared = turns->standing.other_is_at_work || turns->standing.sibling_is_at_work;
+  if (precedent == AFTER_ENDED && is_shared) *serial = min64(*serial + 1, 2 * SERIAL_LAUNCHES);
+}
+
+bool habits_are_serial(const struct habits *habits) { return habits->serial >= SERIAL_LAUNCHES; }
+
+bool habits_are_light(const struct habits *habits, uint64_t work_ns, uint64_t now) {
+  return !habits->is_heavy && now < habits->resumed_ns + PASSING_BURST_NS &&
+         habits->burst_ns + work_ns <= PASSING_BURST_NS;
+}
+
+bool habits_are_loose(struct turns *turns, uint64_t now) {
+  struct fill *fill = &turns->habits.fill;
+  if (fill->work_ns + fill->dry_ns > QUANTUM_NS / 2) {
+    // It rises slowly, since any job fills the card while it works off a backlog.
+    unsigned percent = 1 + 99 * fill->work_ns / (fill->work_ns + fill->dry_ns);
+    fill->percent = fill->percent && percent > fill->percent ? (7 * fill->percent + percent + 7) / 8 : percent;
+    fill->work_ns = fill->dry_ns = 0;
+  }
+  bool is_trial = turns->self.state == TURN_PASSING && turns->habits.is_heavy;
+  bool is_over = is_trial && now > fill->passing_ns + QUANTUM_NS;
+  uint64_t in_turn_ns = (now - fill->passing_ns) * fill->percent / 100 / (1 + turns->standing.busy_rivals);
+  if (is_over && turns->self.passed_ns - fill->passed_ns < in_turn_ns / 2) fill->failed_ns = now;
+  if (is_over || !is_trial) fill->passing_ns = now, fill->passed_ns = turns->self.passed_ns;
+  // What one process leaves idle, its siblings may fill.
+  return !turns->standing.busy_siblings && fill->percent && fill->percent < FULL_PERCENT &&
+         (!fill->failed_ns || now > fill->failed_ns + CLEAN_NEEDED_NS);
+}
+
+// A job that can't pass would lose its turn at each short pause. It leaves the card idle for at most a third of that.
+uint64_t habits_linger_ns(const struct habits *habits) {
+  uint64_t burst_ns = habits->is_heavy ? max64(habits->burst_ns, habits->usual_burst_ns) : 0;
+  return min64(max64(burst_ns / 2, PAUSE_NS), LINGER_NS);
+}
