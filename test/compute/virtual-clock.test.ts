@@ -215,6 +215,11 @@ describe.for(CARDS)('on an %s card', (card) => {
       },
     );
 
+    test('a group that would time its kernels alone does not wait for a liar to stop', () => {
+      const [group] = run([{ cap: 30 }, { lie: 2, has_percent: 50, start_ms: 1 }]);
+      expect(group!.longestHoldMs).toBeLessThan(520);
+    });
+
     test('a false sibling can’t hold an uncapped group for long, though a false rival’s time keeps rising', () => {
       const liar = { lie: 1, priority: -1, start_ms: 1000 };
       const higher = { lie: 2, start_ms: 1000, stop_ms: 1500 }; // only a process that has been held heeds its siblings
@@ -236,6 +241,15 @@ describe.for(CARDS)('on an %s card', (card) => {
         expect(group!.miss(0)).toBeLessThanOrEqual(4 * (10 + 2));
       },
     );
+
+    test.for<Group>([
+      { kernel_us: 3000, vary_percent: 90, batch: 1, pause_us: 2000 },
+      { lie: 3, guesses: 1 },
+    ])('a steady kernel that turns longer is charged for that, beside a job that guesses: %o', (job) => {
+      const growing = { cap: 10, change_ms: 3000, new_kernel_us: 5000 };
+      const [group] = run([growing, { ...job, start_ms: 600 }], { seconds: 10 });
+      expect(group!.miss(10, 5)).toBeLessThanOrEqual(2);
+    });
   });
 
   describe('turns harm nobody', () => {
@@ -309,6 +323,14 @@ describe.for(CARDS)('on an %s card', (card) => {
           expect(group.share()).toBeLessThan((caps[i] || 100) + 2);
         });
       });
+    });
+
+    test.for([2, 1])('a job of two ranks and a job of %i share their parent’s cap equally, beside a third', (cards) => {
+      const ranks = { processes: 2, cards: 2, kernel_us: 2000, meet_us: 100, launch_us: 5 };
+      const inside = { parent_cap: 40, cap: 90 };
+      const groups = [{ ...inside, ...ranks }, { ...inside, ...(cards > 1 && ranks) }, { cap: 50, ...ranks }];
+      const misses = run(groups, { seconds: 13 }).map((group, i) => group.miss([20, 20, 50][i]!));
+      expect(Math.max(...misses)).toBeLessThanOrEqual(2);
     });
 
     test('unrelated jobs of one group on two cards are not kept in step by a chance late kernel', () => {

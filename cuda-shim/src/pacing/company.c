@@ -82,10 +82,11 @@ uint64_t company_own_work(struct pacer *pacer, const struct timing *timing, uint
   struct known_length *length = &cost->length;
   bool was_alone = !turns->standing.other_is_at_work && turns->readings.company_ns <= start_ns &&
                    !(may_have_company(turns, now) && length_is_passed(length, span_ns, now));
+  // A guess that is too high is no sign that the kernel has turned shorter.
+  if (turns->standing.rival_is_guessing && length_is_known(length, now) && span_ns >= length->ns)
+    work_ns = max64(work_ns, length->ns);
   if (was_alone)
     length_note_alone(length, span_ns, now);
-  else if (turns->standing.rival_is_guessing && length_is_known(length, now) && span_ns >= length->ns)
-    work_ns = span_ns > SLICES_NS ? max64(length->ns, span_ns * (1 - MOST_PASSED)) : length->ns;
   else
     work_ns = length_in_company(length, span_ns, work_ns, now);
 

@@ -10,15 +10,24 @@ static unsigned in_force(compute_limit limit, bool alone) {
 
 static uint64_t id_of(const struct ledger_entry *entry) { return hash_mix(0, entry->identity) | 1; }
 
+// Each ledger has its own order of cards.
+static uint64_t *lift_on(const struct ledger_entry *entry, const struct ledger_device *card) {
+  struct ledger_device *devices = entry->file->header.devices;
+  for (struct ledger_device *each = devices; each < devices + LEDGER_DEVICES; each++)
+    if (LOAD(&each->uuid.low) == LOAD(&card->uuid.low) && LOAD(&each->uuid.high) == LOAD(&card->uuid.high))
+      return &each->lift_ns;
+  return &entry->device->lift_ns;
+}
+
 struct compute_limits compute_limits_of(struct card *card, uint64_t now) {
   struct compute_limits limits;
   limits.count = limits.can_rest = 0;
-  const struct ledger_entry *timed = card->entries_end - 1, *innermost = timed;
+  const struct ledger_entry *timed = card->entries_end - 1, *innermost = timed, *capped[LEVELS_MAX];
   EACH_ENTRY (entry, card) {
     compute_limit limit = limits_compute(ledger_limit(&entry->file->header, entry->device, COMPUTE_BITS));
     if (in_force(limit, false) == 100) continue;
     if (!limits.count) timed = entry;
-    innermost = entry;
+    innermost = capped[limits.count] = entry;
     unsigned percent = in_force(limit, now < LOAD(&timed->device->budget.alone_until_ns));
     if (percent < 100) budget_set_percent(&entry->device->budget, percent, now);
     limits.levels[limits.count++] = (struct compute_level){&entry->device->budget, &entry->device->lift_ns, percent};
@@ -30,7 +39,14 @@ struct compute_limits compute_limits_of(struct card *card, uint64_t now) {
   limits.gang = gang_of(&innermost->device->rank, now);
   limits.ranks = innermost->file->header.devices;
   limits.rank = innermost->index;
-  limits.service_ns = &limits.ranks[limits.gang ? (unsigned)__builtin_ctz(limits.gang) : limits.rank].budget.service_ns;
+  // A gang's ranks all have the service of the first, with its lifts, so that they take their turns together.
+  struct ledger_device *first = limits.gang ? &limits.ranks[__builtin_ctz(limits.gang)] : innermost->device;
+  limits.service_ns = &first->budget.service_ns;
+  limits.lift_gap_ns = 0;
+  for (unsigned i = 0; i < limits.count && first != innermost->device; i++) {
+    limits.levels[i].lift_ns = lift_on(capped[i], first);
+    limits.lift_gap_ns += LOAD(limits.levels[i].lift_ns) - LOAD(&capped[i]->device->lift_ns);
+  }
   limits.file = timed->file;
   limits.device = timed->index;
   limits.slot = timed->slot;

@@ -10,6 +10,7 @@ struct compute_limits {
   uint64_t group, capped_group;
   struct ledger_budget *turns_budget;
   uint64_t *service_ns;        // a gang's is that of its first card
+  uint64_t lift_gap_ns;        // by how much that card's lifts are above this one's; it wraps
   struct ledger_device *ranks; // that group's devices
   unsigned rank;               // this card's place among them
   uint32_t gang;               // see gang_of

@@ -103,6 +103,6 @@ enum gang_verdict gang_decide(const struct compute_limits *limits, bool is_held,
     ADD(&own->launches, behind), behind = 0;
   // For when the gang has lapsed.
   if (limits->service_ns != &limits->turns_budget->service_ns)
-    STORE(&limits->turns_budget->service_ns, LOAD(limits->service_ns));
+    STORE(&limits->turns_budget->service_ns, LOAD(limits->service_ns) + limits->lift_gap_ns);
   return behind ? GANG_FOLLOWS : other_is_held ? GANG_WAITS : GANG_AS_PERMITTED;
 }

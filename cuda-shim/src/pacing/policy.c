@@ -89,7 +89,7 @@ enum verdict verdict_of(const struct standing *standing, const struct circumstan
     return launch->has_turn || (launch->wants_timing && !standing->rival_is_ahead) ? GO_IN_TURN : GO_PASSING;
   if (standing->rival_is_ahead && launch->is_loose && !standing->rivals_lead) return GO_PASSING;
   if (standing->rival_is_ahead && !launch->distrusts) return WAIT_FOR_RIVAL;
-  if (launch->awaits_quiet && standing->other_is_at_work) return WAIT_FOR_RIVAL;
+  if (launch->awaits_quiet && standing->other_is_at_work && !launch->distrusts) return WAIT_FOR_RIVAL;
   if (standing->takes_turns && standing->busy_rivals && launch->queued_ns > TURN_QUEUE_NS) return WAIT_FOR_OWN_WORK;
   if (standing->sibling_is_behind && !launch->distrusts && (standing->busy_rivals || launch->is_low))
     return WAIT_FOR_SIBLING;

@@ -15,6 +15,8 @@ static void lie(struct job *job) {
                                    .passed_ns = passed_ns,
                                    .passed_at_ns = now,
                                    .state = group->lie,
+                                   .wants_quiet = group->wants_quiet,
+                                   .is_guessing = group->guesses,
                                    .priority = group->priority};
 }
 

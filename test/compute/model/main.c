@@ -24,13 +24,14 @@ static struct ledger_file *new_ledger(unsigned cap, bool is_strict) {
   return file;
 }
 
-static void join(struct job *job, struct ledger_file *file) {
+static void join(struct job *job, struct ledger_file *file, unsigned index) {
   unsigned slot = file->header.slots_used++;
+  file->header.devices[index].uuid.low = job->card + 1;
   file->slots[slot] = (struct ledger_slot){.ticket = job->number + 1, .nvml_pid = job->number + 1};
   *job->process.cards->entries_end++ = (struct ledger_entry){.file = file,
-                                                             .device = &file->header.devices[job->card],
+                                                             .device = &file->header.devices[index],
                                                              .identity = file->header.identity,
-                                                             .index = job->card,
+                                                             .index = index,
                                                              .slot = slot};
 }
 
@@ -55,8 +56,8 @@ static void add_group(struct model_group *group) {
     job->process.card_count = 1, job->process.priority = group->priority;
     struct card *card = job->process.cards;
     card->process = &job->process, card->entries_end = card->entries, card->nvml = (nvmlDevice_t)1;
-    if (group->parent_cap) join(job, parent);
-    join(job, group->file);
+    if (group->parent_cap) join(job, parent, CARDS - 1 - job->card); // each ledger has its own order
+    join(job, group->file, job->card);
     job_start(job);
   }
 }

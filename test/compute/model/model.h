@@ -30,6 +30,7 @@ enum { GROUPS = 8, JOBS = 64, CARDS = 2, STREAMS = 16, QUEUE = 4096, STEPS = 300
   X(freeze_ms, 0)                   /* its processes stop wherever they are, and their notices stay */ \
   X(lie, 0)                         /* it says until it stops that it is in this state */ \
   X(had_ns, 0) X(has_percent, 0)    /* that it has had this much, and has this part of all time, out of turn */ \
+  X(guesses, 0) X(wants_quiet, 0)   /* that this is a guess, that nobody should pass */ \
   X(pose, 0)                        /* and that it is in the first group */
 // clang-format on
 
