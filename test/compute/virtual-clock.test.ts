@@ -328,7 +328,11 @@ describe.for(CARDS)('on an %s card', (card) => {
     test.for([2, 1])('a job of two ranks and a job of %i share their parent’s cap equally, beside a third', (cards) => {
       const ranks = { processes: 2, cards: 2, kernel_us: 2000, meet_us: 100, launch_us: 5 };
       const inside = { parent_cap: 40, cap: 90 };
-      const groups = [{ ...inside, ...ranks }, { ...inside, ...(cards > 1 && ranks) }, { cap: 50, ...ranks }];
+      const groups = [
+        { ...inside, ...ranks },
+        { ...inside, ...(cards > 1 && ranks) },
+        { cap: 50, ...ranks },
+      ];
       const misses = run(groups, { seconds: 13 }).map((group, i) => group.miss([20, 20, 50][i]!));
       expect(Math.max(...misses)).toBeLessThanOrEqual(2);
     });
