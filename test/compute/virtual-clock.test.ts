@@ -390,6 +390,12 @@ describe.for(CARDS)('on an %s card', (card) => {
       },
     );
 
+    test('false siblings take no part of a low job’s 2%', () => {
+      const liars = { lie: 1, pose: 1, priority: -1, processes: 9, start_ms: 1 };
+      const [starved] = run([low, { priority: 1, batch: 100 }, liars], { seconds: 10 });
+      expect(starved!.share(2)).toBeGreaterThanOrEqual(2);
+    });
+
     test('a job that has long been paced has its 2% at once, when a busy neighbour is raised above it', () => {
       const raised = { batch: 100, change_ms: 4000, new_priority: 1 };
       const [, starved] = run([raised, { cap: 50, kernel_us: 200 }], { seconds: 10 });

@@ -1,5 +1,6 @@
 // Weighing one launch: what the policy needs to know of it, and how long to wait when the answer is no.
 #include "pacing/permit.h"
+#include "ledger/liveness.h"
 #include "pacing/pacer.h"
 
 #define NEXT_POLL_NS (100 * MICROSECOND) // by the next in line, once the card may come free
@@ -19,8 +20,9 @@ enum { MOST_RIVALS = 16 };
 #define FLOOR_DEBT_NS ((int64_t)(2 * MILLISECOND)) // for work that went while no higher priority was busy
 
 // The floor goes in lumps, since each costs the higher priority two context switches. The group's processes share it.
-static uint64_t floor_wait(struct turns *turns, uint64_t now) {
-  double rate = FLOOR_SHARE / (1 + turns->standing.busy_siblings);
+// Any notice may claim to be one of them, so no more are believed than the ledger has held at once.
+static uint64_t floor_wait(struct turns *turns, const struct compute_limits *limits, uint64_t now) {
+  double rate = FLOOR_SHARE / (1 + min64(turns->standing.busy_siblings, minus(ledger_slots_used(limits->header), 1)));
   turns->floor_ns += min64(minus(now, turns->floor_at_ns), SECOND) * rate;
   turns->floor_at_ns = now;
   if (turns->floor_ns > (int64_t)(2 * LOW_QUEUE_NS)) turns->floor_ns = 2 * LOW_QUEUE_NS;
@@ -75,7 +77,7 @@ struct permit permit_for(struct turns *turns, const struct compute_limits *limit
     turns->blocked_ns = 0;
   // A job that has no limit need not be charged exactly, so a guess will do for its short bursts.
   bool can_pass = may_pass(turns, limits, now) && (estimate->is_predictable || !limits->count);
-  uint64_t floor_ns = floor_wait(turns, now);
+  uint64_t floor_ns = floor_wait(turns, limits, now);
   uint64_t queued_ns = minus(LOAD(&limits->turns_budget->drains_ns), now);
   struct circumstances launch = {.rests = rest_ns,
                                  .has_floor = !floor_ns,
