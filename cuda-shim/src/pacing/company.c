@@ -80,8 +80,8 @@ uint64_t company_own_work(struct pacer *pacer, const struct timing *timing, uint
   if (cost->key != timing->key) return work_ns;
 
   struct known_length *length = &cost->length;
-  bool was_alone = !turns->standing.other_is_at_work && turns->readings.company_ns <= start_ns &&
-                   !(may_have_company(turns, now) && length_is_passed(length, span_ns, now));
+  bool is_doubtful = !turns->self.wants_quiet && may_have_company(turns, now) && length_is_passed(length, span_ns, now);
+  bool was_alone = !turns->standing.other_is_at_work && turns->readings.company_ns <= start_ns && !is_doubtful;
   // A guess that is too high is no sign that the kernel has turned shorter.
   if (turns->standing.rival_is_guessing && length_is_known(length, now) && span_ns >= length->ns)
     work_ns = max64(work_ns, length->ns);

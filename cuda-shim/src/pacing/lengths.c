@@ -2,7 +2,7 @@
 
 #define ENOUGH_NS (10 * MILLISECOND) // of spans that agree, if there are at least two
 #define NOISE_NS (60 * MILLISECOND)  // in what others state
-enum { ENOUGH_SAMPLES = 16, MOST_RESTARTS = 4, MEMORY_S = 20 };
+enum { ENOUGH_SAMPLES = 16, MOST_RESTARTS = 4, RECHECK_S = 3, MEMORY_S = 20 };
 
 // Spans agree within this part of the length. In company they may be so much over it, for switches, or under it.
 enum { AGREEMENT = 32, SWITCHES = 8, UNDER = 16 };
@@ -10,16 +10,20 @@ enum { AGREEMENT = 32, SWITCHES = 8, UNDER = 16 };
 // How many spans that agree are undone by a longer one. Even alone it may have had company that had yet to say so.
 enum { DOUBT_ALONE = 4, DOUBT_IN_COMPANY = 1 };
 
+static unsigned age_s(const struct known_length *length, uint64_t now) {
+  return (uint16_t)(now / SECOND - length->at_s);
+}
+
 bool length_is_known(const struct known_length *length, uint64_t now) {
   bool has_enough = length->samples >= ENOUGH_SAMPLES ||
                     (length->samples >= 2 && (uint64_t)length->samples * length->ns >= ENOUGH_NS);
-  return has_enough && (uint16_t)(now / SECOND - length->at_s) < MEMORY_S;
+  return has_enough && age_s(length, now) < MEMORY_S;
 }
 
 static uint64_t error_ns(const struct known_length *length) { return length->ns / AGREEMENT + MARK_ERROR_NS; }
 
 bool length_is_to_be_learnt(const struct known_length *length, uint64_t now) {
-  return !length_is_known(length, now) && length->restarts < MOST_RESTARTS;
+  return (!length_is_known(length, now) || age_s(length, now) >= RECHECK_S) && length->restarts < MOST_RESTARTS;
 }
 
 bool length_is_passed(const struct known_length *length, uint64_t span_ns, uint64_t now) {

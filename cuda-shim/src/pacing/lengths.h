@@ -20,7 +20,8 @@ struct known_length {
 
 bool length_is_known(const struct known_length *length, uint64_t now);
 
-// Whether it is not, and the kernel has yet to show that it has no steady length.
+// Whether it is not, or no span has lately agreed with it: in company, a little growth looks like switches. False for a
+// kernel that has shown that it has no steady length.
 bool length_is_to_be_learnt(const struct known_length *length, uint64_t now);
 
 // Whether it is known, and this span is longer.
