@@ -295,6 +295,33 @@ describe.for(CARDS)('on an %s card', (card) => {
       },
     );
 
+    test.for<Group>([
+      { vary_percent: 50, pause_us: 10_000 },
+      { vary_percent: 90, pause_us: 2000 },
+    ])('a job that is mostly at work passes on no guess: %o', (job) => {
+      const [capped] = run([
+        { cap: 30, kernel_us: 200, processes: 2 },
+        { kernel_us: 3000, batch: 4, ...job },
+      ]);
+      expect(capped!.miss(30, 2)).toBeLessThanOrEqual(2);
+    });
+
+    test('a job that waits for every few short kernels does not hold the card idle for most of the time', () => {
+      const [capped, uncapped] = run([{ cap: 40 }, { ...launches, batch: 4, pause_us: 200 }]);
+      const [, sliced] = run([{ shim: 0 }, { ...launches, batch: 4, pause_us: 200, shim: 0 }]);
+      expect(capped!.miss(40)).toBeLessThanOrEqual(2);
+      expect(uncapped!.share()).toBeGreaterThan(sliced!.share());
+    });
+
+    test.for([1000, 5000, 20_000])('a kernel of %i µs that grows a little is not taken for switches', (kernel_us) => {
+      for (const cap of [10, 30])
+        for (const growth of [1.15, 1.3]) {
+          const growing = { cap, kernel_us, change_ms: 4000, new_kernel_us: Math.round(kernel_us * growth) };
+          const [capped] = run([growing, { batch: 20, pause_us: 20_000, start_ms: 600 }], { seconds: 12 });
+          expect(capped!.miss(cap, 8), `${cap}%, by ${growth}`).toBeLessThanOrEqual(2);
+        }
+    });
+
     test('a capped job keeps its share beside one whose work out of turn is guessed', () => {
       const [, capped] = run([{ kernel_us: MIXED, batch: 1, pause_us: 10_000, start_ms: 600 }, { cap: 40 }]);
       expect(capped!.miss(40)).toBeLessThanOrEqual(2);

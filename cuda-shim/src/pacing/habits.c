@@ -2,15 +2,20 @@
 #include "pacing/pacer.h"
 #include "pacing/turns.h"
 
-enum { FULL_PERCENT = 92 }; // of its turn
+enum { FULL_PERCENT = 92, WASTEFUL_PERCENT = 70 }; // of its turn
 enum { SERIAL_LAUNCHES = 16, USUAL_BURSTS = 16 };
 
-void habits_note_pause(struct habits *habits, uint64_t now) {
-  int64_t change_ns = min64(habits->burst_ns, PASSING_BURST_NS) - habits->usual_burst_ns;
-  if (habits->burst_ns) habits->usual_burst_ns += change_ns / USUAL_BURSTS;
+void habits_note_pause(struct habits *habits, uint64_t pause_ns, uint64_t now) {
+  if (habits->burst_ns) {
+    int64_t change_ns = min64(habits->burst_ns, PASSING_BURST_NS) - habits->usual_burst_ns;
+    habits->usual_burst_ns += change_ns / USUAL_BURSTS;
+    habits->busy = habits->burst_ns > pause_ns ? min64(habits->busy + 1, 2 * USUAL_BURSTS) : minus(habits->busy, 1);
+  }
   habits->burst_ns = habits->is_heavy = 0;
   habits->resumed_ns = now;
 }
+
+bool habits_are_busy(const struct habits *habits) { return habits->busy >= USUAL_BURSTS; }
 
 void habits_note_work(struct turns *turns, uint64_t work_ns, uint64_t dry_ns) {
   if (turns->self.state != TURN_RUNNING || turns->standing.other_is_at_work) return;
@@ -27,6 +32,10 @@ void habits_note_precedent(struct turns *turns, enum precedent precedent) {
 }
 
 bool habits_are_serial(const struct habits *habits) { return habits->serial >= SERIAL_LAUNCHES; }
+
+bool habits_waste_turns(const struct habits *habits) {
+  return habits_are_serial(habits) || (habits->fill.percent && habits->fill.percent < WASTEFUL_PERCENT);
+}
 
 bool habits_are_light(const struct habits *habits, uint64_t work_ns, uint64_t now) {
   return !habits->is_heavy && now < habits->resumed_ns + PASSING_BURST_NS &&

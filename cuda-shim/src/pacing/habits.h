@@ -13,6 +13,7 @@ struct turns;
 struct habits {
   uint64_t resumed_ns, burst_ns; // when its last pause ended, and its work since
   uint64_t usual_burst_ns;
+  unsigned busy;   // rises while its bursts are longer than its pauses
   bool is_heavy;   // that work could not all have passed
   unsigned serial; // rises while it waits for each launch before it makes the next
 
@@ -26,7 +27,9 @@ struct habits {
   } fill;
 };
 
-void habits_note_pause(struct habits *habits, uint64_t now);
+void habits_note_pause(struct habits *habits, uint64_t pause_ns, uint64_t now);
+
+bool habits_are_busy(const struct habits *habits);
 
 // Work that has been launched, and how long the card had none of ours before it.
 void habits_note_work(struct turns *turns, uint64_t work_ns, uint64_t dry_ns);
@@ -37,6 +40,9 @@ void habits_note_precedent(struct turns *turns, enum precedent precedent);
 
 // Out of turn, such a job would wait a slice for each launch.
 bool habits_are_serial(const struct habits *habits);
+
+// Whether it leaves the card idle for much of its turn.
+bool habits_waste_turns(const struct habits *habits);
 
 // See struct circumstances.
 bool habits_are_light(const struct habits *habits, uint64_t work_ns, uint64_t now);

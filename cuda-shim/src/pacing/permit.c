@@ -69,14 +69,16 @@ struct permit permit_for(struct turns *turns, const struct compute_limits *limit
                          uint64_t rest_ns, uint64_t now) {
   const struct standing *standing = &turns->standing;
   struct habits *habits = &turns->habits;
-  if (now > plus(turns->dry_since_ns, PAUSE_NS)) habits_note_pause(habits, now);
+  if (now > plus(turns->dry_since_ns, PAUSE_NS)) habits_note_pause(habits, now - turns->dry_since_ns, now);
   if (rest_ns || standing->rival_is_ahead) turns->unready_ns = now;
   if (turns->line && !rest_ns && !standing->higher_is_busy && (standing->rival_is_ahead || standing->sibling_is_behind))
     spend_patience(turns, limits, now);
   else
     turns->blocked_ns = 0;
-  // A job that has no limit need not be charged exactly, so a guess will do for its short bursts.
-  bool can_pass = may_pass(turns, limits, now) && (estimate->is_predictable || !limits->count);
+  // A job that has no limit need not be charged exactly, so a guess will do for its short bursts. The others pay for
+  // its errors, which are too large if it is mostly at work.
+  bool may_guess = !limits->count && !habits_are_busy(habits);
+  bool can_pass = may_pass(turns, limits, now) && (estimate->is_predictable || may_guess);
   uint64_t floor_ns = floor_wait(turns, limits, now);
   uint64_t queued_ns = minus(LOAD(&limits->turns_budget->drains_ns), now);
   struct circumstances launch = {.rests = rest_ns,

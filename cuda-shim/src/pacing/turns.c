@@ -122,18 +122,18 @@ void turns_go(struct turns *turns, struct launch *launch, bool is_passing, uint6
 
 static bool differs(uint64_t a, uint64_t b, uint64_t by) { return max64(a, b) - min64(a, b) > by; }
 
-// The card does nobody's work while a job in its turn waits for each launch, or while it switches between the processes
+// The card does nobody's work while a job in its turn waits for its host, or while it switches between the processes
 // of such a job. That time counts as service too, or the job would hold the card for most of the time.
 void turns_queue(const struct turns *turns, const struct compute_limits *limits, uint64_t work_ns, uint64_t now) {
   uint64_t *drains_ns = &limits->turns_budget->drains_ns, seen = LOAD(drains_ns), from_ns;
   if (!turns->standing.takes_turns || turns->self.state != TURN_RUNNING) return;
-  bool is_serial = habits_are_serial(&turns->habits) && turns->standing.busy_rivals;
+  bool wastes = habits_waste_turns(&turns->habits) && turns->standing.busy_rivals;
   // Nothing is queued in a lone process of that kind, so a gap below zero is real too: it makes up for one that was
   // not.
-  uint64_t most_ns = now + (is_serial && !turns->standing.busy_siblings ? 0 : LAST_LAUNCH_NS);
+  uint64_t most_ns = now + (wastes && !turns->standing.busy_siblings ? 0 : LAST_LAUNCH_NS);
   do from_ns = seen > most_ns ? now : max64(seen, now);
   while (!CAS(drains_ns, &seen, min64(from_ns + work_ns, now + LAST_LAUNCH_NS)));
-  if (is_serial && !differs(from_ns, seen, LINGER_NS)) ADD(limits->service_ns, from_ns - seen);
+  if (wastes && !differs(from_ns, seen, LINGER_NS)) ADD(limits->service_ns, from_ns - seen);
 }
 
 // Work that has overrun has ended by now, so that matters only where it would be taken for a gap.
@@ -141,7 +141,7 @@ void turns_correct_queue(const struct turns *turns, const struct compute_limits 
                          uint64_t now) {
   uint64_t *drains_ns = &limits->turns_budget->drains_ns, seen = LOAD(drains_ns);
   if (!turns->standing.takes_turns || turns->self.state != TURN_RUNNING) return;
-  if (more_ns > 0 && !habits_are_serial(&turns->habits)) return;
+  if (more_ns > 0 && !habits_waste_turns(&turns->habits)) return;
   while (!CAS(drains_ns, &seen, min64(changed_by(seen, more_ns), max64(seen, now + LINGER_NS)))) continue;
 }
 
