@@ -1,17 +1,11 @@
 // A compute share on one card of two. What a launch on the other costs is judged by the driver's counts of calls.
 import { expect, type TestContext, test } from 'vitest';
 import { Cuda, OUT } from '../../lib/harness/agent';
+import { CAPPED, cap, count, enterUnseen, FREE, launcher } from '../compute/cards';
 import { createStream, eventually, GiB, kernel, type Machine, MiB, type Program, simulated } from '../support';
-import { workstation } from '../vulkan/support';
-import { driverOf, startWork, Work } from '../vulkan/work';
 
 const MS = 1_000_000;
-const [CAPPED, FREE] = [0, 1];
 const TICK_MS = 500;
-
-function cap(m: Machine, compute: number | string, device = CAPPED) {
-  return m.cli('set-limit', '--compute', `${compute}`, '--device', `${device}`);
-}
 
 async function twoCards(t: TestContext, percent = 50) {
   const m = simulated(t, { cards: [{ bytes: 8 * GiB }, { bytes: 8 * GiB }] });
@@ -19,30 +13,9 @@ async function twoCards(t: TestContext, percent = 50) {
   return m;
 }
 
-function count(m: Machine, call: string) {
-  const fault = m.fault({ call, action: 'count', times: 0 });
-  return () => fault().seen;
-}
-
-/** Gives a launch of a short kernel, in the context that is current now. */
-async function launcher(cuda: Cuda, stream: bigint | null = null) {
-  const spin = await kernel(cuda, 'spin');
-  return () => spin(stream, 1000);
-}
-
 async function onCard(cuda: Cuda, device: number) {
   await cuda.start(device);
   return launcher(cuda);
-}
-
-/** Makes a context current that the driver has made by a call that no hook saw. */
-async function enterUnseen(cuda: Cuda, device: number, kind: 'primary' | 'created') {
-  const [name, ...flags] = kind === 'primary' ? ['cuDevicePrimaryCtxRetain'] : ['cuCtxCreate_v2', 0];
-  await cuda.must('cuInit', 0);
-  const unhooked = (await cuda.caller.call('vgpu_unhooked', await cuda.address(name as string))).value;
-  const handle = Buffer.alloc(8);
-  expect((await cuda.caller.call(unhooked, handle, ...flags, device)).status).toBe(0);
-  await cuda.must('cuCtxSetCurrent', handle.readBigUInt64LE());
 }
 
 /** A program that has launched on the free card alone. */
@@ -106,20 +79,6 @@ test('a lone unseen context that does nothing but launch is found after a tick',
   const launch = await launcher(cuda);
   await eventually(() => launch().then(records), 100).toBeGreaterThan(0);
 });
-
-test.for(['seen', 'unseen'])(
-  'a forked child is paced from its first launch, in a context that is %s',
-  async (way, t) => {
-    const rig = workstation(t);
-    const { agent } = await startWork(t, rig, {}, { forks: 1 }); // by Vulkan, since a child can't use its parent's CUDA
-    await cap(rig.m, 50, 1);
-    const records = count(rig.m, 'cuEventRecord');
-    const cuda = new Cuda((await agent.fork()).caller);
-    await (way === 'seen' ? cuda.start(1) : enterUnseen(cuda, 1, 'primary'));
-    await (await launcher(cuda))();
-    expect(records()).toBe(2);
-  },
-);
 
 test('a job on both cards makes no event on the free one, and does not wait there for a debt', async (t) => {
   const m = await twoCards(t, 1);
@@ -204,22 +163,4 @@ test.for(['one thread', 'a thread each'])('ranks on both cards finish within the
   const workNs = STEPS * 8 * MS;
   for (const card of after.cards) expect(card.busyNs).toBeGreaterThan(workNs);
   expect((100 * workNs) / (after.nowNs - before.nowNs)).toBeLessThan(2 * PERCENT);
-});
-
-test('Vulkan submissions are untouched on the free card, and paced from the first on the capped one', async (t) => {
-  const rig = workstation(t);
-  await cap(rig.m, 50, 1);
-  const program = await startWork(t, rig, {});
-  const { trace } = await driverOf(program);
-  const submitted = (work: Work) => work.repeat(1, 'c100 | w0 c100').then(trace);
-  const UNTOUCHED = 'c100 | w0 c100 f';
-  expect(await submitted(program.work)).toBe(UNTOUCHED);
-  const other = await Work.open(program.agent, { id: 1 });
-  expect(await submitted(other)).toContain('mark');
-  expect(await submitted(program.work)).toBe(UNTOUCHED);
-
-  await cap(rig.m, 50, 0);
-  await cap(rig.m, 'none', 1);
-  await eventually(() => submitted(program.work)).toContain('mark');
-  await eventually(() => submitted(other)).toBe(UNTOUCHED);
 });
