@@ -1,7 +1,9 @@
 // The timed queue. Its figures are worked out, not measured, so a slow machine can only lengthen the gaps between calls.
+import { execFileSync } from 'node:child_process';
 import { expect, test } from 'vitest';
 import { type Cuda, OUT } from '../../lib/harness/agent';
-import { CU, createStream, eventually, instantiate, words } from '../support';
+import { compile } from '../exec/fixtures';
+import { CU, createStream, eventually, instantiate, simulated, words } from '../support';
 import { alone, started } from './support';
 
 const MS = 1e6;
@@ -50,6 +52,14 @@ test('a busy neighbour takes every other slice, which events include', async (t)
   expect(Math.abs((await timed(cuda, 200 * MS)) - 400)).toBeLessThanOrEqual(2.01);
   const { busyNs, processes } = card();
   expect(processes[0]!.busyNs + processes[1]!.busyNs).toBe(busyNs);
+});
+
+test('processes that find the card idle at the same instant each time their whole kernel', (t) => {
+  const program = compile('simulator/fixtures/together.c', ['-ldl']);
+  const output = execFileSync(program, { env: simulated(t).bareEnv(), encoding: 'utf8' });
+  const shortestMs = output.trim().split('\n').map(Number);
+  expect(shortestMs).toHaveLength(2);
+  expect(Math.min(...shortestMs)).toBeGreaterThanOrEqual(0.1);
 });
 
 test('streams overlap, and a graph’s kernels follow one another', async (t) => {

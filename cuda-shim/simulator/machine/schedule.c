@@ -27,6 +27,14 @@ static unsigned words_in(uint64_t runners) {
   return HEADER_WORDS + min64(runners, RUNNERS) * sizeof(struct runner) / 8;
 }
 
+static void record_turn(const struct draft *draft) {
+  const struct schedule *schedule = &draft->schedule;
+  struct turn *turn = &machine->cards[draft->card].turns[(schedule->turns - 1) % TURNS];
+  POKE(turn->start_ns, schedule->turn_start_ns);
+  POKE(turn->served_ns, schedule->turn_served_ns);
+  POKE(turn->who, schedule->count ? schedule->runners[0].who : 0);
+}
+
 static void load(struct draft *draft, unsigned card, bool record) {
   draft->card = card;
   draft->record = record;
@@ -37,6 +45,7 @@ static void load(struct draft *draft, unsigned card, bool record) {
     for (unsigned i = 0; i < HEADER_WORDS; i++) draft->words[i] = draft->word ? from[i] : 0;
     for (unsigned i = HEADER_WORDS; i < words_in(draft->schedule.count); i++) draft->words[i] = from[i];
   } while (machine->cards[card].schedule != draft->word);
+  if (draft->schedule.turns) record_turn(draft);
 }
 
 static bool publish(struct draft *draft, process_id who) {
@@ -50,15 +59,11 @@ static bool publish(struct draft *draft, process_id who) {
 
 static uint64_t slice_ns(void) { return max64(PEEK(machine->knobs.slice_us), 1) * 1000; }
 
-static void begin_turn(struct draft *draft) {
-  struct schedule *schedule = &draft->schedule;
-  struct card *card = &machine->cards[draft->card];
-  struct turn *turn = &card->turns[schedule->turns++ % TURNS];
+static void begin_turn(struct schedule *schedule) {
+  schedule->turns++;
+  schedule->turn_start_ns = schedule->now_ns;
+  schedule->turn_served_ns = schedule->count ? schedule->runners[0].served_ns : 0;
   schedule->slice_end_ns = schedule->now_ns + slice_ns();
-  if (!draft->record || card->schedule != draft->word) return; // an outdated copy must not write the history
-  POKE(turn->start_ns, schedule->now_ns);
-  POKE(turn->served_ns, schedule->count ? schedule->runners[0].served_ns : 0);
-  POKE(turn->who, schedule->count ? schedule->runners[0].who : 0);
 }
 
 static void add_busy_time(struct draft *draft, process_id who, uint64_t start_ns, uint64_t end_ns) {
@@ -83,7 +88,9 @@ static void advance(struct draft *draft, uint64_t until_ns) {
       struct runner leaving = *first;
       memmove(first, first + 1, --schedule->count * sizeof *first);
       if (!done) schedule->runners[schedule->count++] = leaving;
-      begin_turn(draft);
+      begin_turn(schedule);
+      // An outdated copy must not write the history.
+      if (draft->record && machine->cards[draft->card].schedule == draft->word) record_turn(draft);
     } else if (end_ns > schedule->slice_end_ns) {
       schedule->slice_end_ns += round_up(end_ns - schedule->slice_end_ns, slice_ns());
     }
@@ -127,7 +134,8 @@ uint64_t schedule_submit(unsigned card, process_id who, uint64_t after_ns, uint6
     struct runner *runner = &draft.schedule.runners[place];
     if (place == draft.schedule.count) {
       *runner = (struct runner){served_ns, served_ns, who};
-      if (draft.schedule.count++ == 0) begin_turn(&draft);
+      // Several may find the card idle at once, so this turn is recorded only by those that load it once published.
+      if (draft.schedule.count++ == 0) begin_turn(&draft.schedule);
     }
     runner->demand_ns = max64(runner->demand_ns, end_ns);
     if (!publish(&draft, who)) continue;

@@ -70,6 +70,7 @@ struct turn {
 // Who waits for a card, as of `now_ns`. The first runner has it.
 struct schedule {
   uint64_t now_ns, slice_end_ns, busy_ns, turns, count;
+  uint64_t turn_start_ns, turn_served_ns; // of the present turn
   struct runner {
     uint64_t served_ns, demand_ns, who;
   } runners[RUNNERS];
