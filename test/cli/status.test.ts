@@ -169,7 +169,7 @@ test('after an upgrade, --simulate passes over the machine that an earlier relea
   write(join(folder, 'simulator.state'), 'the layout of 0.1.0');
   expect((await json(m, 'status --simulate', { VGPU_SIM_STATE: undefined })).cards).toHaveLength(1);
   // The magic number takes in the layout's size. When it changes, so must the number in the file's name.
-  expect(readFileSync(join(folder, 'simulator-2.state')).readBigUInt64LE().toString(16)).toBe('766770736c5fc582');
+  expect(readFileSync(join(folder, 'simulator-3.state')).readBigUInt64LE().toString(16)).toBe('766770736c56c582');
 });
 
 test('a lost card is shown as lost, and so is the last one', async (t) => {

@@ -13,7 +13,7 @@ export interface CardOptions {
 }
 
 /** The number changes with the file's layout, so that an upgrade does not meet the file of an earlier release. */
-export const STATE_FILE = 'simulator-2.state';
+export const STATE_FILE = 'simulator-3.state';
 
 /** Runs a command of `simctl`, with `values` as its `key=value` words. Returns its output. */
 export function simctl(statePath: string, command: readonly string[], ...values: object[]): string {
