@@ -1,4 +1,8 @@
 // Nobody waits for anybody, and nobody is refused for a passing reason.
+import { execFileSync } from 'node:child_process';
+import { readFileSync } from 'node:fs';
+import { open } from 'node:fs/promises';
+import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { Cuda } from '../../lib/harness/agent';
 import type { Fault } from '../../lib/harness/simulator';
@@ -9,10 +13,13 @@ import {
   granted,
   isStopped,
   KINDS,
+  limited,
+  MANAGED,
   MiB,
   needsPlainProcess,
   OOM,
   type Program,
+  shim,
   shown,
   simulated,
   someWindow,
@@ -101,6 +108,50 @@ test('a sibling that dies while a slow call looks for room is refunded before th
   await holder.agent.kill();
   m.sim.clearFaults();
   await granted(pending);
+});
+
+test('memory that a sibling frees while a call looks for room is not taken for unseen memory', async (t) => {
+  needsPlainProcess(t);
+  const m = simulated(t);
+  const stopper = join(m.home, 'stopper.so');
+  execFileSync('cc', ['-shared', '-fPIC', '-o', stopper, join(__dirname, 'stop-in-calloc.c')]);
+  const limit = limited(m.limit(GiB, 2));
+  const holder = await m.start(limit);
+  for (let nth = 1; ; nth++) {
+    const { agent, cuda } = await m.start({ ...limit, LD_PRELOAD: `${shim}:${stopper}` });
+    await cuda.free(await granted(cuda.alloc(32 * MiB)));
+    const pointer = await granted(holder.cuda.alloc(32 * MiB));
+    await agent.call('stop_in_calloc', nth);
+    let ended = false;
+    const pending = cuda.alloc(GiB).finally(() => (ended = true));
+    await eventually(() => ended || isStopped(agent.pid)).toBe(true);
+    if (ended) return expect(nth, 'stops in a refusal').toBeGreaterThan(1);
+    await holder.cuda.free(pointer);
+    agent.child.process.kill('SIGCONT');
+    expect((await pending).status, `stop ${nth}`).toBe(0);
+    await agent.kill();
+  }
+});
+
+test('managed memory that a sibling has been refunded, and still lists, is not taken for unseen memory', async (t) => {
+  const m = simulated(t);
+  const [holder, asker] = await m.pair();
+  const path = m.ledgers().find((each) => each.includes('/env@'))!;
+  const words = () => new Uint32Array(readFileSync(path).buffer);
+  const before = words();
+  const block = await MANAGED.take(holder.cuda, 64 * MiB);
+  const during = words();
+  await block.release();
+  holder.agent.child.process.kill('SIGSTOP');
+  await eventually(() => isStopped(holder.agent.pid)).toBe(true);
+  // As if it had been stopped between the refund and the store of its figure for that kind.
+  const kind = words().findLastIndex((word, i) => !word && !before[i] && during[i]);
+  expect(kind).toBeGreaterThan(0);
+  const file = await open(path, 'r+');
+  await file.write(Uint32Array.of(during[kind]!), 0, 4, kind * 4);
+  await file.close();
+  await granted(asker.cuda.alloc(32 * MiB)); // a card that has not moved is not sampled again
+  await expectRoom(asker.cuda, GiB - 32 * MiB);
 });
 
 test('an address that is freed on one thread and given at once to another stays charged', async (t) => {

@@ -44,7 +44,7 @@ static inline struct pair ledger_prepare(struct ledger_file *file, unsigned devi
   }
 }
 
-// For the slot's owner, while it changes nothing.
+// Exact while the slot's owner changes nothing.
 static inline units ledger_charge_of(const struct ledger_file *file, unsigned device, unsigned slot) {
   const struct pair *shared = &file->header.devices[device].head;
   struct pair head = pair_load(shared);

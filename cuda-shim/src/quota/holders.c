@@ -44,11 +44,14 @@ uint64_t holders_changes(const struct card *card) {
 // once, though processes in two containers may claim the same PID.
 static uint64_t unreported(const struct ledger_entry *entry, const struct process_list *list) {
   bool *counted = list ? calloc(list->count + 1, sizeof *counted) : NULL;
+  uint64_t charged = entry_used(entry); // that has the reservations of calls in flight too
   uint64_t listed = 0, managed = 0;
   struct holder holder;
   for (unsigned cursor = 0; counted && holders_next(entry, &cursor, &holder);) {
     const struct listed_process *found = process_list_find(list, holder.nvml_pid);
     managed += holder.managed_bytes; // which NVML leaves out
+    // A slot still lists what it has just been refunded, and for long if the process that made the refund is stopped.
+    charged += minus(holder.bytes, ledger_charge_of(entry->file, entry->index, cursor - 1) * UNIT_BYTES);
     // A process that has not yet confirmed its PID is taken at its word, or its context would hide others' memory.
     if (!holder.nvml_pid) listed += holder.measured_overhead_bytes;
     if (!found || counted[found - list->processes]) continue;
@@ -56,11 +59,17 @@ static uint64_t unreported(const struct ledger_entry *entry, const struct proces
     counted[found - list->processes] = true;
   }
   free(counted);
-  return minus(listed + managed, entry_used(entry)); // that has the reservations of calls in flight too
+  return minus(listed + managed, charged);
 }
 
-void holders_count_unreported(struct card *card, const struct process_list *list) {
-  EACH_ENTRY (entry, card) entry->unreported_bytes = entry_limit(entry) == UNLIMITED ? 0 : unreported(entry, list);
+// What is freed during the count is still in the list, so the changes are checked after it too.
+bool holders_count_unreported(struct card *card, const struct process_list *list, uint64_t changes) {
+  if (changes == holders_changes(card)) {
+    EACH_ENTRY (entry, card) entry->unreported_bytes = entry_limit(entry) == UNLIMITED ? 0 : unreported(entry, list);
+    if (changes == holders_changes(card)) return true;
+  }
+  EACH_ENTRY (entry, card) entry->unreported_bytes = 0;
+  return false;
 }
 
 // A process that has moved no longer has its robust futex in the former ledger.

@@ -10,8 +10,9 @@ bool holders_next(const struct ledger_entry *entry, unsigned *cursor, struct hol
 uint64_t holders_changes(const struct card *card);
 
 // For each group with a limit, notes how far NVML's figures for its processes are above their charges: unseen memory
-// that their own ticks have yet to find. `list` may be NULL.
-void holders_count_unreported(struct card *card, const struct process_list *list);
+// that their own ticks have yet to find. `list` may be NULL. False, with none noted, unless holders_changes is still at
+// `changes`: a list says nothing of charges that are newer than it.
+bool holders_count_unreported(struct card *card, const struct process_list *list, uint64_t changes);
 
 // For each group whose ledger has been replaced, notes what the processes hold that have yet to move to the new one.
 void holders_count_unmoved(struct card *card);

@@ -128,13 +128,13 @@ static enum sample take_sample(struct card *card, struct client *client, uint64_
     ASSERT(card->samplers && card->low_bytes <= card->high_bytes);
     // This client has been made, and is the very thing to be measured.
     uint64_t high_bytes = card->high_bytes - (client ? client->claim.reserved_bytes : 0);
-    uint64_t was = card->held_bytes[KIND_OVERHEAD];
-    bool clean = card->low_bytes == high_bytes, quiet = changes == holders_changes(card);
+    uint64_t was = card->held_bytes[KIND_OVERHEAD], was_charged = card->charged_bytes;
+    bool clean = card->low_bytes == high_bytes;
     struct figure figure = own_pid_figure(card, list, clean ? card->low_bytes : NO_FIGURE);
     apply(card, figure, high_bytes, client);
     use_review_managed(card, figure.single ? minus(allocated, process_list_total(list)) : 0);
-    STORE(&card->knows_siblings, quiet);
-    holders_count_unreported(card, quiet ? list : NULL);
+    if (card->charged_bytes != was_charged) changes++; // this sample's own, which the list agrees with
+    STORE(&card->knows_siblings, holders_count_unreported(card, list, changes));
     if (clean) sample = figure.single ? SAMPLE_MEASURED : SAMPLE_ESTIMATED;
     if (!clean && may_hide_too_much(card, figure, high_bytes)) sample = SAMPLE_UNSAFE;
     card->stale_before = serial;
