@@ -214,9 +214,11 @@ export class Model {
         0,
         waits.findIndex((wait) => wait.job === job.id),
       );
-      const owed = [...ahead.filter((wait) => wait.reason === 'coming' || this.find(wait.job).job.headMs !== null)].map(
-        (wait) => this.find(wait.job),
-      );
+      const keeps = (id: string) =>
+        this.find(id).job.state === 'keeping' || orders.some((other) => other.verb === 'keep' && other.job === id);
+      const owed = ahead
+        .filter((wait) => wait.reason === 'coming' || this.find(wait.job).job.headMs !== null || keeps(wait.job))
+        .map((wait) => this.find(wait.job));
       const starting = this.live.filter(
         (each) =>
           !hasStarted(each) &&

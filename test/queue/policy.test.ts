@@ -158,6 +158,14 @@ describe('preemption', () => {
     expect(orders(A, [...jobs, waiting('h', 12, since)], asking)).toEqual(['leave v', 'leave w']);
   });
 
+  test('asks for no more on account of a lease that is being renewed, however long the room has been kept', () => {
+    const jobs = [running('v', 12, ['a'], low), running('w', 10, ['a'], low)];
+    const high = waiting('h', 12, { ...keeping('a'), sinceMs: NOW - 60_000 });
+    expect(orders(A, [...jobs, high], [leasing(use('a', 1), 5)])).toEqual(['leave v']);
+    const stopped = leasing(use('a', 1), 5, NOW - 101);
+    expect(orders(A, [...jobs, high], [stopped])).toEqual(['leave v', 'leave w']);
+  });
+
   test('prefers the lowest priority, and then the youngest', () => {
     const jobs = [
       running('normal', 8, ['a'], { isPreemptible: true, sinceMs: NOW }),

@@ -17,11 +17,15 @@ function byLoss(a: Job, b: Job): number {
   return a.priority - b.priority || b.sinceMs - a.sinceMs || (a.id < b.id ? -1 : 1);
 }
 
-/** Leases are given back once room is kept. Only a stopped process holds one for longer than this. */
+/** Leases are given back once room is kept. After this long, only those that are still being renewed will be. */
 const LEASE_MS = 5000;
 
-function fitsWithout({ room, bytes, bounds }: Option, victims: readonly Job[], awaitsLeases: boolean): boolean {
-  const books: Books = awaitsLeases ? room.lapsedBooks : room.books;
+function booksToExpect(job: Job, { room, card }: Option, nowMs: number): Books {
+  if (job.state !== 'keeping' || !job.held.includes(card)) return room.books;
+  return nowMs - job.sinceMs < LEASE_MS ? room.lapsedBooks : room.settledBooks;
+}
+
+function fitsWithout({ room, bytes, bounds }: Option, victims: readonly Job[], books: Books): boolean {
   return bounds.every((bound) => {
     const soon: number = room.soon(bound) + books.roomIn(bound) - room.books.roomIn(bound);
     const inside: Job[] = victims.filter((victim) => books.poolsOf(victim).includes(bound.pool));
@@ -53,9 +57,8 @@ export function findPreemption(
   running: readonly Job[],
   nowMs: number,
 ): Preemption | undefined {
-  const isFresh: boolean = job.state === 'keeping' && nowMs - job.sinceMs < LEASE_MS;
   const fits = (option: Option, victims: readonly Job[]): boolean =>
-    fitsWithout(option, victims, isFresh && job.held.includes(option.card));
+    fitsWithout(option, victims, booksToExpect(job, option, nowMs));
   const fitting = (victims: readonly Job[]): Option[] => options.filter((option) => fits(option, victims));
   const isEnough = (victims: readonly Job[]): boolean => fitting(victims).length >= job.cardsWanted;
   const result = (victims: Job[]): Preemption => ({ options: fitting(victims).slice(0, job.cardsWanted), victims });

@@ -31,7 +31,7 @@ export class Room {
   constructor(
     readonly books: Books,
     readonly lapsedBooks: Books,
-    private readonly settledBooks: Books,
+    readonly settledBooks: Books,
   ) {
     this.coming.add([WHOLE_CARD], Math.min(books.card.returningBytes, books.outsideBytes));
   }
