@@ -48,7 +48,7 @@ static struct witness witness_start(void) {
   close(ends[pid == 0 ? 0 : 1]);
   if (pid != 0) return (struct witness){pid, ends[0]};
 
-  prctl(PR_SET_NAME, "vgpu-witness");
+  prctl(PR_SET_NAME, WITNESS_NAME);
   for (unsigned char number; read(ends[1], &number, 1) == 1;) {
     sigset_t set = signal_set_of(number);
     bool got = sigtimedwait(&set, NULL, &(struct timespec){0}) == number;

@@ -3,6 +3,8 @@
 
 #include <signal.h>
 
+#define WITNESS_NAME "vgpu-witness"
+
 // In the parent, from the fork until the command has ended; otherwise zero.
 extern struct supervised { pid_t command, witness; } supervised;
 

@@ -14,7 +14,7 @@
 
 struct process {
   pid_t pid, parent;
-  bool has_ended;
+  bool has_ended, is_witness;
 };
 
 void descendants_adopt(void) { prctl(PR_SET_CHILD_SUBREAPER, 1); }
@@ -40,6 +40,7 @@ static bool read_process(pid_t pid, struct process *process) {
                         &process->parent, &threads) != 3)
     return false;
   process->pid = pid;
+  process->is_witness = strstr(text, " (" WITNESS_NAME ") ");
   process->has_ended = state == 'Z' && threads <= 1;
   return true;
 }
@@ -67,15 +68,17 @@ static size_t gather(struct process *all, size_t count, size_t found, pid_t pare
   return found;
 }
 
-// Children come before their parents: a launcher inside the job then knows that its command has had the signal.
+// Parents come before their children, or a script would see its worker end, and go on without running its trap.
+// Witnesses come first of all, so that a launcher inside the job does not pass on a second copy.
 unsigned descendants_signal(int number) {
   struct process *all = NULL;
   size_t count = list_processes(&all), found = gather(all, count, 0, getpid());
   for (size_t i = 0; i < found; i++) found = gather(all, count, found, all[i].pid);
   if (!found && supervised.command) kill(supervised.command, number); // /proc may be another namespace's
   unsigned live = 0;
-  while (found--)
-    if (!all[found].has_ended) live++, kill(all[found].pid, number);
+  for (int witnesses = true; witnesses >= 0; witnesses--)
+    for (const struct process *each = all; each < all + found; each++)
+      if (!each->has_ended && each->is_witness == witnesses) live++, kill(each->pid, number);
   free(all);
   return live;
 }
