@@ -5,7 +5,9 @@ import { once } from 'node:events';
 import { chmodSync, existsSync, readdirSync, readFileSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest';
+import { trySystem } from '../../lib/core/errors';
 import { packageRoot } from '../../lib/core/paths';
+import { processesWith } from '../../lib/harness/process-tree';
 import { readProfile } from '../../lib/harness/simulator';
 import { canPack } from '../ship/support/release';
 import { run, SLOW, scratch, sharedFolder } from '../ship/support/tools';
@@ -30,23 +32,16 @@ function start(args: string[], { out = join(openFolder(), 'my results'), env = {
   const said = { stdout: '', stderr: '' };
   for (const stream of ['stdout', 'stderr'] as const) child[stream].on('data', (text) => (said[stream] += text));
   const read = (name: string) => readFileSync(join(out, name), 'utf8');
-  const isOurs = (pid: string) => {
-    try {
-      return readFileSync(`/proc/${pid}/environ`).includes(TMPDIR);
-    } catch {
-      return false;
-    }
-  };
+  const commandOf = (pid: number) => trySystem(() => readFileSync(`/proc/${pid}/cmdline`, 'utf8')) ?? [];
+  const processes = () => processesWith(TMPDIR).flatMap(commandOf);
   return {
     child,
     out,
     read,
     results: () => JSON.parse(read('results.json')),
     ended: once(child, 'close').then(([status]) => ({ status, ...said })),
-    leftovers: () => [
-      ...readdirSync('/proc').filter((name) => /^\d+$/.test(name) && isOurs(name)),
-      ...readdirSync(TMPDIR),
-    ],
+    processes,
+    leftovers: () => [...processes(), ...readdirSync(TMPDIR)],
   };
 }
 
@@ -147,7 +142,9 @@ describe.skipIf(!canPack || process.arch !== 'x64')('the kit', { timeout: SLOW }
     });
     slow.child.kill(signal);
     expect(await slow.ended).toMatchObject({ status });
-    await vi.waitFor(() => expect(slow.leftovers()).toEqual([]), 20_000);
+    await vi.waitFor(() => expect(slow.processes().filter((each) => !each.includes('cleanup.js'))).toEqual([]), 30_000);
+    // The cleaner still has some 3,400 files to remove, and on a busy disk each may wait for its blocks to be discarded.
+    await vi.waitFor(() => expect(slow.leftovers()).toEqual([]), { timeout: SLOW / 2, interval: 200 });
     expect(slow.results().stages.bench).toMatchObject({ verdict: 'cut off', cutOff: expect.stringContaining(why) });
     expect(JSON.parse(slow.read('bench.json')).rows[0].id).toBe('hold-linear');
   });
