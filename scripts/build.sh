@@ -26,6 +26,7 @@ lib() {
   # to run. A bundle carries its packages' licences. It sits one folder below dist/, as lib/core/paths.ts expects.
   licences=$(tail -n +1 node_modules/commander/LICENSE node_modules/bindings/LICENSE.md node_modules/file-uri-to-path/LICENSE) &&
     esbuild lib/cli/bundle/*.ts --bundle --platform=node --target=node20 --external:zod --log-level=warning \
+      --alias:node:child_process=./lib/cli/lazy-child-process.ts \
       --outdir=dist/cli --entry-names='[name].bundle' --footer:js="$(printf '/*\n%s\n*/' "$licences")"
 }
 

@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { Command } from 'commander';
 import { VgpuError } from '../core/errors';
 import { packageRoot } from '../core/paths';
-import { closeLostTerminals, reportError } from './output';
+import { closeLostTerminals, reportError, writeResult } from './output';
 
 export interface CommandModule {
   /** Gives the command, which is already named after its file, a description, options and an action. */
@@ -10,8 +10,6 @@ export interface CommandModule {
 }
 
 const RUN_WORDS = 10_000;
-/** As a shell reports an end by SIGHUP. */
-const HUNG_UP = 129;
 
 type Load = (name: string) => CommandModule;
 
@@ -34,6 +32,7 @@ function rejectMissingValues(command: Command): void {
 async function parse(args: string[], names: string[], load: Load): Promise<void> {
   const program: Command = newProgram('vgpu-ctl')
     .description('Give a container or process tree a fixed share of an NVIDIA GPU.')
+    .configureOutput({ writeOut: writeResult })
     .enablePositionalOptions()
     .hook('preAction', (_, command) => rejectMissingValues(command));
 
@@ -53,11 +52,6 @@ async function parse(args: string[], names: string[], load: Load): Promise<void>
 
 /** Runs this process's command line. Only the command that it names is loaded; for help, all are. */
 export function start(names: string[], load: Load): void {
-  // It is no failure if the reader closes the pipe, as `head` does.
-  process.stdout.on('error', (error: NodeJS.ErrnoException) => {
-    if (error.code === 'EIO' && process.stdout.isTTY) process.exit(HUNG_UP);
-    process.exit(error.code === 'EPIPE' ? 0 : reportError(error));
-  });
   process.on('exit', closeLostTerminals);
   // Commander can't take a hundred thousand words. Those of `run`'s command stay in the shell, and only the first matter.
   if (process.argv[2] === 'run') process.argv.splice(RUN_WORDS);

@@ -22,6 +22,23 @@ test('a reader that has gone is no error', async (t) => {
   expect(await bash(simulated(t), script)).toMatchObject({ code: 0, stderr: '' });
 });
 
+test('a result that cannot be written is an error', async (t) => {
+  const { code, stderr } = await bash(simulated(t), '"$vgpu" status >/dev/full');
+  expect({ code, stderr }).toEqual({ code: 1, stderr: expect.stringMatching(/^vgpu-ctl: ENOSPC[^\n]*\n$/) });
+});
+
+test.for(['status', 'set-limit 1g'])("away from a terminal, %s loads none of Node's streams", async (words, t) => {
+  const bundle = join(packageRoot, 'dist', 'cli', `${words.split(' ')[0]}.bundle.js`);
+  const script = `
+    const before = process.moduleLoadList.length;
+    require(process.argv[1]);
+    process.on('exit', () => console.error(process.moduleLoadList.slice(before).join()));`;
+  const args = ['-e', script, bundle, ...words.split(' ')];
+  const { code, stdout, stderr } = await execute(process.execPath, args, simulated(t).bareEnv());
+  expect({ code, stdout }).toEqual({ code: 0, stdout: expect.stringContaining('Simulated GPU') });
+  expect(stderr).not.toMatch(/NativeModule (net|stream)\b/);
+});
+
 test.skipIf(driverInstalled())(
   'npm start shows a shared limit on the simulator, says so, and leaves nothing',
   async (t) => {

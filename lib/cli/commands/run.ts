@@ -15,7 +15,7 @@ import { prepareJob } from '../../scheduling/request';
 import type { PlacementOptions } from '../../scheduling/types';
 import type { AfterRun } from '../after-run';
 import { addLaunchOptions, commaSeparated } from '../options';
-import { note } from '../output';
+import { note, writeResult } from '../output';
 import { checkOutput, clearOutput, type OutputFile } from '../output-file';
 
 interface RunOptions extends EnvironmentOptions, PlacementOptions {
@@ -88,7 +88,7 @@ async function run(command: string[], options: RunOptions): Promise<void> {
   const script: Buffer = execScript(caller, changes, runWords.length, ending);
   // Last, so that bad input costs no earlier report.
   for (const output of [report, chart]) if (output) clearOutput(output);
-  process.stdout.write(script);
+  writeResult(script);
 }
 
 export function define(command: Command): void {
