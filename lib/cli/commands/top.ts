@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { addSharedOptions } from '../options';
-import { print, printResult } from '../output';
+import { printResult } from '../output';
 import { showLive } from '../top/live';
 import { sampleOnce } from '../top/sample';
 import { renderOnce } from '../top/view';
@@ -9,9 +9,7 @@ import { addStateOption, type WatchFlags } from '../watch';
 async function run(flags: WatchFlags & { once?: boolean }): Promise<void> {
   const live = process.stdout.isTTY && process.env.TERM !== 'dumb' && !flags.once && !flags.json;
   if (live) return showLive(flags);
-  const sample = await sampleOnce(flags);
-  if (flags.json) printResult(flags, sample, renderOnce);
-  else print(renderOnce(sample, flags.simulate));
+  printResult(flags, await sampleOnce(flags), (sample) => renderOnce(sample, flags.simulate));
 }
 
 export function define(command: Command): void {

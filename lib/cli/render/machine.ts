@@ -1,19 +1,13 @@
-// What `status --all` and `top` say of the rest of the machine. Each table is a heading and rows, as `formatTable` takes.
+// What `status --all` and `top` say of the rest of the machine.
 import type { Card } from '../../core/cards';
 import { ago, formatSize, plural, safeText } from '../../core/text';
 import type { MachineStatus, OtherGroup, Owner, QueuedJob, Reserve } from '../../monitor/machine';
 import { MISSED_WITHOUT_FOLDER } from '../../quota/groups/machine-folder';
 import { formatTable, paragraphs } from './layout';
 import { cardLabel } from './limit';
-import { cardLines, folderLines, groupParagraphs, NO_GROUPS, size } from './status';
+import { bodyParagraphs, cardLines, folderLines, size } from './status';
 
 type Cell = string | number;
-
-export interface Section {
-  title: string;
-  heading: string[];
-  rows: Cell[][];
-}
 
 const LONGEST_COMMAND = 200;
 const LONGEST_NAME = 40;
@@ -62,9 +56,9 @@ function wantedText({ size: each, cardCount, devices }: QueuedJob, cards: readon
   return `${each ? `${each} on ` : ''}${plural(cardCount, 'card')}${among}`;
 }
 
-/** Those that have rows. */
-export function machineSections({ timeMs, cards, reserves, otherGroups, outside, queue }: MachineStatus): Section[] {
-  const sections: Section[] = [
+/** Of those that have rows, the lines: a title, then a table. */
+export function machineSections({ timeMs, cards, reserves, otherGroups, outside, queue }: MachineStatus): string[][] {
+  const sections: { title: string; heading: string[]; rows: Cell[][] }[] = [
     {
       title: 'Reserves',
       heading: ['CARD', 'RESERVED', 'USED', 'PRIORITY', 'STATE', ...OWNER],
@@ -103,7 +97,9 @@ export function machineSections({ timeMs, cards, reserves, otherGroups, outside,
       ]),
     },
   ];
-  return sections.filter(({ rows }) => rows.length > 0);
+  return sections
+    .filter(({ rows }) => rows.length > 0)
+    .map(({ title, heading, rows }) => [title, ...formatTable([heading, ...rows], '  ').split('\n')]);
 }
 
 /** Where the caller itself can't use the folder, that says it all. */
@@ -133,9 +129,5 @@ function machineLines({ cards, lostCards }: MachineStatus): string[] {
 }
 
 export function machineText(machine: MachineStatus): string {
-  const body: string[][] = [
-    ...groupParagraphs(machine),
-    ...machineSections(machine).map(({ title, heading, rows }) => [title, formatTable([heading, ...rows], '  ')]),
-  ];
-  return paragraphs(machineLines(machine), ...(body.length > 0 ? body : [[NO_GROUPS]]), apartLines(machine));
+  return paragraphs(machineLines(machine), ...bodyParagraphs(machine, machineSections(machine)), apartLines(machine));
 }

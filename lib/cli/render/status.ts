@@ -100,14 +100,17 @@ function groupLines(group: GroupStatus, cards: readonly Card[], depth: number): 
   return lines.map((text) => text.replace(/^/gm, '    '.repeat(depth)));
 }
 
-export const NO_GROUPS = "No groups: nothing here is limited. Start with 'vgpu-ctl run --memory 8GiB -- COMMAND'.";
+const NO_GROUPS = "No groups: nothing here is limited. Start with 'vgpu-ctl run --memory 8GiB -- COMMAND'.";
 
-export function groupParagraphs({ cards, groups, unreadable }: Status): string[][] {
+/** A paragraph for each group, then the `others`. */
+export function bodyParagraphs({ cards, groups, unreadable }: Status, others: string[][] = []): string[][] {
   const depths: Map<string | null, number> = depthsOf(groups);
-  return [
+  const body: string[][] = [
     ...withRefusalsOnce(groups).map((group) => groupLines(group, cards, depths.get(group.name) ?? 0)),
     ...unreadable.map(({ name, error }) => [safeText(`Group ${name} can't be read: ${error}`)]),
+    ...others,
   ];
+  return body.length > 0 ? body : [[NO_GROUPS]];
 }
 
 export function folderLines({ error }: MachineFolder): string[] {
@@ -119,10 +122,5 @@ export function folderLines({ error }: MachineFolder): string[] {
 }
 
 export function statusText(status: Status): string {
-  const groups: string[][] = groupParagraphs(status);
-  return paragraphs(
-    machineLines(status),
-    ...(groups.length > 0 ? groups : [[NO_GROUPS]]),
-    folderLines(status.machineFolder),
-  );
+  return paragraphs(machineLines(status), ...bodyParagraphs(status), folderLines(status.machineFolder));
 }

@@ -4,7 +4,6 @@ import type { MachineCard, MachineStatus, OtherGroup } from '../../monitor/machi
 import type { GroupCard, GroupStatus } from '../../quota/groups';
 import { depthsOf, withRefusalsOnce } from '../../quota/groups/tree';
 import { describeVerdict, UNWATCHED_NOTICE } from '../render/health';
-import { formatTable, SIMULATED_NOTICE } from '../render/layout';
 import { apartLines, machineSections } from '../render/machine';
 import type { History } from './history';
 import { details, type Row, Table } from './rows';
@@ -65,9 +64,8 @@ const isWhole = (sample: TopSample): sample is TopSample & MachineStatus => samp
 
 function machineLines(sample: TopSample): Line[][] {
   if (!isWhole(sample)) return [];
-  const tables = machineSections(sample).map(({ title, heading, rows }): Line[] => {
-    const [head = '', ...lines] = formatTable([heading, ...rows], '  ').split('\n');
-    return [[[title, 'bold']], [[head, 'dim']], ...lines.map((line): Line => [line])];
+  const tables = machineSections(sample).map(([title = '', heading = '', ...rows]): Line[] => {
+    return [[[title, 'bold']], [[heading, 'dim']], ...rows.map((row): Line => [row])];
   });
   return [...tables, apartLines(sample).map((line): Line => [[line, 'yellow']])];
 }
@@ -156,7 +154,6 @@ export function renderScreen(sample: TopSample, history: History, view: Viewport
 /** Plain text, with nothing cut off. */
 export function renderOnce(sample: TopSample, simulate = false): string {
   const lines = body(sample, { columns: Infinity, colour: false, details: true, simulate });
-  if (simulate) lines.unshift([SIMULATED_NOTICE]);
   if (sample.groups.length) lines.push([], legend(false));
   return lines.map((line) => paint(line, Infinity, false)).join('\n');
 }
