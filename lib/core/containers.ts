@@ -2,6 +2,7 @@
 // command line anyone can read.
 import { readFileSync, statSync } from 'node:fs';
 import { VgpuError } from './errors';
+import { remembered } from './lazy';
 import { argumentsOf, type ProcessFacts, type ProcessTable, readProcessFile } from './processes';
 
 export interface Container {
@@ -69,8 +70,7 @@ export class Containers {
     const running = new Map<string, Container & { pids: number[] }>();
     for (const { pid } of this.processes.all()) {
       const container: Container | undefined = this.of(pid);
-      if (container && !running.get(container.id)?.pids.push(pid))
-        running.set(container.id, { ...container, pids: [pid] });
+      if (container) remembered(running, container.id, () => ({ ...container, pids: [] })).pids.push(pid);
     }
     const all = [...running.values()];
     const wanted: string = text.trim();

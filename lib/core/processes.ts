@@ -1,7 +1,7 @@
 // What /proc tells of other processes, with the caller's own rights. Any of them may end, or be hidden, at any moment.
 import { closeSync, openSync, readdirSync, readlinkSync, readSync } from 'node:fs';
 import { trySystem } from './errors';
-import { memoised } from './lazy';
+import { memoised, remembered } from './lazy';
 
 const COMMAND_BYTES = 4096;
 const STATUS_BYTES = 8192;
@@ -71,7 +71,7 @@ function readFacts(pid: number): ProcessFacts | undefined {
 export class ProcessTable {
   readonly get: (pid: number) => ProcessFacts | undefined = memoised(readFacts);
   readonly namespace: number | undefined = namespaceOf('self', 'pid');
-  #byInnerPid: Map<number, ProcessFacts[]> | undefined;
+  #byInnerPid: Map<number | undefined, ProcessFacts[]> | undefined;
 
   all(): ProcessFacts[] {
     return readdirSync('/proc').flatMap((name) => (/^\d+$/.test(name) && this.get(Number(name))) || []);
@@ -85,10 +85,7 @@ export class ProcessTable {
     if (namespace === this.namespace || !namespace) return this.get(pid);
     if (!this.#byInnerPid) {
       this.#byInnerPid = new Map();
-      for (const each of this.all()) {
-        if (each.innerPid === undefined || this.#byInnerPid.get(each.innerPid)?.push(each)) continue;
-        this.#byInnerPid.set(each.innerPid, [each]);
-      }
+      for (const each of this.all()) remembered(this.#byInnerPid, each.innerPid, () => []).push(each);
     }
     const [only, another] = (this.#byInnerPid.get(pid) ?? []).filter((each) => {
       const its: number | undefined = namespaceOf(each.pid, 'pid');
