@@ -63,8 +63,7 @@ memory_limit memory_from_js(Napi::Value limit) {
   return memory_of(form, field(limit, "amount").ToNumber().Int64Value());
 }
 
-// CardLimits and LimitEntry differ only in how they give the memory limit.
-static Fields add_limits(Fields fields, Napi::Value memory, compute_limit compute) {
+Fields add_limits(Fields fields, Napi::Value memory, compute_limit compute) {
   return fields.add("memory", memory)
       .add("compute", or_null(memory.Env(), compute_percent(compute)))
       .add("strict", bool(compute & COMPUTE_STRICT));
@@ -72,10 +71,6 @@ static Fields add_limits(Fields fields, Napi::Value memory, compute_limit comput
 
 static compute_limit compute_from_js(Napi::Value both) {
   return field(both, "compute").ToNumber().Uint32Value() | (field(both, "strict").ToBoolean() ? COMPUTE_STRICT : 0);
-}
-
-Napi::Value card_limits_to_js(Napi::Env env, card_limits both) {
-  return add_limits(Fields(env), memory_to_js(env, limits_memory(both)), limits_compute(both)).object();
 }
 
 static Fields entry_fields(Napi::Env env, Napi::Value card, card_limits both) {

@@ -54,10 +54,12 @@ private:
 
 Napi::Value to_js(Napi::Env env, const uuid &card);
 
-// MemoryLimit or null, and CardLimits. In C both are plain integers, so they can't overload `to_js`.
+// MemoryLimit or null. In C it is a plain integer, so it can't overload `to_js`.
 Napi::Value memory_to_js(Napi::Env env, memory_limit limit);
-Napi::Value card_limits_to_js(Napi::Env env, card_limits both);
 memory_limit memory_from_js(Napi::Value limit);
+
+// The fields of CardLimits. Those of LimitEntry differ only in how they give the memory limit.
+Fields add_limits(Fields fields, Napi::Value memory, compute_limit compute);
 
 // LimitEntry[]
 Napi::Value to_js(Napi::Env env, const limits &all);

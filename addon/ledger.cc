@@ -22,14 +22,6 @@ static Fields usage_fields(Napi::Env env, Napi::Value card, const snapshot_usage
 
 static const char *const SOURCE_NAMES[SOURCES] = {"", "set-limit", "vgpu.conf", "environment"};
 
-static Napi::Value to_js(Napi::Env env, const resolved_limits &resolved) {
-  return Fields(env)
-      .add("limits", card_limits_to_js(env, resolved.limits))
-      .add("memorySource", or_null(env, SOURCE_NAMES[resolved.memory_source]))
-      .add("computeSource", or_null(env, SOURCE_NAMES[resolved.compute_source]))
-      .object();
-}
-
 static Napi::Value refusal_to_js(Napi::Env env, const ledger_refusal &refusal, int record_fd, unsigned device) {
   record_refusal more;
   bool known = record_find_refusal(record_fd, device, &refusal, &more);
@@ -59,8 +51,11 @@ static Napi::Value card_to_js(Napi::Env env, Napi::Value name, const snapshot &l
   std::vector<Napi::Value> refusals;
   for (unsigned i = 0; i < card.refusal_count; i++)
     refusals.push_back(refusal_to_js(env, card.refusals[i], record_fd, device));
-  return usage_fields(env, name, card.usage)
-      .add("inForce", resolve_limits(card.sources))
+  resolved_limits in_force = resolve_limits(card.sources);
+  Napi::Value memory = memory_to_js(env, limits_memory(in_force.limits));
+  return add_limits(usage_fields(env, name, card.usage), memory, limits_compute(in_force.limits))
+      .add("memorySource", or_null(env, SOURCE_NAMES[in_force.memory_source]))
+      .add("computeSource", or_null(env, SOURCE_NAMES[in_force.compute_source]))
       .add("computeUsedPercent", card.share_known ? to_js(env, used_percent) : env.Null())
       .add("computeHeldMs", card.held_ns / 1000000)
       .add("cardBytes", or_null(env, card.card_bytes))

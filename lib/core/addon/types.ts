@@ -151,12 +151,6 @@ export type SizedCard = Pick<Card, 'index' | 'uuid' | 'totalBytes'>;
 
 export type LimitSource = 'set-limit' | 'vgpu.conf' | 'environment';
 
-interface ResolvedLimits {
-  limits: CardLimits;
-  memorySource: LimitSource | null;
-  computeSource: LimitSource | null;
-}
-
 export type MemoryKind = 'linear' | 'managed' | 'pool' | 'virtual' | 'array' | 'graph' | 'vulkan' | 'overhead';
 
 export interface Usage {
@@ -229,8 +223,10 @@ export interface CardFigures extends Usage {
   lastRefusals: Refusal[];
 }
 
-export interface LedgerCard extends CardFigures {
-  inForce: ResolvedLimits;
+/** With the limits that are in force. */
+export interface LedgerCard extends CardFigures, CardLimits {
+  memorySource: LimitSource | null;
+  computeSource: LimitSource | null;
 }
 
 /** A process's part of one card. */

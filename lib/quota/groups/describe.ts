@@ -10,8 +10,7 @@ function sourceFor(group: Group, given: LimitSource | null): LimitSource | null 
 
 /** The order of the fields is that of `status --json`. tree.ts fills in those that depend on other groups. */
 function describeCard(card: LedgerCard, group: Group): GroupCard {
-  const { limits, memorySource, computeSource } = card.inForce;
-  const { memory, compute, strict } = limits;
+  const { memory, compute, strict, memorySource, computeSource } = card;
   return {
     uuid: card.uuid,
     usedBytes: card.usedBytes,
