@@ -128,7 +128,6 @@ export function prepare(options: LaunchOptions, mayOwn: boolean, isReserved = fa
   const record: LaunchRecord = {
     place: { env: settingsIn(env), libraryFolders },
     ledger,
-    isMeasured: !!options.measure,
     group: group.name,
     simulated: isSimulated(env),
     startMs: Date.now(),

@@ -7,7 +7,7 @@ import { findPath, type Level, lowestLimit, type Place, readPath } from '../grou
 import { closeFiles, type HeldFiles, hasLiveProcess, holdFiles, readFiles } from './held-files';
 import { joinHistories } from './history';
 import { spellLimit, suggestLimit } from './suggestion';
-import type { Launch, LaunchReport, ReportCard, Stretch } from './types';
+import type { Launch, LaunchOptions, LaunchReport, ReportCard, Stretch } from './types';
 
 /** All that a report needs. It is plain data, since `run` reports from another process than the one that launched. */
 export interface LaunchRecord extends Pick<LaunchReport, 'simulated' | 'group' | 'startMs'> {
@@ -15,7 +15,6 @@ export interface LaunchRecord extends Pick<LaunchReport, 'simulated' | 'group' |
   place: Place;
   /** Of the group that has this launch's processes alone, if it has one. */
   ledger: string | null;
-  isMeasured: boolean;
 }
 
 function sum(numbers: readonly number[]): number {
@@ -113,9 +112,9 @@ function keepHolding(files: HeldFiles, ledger: string): () => void {
 }
 
 /** For a launch whose caller stays to ask. */
-export function follow(record: LaunchRecord, options: TargetOptions): Pick<Launch, 'report' | 'release'> {
+export function follow(record: LaunchRecord, options: LaunchOptions): Pick<Launch, 'report' | 'release'> {
   const { ledger } = record;
-  if (!record.isMeasured || ledger === null) {
+  if (!options.measure || ledger === null) {
     const refuse = (): never => {
       throw new VgpuError('USAGE', 'this launch was not measured; prepare it with measure: true');
     };

@@ -39,8 +39,7 @@ function pick(target: Target, path: GroupPath, options: UnsetLimitOptions): Loca
 
 /** The groups after a change, as they stand to the one that was changed. */
 function outcome(target: Target, path: GroupPath, changed: Located, cards: Card[]): Omit<LimitChange, 'savedIn'> {
-  const { ledger, kind, name } = changed.group;
-  const { container } = changed.group;
+  const { ledger, kind, name, container } = changed.group;
   const known: Located[] = container ? containerGroups(container.id) : allGroups(target, path, [changed]);
   const near = new Set<Located>(relatives(known, path, [changed]));
   const isWorthReading = (each: Located): boolean =>
