@@ -10,7 +10,7 @@ import { claimOf, MachineReader } from './reader';
 import { Victims } from './victims';
 
 /** Launchers wake it. These are for what nobody announces: all of it, and the free memory while a job waits for that. */
-const PASS_MS = 8000;
+export const PASS_MS = 8000;
 const CARD_POLL_MS = 60;
 const HEALTH_POLL_MS = 1000;
 

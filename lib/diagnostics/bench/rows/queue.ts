@@ -13,7 +13,8 @@ import type { Row, Turn } from './row';
 const BACKLOG = { jobs: 40, leastWaiting: 8, longestMs: 7000 };
 const HANDOVERS = { jobs: 12, fraction: 0.6, ms: 150 };
 const SWEEP = { jobs: 12, fraction: 0.15, ms: 2200 };
-const CROWD = { jobs: 500, settleMs: 1000, watchMs: 3000 };
+/** It is watched for whole cycles of the leader, whose full pass is much of the cost. */
+const CROWD = { jobs: 500, settleMs: 1000, cycles: 2 };
 const NS_PER_TICK = 1e7;
 
 const shared = {
@@ -95,13 +96,15 @@ interface Crowd {
 }
 
 async function crowd(queue: Queue, folder: string): Promise<Crowd> {
+  // Only here, so that the API does not load the leader.
+  const { PASS_MS } = await import('../../../scheduling/leader/leader');
   const idleFileBytes: number = bytesIn(folder);
   await queue.backlog(repeat(CROWD.jobs, SWEEP.fraction, SWEEP.ms));
   await sleep(CROWD.settleMs);
   const waiters = (): number[] => queue.processes().filter((pid) => readProcessFile(pid, 'comm', 64) !== 'bench\n');
   const before = new Map<number, number>(waiters().map((pid) => [pid, processorNs(pid)]));
   const fromMs: number = nowMs();
-  await sleep(CROWD.watchMs);
+  await sleep(CROWD.cycles * PASS_MS);
   const spanNs: number = 1e6 * (nowMs() - fromMs);
   const pids: number[] = waiters();
   const spentNs: number = pids.reduce((sum, pid) => sum + processorNs(pid) - (before.get(pid) ?? 0), 0);
