@@ -69,7 +69,7 @@ const profiles: readonly string[] = onGpu || VGPU_TEST_NATIVE || VGPU_TEST_PROFI
 export default defineConfig({
   test: {
     projects: [main, ...profiles.map(underProfile), ...(onGpu ? [] : [ship])],
-    globalSetup: onGpu ? ['test/gpu/require-gpu.ts'] : [],
+    globalSetup: [...(onGpu ? ['test/gpu/require-gpu.ts'] : []), 'test/run-folder.ts'],
     // A few scenarios must have a real card to themselves.
     fileParallelism: !onGpu,
     // Most tests spend more time waiting than working.

@@ -3,6 +3,7 @@ import { execFileSync } from 'node:child_process';
 import { chmodSync, cpSync, mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, type TestContext, test } from 'vitest';
+import { compile, SHARED } from '../exec/fixtures';
 import {
   eventually,
   expectRefusalToStart,
@@ -27,7 +28,7 @@ function library(t: TestContext, m: Machine, name: string, source: string): stri
   const folder = join(m.home, 'libraries');
   mkdirSync(folder);
   writeFileSync(join(folder, 'source.c'), `#include <dlfcn.h>\n${source}`);
-  execFileSync('cc', ['-shared', '-fPIC', `-Wl,-soname,${name}`, '-o', name, 'source.c', '-ldl'], { cwd: folder });
+  cpSync(compile(join(folder, 'source.c'), [...SHARED, `-Wl,-soname,${name}`]), join(folder, name));
   return folder;
 }
 
@@ -107,8 +108,8 @@ test('a hook that stands in for a library’s own lazy stub loads the driver, as
   const stub = 'int cuInit(unsigned f) { return ((int (*)(unsigned))dlsym(dlopen("libcuda.so.1", 2), "cuInit"))(f); }';
   const folder = library(t, m, 'libstub.so', stub);
   writeFileSync(join(folder, 'main.c'), 'int cuInit(unsigned); int main(void) { return cuInit(0) != 0; }');
-  execFileSync('cc', ['-o', 'main', 'main.c', 'libstub.so', `-Wl,-rpath,${folder}`], { cwd: folder });
-  expect(() => execFileSync(join(folder, 'main'), { env: m.env(m.limit()) })).not.toThrow();
+  const main = compile(join(folder, 'main.c'), [join(folder, 'libstub.so'), `-Wl,-rpath,${folder}`]);
+  expect(() => execFileSync(main, { env: m.env(m.limit()) })).not.toThrow();
 });
 
 test.for(['dlsym', 'cuGetProcAddress_v2'] as const)(

@@ -1,8 +1,7 @@
 // However a program finds the driver's functions, it is limited; and whatever else it looks up is left alone.
-import { execFileSync } from 'node:child_process';
-import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { Cuda, ROUTES, RTLD_DEFAULT, RTLD_NOW } from '../../lib/harness/agent';
+import { compile, SHARED } from '../exec/fixtures';
 import {
   ALLOCATORS,
   agentPath,
@@ -107,16 +106,7 @@ describe('dlsym(RTLD_NEXT)', () => {
   test.for(['before', 'after'])('works for a second library preloaded %s the shim', async (order, t) => {
     needsPlainProcess(t);
     const m = await machine(t);
-    const second = join(m.home, 'second.so');
-    execFileSync('cc', [
-      '-shared',
-      '-fPIC',
-      '-D_GNU_SOURCE',
-      '-o',
-      second,
-      join(__dirname, 'second-interposer.c'),
-      '-ldl',
-    ]);
+    const second = compile('scenarios/second-interposer.c', SHARED);
     const preload = order === 'before' ? [second, shim] : [shim, second];
     const { agent } = m.spawn({ ...limited(m.limit()), LD_PRELOAD: preload.join(':') });
     await agent.dlopen('libcuda.so.1', RTLD_NOW | RTLD_GLOBAL);

@@ -1,11 +1,10 @@
 // Nobody waits for anybody, and nobody is refused for a passing reason.
-import { execFileSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { open } from 'node:fs/promises';
-import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { Cuda } from '../../lib/harness/agent';
 import type { Fault } from '../../lib/harness/simulator';
+import { compile, SHARED } from '../exec/fixtures';
 import {
   eventually,
   expectRoom,
@@ -113,8 +112,7 @@ test('a sibling that dies while a slow call looks for room is refunded before th
 test('memory that a sibling frees while a call looks for room is not taken for unseen memory', async (t) => {
   needsPlainProcess(t);
   const m = simulated(t);
-  const stopper = join(m.home, 'stopper.so');
-  execFileSync('cc', ['-shared', '-fPIC', '-o', stopper, join(__dirname, 'stop-in-calloc.c')]);
+  const stopper = compile('scenarios/stop-in-calloc.c', SHARED);
   const limit = limited(m.limit(GiB, 2));
   const holder = await m.start(limit);
   for (let nth = 1; ; nth++) {
