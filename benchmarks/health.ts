@@ -9,7 +9,6 @@ import { cliPath, packageRoot, shimPath } from '../lib/core/paths';
 import { statOf } from '../lib/core/processes';
 import { formatValue } from '../lib/diagnostics/bench/units';
 import { GiB, type Sandbox, withSandbox } from '../lib/harness';
-import { Cuda } from '../lib/harness/agent';
 import { runParts } from './page';
 
 const MINUTES = 5;
@@ -136,9 +135,8 @@ async function benchScrape(sandbox: Sandbox): Promise<string[][]> {
   for (let i = 0; i < GROUPS; i++) {
     const settings = { LD_PRELOAD: shimPath, VGPU_GROUP: `job-${i}`, CUDA_DEVICE_MEMORY_LIMIT: '1g' };
     const agent = sandbox.agent({ env: { ...sandbox.env, ...settings } });
-    const cuda = new Cuda(agent);
-    await cuda.start();
-    await cuda.alloc(2 ** 24);
+    await agent.cuda.start();
+    await agent.cuda.alloc(2 ** 24);
     agent.child.process.kill('SIGSTOP');
   }
   const named = await timeScrapes(sandbox, `${GROUPS.toLocaleString('en-US')} named`);

@@ -1,6 +1,5 @@
 import { formatSize } from '../../../core/text';
 import { CONTEXT_BYTES, GiB, KiB, MiB, managedRoom, newGroup, type WorkloadArguments } from '../../../harness';
-import { Cuda } from '../../../harness/agent';
 import type { Limits } from '../../../harness/peers';
 import type { Measurement } from '../statistics';
 import { type Row, runJob, type Site, type Timing, timeOf } from './row';
@@ -64,7 +63,7 @@ function besideReserve(row: Row): Row {
     const group = await newGroup(sandbox, library, { memoryBytes: CONTEXT_BYTES + 256 * MiB, nesting: 'reserve' });
     const holder = sandbox.agent({ env: { ...sandbox.env, ...group?.variables, VGPU_HOME: sandbox.env.VGPU_HOME } });
     try {
-      await new Cuda(holder).start();
+      await holder.cuda.start();
       return await row.measure(turn);
     } finally {
       await holder.stop();
