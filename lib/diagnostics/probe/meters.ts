@@ -42,6 +42,12 @@ export function cost(cuda: Cuda, make: () => Promise<bigint[]>, release: string 
   });
 }
 
+/** Writes to a block, and waits until the card has done so. */
+export async function touch(cuda: Cuda, block: bigint, bytes: number, value: number = 1): Promise<void> {
+  await cuda.must('cuMemsetD8_v2', block, value, bytes);
+  await cuda.must('cuCtxSynchronize');
+}
+
 /** Whether a change in a figure is that of a block of this size, give or take the driver's own bookkeeping. */
 export const isAbout = (change: number, bytes: number): boolean => Math.abs(change - bytes) <= bytes / 4;
 

@@ -2,7 +2,7 @@
 
 import { MiB } from '../../../harness';
 import { CU, OUT, pack } from '../../../harness/agent';
-import { meter, timed } from '../meters';
+import { meter, timed, touch } from '../meters';
 import type { Measurement } from '../processes';
 
 const BYTES = 128 * MiB;
@@ -11,10 +11,6 @@ const PATTERN = 0x5a;
 
 export const checkpoint: Measurement = async (processes, record): Promise<void> => {
   const [{ pid, cuda }, witness] = await Promise.all([processes.start(), processes.start()]);
-  const fill = async (block: bigint, bytes: number): Promise<void> => {
-    await cuda.must('cuMemsetD8_v2', block, PATTERN, bytes);
-    await cuda.must('cuCtxSynchronize');
-  };
   /** False if a step fails. If one crashes or hangs, the observation says which. */
   const roundTrip = async (name: string): Promise<boolean> => {
     const taken = await meter(witness.cuda);
@@ -32,11 +28,11 @@ export const checkpoint: Measurement = async (processes, record): Promise<void> 
   };
 
   const block = await cuda.must('cuMemAlloc_v2', OUT, BYTES);
-  await fill(block, BYTES);
+  await touch(cuda, block, BYTES, PATTERN);
   record.knob('checkpoint', false);
   if ((await cuda.address('cuCheckpointProcessLock')) === 0n) return record.observe('plain', 'absent');
   if (!(await roundTrip('plain'))) return;
-  await fill(block, 1);
+  await touch(cuda, block, 1, PATTERN);
   record.knob('checkpoint', true);
   if ((await cuda.address('cuMemcpyDtoH_v2')) !== 0n) {
     const last = await cuda.attempt('cuMemcpyDtoH_v2', OUT, block + BigInt(BYTES - 1), 1);
@@ -44,6 +40,7 @@ export const checkpoint: Measurement = async (processes, record): Promise<void> 
   }
 
   if ((await cuda.memoryInfo()).free < BYTES) return; // never ask for more managed memory than is free
-  await fill(await cuda.must('cuMemAllocManaged', OUT, MANAGED_BYTES, CU.CU_MEM_ATTACH_GLOBAL), MANAGED_BYTES);
+  const managed = await cuda.must('cuMemAllocManaged', OUT, MANAGED_BYTES, CU.CU_MEM_ATTACH_GLOBAL);
+  await touch(cuda, managed, MANAGED_BYTES, PATTERN);
   await roundTrip('withManaged');
 };

@@ -3,7 +3,7 @@
 import { VgpuError } from '../../../core/errors';
 import { KiB, MiB } from '../../../harness';
 import { CU, type Cuda, OUT } from '../../../harness/agent';
-import { cost, listedBytes, meter, roundUp } from '../meters';
+import { cost, listedBytes, meter, roundUp, touch } from '../meters';
 import type { Measurement } from '../processes';
 import type { Recorder } from '../recorder';
 
@@ -125,11 +125,7 @@ export const managed: Measurement = async (processes, record): Promise<void> => 
     if ((await cuda.memoryInfo()).free < 4 * bytes) throw new VgpuError('FAILED', 'too little memory is free');
     return cuda.must('cuMemAllocManaged', OUT, size, CU.CU_MEM_ATTACH_GLOBAL);
   };
-  const touch = async (address: bigint, size: number): Promise<void> => {
-    await cuda.must('cuMemsetD8_v2', address, 1, size);
-    await cuda.must('cuCtxSynchronize');
-  };
-  await touch(await take(KiB), KiB); // the first use sets up the driver's own tables
+  await touch(cuda, await take(KiB), KiB); // the first use sets up the driver's own tables
 
   const monitor = await processes.monitor(cuda).catch((): undefined => undefined);
   const listed = async (): Promise<number> => listedBytes((await monitor?.list()) ?? []);
@@ -137,7 +133,7 @@ export const managed: Measurement = async (processes, record): Promise<void> => 
   const taken = await meter(cuda);
   const address = await take(record.reading('askedBytes', bytes));
   const atStart = record.reading('takenAtStartBytes', await taken());
-  await touch(address, bytes);
+  await touch(cuda, address, bytes);
   const touched = record.reading('takenOnceTouchedBytes', await taken());
   const listedChange = record.reading('listedChangeBytes', (await listed()) - listedBefore);
   record.compare('comesToTheCard', touched >= bytes / 2, true);
