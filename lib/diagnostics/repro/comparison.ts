@@ -52,19 +52,13 @@ export interface ComparedRun {
 
 export function compareRuns(runs: readonly ComparedRun[]): Comparison {
   const compare = (matches: (outcome: Outcome) => boolean, alpha: number): RateComparison => {
-    const countOf = (shim: boolean, by: 'outcome' | 'apparentOutcome'): Pick<Rate, 'count' | 'runs'> => {
+    const rate = (shim: boolean, by: 'outcome' | 'apparentOutcome'): Rate => {
       const side = runs.filter((run) => run.shim === shim);
-      return { count: side.filter((run) => matches(run[by])).length, runs: side.length };
+      return rateOf(side.filter((run) => matches(run[by])).length, side.length);
     };
-    const rate = ({ count, runs }: Pick<Rate, 'count' | 'runs'>): Rate => rateOf(count, runs);
     // Knowing more about one side's failures does not make them different failures.
-    const p = pValue(countOf(true, 'apparentOutcome'), countOf(false, 'apparentOutcome'));
-    return {
-      withShim: rate(countOf(true, 'outcome')),
-      withoutShim: rate(countOf(false, 'outcome')),
-      pValue: p,
-      differs: p < alpha,
-    };
+    const p = pValue(rate(true, 'apparentOutcome'), rate(false, 'apparentOutcome'));
+    return { withShim: rate(true, 'outcome'), withoutShim: rate(false, 'outcome'), pValue: p, differs: p < alpha };
   };
 
   const failures = compare((outcome) => outcome !== 'clean', ALPHA);

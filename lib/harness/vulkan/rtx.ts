@@ -10,7 +10,6 @@ export interface RtxDevice {
   /** As `GPU-…`. */
   uuid: string;
   nvidia: boolean;
-  rayTracing: boolean;
   /** Of the largest device-local heap. Budget and usage are null without `VK_EXT_memory_budget`. */
   heapBytes: number;
   budgetBytes: number | null;

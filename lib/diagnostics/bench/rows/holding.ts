@@ -10,6 +10,7 @@ import {
   type WorkloadArguments,
   workloadArguments,
 } from '../../../harness';
+import { CUDA_ERROR_OUT_OF_MEMORY } from '../../../harness/agent';
 import type { ShimGroup } from '../../../harness/peers';
 import type { Measurement } from '../statistics';
 import type { Row } from './row';
@@ -17,7 +18,6 @@ import type { Row } from './row';
 const LIMIT_BYTES: number = GiB;
 /** Where a process that nothing stops gives up. */
 const ENOUGH_BYTES: number = 4 * GiB;
-const OUT_OF_MEMORY = 2;
 
 interface Held {
   stoppedBy: number;
@@ -75,7 +75,7 @@ function hold(id: string, title: string, allocator: string, bytes: number, costB
       // A process's figure leaves out its managed memory.
       const value = allocator === 'managed' ? cardBytes - (await unlistedBytes(sandbox)) : (ownBytes ?? cardBytes);
       const note = stoppedBy ? `stopped by error ${stoppedBy}` : 'never refused';
-      return { value, note: stoppedBy === OUT_OF_MEMORY ? undefined : note };
+      return { value, note: stoppedBy === CUDA_ERROR_OUT_OF_MEMORY ? undefined : note };
     },
   };
 }
