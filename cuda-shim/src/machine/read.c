@@ -138,12 +138,6 @@ static bool is_ours(const struct dirent *entry) {
          (!strcmp(name + ID_DIGITS, NOTICE_SUFFIX) || !strcmp(name + ID_DIGITS, DRAFT_SUFFIX));
 }
 
-static uint64_t id_of(const char *name) {
-  uint64_t id = 0;
-  for (; *name != '.'; name++) id = id << 4 | (is_digit(*name) ? *name - '0' : *name - 'a' + 10);
-  return id;
-}
-
 enum selection { ALL_NOTICES, SKIMMED, PLAIN_NOTICES };
 
 static bool visit_some(const char *folder, enum selection selection, notice_visitor *visit, void *context) {
@@ -154,7 +148,7 @@ static bool visit_some(const char *folder, enum selection selection, notice_visi
   uint64_t salt = now_ns();
   for (unsigned count = 0, live = 0; reader && count < MOST_ENTRIES && (entry = readdir(listed)); count++) {
     if (!is_ours(entry)) continue;
-    uint64_t id = id_of(entry->d_name);
+    uint64_t id = strtoull(entry->d_name, NULL, 16);
     bool is_wanted = selection == ALL_NOTICES || is_plain_id(id) == (selection == PLAIN_NOTICES);
     bool is_probed = selection == SKIMMED && (live < PROBED_LIVE || hash_mix(salt, id) % PROBED_BEYOND == 0);
     if (!(is_wanted || is_probed) || !read_entry(dirfd(listed), entry->d_name, id, reader)) continue;
