@@ -66,7 +66,7 @@ export class Messenger {
 
   /** Only to see whether it reads. */
   ping(notice: LauncherNotice): void {
-    if (this.contactOf(notice.id).unreadMs === undefined) this.send(notice, '', true);
+    if (this.contactOf(notice.id).unreadMs === undefined) this.send(notice, '', false);
   }
 
   /** Tells those that wait where they stand, where that is news. */
@@ -98,7 +98,7 @@ export class Messenger {
     const contact: Contact = this.contactOf(notice.id);
     this.inboxes.send(notice.id, line);
     contact.unreadMs ??= Date.now();
-    contact.hasOrder ||= isOrder && line !== '';
+    contact.hasOrder ||= isOrder;
     this.expect(notice, contact);
   }
 

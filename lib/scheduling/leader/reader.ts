@@ -1,10 +1,11 @@
 // Reads the machine for the policy, again and again, at little cost for each job that only waits.
-import { addon, type LauncherNotice, type Notice } from '../../core/addon';
+import { type Answer, addon, type LauncherNotice, type Notice, type NvmlSession } from '../../core/addon';
 import { nvmlLibrary } from '../../core/cards';
 import { VgpuError } from '../../core/errors';
 import { memoised } from '../../core/lazy';
 import { Pauses } from '../../monitor/health/pause';
-import { CardReader, type FaultyCard, faultyCards, type PlacedCard } from '../cards';
+import type { CardName } from '../../monitor/health/types';
+import { faultyCards, type PlacedCard, placedCards } from '../cards';
 import { jobOf, orphanedJobs, usesOf } from '../jobs';
 import { outsideBytes } from '../policy/books';
 import type { Job, QueueCard, Snapshot, Use } from '../policy/types';
@@ -28,8 +29,9 @@ export class MachineReader {
   launchers = new Map<string, LauncherNotice>();
   private readonly jobs = new WeakMap<LauncherNotice, Job>();
   private readonly historyOf: (uuid: string) => OutsideHistory = memoised(() => new OutsideHistory());
-  private nvml: CardReader | undefined;
-  private faulty: FaultyCard[] = [];
+  /** Kept open between readings. */
+  private nvml: NvmlSession | undefined;
+  private faulty: CardName[] = [];
   private isPaused = false;
   /** Every card that has been seen, as it last was. */
   private readonly cards = new Map<string, PlacedCard>();
@@ -50,11 +52,17 @@ export class MachineReader {
     if (this.mustLetGo) this.closeNvml();
   }
 
+  /** It asks nothing of the faulty ones, which may hang. Even so it may never end. */
   async readCards(): Promise<PlacedCard[]> {
     if (this.isPaused) throw new VgpuError('NVML', 'the cards are left alone for now');
-    this.nvml ??= new CardReader(nvmlLibrary(), this.skipped());
+    const skipped: number[] = this.faulty.flatMap(
+      ({ uuid, index }) => index ?? this.cards.get(uuid ?? '')?.index ?? [],
+    );
+    const isOpen: boolean = this.nvml !== undefined;
+    this.nvml ??= new (addon().NvmlSession)(nvmlLibrary(), 0);
     try {
-      return await this.nvml.read();
+      const opened: Answer | undefined = isOpen ? undefined : await this.nvml.open();
+      return placedCards(opened?.failure ? opened : await this.nvml.inspect(skipped));
     } catch (error) {
       this.closeNvml();
       throw error;
@@ -102,13 +110,8 @@ export class MachineReader {
     return { snapshot: { nowMs, cards, jobs: [...jobs, ...orphanedJobs(notices, known)], uses }, provenClaims };
   }
 
-  private skipped(): number[] {
-    const indices = this.faulty.flatMap(({ uuid, index }) => index ?? this.cards.get(uuid ?? '')?.index ?? []);
-    return [...new Set(indices)].sort((a, b) => a - b);
-  }
-
   private closeNvml(): void {
-    this.nvml?.close();
+    void this.nvml?.close();
     this.nvml = undefined;
   }
 }
