@@ -1,7 +1,7 @@
 import { fork } from 'node:child_process';
 import { join } from 'node:path';
 import { addon, type NvmlFailure, type NvmlLibrary, type Reading } from '../../core/addon';
-import { nvmlLibrary, type TargetOptions } from '../../core/cards';
+import { type AsyncOptions, nvmlLibrary } from '../../core/cards';
 import { VgpuError } from '../../core/errors';
 import { packageRoot } from '../../core/paths';
 
@@ -32,10 +32,7 @@ export const isReading = (): boolean => running > 0;
  * With `use` it reads their memory and processes in place of their health, and asks nothing of those at the indices in
  * `skip`.
  */
-export async function readOnce(
-  options: TargetOptions & { signal?: AbortSignal },
-  use?: { skip: number[] },
-): Promise<ReadResult> {
+export async function readOnce(options: AsyncOptions, use?: { skip: number[] }): Promise<ReadResult> {
   addon(); // fails here if it is not built
   if (running >= MOST_RUNNING) return { readings: [], hungCall: 'an earlier call' };
   const main = join(packageRoot, 'dist', 'monitor', 'health', 'read-once-main.js');

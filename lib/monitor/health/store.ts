@@ -77,10 +77,9 @@ export class Store {
     }
   }
 
-  /** Returns whether the file now holds these cards. */
-  save(cards: SavedCard[]): boolean {
+  save(cards: SavedCard[]): void {
     const text = this.serialise(cards);
-    if (text === this.written) return true;
+    if (text === this.written) return;
     try {
       makeFolders(this.folder, 0o700);
       replaceFile(this.path, text, { flush: true });
@@ -91,7 +90,6 @@ export class Store {
       if (!this.failing) this.warn(`cannot write ${this.path} (${(error as NodeJS.ErrnoException).code}): ${fix}`);
       this.failing = true;
     }
-    return !this.failing;
   }
 
   private serialise(cards: SavedCard[]): string {

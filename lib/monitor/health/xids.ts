@@ -19,12 +19,8 @@ const CATALOGUE: [XidClass, number[]][] = [
   ['reboot', [79, 151]],
 ];
 
-const CLASSES: Map<number, XidClass> = new Map(
-  CATALOGUE.flatMap(([xidClass, xids]) => xids.map((xid): [number, XidClass] => [xid, xidClass])),
-);
-
 export function catalogueClass(xid: number): XidClass {
-  return CLASSES.get(xid) ?? 'ask-driver';
+  return CATALOGUE.find(([, xids]) => xids.includes(xid))?.[0] ?? 'ask-driver';
 }
 
 export function isHarmless(xidClass: XidClass): boolean {

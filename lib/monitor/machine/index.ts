@@ -1,15 +1,13 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { AsyncOptions } from '../../core/cards';
 import { VgpuError } from '../../core/errors';
-import type { TargetOptions } from '../../core/target';
 import { settlesWithin } from '../../core/timers';
 import { MachineReader } from './reader';
 import type { MachineStatus } from './types';
 
 export type * from './types';
 
-export interface MachineOptions extends TargetOptions {
-  signal?: AbortSignal;
-}
+export type MachineOptions = AsyncOptions;
 
 export interface WatchMachineOptions extends MachineOptions {
   /** From one status to the next. Default: 1000. */

@@ -17,17 +17,16 @@ export interface Evidence {
   /** The ids of those that were there both times. */
   lasting: ReadonlySet<string>;
   mappingsOf(pid: number): Mappings | undefined;
+  /** The PIDs under which NVML may list a notice's owner. */
+  pidsOf(notice: ProcessNotice): number[];
 }
-
-/** The PIDs under which NVML may list the owners of these notices. */
-export type PidsOf = (notice: ProcessNotice) => number[];
 
 /** MPS lists its server with all its clients' memory, and gVisor lists its first process with everyone's. */
 const standsForOthers = ({ pid, name }: ProcessFacts): boolean => pid === 1 || name.startsWith('nvidia-cuda-mps');
 
-export function findOutside(uuid: string, listed: Reading['processes'], evidence: Evidence, pidsOf: PidsOf): Outside {
+export function findOutside(uuid: string, listed: Reading['processes'], evidence: Evidence): Outside {
   if (!listed) return { processes: [], bytes: null };
-  const { owners, notices, lasting, mappingsOf } = evidence;
+  const { owners, notices, lasting, mappingsOf, pidsOf } = evidence;
   const figures = new Map<number, number | null>(listed.map(({ pid, usedBytes }) => [pid, usedBytes]));
   const others = new Map(figures);
   // What is under the shim, but listed under no PID that is known to be its own.

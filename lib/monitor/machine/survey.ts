@@ -1,6 +1,6 @@
 // All that has to be asked of the driver: the cards' memory, and who holds it.
 import { addon, type Card, type CardRoom, type Notice, type ProcessNotice } from '../../core/addon';
-import { cardsOf, DriverHang, type LostCard, lostCardsOf, type TargetOptions } from '../../core/cards';
+import { type AsyncOptions, cardsOf, DriverHang, type LostCard, lostCardsOf } from '../../core/cards';
 import { remembered } from '../../core/lazy';
 import { ComputeUse } from '../../quota/groups/compute-use';
 import { type Mappings, readMappings } from '../../quota/groups/foreign';
@@ -22,8 +22,7 @@ export interface Survey {
   computeUse?: ComputeUse;
 }
 
-export interface SurveyOptions extends TargetOptions {
-  signal?: AbortSignal;
+export interface SurveyOptions extends AsyncOptions {
   /** The indices of cards to leave alone. */
   skip?: number[];
 }
@@ -49,12 +48,6 @@ export async function surveyCards(folder: string | null, options: SurveyOptions)
   const earlier = new Set<string>(before.map(({ id }) => id));
   const after: ProcessNotice[] = notices.filter(isProcess);
   const mappings = new Map<number, Mappings | undefined>();
-  const evidence: Evidence = {
-    owners,
-    notices: [...new Map([...before, ...after].map((notice) => [notice.id, notice])).values()],
-    lasting: new Set(after.flatMap(({ id }) => (earlier.has(id) ? id : []))),
-    mappingsOf: (pid) => remembered(mappings, pid, readMappings),
-  };
   const pidsOf = (notice: ProcessNotice): number[] => {
     const isHere: boolean = notice.pidNamespace === owners.processes.namespace;
     // Then /proc has nothing to add, and it is slow to ask of a thousand processes.
@@ -63,15 +56,17 @@ export async function surveyCards(folder: string | null, options: SurveyOptions)
     const pid: number | undefined = hasEnded ? notice.pid : owners.processOf(notice)?.pid;
     return [pid ?? [], notice.nvmlPid ?? []].flat();
   };
+  const evidence: Evidence = {
+    owners,
+    notices: [...new Map([...before, ...after].map((notice) => [notice.id, notice])).values()],
+    lasting: new Set(after.flatMap(({ id }) => (earlier.has(id) ? id : []))),
+    mappingsOf: (pid) => remembered(mappings, pid, readMappings),
+    pidsOf,
+  };
   const cards: SurveyedCard[] = rooms.map(({ card, roomBytes }) => ({
     card,
     roomBytes: card.freeBytes === null ? null : Math.max(0, roomBytes),
-    outside: findOutside(
-      card.uuid,
-      answer.readings.find(({ index }) => index === card.index)?.processes,
-      evidence,
-      pidsOf,
-    ),
+    outside: findOutside(card.uuid, answer.readings.find(({ index }) => index === card.index)?.processes, evidence),
   }));
   return {
     cards,
