@@ -103,7 +103,7 @@ static void charge(struct card *card, struct client *client, uint64_t used_bytes
   if (!quiet) seen = 0;
   card_unlock(card);
   client->estimate_bytes = estimate(card, client, seen, listed == NO_FIGURE ? used_bytes : listed);
-  bool measured = overhead_reconcile_with(card, client);
+  bool measured = overhead_reconcile(card, client) == SAMPLE_MEASURED;
   uint64_t least_credible = costs[API_CUDA].least;
   card_lock(card);
   if (measured && card->clients[client->api] == 1) {
@@ -166,7 +166,7 @@ void quota_client_gone(struct card *card, enum api api, uint64_t estimate_bytes)
   overhead_adjust(card, -estimate_bytes);
   lease_settle(card, true);
   card_unlock(card);
-  overhead_reconcile(card);
+  overhead_reconcile(card, NULL);
 }
 
 uint64_t quota_client_adopt(struct card *card) {

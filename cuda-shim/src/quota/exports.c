@@ -6,7 +6,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 // A tag's start: a marker, 24 bits of the ledger's identity, the device's place in it, and 32 of the export's number.
 #define TAG_MARKER (UINT64_C(1) << 62)

@@ -276,7 +276,8 @@ static bool negotiate(struct card *card, uint64_t bytes, uint64_t worst_bytes, u
     uint64_t most = max64(lease->bytes, card->charged_bytes) + worst_bytes;
     uint64_t asked = asks ? min64(most + chunk, max64(most, card->charged_bytes + room_in_limits(card))) : 0;
     if (asked != own_use(card)->asked_bytes) ask_for(card, asked, since);
-    if (asks && !LOAD(&card->process->notice->is_published)) own_notice_keep_unlocking(card->process);
+    if (asks && !LOAD(&card->process->notice->is_published))
+      card_unlock(card), own_notice_keep(card->process), card_lock(card);
     struct room room = look(card, NO_FIGURE);
     if (has_room(&room, bytes)) {
       if (asks) grant(card, &room, worst_bytes, asked);

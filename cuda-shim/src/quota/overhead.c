@@ -155,17 +155,15 @@ static enum sample take_sample(struct card *card, struct client *client, uint64_
   return sample;
 }
 
-bool overhead_reconcile_with(struct card *card, struct client *client) {
-  return take_sample(card, client, NO_FIGURE) == SAMPLE_MEASURED;
+enum sample overhead_reconcile(struct card *card, struct client *client) {
+  return take_sample(card, client, NO_FIGURE);
 }
-
-enum sample overhead_reconcile(struct card *card) { return take_sample(card, NULL, NO_FIGURE); }
 
 void quota_verify(struct card *card, uint64_t least_bytes) {
   card_lock(card);
   bool due = !least_bytes || (card->unverified_bytes >= least_bytes && !charge_overhead_is_estimated(card));
   card_unlock(card);
-  if (due) overhead_reconcile(card);
+  if (due) overhead_reconcile(card, NULL);
 }
 
 // A process that allocates without a break overlaps every sample, which then proves nothing. So its new claims are held
@@ -184,7 +182,7 @@ static enum sample take_sample_between_calls(struct card *card) {
 }
 
 bool overhead_reconcile_fully(struct card *card) {
-  enum sample sample = overhead_reconcile(card);
+  enum sample sample = overhead_reconcile(card, NULL);
   if (sample <= SAMPLE_DISTURBED) sample = take_sample_between_calls(card);
   return sample > SAMPLE_DISTURBED && LOAD(&card->knows_siblings);
 }

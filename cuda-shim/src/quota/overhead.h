@@ -19,7 +19,9 @@ enum sample {
   SAMPLE_ESTIMATED, // NVML has no figure that is surely this process's
   SAMPLE_MEASURED,
 };
-enum sample overhead_reconcile(struct card *card);
+
+// `client` is NULL unless one has just been made: its estimate is then added, as far as NVML's figure allows.
+enum sample overhead_reconcile(struct card *card, struct client *client);
 
 // For a query. If the process's own calls leave the answer open, it pauses them and looks again. False if the figures
 // may still be out of date, its own or a sibling's.
@@ -28,10 +30,6 @@ bool overhead_reconcile_fully(struct card *card);
 // Pauses the process's calls only if the limit is at stake. Spares the process lists, which take the driver's widest
 // locks, if the last sample is younger than this and neither the card's use nor the group's has moved since.
 void overhead_reconcile_if_moved(struct card *card, uint64_t oldest_ns);
-
-// As overhead_reconcile, when a client has just been made: its estimate is added, as far as NVML's figure allows.
-// Says whether the overhead is now a measurement.
-bool overhead_reconcile_with(struct card *card, struct client *client);
 
 // Adds to the overhead, or takes from it, by estimate. The process's lock must be held.
 void overhead_adjust(struct card *card, int64_t bytes);

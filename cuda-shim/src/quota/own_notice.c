@@ -83,11 +83,6 @@ void own_notice_write(struct process *process) {
     write_file(process->notice);
 }
 
-static void let_go(void *mapping, int kept_fd) {
-  locks_let_go(mapping);
-  if (kept_fd >= 0) close(kept_fd);
-}
-
 // As a ledger's member holds its ticket.
 static void hold(struct published_notice *fresh) {
   struct own_notice *own = &fresh->own;
@@ -121,7 +116,8 @@ static bool publish_anew(struct process *process, struct problem *problem) {
     notice->device = fresh->device, notice->inode = fresh->inode;
     write_file(notice);
     lock_drop(&process->lock);
-    let_go(notice->mapping, notice->kept_fd);
+    locks_let_go(notice->mapping);
+    if (notice->kept_fd >= 0) close(notice->kept_fd);
     notice->mapping = fresh->mapping, notice->kept_fd = fresh->kept_fd;
   }
   free(fresh);
@@ -156,12 +152,6 @@ void own_notice_keep(struct process *process) {
              "other jobs cannot see this one's use, and its limits still hold: %s", problem.text);
   notice->has_failed = !is_published;
   process_leave(process, section);
-}
-
-void own_notice_keep_unlocking(struct process *process) {
-  lock_drop(&process->lock);
-  own_notice_keep(process);
-  lock_take(&process->lock);
 }
 
 // An exit handler that allocates must ask again, which publishes a new one.

@@ -30,9 +30,8 @@ static inline struct notice_use *own_use(const struct card *card) {
 void own_notice_write(struct process *process);
 void own_notice_add_level(struct process *process, unsigned level); // that it has joined
 
-// Publishes it, if it has no file or has lost it. The second is for a caller that holds the lock.
+// Publishes it, if it has no file or has lost it. Without the lock.
 void own_notice_keep(struct process *process);
-void own_notice_keep_unlocking(struct process *process);
 
 // At exit.
 void own_notice_withdraw(struct process *process);

@@ -1,7 +1,6 @@
 // Counting a refusal in every group on the path, and saying whose limit it met and who held the memory.
 #include "base/clock.h"
 #include "base/log.h"
-#include "ledger/liveness.h"
 #include "ledger/record.h"
 #include "ledger/snapshot.h"
 #include "quota/charges.h"
@@ -12,6 +11,7 @@
 #include "settings/loaded.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -38,8 +38,6 @@ static void list_holders(const struct ledger_entry *entry, struct record_refusal
   }
 }
 
-static uint64_t mebibytes(uint64_t bytes) { return bytes / MiB; }
-
 // As a problem, since that keeps other processes' names from reaching a terminal as controls.
 static void describe(struct problem *line, struct card *card, const struct cause *cause,
                      const struct ledger_refusal *brief, const struct record_refusal *refusal) {
@@ -48,16 +46,15 @@ static void describe(struct problem *line, struct card *card, const struct cause
   int length = 0;
   for (unsigned i = 0; i < min64(refusal->holder_count, 2); i++)
     length += sprintf(holders + length, "%s %s (%u) with %" PRIu64 " MiB", i ? "," : ", held by",
-                      refusal->holders[i].command, refusal->holders[i].pid, mebibytes(refusal->holders[i].bytes));
+                      refusal->holders[i].command, refusal->holders[i].pid, refusal->holders[i].bytes / MiB);
   if (refusal->holder_count > 2) sprintf(holders + length, " and %u more", refusal->holder_count - 2);
-  if (cause->kept_bytes) sprintf(kept, ", and %" PRIu64 " more are kept for other jobs", mebibytes(cause->kept_bytes));
-  fail(line, "%" PRIu64 " MiB (%s) on %.12s", mebibytes(round_up(brief->bytes, MiB)),
+  if (cause->kept_bytes) sprintf(kept, ", and %" PRIu64 " more are kept for other jobs", cause->kept_bytes / MiB);
+  fail(line, "%" PRIu64 " MiB (%s) on %.12s", round_up(brief->bytes, MiB) / MiB,
        brief->kind == KIND_OVERHEAD ? "a context" : kind_names[brief->kind], name);
   if (card->is_barred) return (void)fail(line, "%s: this job was placed on other cards", line->text);
   if (cause->is_card) card_holders_describe(card, holders);
   fail(line, "%s: %s%s uses %" PRIu64 " of its %" PRIu64 " MiB%s%s", line->text, cause->is_card ? "the card" : "group ",
-       cause->is_card ? "" : refusal->group, mebibytes(brief->used_bytes), mebibytes(refusal->limit_bytes), kept,
-       holders);
+       cause->is_card ? "" : refusal->group, brief->used_bytes / MiB, refusal->limit_bytes / MiB, kept, holders);
 }
 
 // The launcher prints this once the command has ended: see launcher/closing_line.h.

@@ -3,7 +3,7 @@
 
 #include "quota/process.h"
 
-// ", held by …": the card's largest processes, whoever's they are. Empty if none is known. Without the lock.
+// "; held by …": the card's largest processes, whoever's they are. Empty if none is known. Without the lock.
 enum { CARD_HOLDERS_TEXT = 300 };
 void card_holders_describe(struct card *card, char text[CARD_HOLDERS_TEXT]);
 

@@ -75,7 +75,7 @@ static void charge_on(struct watched_card *watched, const struct process_list *l
   own_pid_begin(card, watched->before, list, which);
   watched->guessed = !card->process->nvml_pid;
   card_unlock(card);
-  overhead_reconcile(card);
+  overhead_reconcile(card, NULL);
   quota_use_card(card);
 }
 

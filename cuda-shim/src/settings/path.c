@@ -9,7 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 // The variables that pick a group, of which the first that is set decides.
 enum { PICK_LEDGER, PICK_CACHE, PICK_NAME, PICKS };

@@ -116,10 +116,6 @@ bool site_user_folder(const char *runtime, uid_t uid, char folder[GROUP_PATH_MAX
   return true;
 }
 
-static bool set_folder(struct site *site, struct problem *problem) {
-  return site_user_folder(site_runtime(site), site->uid, site->folder, problem);
-}
-
 // In a user namespace the same user has another number, and can enter the folder all the same.
 static bool can_reach_ledgers(const struct site *site) {
   char inside[GROUP_PATH_MAX + 2];
@@ -138,7 +134,7 @@ static bool follow_origin(const char *value, struct site *site, struct problem *
   if (!length || (boot && our_boot && boot != our_boot) || runtime != (uint32_t)text_hash(site_runtime(site)))
     return true;
   if (*origin.key == '-') *origin.key = '\0';
-  if (!set_folder(&origin, problem)) return false;
+  if (!site_user_folder(site_runtime(site), origin.uid, origin.folder, problem)) return false;
 
   const char *limited = value + length;
   if (file_system != file_system_of(site_runtime(site)))
@@ -162,6 +158,7 @@ bool site_find(char *const *environment, const char *moved_to, struct site *site
                         .moved_to = moved_to,
                         .home = environment_get(environment, "HOME")};
   const char *origin = environment_get(environment, ORIGIN_VARIABLE);
-  return require_absolute("VGPU_HOME", moved_to, problem) && set_folder(site, problem) &&
+  return require_absolute("VGPU_HOME", moved_to, problem) &&
+         site_user_folder(site_runtime(site), site->uid, site->folder, problem) &&
          (!origin || follow_origin(origin, site, problem));
 }
