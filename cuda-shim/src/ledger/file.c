@@ -103,7 +103,6 @@ static bool create_file(const char *path, struct problem *problem) {
   int cause = errno;
   if (made) file_add_links(path);
   if (fd >= 0) unlink(draft), close(fd);
-  errno = cause;
   // Other processes' drafts may have filled a small disk, and one of those may have become the ledger.
   if (made || (cause == ENOSPC && !access(path, F_OK))) return true;
   errno = cause;

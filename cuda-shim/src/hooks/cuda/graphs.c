@@ -59,14 +59,15 @@ static void free_needs(struct needs *needs) {
   free(needs);
 }
 
-static void set_needs(struct cuda *cuda, CUgraphExec executable, struct needs *needs) {
+// Gives those that it had, for the caller to free. Either may be NULL.
+static struct needs *swap_needs(struct cuda *cuda, CUgraphExec executable, struct needs *needs) {
   cuda_lock(cuda);
-  void *old = (void *)map_take(&cuda->graphs, (uintptr_t)executable);
+  struct needs *old = (struct needs *)map_take(&cuda->graphs, (uintptr_t)executable);
   if (needs && map_put(&cuda->graphs, (uintptr_t)executable, (uintptr_t)needs)) needs = NULL;
   STORE(&cuda->graph_count, cuda->graphs.count);
   cuda_unlock(cuda);
-  free_needs(old);
   free_needs(needs);
+  return old;
 }
 
 // Reading the nodes serves for graphs that were built and for those that were captured.
@@ -79,7 +80,7 @@ static CUresult note_graph(CUresult result, const CUgraphExec *executable, CUgra
   if (needs) survey_graph(&survey, graph, true), *needs = survey.needs;
   capture_restore(mode);
   if (!needs) map_clear(&survey.needs.outputs);
-  set_needs(survey.cuda, *executable, needs);
+  free_needs(swap_needs(survey.cuda, *executable, needs));
   return result;
 }
 
@@ -258,15 +259,10 @@ CUresult cuGraphExecUpdate_v2(CUgraphExec executable, CUgraph graph, CUgraphExec
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
   struct cuda *cuda = cuda_state();
   if (!cuda || !LOAD(&cuda->graph_count)) return driver.cuGraphExecDestroy(executable);
-  cuda_lock(cuda);
-  struct needs *needs = (struct needs *)map_take(&cuda->graphs, (uintptr_t)executable);
-  STORE(&cuda->graph_count, cuda->graphs.count);
-  cuda_unlock(cuda);
+  struct needs *needs = swap_needs(cuda, executable, NULL);
   CUresult result = driver.cuGraphExecDestroy(executable);
-  if (result == CUDA_SUCCESS)
-    free_needs(needs);
-  else if (needs)
-    set_needs(cuda, executable, needs);
+  if (result != CUDA_SUCCESS && needs) needs = swap_needs(cuda, executable, needs);
+  free_needs(needs);
   return result;
 }
 
