@@ -12,11 +12,10 @@
 #include <stdlib.h>
 
 static bool find_path(struct process *process, struct problem *problem) {
-  process->environment = loaded_environment();
   process->path = calloc(1, sizeof *process->path);
   char **folders = loaded_library_folders();
-  bool found = process->environment && process->path && folders
-                   ? path_find(process->environment, (const char **)folders, process->path, problem)
+  bool found = process->path && folders
+                   ? path_find(loaded()->environment, (const char **)folders, process->path, problem)
                    : fail(problem, "out of host memory");
   free(folders);
   return found;
@@ -101,7 +100,7 @@ static struct card_facts ask_nvml(struct process *process, const struct uuid *uu
   if (facts.nvml && driver.nvmlDeviceGetIndex(facts.nvml, &nvml_index) == NVML_SUCCESS) facts.index = nvml_index;
   if (facts.nvml && driver.nvmlDeviceGetMemoryInfo(facts.nvml, &memory) == NVML_SUCCESS && memory.total)
     facts.bytes = memory.total;
-  if (facts.nvml && environment_get(process->environment, VISIBLE_VARIABLE) &&
+  if (facts.nvml && environment_get(loaded()->environment, VISIBLE_VARIABLE) &&
       driver.nvmlDeviceGetCount_v2(&facts.machine_count) != NVML_SUCCESS)
     facts.machine_count = 0;
   errno = saved;
@@ -121,7 +120,7 @@ static struct card *add_card(struct process *process, const struct uuid *uuid, s
   card->page_bytes = USUAL_PAGE_BYTES;
   card->nvml = facts.nvml;
   card->nvml_index = facts.index;
-  card->environment_index = limits_index_in_environment(process->environment, facts.index, uuid, facts.machine_count);
+  card->environment_index = limits_index_in_environment(loaded()->environment, facts.index, uuid, facts.machine_count);
   card->entries_end = card->entries;
   card->known_bytes = 0;
   if (!levels_enter_card(process, card, facts.bytes, &problem)) return log_line(LOG_ERROR, "%s", problem.text), NULL;

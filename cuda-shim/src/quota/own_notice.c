@@ -3,6 +3,7 @@
 #include "ledger/liveness.h"
 #include "machine/files.h"
 #include "quota/charges.h"
+#include "settings/loaded.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -13,7 +14,7 @@ _Static_assert((int)LEVELS_MAX <= NOTICE_GROUPS && (int)RUNS_MAX <= NOTICE_RESER
 
 bool own_notice_begin(struct process *process, struct problem *problem) {
   char folder[GROUP_PATH_MAX];
-  if (!machine_folder_find(process->environment, folder, problem)) return false;
+  if (!machine_folder_find(loaded()->environment, folder, problem)) return false;
   if (!(process->notice = calloc(1, sizeof *process->notice))) return fail(problem, "out of host memory");
   process->notice->kept_fd = -1;
   notice_begin(&process->notice->own, folder, NOTICE_PROCESS);

@@ -196,7 +196,6 @@ struct process {
   struct exported_memory *exports;
   uint32_t export_changes; // the ledger's count, at the last review
   uint64_t joined_ms;
-  char **environment; // the settings that the path was found by
   struct path *path;
   struct published_notice *notice;
   struct membership memberships[LEVELS_MAX];

@@ -52,7 +52,9 @@ static COLD struct loaded *capture(void) {
     for (char **entry = sources[i]; *entry; entry++)
       if (is_kept(*entry)) count++, bytes += strlen(*entry) + 1;
 
-  struct loaded *fresh = take_space(sizeof *fresh + (count + 1) * sizeof(char *) + bytes);
+  char *others[2] = {NULL, NULL};
+  struct loaded *fresh = take_space(sizeof *fresh + (COUNT(others) + count + 1) * sizeof(char *) + bytes);
+  fresh->environment = fresh->settings = fresh->entries + COUNT(others);
   char *text = (char *)&fresh->settings[count + 1], **setting = fresh->settings;
   fresh->library = text;
   text += library_path(name, text, path_room);
@@ -63,10 +65,12 @@ static COLD struct loaded *capture(void) {
   for (unsigned i = 0; i < COUNT(sources); i++) {
     for (char **entry = sources[i]; *entry; entry++) {
       if (!is_kept(*entry)) continue;
-      *(environment_is_setting(*entry) ? setting++ : &fresh->others[**entry != 'H']) = text;
+      *(environment_is_setting(*entry) ? setting++ : &others[**entry != 'H']) = text;
       text = stpcpy(text, *entry) + 1;
     }
   }
+  for (unsigned i = 0; i < COUNT(others); i++)
+    if (others[i]) *--fresh->environment = others[i];
   fresh->disabled = environment_disables_control(fresh->settings);
   log_set_level(environment_log_level(fresh->settings, LOG_DEFAULT));
 
@@ -79,18 +83,6 @@ static COLD struct loaded *capture(void) {
 const struct loaded *loaded(void) {
   struct loaded *found = LOAD(&captured);
   return LIKELY(found) ? found : capture();
-}
-
-char **loaded_environment(void) {
-  const struct loaded *given = loaded();
-  size_t count = 0;
-  while (given->settings[count]) count++;
-  char **environment = calloc(count + COUNT(given->others) + 1, sizeof *environment);
-  if (!environment) return NULL;
-  memcpy(environment, given->settings, count * sizeof *environment);
-  for (unsigned i = 0; i < COUNT(given->others); i++)
-    if (given->others[i]) environment[count++] = given->others[i];
-  return environment;
 }
 
 struct folders {

@@ -7,14 +7,14 @@ struct loaded {
   bool disabled;       // CUDA_DISABLE_CONTROL: be a pure pass-through
   const char *library; // the absolute path of libvgpu.so
   const char *folder;  // and its folder
-  char *others[2];     // the entries for HOME and NVIDIA_VISIBLE_DEVICES, or NULL
-  char *settings[];    // copies of our KEY=VALUE variables, then NULL
+  char **settings;     // copies of our KEY=VALUE variables, then NULL
+  char **environment;  // the same, after the entries for HOME and NVIDIA_VISIBLE_DEVICES
+  char *entries[];
 };
 
 // Async-signal-safe once the library's constructors have run.
 const struct loaded *loaded(void);
 
-// The settings and the other entries; and the folder of each libvgpu.so in the process, in the order of loading. Each
-// list ends with NULL, and is one block for the caller to free. NULL if the host is out of memory.
-char **loaded_environment(void);
+// The folder of each libvgpu.so in the process, in the order of loading, then NULL: one block, for the caller to free.
+// NULL if the host is out of memory.
 char **loaded_library_folders(void);
