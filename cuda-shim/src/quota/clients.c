@@ -187,13 +187,6 @@ bool quota_search_is_due(struct card *card) {
   return due;
 }
 
-bool quota_may_be_listed(struct card *card) {
-  card_lock(card);
-  bool may = card->candidates.searching && own_pid_may_be_listed(card);
-  card_unlock(card);
-  return may;
-}
-
 bool quota_search(struct card *card, uint64_t bytes) {
   card_lock(card);
   uint64_t was = card->held_bytes[KIND_OVERHEAD];

@@ -1,5 +1,6 @@
 #include "quota/own_pid.h"
 #include "ledger/liveness.h"
+#include "quota/charges.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -105,11 +106,14 @@ static void search(struct card *card, const struct process_list *list, uint64_t 
   candidates->resident_bytes = resident_bytes;
 }
 
-bool own_pid_may_be_listed(const struct card *card) {
-  const struct process_list *everyone = card->candidates.everyone;
-  for (unsigned i = 0; everyone && i < everyone->count; i++)
-    if (may_be_this_renderer(card, &everyone->processes[i])) return true;
-  return false;
+bool quota_may_be_listed(struct card *card) {
+  card_lock(card);
+  const struct process_list *everyone = card->candidates.searching ? card->candidates.everyone : NULL;
+  bool may = false;
+  for (unsigned i = 0; everyone && !may && i < everyone->count; i++)
+    may = may_be_this_renderer(card, &everyone->processes[i]);
+  card_unlock(card);
+  return may;
 }
 
 // Modules and the like move the figure too, so only one that did not rise with our allocations is ruled out. A closer

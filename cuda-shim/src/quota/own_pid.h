@@ -23,6 +23,3 @@ struct figure own_pid_figure(struct card *card, const struct process_list *list,
 
 // This process's figure in an earlier process list; zero if it has none there.
 uint64_t own_pid_bytes_in(const struct card *card, const struct process_list *list);
-
-// For a Vulkan process with no candidate: whether the last sample listed anyone that it could be.
-bool own_pid_may_be_listed(const struct card *card);
