@@ -11,7 +11,8 @@ static inline struct pool *pool_known(struct cuda *cuda, CUmemoryPool handle) {
 static COLD struct pool *pool_add(struct cuda *cuda, CUmemoryPool handle, struct gpu *gpu, CUmemAllocationType type) {
   cuda_lock(cuda);
   struct pool *pool = pool_known(cuda, handle);
-  for (unsigned i = 0; !pool && i < POOLS_MAX; i++) {
+  for (unsigned i = 0; i < POOLS_MAX; i++) {
+    if (pool) break;
     if (cuda->pools[i].gpu) continue;
     pool = &cuda->pools[i];
     STORE(&pool->gpu, gpu);
