@@ -36,9 +36,7 @@ void keep_to_one_cpu(void) {
 
 // Of one command buffer that holds one barrier. The queue is idle between batches, so that a share never runs out.
 void run_submit_cost(void) {
-  VK_CHECK(BeginCommandBuffer, gpu.commands,
-           &(VkCommandBufferBeginInfo){.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
-                                       .flags = VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT});
+  gpu_begin(VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT);
   gpu_barrier(NULL);
   VK_CHECK(EndCommandBuffer, gpu.commands);
   VkSubmitInfo info = {VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &gpu.commands};

@@ -169,9 +169,9 @@ void gpu_barrier(const VkImageMemoryBarrier *image) {
                         image != NULL, image);
 }
 
-void gpu_begin(void) {
+void gpu_begin(uint32_t usage) {
   VK_CHECK(BeginCommandBuffer, gpu.commands,
-           &(VkCommandBufferBeginInfo){.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO});
+           &(VkCommandBufferBeginInfo){.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO, .flags = usage});
 }
 
 void gpu_submit(void) {

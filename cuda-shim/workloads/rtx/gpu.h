@@ -62,6 +62,6 @@ void gpu_close(void);
 struct heap_figures gpu_heap(const struct description *description);
 
 // Recording, and then running to completion. A barrier orders everything, and may also change an image's layout.
-void gpu_begin(void);
+void gpu_begin(uint32_t usage);
 void gpu_barrier(const VkImageMemoryBarrier *image);
 void gpu_submit(void);

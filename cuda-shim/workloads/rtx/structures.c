@@ -40,7 +40,7 @@ static bool build(struct resource *level, uint32_t type, const VkAccelerationStr
     plan.scratchData = round_up(address_of(&scratch), SCRATCH_ALIGNMENT);
     const VkAccelerationStructureBuildRangeInfoKHR *range =
         &(VkAccelerationStructureBuildRangeInfoKHR){.primitiveCount = count};
-    gpu_begin();
+    gpu_begin(0);
     vk.CmdBuildAccelerationStructuresKHR(gpu.commands, 1, &plan, &range);
     gpu_submit();
     counts.structures++;

@@ -13,7 +13,7 @@ static void clear_and_read_corner(VkImage image, uint32_t height, const uint8_t 
   VkBufferImageCopy corner = {.imageSubresource = {VK_IMAGE_ASPECT_COLOR_BIT, 0, 0, 1},
                               .imageOffset = {WIDTH - 1, height - 1, 0},
                               .imageExtent = {1, 1, 1}};
-  gpu_begin();
+  gpu_begin(0);
   gpu_barrier(&first_use);
   vk.CmdClearColorImage(gpu.commands, image, VK_IMAGE_LAYOUT_GENERAL, &colour, 1, &first_use.subresourceRange);
   gpu_barrier(NULL);
