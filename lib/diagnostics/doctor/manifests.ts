@@ -1,6 +1,7 @@
 // A Vulkan driver with two manifests is loaded twice, and lists each card twice. Isaac Sim may then crash.
 import { closeSync, openSync, readSync } from 'node:fs';
 import { basename } from 'node:path';
+import { trySystem } from '../../core/errors';
 import { shellQuote } from '../../core/text';
 import { driverManifests } from '../../harness/vulkan';
 import { type Finding, ok, warn } from './check';
@@ -10,13 +11,10 @@ const ELF_64: Buffer = Buffer.from('\x7fELF\x02', 'latin1');
 function mayLoad(library: string): boolean {
   if (!library.includes('/')) return true;
   const start: Buffer = Buffer.alloc(ELF_64.length);
-  try {
-    const descriptor: number = openSync(library, 'r');
-    readSync(descriptor, start);
-    closeSync(descriptor);
-  } catch {
-    // Nor can the loader.
-  }
+  const descriptor: number | undefined = trySystem(() => openSync(library, 'r'));
+  if (descriptor === undefined) return false;
+  trySystem(() => readSync(descriptor, start));
+  closeSync(descriptor);
   return start.equals(ELF_64);
 }
 
