@@ -75,6 +75,9 @@ export function run(groups: Group[], { seconds = 6, card = 'even', nvml = 'none'
   return output.trim().split('\n').map(read);
 }
 
+/** Two points, or two of the longest kernel in 3 s. */
+export const tolerance = (kernelsUs: number[]) => Math.max(2, ...kernelsUs.map((us) => (us || 50_000) / 14_970));
+
 /** Equal time, up to each cap. Zero is no cap. */
 export function fairShares(caps: number[]): number[] {
   let [left, level] = [100, 0];

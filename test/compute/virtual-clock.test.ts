@@ -1,10 +1,8 @@
 // The pacing, as the shim compiles it, against two models of a card on a virtual clock. NVML gives no utilisation, unless
 // a test says so. A miss is in points of the card's time.
 import { describe, expect, test } from 'vitest';
-import { CARDS, fairShares, type Group, MIXED, run as runOn } from './model';
+import { CARDS, fairShares, type Group, MIXED, run as runOn, tolerance } from './model';
 
-/** Two points, or two of the longest kernel in 3 s. */
-const tolerance = (kernels: number[]) => (kernels.includes(50_000) || kernels.includes(MIXED) ? 3.34 : 2);
 const at = <T>(list: T[], i: number) => list[i % list.length]!;
 
 describe.for(CARDS)('on an %s card', (card) => {
@@ -137,6 +135,7 @@ describe.for(CARDS)('on an %s card', (card) => {
       { kernel_us: 20, streams: 4 },
       { kernel_us: 100, streams: 2, processes: 2 },
       { kernel_us: 20, batch: 1, processes: 4 },
+      { kernel_us: 20, batch: 4, processes: 4 },
       { kernel_us: 300, batch: 1, vary_percent: 90 },
       { kernel_us: 1000, names: 50, vary_percent: 90 },
     ])('get equal time beside %o', (job) => {
@@ -154,6 +153,35 @@ describe.for(CARDS)('on an %s card', (card) => {
       expect(steady!.share()).toBeGreaterThan(48);
       expect(serial!.share()).toBeGreaterThan(12); // a 20 µs kernel may take 70 µs, with its switch
     });
+
+    test('a small cap’s processes take no time from a neighbour by switching between themselves', () => {
+      const [small, large] = run([{ cap: 10, kernel_us: 20, processes: 2, streams: 4, batch: 4 }, { cap: 85 }]);
+      expect(Math.max(small!.miss(10), large!.miss(85))).toBeLessThanOrEqual(2);
+    });
+
+    test('processes whose hosts are slow still fill each other’s gaps', () => {
+      const [slow] = run([{ cap: 45, kernel_us: 3, launch_us: 5, processes: 3 }, { cap: 90 }]);
+      expect(slow!.share()).toBeGreaterThan(33); // one alone fills 60% of its turn
+    });
+
+    test.for<Group>([
+      { kernel_us: 200, batch: 20, pause_us: 2000, streams: 4 },
+      { kernel_us: 200, batch: 20, pause_us: 5000, processes: 2 },
+      { kernel_us: 3000, batch: 4, pause_us: 2000, processes: 2 },
+      { kernel_us: 10_000, batch: 1, pause_us: 20_000, processes: 4 },
+    ])('overlapping work out of turn is charged once: %o', (job) => {
+      const [bursty] = run([{ cap: 15, ...job }, { cap: 50 }]);
+      expect(bursty!.miss(15)).toBeLessThanOrEqual(job.streams ? 3 : 2); // its turns show less overlap than it has
+    });
+
+    test.for([5000, 1_500_000])(
+      'an uncapped job builds no long queue in a capped one’s pauses of %i µs',
+      (pause_us) => {
+        const pausing = { cap: 30, kernel_us: 10_000, batch: 30, pause_us };
+        const [, uncapped] = run([pausing, { kernel_us: 3000, launch_us: 5, start_ms: 600 }]);
+        expect(uncapped!.mostQueuedMs).toBeLessThanOrEqual(pause_us < 1e6 ? 60 : 210);
+      },
+    );
 
     test('a newcomer with hundreds of short kernels has its share at once, beside long ones', () => {
       const newcomer = { cap: 90, kernel_us: 20, names: 200, processes: 2, start_ms: 1000 };
@@ -281,6 +309,50 @@ describe.for(CARDS)('on an %s card', (card) => {
           expect(capped!.miss(0)).toBeLessThanOrEqual(cap + tolerance([kernel_us]));
         }
       }
+    });
+
+    test.for<Group>([
+      { cap: 30, kernel_us: 4, batch: 1 },
+      { cap: 30, kernel_us: 4, batch: 4 },
+      { cap: 20, kernel_us: 10, batch: 1, processes: 2 },
+    ])('a capped job that leaves the card idle in its turn holds it for no more than its cap: %o', (job) => {
+      const [capped, uncapped] = run([{ launch_us: 5, ...job }, { start_ms: 600 }]);
+      expect(uncapped!.share()).toBeGreaterThan(0.95 * (100 - job.cap!));
+      expect(capped!.share()).toBeGreaterThan(job.cap! / 8); // a 10 µs kernel may take 65 µs, with its switch
+    });
+
+    test.for<Group[][]>([
+      [[{ cap: 40, kernel_us: 50, streams: 4 }, paused(100)]],
+      [[{ cap: 40, kernel_us: 500, processes: 4, batch: 50 }, paused(100)]],
+      [[{ cap: 30, kernel_us: 3000, streams: 4 }, paused(100)]],
+      [
+        [
+          { cap: 40, kernel_us: 100, vary_percent: 20, streams: 4 },
+          { kernel_us: 1000, vary_percent: 90, batch: 20, pause_us: 2000 },
+        ],
+      ],
+      [
+        [
+          { cap: 30, kernel_us: 3000 },
+          { kernel_us: 500, vary_percent: 90, batch: 20, pause_us: 10_000 },
+        ],
+      ],
+    ])('a capped job does not pay for a neighbour’s bursts: %j', ([[job, neighbour]]) => {
+      const [capped] = run([job!, { ...neighbour, start_ms: 600 }]);
+      expect(capped!.miss(job!.cap!)).toBeLessThanOrEqual(2);
+    });
+
+    test('several processes that queue a few short kernels hold the card for under twice their cap', () => {
+      const job = { cap: 20, kernel_us: 4, launch_us: 5, batch: 4, processes: 4 };
+      expect(run([job, { start_ms: 600 }])[1]!.share()).toBeGreaterThan(100 - 2 * job.cap);
+    });
+
+    test('a capped job that waits for each short kernel does not pay for its waits behind a job that passes', () => {
+      const [capped] = run([
+        { cap: 30, kernel_us: 100, batch: 1 },
+        { kernel_us: 3, launch_us: 5, start_ms: 600 },
+      ]);
+      expect(capped!.miss(30)).toBeLessThanOrEqual(card === 'even' ? 2 : 5); // each of its launches takes two switches
     });
 
     test.for([1, 10, 100])('a capped job keeps its share beside bursts of %i short kernels', (batch) => {
@@ -482,6 +554,13 @@ describe.for(CARDS)('on an %s card', (card) => {
         expect(group!.miss(10, 8)).toBeLessThanOrEqual(2);
       },
     );
+
+    test('long kernels that a neighbour has made late do not let each other past the cap', () => {
+      const neighbour = { kernel_us: 3, launch_us: 5, start_ms: 600 };
+      const [, group] = run([neighbour, { cap: 10, kernel_us: 50_000, names: 10 }], { seconds: 14 });
+      expect(group!.share(0)).toBeLessThanOrEqual(12);
+      expect(group!.share(0)).toBeGreaterThanOrEqual(8);
+    });
 
     test('a debt at 1% is earned at the new rate, once the cap is raised', () => {
       const [group] = run([{ cap: 1, kernel_us: 300_000, batch: 1, change_ms: 1000, new_cap: 90 }]);

@@ -56,7 +56,8 @@ struct notice_turn {
   uint64_t passed_ns;      // all the work that it has done out of turn
   uint64_t passed_at_ns;   // by this instant
   uint64_t longest_ns;     // the group's longest launch of late
-  uint16_t state;
+  uint8_t state;
+  uint8_t is_at_limit; // its limits have lately held it, so it would gain nothing from more of the card
   uint8_t wants_quiet; // it asks the others not to pass, so that it can time its kernels alone
   uint8_t is_guessing; // some of its recent work out of turn is stated only roughly
   int32_t priority;

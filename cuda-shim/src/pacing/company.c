@@ -22,8 +22,8 @@ static void ask_for_quiet(struct quiet *quiet, uint64_t now) {
                           QUIET_WORK_NS};
 }
 
-bool company_is_own(const struct pacer *pacer, uint64_t now) {
-  return pacer->card->turns->standing.busy_siblings || (pacer->overlapped_ns && now < pacer->overlapped_ns + SECOND);
+bool company_overlaps(const struct pacer *pacer, uint64_t now) {
+  return pacer->overlapped_ns && now < pacer->overlapped_ns + SECOND;
 }
 
 void company_review(struct pacer *pacer) {
@@ -55,13 +55,14 @@ static uint64_t others_in_long(const struct readings *readings, const struct tim
   return span_ns * (part < MOST_PASSED ? part : MOST_PASSED);
 }
 
-// A short one mostly runs unbroken, and its few long spans are others' slices, as far as their work bears that out.
+// A short one mostly runs unbroken, and its few long spans are others' slices, as far as their work bears that out. If
+// it has none, and began on an idle stream, their work is in its short ones.
 static uint64_t less_stated(struct turns *turns, const struct timing *timing, uint64_t span_ns, uint64_t expected_ns,
-                            uint64_t now) {
+                            bool began_idle, uint64_t now) {
   struct readings *readings = &turns->readings;
   uint64_t others_ns = others_in_long(readings, timing, span_ns, now);
   if (expected_ns > SHORT_NS || span_ns > SLICES_NS) return span_ns - others_ns;
-  if (span_ns <= UNBROKEN_NS) return span_ns;
+  if (span_ns <= UNBROKEN_NS) return span_ns - (began_idle ? others_ns : 0);
   if (may_have_company(turns, now) && readings->excused_ns + span_ns <= 2 * readings->passed_ns + UNSTATED_NS)
     others_ns = span_ns - expected_ns;
   others_ns = min64(others_ns, minus(recent_turns_ns(readings) * MOST_PASSED, readings->excused_ns));
@@ -69,16 +70,9 @@ static uint64_t less_stated(struct turns *turns, const struct timing *timing, ui
   return span_ns - others_ns;
 }
 
-uint64_t company_own_work(struct pacer *pacer, const struct timing *timing, uint64_t start_ns, uint64_t span_ns,
-                          uint64_t now) {
-  struct turns *turns = pacer->card->turns;
-  struct cost *cost = cost_of(&pacer->costs, timing->key);
-  if (!timing->untimed) turns->readings.waited_ns += minus(start_ns, max64(timing->returned_ns, pacer->ended_ns));
-  // What overlaps the group's other work has no length of its own, and is cheap without being short.
-  if (company_is_own(pacer, now)) return less_stated(turns, timing, span_ns, UINT64_MAX, now);
-  uint64_t work_ns = less_stated(turns, timing, span_ns, timing->expected_ns, now);
-  if (cost->key != timing->key) return work_ns;
-
+// `work_ns` is the part of the span that the others' statements leave.
+static uint64_t by_length(struct turns *turns, struct cost *cost, uint64_t start_ns, uint64_t span_ns, uint64_t work_ns,
+                          bool began_idle, uint64_t now) {
   struct known_length *length = &cost->length;
   bool is_doubtful = !turns->self.wants_quiet && may_have_company(turns, now) && length_is_passed(length, span_ns, now);
   bool was_alone = !turns->standing.other_is_at_work && turns->readings.company_ns <= start_ns && !is_doubtful;
@@ -88,7 +82,7 @@ uint64_t company_own_work(struct pacer *pacer, const struct timing *timing, uint
   if (was_alone)
     length_note_alone(length, span_ns, now);
   else
-    work_ns = length_in_company(length, span_ns, work_ns, now);
+    work_ns = length_in_company(length, span_ns, work_ns, began_idle, now);
 
   bool needs_quiet = cost->mean_ns > SHORT_NS / 2 && length_is_to_be_learnt(length, now);
   if (was_alone) turns->quiet.left_ns = minus(turns->quiet.left_ns, span_ns * (needs_quiet ? 1 : NEEDLESS_WEIGHT));
@@ -96,8 +90,31 @@ uint64_t company_own_work(struct pacer *pacer, const struct timing *timing, uint
   return was_alone && length_is_known(length, now) ? span_ns : work_ns;
 }
 
+uint64_t company_own_work(struct pacer *pacer, const struct timing *timing, struct span span, uint64_t new_ns,
+                          uint64_t now) {
+  struct turns *turns = pacer->card->turns;
+  struct cost *cost = cost_of(&pacer->costs, timing->key);
+  uint64_t start_ns = span.start_ns + pacer->host_offset_ns, whole_ns = span.end_ns - span.start_ns;
+  if (!timing->untimed) turns->readings.waited_ns += minus(start_ns, max64(timing->returned_ns, pacer->ended_ns));
+  // What has shared the card with a sibling has no length of its own.
+  if (turns->standing.sibling_is_at_work || turns->readings.sibling_ns > start_ns)
+    return less_stated(turns, timing, new_ns, UINT64_MAX, false, now);
+  // What overlaps another stream's work may be cheap without being short.
+  bool is_known = cost->key == timing->key, overlaps = company_overlaps(pacer, now);
+  // On an idle stream a span may begin with a wait for the card. A long one is seen for what it is.
+  bool began_idle = is_known && cost->longest_ns <= UNBROKEN_NS && !timing->untimed &&
+                    timing->returned_ns + MARK_ERROR_NS >= pacer->ended_ns;
+  bool may_be_short = !overlaps || (is_known && cost->queued_ns && cost->queued_ns <= SHORT_NS);
+  uint64_t work_ns =
+      less_stated(turns, timing, new_ns, may_be_short ? timing->expected_ns : UINT64_MAX, began_idle, now);
+  if (!is_known || !new_ns) return work_ns;
+  if (!overlaps) return by_length(turns, cost, start_ns, new_ns, work_ns, began_idle, now);
+  double part = new_ns / (double)whole_ns;
+  return part * by_length(turns, cost, start_ns, whole_ns, work_ns / part, began_idle, now);
+}
+
 uint64_t company_own_surprise(struct pacer *pacer, const struct timing *timing, uint64_t span_ns, uint64_t now) {
-  return less_stated(pacer->card->turns, timing, span_ns, 0, now);
+  return less_stated(pacer->card->turns, timing, span_ns, 0, false, now);
 }
 
 uint64_t company_guess(const struct turns *turns, const struct timing *timing, uint64_t span_ns, uint64_t now) {

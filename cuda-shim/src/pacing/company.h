@@ -14,14 +14,14 @@ struct quiet {
 
 bool company_wants_quiet(const struct quiet *quiet, uint64_t now);
 
-// Whether the group's own streams or processes have lately had work on the card together.
-bool company_is_own(const struct pacer *pacer, uint64_t now);
+// Whether the context's streams have lately had work on the card together.
+bool company_overlaps(const struct pacer *pacer, uint64_t now);
 
 // Before a span is learnt from: forgets what may have been timed beside a job that had yet to join the board.
 void company_review(struct pacer *pacer);
 
-// `span_ns` is the part of the launch's span that the group's other work did not cover, and `start_ns` its start.
-uint64_t company_own_work(struct pacer *pacer, const struct timing *timing, uint64_t start_ns, uint64_t span_ns,
+// `new_ns` is the part of the launch's span that the group's other work did not cover.
+uint64_t company_own_work(struct pacer *pacer, const struct timing *timing, struct span span, uint64_t new_ns,
                           uint64_t now);
 
 // Likewise for a delay before the launch, which is put down to untimed ones.

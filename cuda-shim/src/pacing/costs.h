@@ -50,11 +50,17 @@ void costs_note_timed(struct costs *costs, uint64_t key);
 // `work_ns` is what it was charged, and `length_ns` how long it took from start to end.
 void costs_learn(struct costs *costs, uint64_t key, uint64_t work_ns, uint64_t length_ns, uint64_t now);
 
+// For a new kernel that may have waited for a launch. If it did not, the next new ones would be taken to wait too.
+static inline void costs_expect_long(struct costs *costs, uint64_t span_ns) {
+  costs->new_kernel_ns = max64(costs->new_kernel_ns, span_ns);
+}
+
 // What was timed so far may have had company that did not say so.
 void costs_doubt(struct costs *costs);
 
-// For a launch that ran out of turn, whose length is only a bound. Gives what to charge for it.
-uint64_t costs_learn_bound(struct costs *costs, uint64_t key, uint64_t length_ns, uint64_t now);
+// For a launch that ran out of turn, whose length is only a bound. Gives what to charge for it. If it `overlaps`
+// others, that is less than its length.
+uint64_t costs_learn_bound(struct costs *costs, uint64_t key, uint64_t length_ns, bool overlaps, uint64_t now);
 
 // Likewise for one whose kernel is not predictable.
 uint64_t costs_guess(struct costs *costs, uint64_t key, uint64_t length_ns, uint64_t own_ns, uint64_t now);

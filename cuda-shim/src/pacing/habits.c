@@ -3,7 +3,7 @@
 #include "pacing/turns.h"
 
 enum { FULL_PERCENT = 92, WASTEFUL_PERCENT = 70 }; // of its turn
-enum { SERIAL_LAUNCHES = 16, USUAL_BURSTS = 16 };
+enum { SERIAL_LAUNCHES = 16, USUAL_BURSTS = 16, BURST_PER_PAUSE = 8 };
 
 void habits_note_pause(struct habits *habits, uint64_t pause_ns, uint64_t now) {
   if (habits->burst_ns) {
@@ -11,7 +11,9 @@ void habits_note_pause(struct habits *habits, uint64_t pause_ns, uint64_t now) {
     habits->usual_burst_ns += change_ns / USUAL_BURSTS;
     habits->busy = habits->burst_ns > pause_ns ? min64(habits->busy + 1, 2 * USUAL_BURSTS) : minus(habits->busy, 1);
   }
-  habits->burst_ns = habits->is_heavy = 0;
+  // A job that can keep its turn through such a pause loses nothing by taking turns.
+  if (habits->burst_ns) habits->is_heavy = pause_ns <= min64(LINGER_NS, habits->burst_ns / BURST_PER_PAUSE);
+  habits->burst_ns = 0;
   habits->resumed_ns = now;
 }
 
@@ -37,6 +39,10 @@ bool habits_waste_turns(const struct habits *habits) {
   return habits_are_serial(habits) || (habits->fill.percent && habits->fill.percent < WASTEFUL_PERCENT);
 }
 
+bool habits_leave_gaps(const struct habits *habits) {
+  return habits->fill.percent && habits->fill.percent < FULL_PERCENT;
+}
+
 bool habits_are_light(const struct habits *habits, uint64_t work_ns, uint64_t now) {
   return !habits->is_heavy && now < habits->resumed_ns + PASSING_BURST_NS &&
          habits->burst_ns + work_ns <= PASSING_BURST_NS;
@@ -56,7 +62,7 @@ bool habits_are_loose(struct turns *turns, uint64_t now) {
   if (is_over && turns->self.passed_ns - fill->passed_ns < in_turn_ns / 2) fill->failed_ns = now;
   if (is_over || !is_trial) fill->passing_ns = now, fill->passed_ns = turns->self.passed_ns;
   // What one process leaves idle, its siblings may fill.
-  return !turns->standing.busy_siblings && fill->percent && fill->percent < FULL_PERCENT &&
+  return !turns->standing.busy_siblings && habits_leave_gaps(&turns->habits) &&
          (!fill->failed_ns || now > fill->failed_ns + CLEAN_NEEDED_NS);
 }
 

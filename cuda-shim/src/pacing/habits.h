@@ -41,7 +41,8 @@ void habits_note_precedent(struct turns *turns, enum precedent precedent);
 // Out of turn, such a job would wait a slice for each launch.
 bool habits_are_serial(const struct habits *habits);
 
-// Whether it leaves the card idle for much of its turn.
+// Whether it leaves the card idle for some of its turn, or for much of it.
+bool habits_leave_gaps(const struct habits *habits);
 bool habits_waste_turns(const struct habits *habits);
 
 // See struct circumstances.

@@ -54,9 +54,11 @@ void length_note_alone(struct known_length *length, uint64_t span_ns, uint64_t n
   if (length_is_known(length, now)) length->restarts = 0;
 }
 
-// A span in company tells the length only if it is too short to have been broken, or shorter than was thought.
-uint64_t length_in_company(struct known_length *length, uint64_t span_ns, uint64_t own_ns, uint64_t now) {
-  if (span_ns <= UNBROKEN_NS || span_ns + error_ns(length) < length->ns)
+// A span in company tells the length only if it is too short to have been broken and holds no wait for the card, or is
+// shorter than was thought.
+uint64_t length_in_company(struct known_length *length, uint64_t span_ns, uint64_t own_ns, bool may_have_waited,
+                           uint64_t now) {
+  if ((span_ns <= UNBROKEN_NS && !may_have_waited) || span_ns + error_ns(length) < length->ns)
     add_sample(length, span_ns, DOUBT_IN_COMPANY, now);
   if (!length_is_known(length, now)) return own_ns;
   if (!length_is_passed(length, span_ns, now)) own_ns = length->ns;

@@ -31,4 +31,5 @@ bool length_is_passed(const struct known_length *length, uint64_t span_ns, uint6
 void length_note_alone(struct known_length *length, uint64_t span_ns, uint64_t now);
 
 // For any other. `own_ns` is the part of it that the others' statements leave. Gives what to charge.
-uint64_t length_in_company(struct known_length *length, uint64_t span_ns, uint64_t own_ns, uint64_t now);
+uint64_t length_in_company(struct known_length *length, uint64_t span_ns, uint64_t own_ns, bool may_have_waited,
+                           uint64_t now);

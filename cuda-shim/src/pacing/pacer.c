@@ -10,7 +10,6 @@
 enum { UNTIMED_WHILE_LOW = 7 };
 #define LONG_LAUNCH_NS MILLISECOND // such launches keep their place in the line
 #define LINE_POLL_NS (MILLISECOND / 4)
-#define TIGHT_MEMORY_NS (SECOND / 2)
 #define STALLED_GUESS_NS (100 * MICROSECOND)
 #define SWITCH_MEMORY_NS SECOND
 #define SURPRISE_MEMORY_NS (10 * SECOND)
@@ -54,7 +53,7 @@ static void describe(struct request *request, uint64_t now) {
   struct pacer *pacer = request->launch->pacer;
   const struct compute_limits *limits = &request->limits;
   const struct turns *turns = pacer->card->turns;
-  bool is_tight = request->is_tight = is_within(LOAD(&limits->budget->emptied_ns), TIGHT_MEMORY_NS, now);
+  bool is_tight = request->is_tight = turns->self.is_at_limit;
   request->is_scarce =
       is_tight || (turns->standing.takes_turns && turns->standing.busy_rivals && turns->habits.is_heavy);
   request->backlog = backlog_of(pacer);
@@ -126,7 +125,8 @@ static bool must_time_next(const struct request *request, uint64_t now) {
   if (request->is_let_through || request->limits.gang || request->backlog.is_late || standing->higher_is_busy)
     return true;
   if (request->is_scarce && gang_is_possible(&request->limits, now)) return true;
-  if (has_rival && (company_is_own(pacer, now) || (is_dry && standing->other_is_at_work))) return true;
+  bool may_overlap = standing->sibling_is_at_work || company_overlaps(pacer, now);
+  if (has_rival && (may_overlap || (is_dry && standing->other_is_at_work))) return true;
   return request->is_low && (is_dry || is_within(pacer->switched_ns, SWITCH_MEMORY_NS, now) ||
                              is_within(pacer->surprised_ns, SURPRISE_MEMORY_NS, now));
 }

@@ -26,6 +26,7 @@ struct timing {
   bool is_let_through;        // it went ahead of what held it
   bool is_called;             // and that for a kernel on another lane
   bool is_ganged, was_ganged; // its card was in a gang at its launch, or had been just before
+  bool is_followed;           // the launch at `released_ns` was on its own lane
   bool is_first;              // of its kernel, which the driver may load first
   uint64_t key, lane;
   uint64_t expected_ns, due_ns; // how long it should take, and how long would be too long

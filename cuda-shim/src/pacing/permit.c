@@ -6,6 +6,7 @@
 #define NEXT_POLL_NS (100 * MICROSECOND) // by the next in line, once the card may come free
 #define LATER_POLL_NS (2 * MILLISECOND)
 #define SIBLING_POLL_NS (MILLISECOND / 2)
+#define OVERDUE_MEMORY_NS SECOND
 #define MOST_SAVED_NS (45 * MILLISECOND) // of a budget, where spending it takes the card from others
 
 #define LOW_QUEUE_NS (400 * MICROSECOND)    // the most work that is queued while a higher priority is on the card
@@ -71,7 +72,8 @@ struct permit permit_for(struct turns *turns, const struct compute_limits *limit
   struct habits *habits = &turns->habits;
   if (now > plus(turns->dry_since_ns, PAUSE_NS)) habits_note_pause(habits, now - turns->dry_since_ns, now);
   if (rest_ns || standing->rival_is_ahead) turns->unready_ns = now;
-  if (turns->line && !rest_ns && !standing->higher_is_busy && (standing->rival_is_ahead || standing->sibling_is_behind))
+  bool is_kept_out = standing->rival_is_ahead || standing->siblings_ahead || standing->sibling_is_behind;
+  if (turns->line && !rest_ns && !standing->higher_is_busy && is_kept_out)
     spend_patience(turns, limits, now);
   else
     turns->blocked_ns = 0;
@@ -81,14 +83,18 @@ struct permit permit_for(struct turns *turns, const struct compute_limits *limit
   bool can_pass = may_pass(turns, limits, now) && (estimate->is_predictable || may_guess);
   uint64_t floor_ns = floor_wait(turns, limits, now);
   uint64_t queued_ns = minus(LOAD(&limits->turns_budget->drains_ns), now);
+  // A few gaps cost a capped job less than the card's slicing would.
+  bool is_loose = habits_are_loose(turns, now) && (!limits->count || habits_waste_turns(habits));
+  bool was_overdue = now < LOAD(&limits->header->overdue_ns) + OVERDUE_MEMORY_NS;
   struct circumstances launch = {.rests = rest_ns,
                                  .has_floor = !floor_ns,
                                  .has_turn = turns->self.state == TURN_RUNNING,
                                  .is_light = can_pass && habits_are_light(habits, estimate->expected_ns, now),
-                                 .is_loose = habits_are_loose(turns, now) && can_pass && estimate->is_predictable,
+                                 .is_loose = is_loose && can_pass && estimate->is_predictable,
                                  .wants_timing = !habits->burst_ns && now > turns->clean_ns + CLEAN_WANTED_NS,
                                  .awaits_quiet = awaits_quiet(turns, now),
                                  .distrusts = now < turns->distrusts_until_ns,
+                                 .needs_siblings = was_overdue || habits_leave_gaps(habits),
                                  .is_low = compute_is_low(limits, now),
                                  .queued_ns = queued_ns <= LAST_LAUNCH_NS ? queued_ns : 0};
   if (!launch.is_light && !standing->higher_is_busy) habits->is_heavy |= standing->takes_turns;
@@ -105,12 +111,15 @@ struct permit permit_for(struct turns *turns, const struct compute_limits *limit
     return (struct permit){.wait_ns = min64(floor_ns, wait_for_others(turns, now)), .is_passing = true};
   case WAIT_FOR_RIVAL: return (struct permit){.wait_ns = wait_for_others(turns, now)};
   case WAIT_FOR_OWN_WORK: return (struct permit){.wait_ns = queued_ns - TURN_QUEUE_NS, .is_early = true};
-  default: return (struct permit){.wait_ns = SIBLING_POLL_NS};
+  default:
+    return (struct permit){.wait_ns = standing->siblings_ahead == 1 ? wait_for_others(turns, now) : SIBLING_POLL_NS};
   }
 }
 
 uint64_t permit_queue_ns(const struct turns *turns, const struct compute_limits *limits) {
-  if (turns->standing.has_higher) return LOW_QUEUE_NS;
-  if (turns->standing.takes_turns) return PASSING_BURST_NS;
-  return limits->count || turns->self.priority < 0 ? QUEUE_NS : 0;
+  const struct standing *standing = &turns->standing;
+  if (standing->has_higher) return LOW_QUEUE_NS;
+  // What is queued while a capped rival pauses is still there when it goes on.
+  if (standing->takes_turns || (standing->has_capped_rival && standing->rival_was_busy)) return PASSING_BURST_NS;
+  return limits->count || turns->self.priority < 0 || standing->has_capped_rival ? QUEUE_NS : 0;
 }

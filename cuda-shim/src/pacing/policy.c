@@ -27,6 +27,11 @@ static void add_sibling(struct standing *standing, const struct notice_turn *sel
   standing->least_own_service_ns = min64(standing->least_own_service_ns, turn->own_service_ns);
   bool is_hungry = turn->state == TURN_WAITING || is_recent(turn->held_ns, QUANTUM_NS, now);
   standing->sibling_is_behind |= is_hungry && turn->own_service_ns + QUANTUM_NS < self->own_service_ns;
+  standing->sibling_waits |= turn->state == TURN_WAITING;
+  bool has_had_less = turn->own_service_ns < self->own_service_ns, runs = self->state == TURN_RUNNING;
+  bool is_ready = turn->state == TURN_WAITING && !is_resting(turn, now);
+  if (turn->state == TURN_RUNNING ? has_had_less || !runs : is_ready && has_had_less && !runs)
+    standing->siblings_ahead++, wait_for(standing, turn);
 }
 
 struct standing standing_of(const struct notice_turn *self, const struct contender *others, unsigned count,
@@ -43,9 +48,11 @@ struct standing standing_of(const struct notice_turn *self, const struct contend
     standing.has_higher |= turn->priority > self->priority;
     standing.has_lower |= turn->priority < self->priority;
     standing.has_rivals |= is_equal && !is_ours;
+    standing.has_capped_rival |= is_equal && !is_ours && turn->capped_group;
     standing.has_neighbour |=
         turn->capped_group != self->capped_group && is_recent(turn->stated_ns, STATE_LAPSES_NS, now);
-    standing.rival_is_guessing |= is_equal && !is_ours && turn->is_guessing && is_recent(turn->stated_ns, SECOND, now);
+    if (is_equal && !is_ours && is_recent(turn->stated_ns, SECOND, now))
+      standing.rival_was_busy = true, standing.rival_is_guessing |= turn->is_guessing;
     if (!is_busy(turn, now)) continue;
     standing.sibling_runs |= is_ours && turn->state == TURN_RUNNING;
     standing.group_is_busy |= is_ours;
@@ -68,6 +75,7 @@ struct standing standing_of(const struct notice_turn *self, const struct contend
       continue;
     }
     standing.least_service_ns = min64(standing.least_service_ns, turn->service_ns);
+    standing.rival_is_deprived |= turn->state == TURN_WAITING && !turn->is_at_limit;
     standing.rival_wants_quiet |= turn->wants_quiet;
     if (!comes_before(turn, self) && turn->state != TURN_RUNNING) continue;
     standing.groups_ahead += turn->group != last_ahead;
@@ -85,13 +93,16 @@ struct standing standing_of(const struct notice_turn *self, const struct contend
 enum verdict verdict_of(const struct standing *standing, const struct circumstances *launch) {
   if (launch->rests) return WAIT_FOR_LIMITS;
   if (standing->higher_is_busy) return launch->has_floor ? GO_PASSING : WAIT_FOR_HIGHER;
+  bool is_our_turn = launch->has_turn || (standing->sibling_runs && !standing->rival_is_ahead);
   if (launch->is_light)
-    return launch->has_turn || (launch->wants_timing && !standing->rival_is_ahead) ? GO_IN_TURN : GO_PASSING;
+    return is_our_turn || (launch->wants_timing && !standing->rival_is_ahead) ? GO_IN_TURN : GO_PASSING;
   if (standing->rival_is_ahead && launch->is_loose && !standing->rivals_lead) return GO_PASSING;
   if (standing->rival_is_ahead && !launch->distrusts) return WAIT_FOR_RIVAL;
   if (launch->awaits_quiet && standing->other_is_at_work && !launch->distrusts) return WAIT_FOR_RIVAL;
+  bool goes_singly = standing->takes_turns && standing->rival_was_busy;
+  if (goes_singly && standing->siblings_ahead && !launch->needs_siblings && !launch->distrusts) return WAIT_FOR_SIBLING;
   if (standing->takes_turns && standing->busy_rivals && launch->queued_ns > TURN_QUEUE_NS) return WAIT_FOR_OWN_WORK;
-  if (standing->sibling_is_behind && !launch->distrusts && (standing->busy_rivals || launch->is_low))
+  if (standing->sibling_is_behind && !launch->distrusts && (goes_singly || standing->busy_rivals || launch->is_low))
     return WAIT_FOR_SIBLING;
   return GO_IN_TURN;
 }

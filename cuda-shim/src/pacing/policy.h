@@ -1,7 +1,8 @@
 // Whose turn it is on a card: pure functions of what the processes there have stated.
 //
 // Of the groups that are ready, the one that has had the least service goes, until it has had a quantum more than the
-// next. Each process works that out for itself, so nothing is handed over and nobody holds anything.
+// next. Its processes divide that turn in the same way. Each process works all this out for itself, so nothing is
+// handed over and nobody holds anything.
 #pragma once
 
 #include "base/clock.h"
@@ -23,6 +24,7 @@ struct contender {
 struct standing {
   bool has_higher, has_lower; // some process of such a priority is on the card
   bool has_rivals;            // some other group of the same priority is
+  bool has_capped_rival;      // and has a cap, so that turns may begin at any moment
   bool has_neighbour;         // some process outside our capped group is busy
   bool takes_turns;           // a capped group of our priority is busy, and there are rivals
 
@@ -30,12 +32,15 @@ struct standing {
   bool rival_is_ahead;    // some other group is at work in its turn, or has the next
   bool rivals_lead;       // all of them, by two turns and their queued work
   bool rival_wants_quiet; // some other group that is ready does
+  bool rival_is_deprived; // some other group waits, and not for its limits
+  bool rival_was_busy;    // some other group has lately been busy
   bool rival_is_guessing; // some other group that has lately been busy is
   bool sibling_is_behind; // another process of the group has been held back, and has had much less than this one
   uint64_t next_due_ns;   // the latest that any of those expects to make way
   unsigned groups_ahead;
+  unsigned siblings_ahead; // that are at work in the group's turn, or come before this process in it
 
-  bool sibling_runs;                         // in the group's turn
+  bool sibling_runs, sibling_waits;          // in the group's turn, or for it
   bool sibling_is_at_work, other_is_at_work; // some process of our group, or of another, has work on the card
   bool group_is_busy;                        // by some other process
   unsigned busy_siblings;                    // of our priority
@@ -53,16 +58,17 @@ struct standing standing_of(const struct notice_turn *self, const struct contend
 
 // What a process knows of itself, at a launch.
 struct circumstances {
-  bool rests;         // its limits hold it
-  bool has_floor;     // it may go though a higher priority is busy
-  bool has_turn;      // it is at work in its group's turn
-  bool is_light;      // it works in short bursts, and may pass
-  bool is_loose;      // its kernels are known, and it would leave the card idle in its turn
-  bool wants_timing;  // it has not timed a kernel in its turn for a while
-  bool awaits_quiet;  // it has asked the others not to pass, and they may not all have stopped
-  bool distrusts;     // the others have been ahead for longer than they can honestly be
-  bool is_low;        // its budgets have little left
-  uint64_t queued_ns; // by the whole group
+  bool rests;          // its limits hold it
+  bool has_floor;      // it may go though a higher priority is busy
+  bool has_turn;       // it is at work in its group's turn
+  bool is_light;       // it works in short bursts, and may pass
+  bool is_loose;       // its kernels are known, and it would leave the card idle in its turn
+  bool wants_timing;   // it has not timed a kernel in its turn for a while
+  bool awaits_quiet;   // it has asked the others not to pass, and they may not all have stopped
+  bool distrusts;      // the others have been ahead for longer than they can honestly be
+  bool needs_siblings; // it leaves gaps that they can fill, or a kernel of the group may have waited for one of them
+  bool is_low;         // its budgets have little left
+  uint64_t queued_ns;  // by the whole group
 };
 
 enum verdict {

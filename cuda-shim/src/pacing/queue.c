@@ -70,7 +70,9 @@ static uint64_t doubt_ns_of(const struct pacer *pacer, const struct timing *firs
 static bool is_late_for(const struct pacer *pacer, const struct timing *first, unsigned launches, uint64_t now) {
   uint64_t doubt_ns = doubt_ns_of(pacer, first, launches);
   bool is_late = doubt_ns ? first->seen_running_ns && now > first->seen_running_ns + doubt_ns : first->late_ns;
-  return is_late && launches <= AWAITED_LAUNCHES;
+  // Long kernels that were let through would otherwise let several more through, each time that one is late.
+  bool is_long = first->is_let_through && first->expected_ns > DOUBTFUL_LATE_NS;
+  return is_late && launches <= (is_long ? 1 : AWAITED_LAUNCHES);
 }
 
 // Holding such a launch would keep the card busy, run up the debt, and lengthen the next wait. So a lane with nothing

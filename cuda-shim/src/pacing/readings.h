@@ -26,6 +26,7 @@ struct readings {
   uint64_t all_passed_ns; // their work in our turns or not, which does not fade
   uint64_t shared_ns;     // for how long, in all, one was at work
   uint64_t company_ns;    // when one was last known to be at work
+  uint64_t sibling_ns;    // and when another process of our group was
 
   uint64_t began_ns;   // of the present run of readings
   unsigned latecomers; // processes that came so soon after that, that they may have been at work all along

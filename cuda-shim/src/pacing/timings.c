@@ -11,18 +11,19 @@
 #define MOST_SURPRISE_NS (100 * MILLISECOND)
 #define MOST_HOST_NS (20 * MICROSECOND)
 #define AXIS_ERROR_NS (2 * MILLISECOND) // of the host's instants on it, where no launch has found the card idle
+#define SLICE_NS (3 * MILLISECOND)      // of another process's
 #define LONG_RUN_NS (5 * MILLISECOND)   // beyond what was drawn
 #define START_NS MILLISECOND            // within which a launch starts, unless it waits for something
 
 static uint64_t claim(const struct pacer *pacer, const struct compute_limits *limits, int64_t start_ns, int64_t end_ns,
                       uint64_t now) {
-  return start_ns < end_ns
-             ? timeline_claim(limits->timeline, min64(end_ns + pacer->host_offset_ns, now), end_ns - start_ns, now)
-             : 0;
+  if (start_ns >= end_ns) return 0;
+  if (!limits) return end_ns - start_ns;
+  return timeline_claim(limits->timeline, min64(end_ns + pacer->host_offset_ns, now), end_ns - start_ns, now);
 }
 
 // Adds a span to those already charged, which are kept in order, and gives how much of it is new: to this context
-// exactly, and then to the group by its coarser timeline.
+// exactly, and then, unless `limits` is NULL, to the group by its coarser timeline.
 static uint64_t add_span(struct pacer *pacer, const struct compute_limits *limits, struct span fresh, uint64_t now) {
   struct span *spans = pacer->spans;
   if (pacer->span_count == PACER_SPANS) memmove(spans, spans + 1, --pacer->span_count * sizeof *spans);
@@ -67,7 +68,10 @@ static bool place(struct pacer *pacer, struct timing *timing, struct span *span)
 static uint64_t own_length(const struct pacer *pacer, const struct timing *timing, struct span span) {
   int64_t released_ns = timing->released_ns - pacer->host_offset_ns;
   bool is_long = timing->late_ns || timing->is_first || span.end_ns - span.start_ns > 2 * (int64_t)timing->expected_ns;
-  bool is_cut = is_long && timing->released_ns && released_ns > span.start_ns &&
+  // One that waited for the next launch on its own stream ends as soon as it has the card again.
+  int64_t soon_ns = AXIS_ERROR_NS + (pacer->card->turns->standing.other_is_at_work ? SLICE_NS : 0);
+  bool went_on = timing->is_followed && span.end_ns > released_ns + soon_ns;
+  bool is_cut = is_long && !went_on && timing->released_ns && released_ns > span.start_ns &&
                 released_ns < span.end_ns + (int64_t)AXIS_ERROR_NS;
   return is_cut ? max64(span.end_ns > released_ns ? span.end_ns - released_ns : 0, 1)
                 : (uint64_t)(span.end_ns - span.start_ns);
@@ -95,8 +99,23 @@ static struct span after_host_time(struct pacer *pacer, const struct timing *tim
     if (host_ns <= 0 && length_ns <= UNBROKEN_NS) cost->queued_ns = length_ns;
     if (cost->queued_ns <= length_ns) most_ns = min64(most_ns, length_ns - cost->queued_ns);
   }
-  if (pacer->is_asynchronous && host_ns > 0) span.start_ns += min64(host_ns, most_ns);
+  if (!pacer->is_asynchronous || host_ns <= 0) return span;
+  if (!timing->is_first) habits_note_work(pacer->card->turns, 0, min64(host_ns, most_ns));
+  span.start_ns += min64(host_ns, most_ns);
   return span;
+}
+
+// Such a launch is charged what its kernel usually is. That allows for overlap with other streams, but not for a
+// sibling in the group's turn, whose span holds this work too.
+static uint64_t measure_out_of_turn(struct pacer *pacer, const struct compute_limits *limits,
+                                    const struct timing *timing, struct span span, uint64_t own_ns, uint64_t now) {
+  add_span(pacer, NULL, span, now);
+  bool overlaps = company_overlaps(pacer, now);
+  uint64_t work_ns = costs_learn_bound(&pacer->costs, timing->key, own_ns, overlaps, now);
+  // A short kernel ran just before its end. A long one may have been broken for a sibling that passed too.
+  const struct standing *standing = &pacer->card->turns->standing;
+  if (overlaps || !(work_ns <= UNBROKEN_NS ? standing->group_is_busy : standing->sibling_runs)) return work_ns;
+  return claim(pacer, limits, span.end_ns - work_ns, span.end_ns, now);
 }
 
 // Gives what the launch is charged, with any surprise before it.
@@ -106,10 +125,12 @@ static uint64_t measure(struct pacer *pacer, const struct compute_limits *limits
   company_review(pacer);
   span = after_host_time(pacer, timing, span);
   uint64_t own_ns = own_length(pacer, timing, span);
+  if (timing->is_first && own_ns < (uint64_t)(span.end_ns - span.start_ns))
+    costs_expect_long(&pacer->costs, span.end_ns - span.start_ns);
   if (timing->is_guessed)
     return costs_guess(&pacer->costs, timing->key, own_ns, company_guess(turns, timing, own_ns, now), now);
   if (timing->is_passing || turns->standing.higher_is_busy)
-    return costs_learn_bound(&pacer->costs, timing->key, own_ns, now);
+    return measure_out_of_turn(pacer, limits, timing, span, own_ns, now);
 
   struct span surprise = unexplained_before(pacer, timing, span);
   uint64_t surprise_ns = 0;
@@ -118,7 +139,7 @@ static uint64_t measure(struct pacer *pacer, const struct compute_limits *limits
   uint64_t span_ns = add_span(pacer, limits, span, now);
   // What has brought a gang back together says nothing of its kernel.
   if (timing->late_ns && timing->was_ganged) return surprise_ns + span_ns;
-  uint64_t work_ns = company_own_work(pacer, timing, span.start_ns + pacer->host_offset_ns, span_ns, now);
+  uint64_t work_ns = company_own_work(pacer, timing, span, span_ns, now);
   budget_note_length(limits->budget, min64(work_ns, own_ns), now);
   costs_learn(&pacer->costs, timing->key, min64(work_ns, own_ns), own_ns, now);
   turns->clean_ns = now;
@@ -162,7 +183,9 @@ static void note_releases(struct pacer *pacer, const struct ledger_header *heade
   for (unsigned i = 0; i < pacer->queued; i++) {
     struct timing *timing = &pacer->timings[pacer->queue[i]];
     bool own_stream = released_ns == pacer->released_ns && timing->lane == pacer->released_lane;
-    if (released_ns > timing->launched_ns && !own_stream) timing->released_ns = released_ns;
+    if (released_ns <= timing->launched_ns || own_stream) continue;
+    timing->released_ns = released_ns;
+    timing->is_followed = released_ns == pacer->released_ns && timing->lane == ~pacer->released_lane;
   }
 }
 

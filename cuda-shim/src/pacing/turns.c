@@ -8,6 +8,7 @@
 #define LAUNCH_READS_NS (10 * MILLISECOND)
 enum { ROUTINE_COSTS = 100 }; // or this many times what a reading takes
 
+#define LIMIT_MEMORY_NS (SECOND / 2)
 #define RESTATE_NS (20 * MILLISECOND)
 #define RESTATE_PASSED_NS (2 * MILLISECOND)
 
@@ -47,7 +48,8 @@ static bool others_wait(const struct turns *turns) {
 // How long the state stands once the work has ended.
 static uint64_t linger_ns(const struct turns *turns) {
   if (turns->line) return 0;
-  return !others_wait(turns) ? LINGER_NS : turns->standing.has_lower ? PAUSE_NS : habits_linger_ns(&turns->habits);
+  if (!others_wait(turns)) return LINGER_NS;
+  return turns->standing.has_lower || turns->standing.sibling_waits ? PAUSE_NS : habits_linger_ns(&turns->habits);
 }
 
 static void update_state(struct card *card, uint64_t now) {
@@ -81,12 +83,15 @@ void turns_update(struct card *card, const struct compute_limits *limits, uint64
   self->longest_ns = budget_longest(limits->budget, now);
   self->priority = LOAD(&card->process->priority);
   uint64_t service_ns = self->service_ns = service_of(limits), own_service_ns = self->own_service_ns;
+  uint64_t emptied_ns = LOAD(&limits->budget->emptied_ns);
+  self->is_at_limit = emptied_ns && now < emptied_ns + LIMIT_MEMORY_NS;
   self->wants_quiet = company_wants_quiet(&turns->quiet, now);
   self->is_guessing &= now < turns->guessed_ns + SECOND;
   update_state(card, now);
   update_standing(turns, now);
   if (turns->standing.other_is_at_work)
     turns->readings.company_ns = max64(turns->readings.company_ns, turns->readings.read_ns);
+  if (turns->standing.sibling_is_at_work) turns->readings.sibling_ns = turns->readings.read_ns;
   service_keep_in_step(turns, limits, now);
   if (self->service_ns != service_ns || self->own_service_ns != own_service_ns) update_standing(turns, now);
   gang_review(limits, &turns->gang_work);
@@ -122,18 +127,28 @@ void turns_go(struct turns *turns, struct launch *launch, bool is_passing, uint6
 
 static bool differs(uint64_t a, uint64_t b, uint64_t by) { return max64(a, b) - min64(a, b) > by; }
 
+static bool has_gaps(const struct turns *turns) {
+  return habits_are_serial(&turns->habits) || habits_leave_gaps(&turns->habits);
+}
+
 // The card does nobody's work while a job in its turn waits for its host, or while it switches between the processes
-// of such a job. That time counts as service too, or the job would hold the card for most of the time.
+// of such a job. That time counts as service too, or the job would hold the card for most of the time. If a rival could
+// have used it, it is also drawn from the budgets, or a small cap would take more than its part from that rival.
 void turns_queue(const struct turns *turns, const struct compute_limits *limits, uint64_t work_ns, uint64_t now) {
   uint64_t *drains_ns = &limits->turns_budget->drains_ns, seen = LOAD(drains_ns), from_ns;
   if (!turns->standing.takes_turns || turns->self.state != TURN_RUNNING) return;
-  bool wastes = habits_waste_turns(&turns->habits) && turns->standing.busy_rivals;
+  bool wastes = has_gaps(turns) && turns->standing.busy_rivals;
   // Nothing is queued in a lone process of that kind, so a gap below zero is real too: it makes up for one that was
   // not.
   uint64_t most_ns = now + (wastes && !turns->standing.busy_siblings ? 0 : LAST_LAUNCH_NS);
   do from_ns = seen > most_ns ? now : max64(seen, now);
   while (!CAS(drains_ns, &seen, min64(from_ns + work_ns, now + LAST_LAUNCH_NS)));
-  if (wastes && !differs(from_ns, seen, LINGER_NS)) ADD(limits->service_ns, from_ns - seen);
+  if (!wastes || differs(from_ns, seen, LINGER_NS) || turns->standing.other_is_at_work) return;
+  if (habits_waste_turns(&turns->habits)) ADD(limits->service_ns, from_ns - seen);
+  // Between siblings that queue ahead, this work may have filled the gap, as untimed launches are paid for afterwards.
+  bool is_sure = !turns->standing.busy_siblings || habits_are_serial(&turns->habits);
+  if (turns->standing.rival_is_deprived)
+    compute_correct(limits, is_sure ? from_ns - seen : minus(from_ns - seen, work_ns), now);
 }
 
 // Work that has overrun has ended by now, so that matters only where it would be taken for a gap.
@@ -141,7 +156,7 @@ void turns_correct_queue(const struct turns *turns, const struct compute_limits 
                          uint64_t now) {
   uint64_t *drains_ns = &limits->turns_budget->drains_ns, seen = LOAD(drains_ns);
   if (!turns->standing.takes_turns || turns->self.state != TURN_RUNNING) return;
-  if (more_ns > 0 && !habits_waste_turns(&turns->habits)) return;
+  if (more_ns > 0 && !has_gaps(turns)) return;
   while (!CAS(drains_ns, &seen, min64(changed_by(seen, more_ns), max64(seen, now + LINGER_NS)))) continue;
 }
 
@@ -156,6 +171,7 @@ static bool has_news(const struct turns *turns, uint64_t now) {
   if (self->state == TURN_IDLE || age_ns > RESTATE_NS) return self->state != TURN_IDLE;
   if (!turns->readings.board->count) return false;
   bool is_exact = self->state == TURN_WAITING || turns->line;
+  if (self->state == TURN_WAITING && self->own_service_ns != stated->own_service_ns) return true;
   return self->service_ns / QUANTUM_NS != stated->service_ns / QUANTUM_NS ||
          (is_exact && differs(max64(self->due_ns, now), max64(stated->due_ns, now), MILLISECOND / 2));
 }

@@ -1,0 +1,59 @@
+// Random jobs on the virtual clock, for shapes that nobody has tuned the pacing to. The bounds are wider than those of
+// virtual-clock.test.ts, and a long run finds a few cases outside them: see "Accuracy" in docs/pacing.md.
+import fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { CARDS, fairShares, type Group, MIXED, run, tolerance } from './model';
+
+const seed = Number(process.env.VGPU_TEST_SEED ?? 1);
+const numRuns = Number(process.env.VGPU_TEST_SEEDS ?? 20);
+
+const oneOf = (...values: number[]) => fc.constantFrom(...values);
+const shape = {
+  vary_percent: oneOf(0, 0, 0, 10, 50, 90),
+  processes: oneOf(1, 1, 1, 2, 4),
+  streams: oneOf(1, 1, 1, 2, 4),
+  names: oneOf(1, 1, 1, 10, 200),
+};
+const busy = fc
+  .record({
+    cap: oneOf(5, 10, 20, 30, 40, 60, 90),
+    kernel_us: oneOf(20, 100, 500, 3000, 10_000, 50_000, MIXED),
+    batch: oneOf(0, 0, 4, 50),
+    ...shape,
+  })
+  // Many new kernels that are long run up a debt at the start, which takes longer to repay than these runs last.
+  .map((job): Group => (job.kernel_us === MIXED || job.kernel_us === 50_000 ? { ...job, names: 1 } : job))
+  .map((job): Group => (job.kernel_us === MIXED ? { ...job, vary_percent: 0 } : job));
+const bursty = fc.record({
+  kernel_us: oneOf(3, 10, 100, 1000),
+  batch: oneOf(1, 10, 100),
+  pause_us: oneOf(0, 200, 2000, 10_000, 50_000),
+  vary_percent: shape.vary_percent,
+  names: shape.names,
+});
+
+const toleranceOf = (jobs: Group[]) => tolerance(jobs.map((job) => job.kernel_us! * (1 + job.vary_percent! / 100)));
+const sample = <T>(cases: fc.Arbitrary<T>) =>
+  fc.sample(fc.tuple(fc.constantFrom(...CARDS), cases), { seed, numRuns, unbiased: true });
+
+test.for(sample(fc.array(busy, { minLength: 2, maxLength: 8 })))('mix %#: each group gets its part', ([card, jobs]) => {
+  const due = fairShares(jobs.map((job) => job.cap!));
+  const misses = run(jobs, { card }).map((group, i) => group.miss(due[i]!));
+  expect(Math.max(...misses), JSON.stringify([card, jobs])).toBeLessThanOrEqual(toleranceOf(jobs) + 2);
+});
+
+test.for(sample(fc.tuple(busy, bursty)))('pair %#: a cap holds, and harms a bursty job little', ([card, pair]) => {
+  const cap = Math.min(pair[0].cap!, 40);
+  const jobs = [
+    { ...pair[0], cap },
+    { ...pair[1], launch_us: 5, start_ms: 600 },
+  ];
+  const [capped, uncapped] = run(jobs, { card });
+  const [, sliced] = run(
+    jobs.map((job) => ({ ...job, cap: 0, shim: 0 })),
+    { card },
+  );
+  const what = JSON.stringify([card, jobs]);
+  expect(capped!.miss(cap), what).toBeLessThanOrEqual(toleranceOf(jobs) + 5);
+  expect(uncapped!.share(), what).toBeGreaterThan(0.85 * Math.min(sliced!.share(), 100 - cap));
+});
