@@ -243,6 +243,25 @@ describe.for(CARDS)('on an %s card', (card) => {
       },
     );
 
+    test('a false sibling that says it is at work holds no process for more than a second', () => {
+      const [group] = run([{ cap: 50, processes: 2 }, { cap: 30 }, { lie: 2, pose: 1, start_ms: 100 }], {
+        seconds: 12,
+      });
+      expect(group!.longestHoldMs).toBeLessThan(1100);
+    });
+
+    test('under a small cap, each of many processes soon has a turn', () => {
+      const [group] = run([{ cap: 5, kernel_us: 100, processes: 8, batch: 1, pause_us: 100 }, { cap: 50 }]);
+      expect(group!.longestHoldMs).toBeLessThan(700);
+    });
+
+    test('processes that go side by side do not keep a light job from passing', () => {
+      const pair = { kernel_us: 10_000, processes: 2, batch: 1, pause_us: 100, start_ms: 700 };
+      const light = { kernel_us: 100, batch: 10, pause_us: 5000 };
+      const [, sliced] = run([pair, light].map((job) => ({ ...job, shim: 0 })));
+      expect(run([pair, { cap: 30, ...light }])[1]!.share()).toBeGreaterThan(0.85 * sliced!.share());
+    });
+
     test('a group that would time its kernels alone does not wait for a liar to stop', () => {
       const [group] = run([{ cap: 30 }, { lie: 2, has_percent: 50, start_ms: 1 }]);
       expect(group!.longestHoldMs).toBeLessThan(520);
@@ -488,6 +507,11 @@ describe.for(CARDS)('on an %s card', (card) => {
         expect(starved!.share(2)).toBeLessThan(3.5);
       },
     );
+
+    test('a low job of several processes does not come to think that its kernels take no time', () => {
+      const [starved] = run([{ priority: -1, processes: 4, kernel_us: 100 }, {}], { seconds: 20 });
+      expect(starved!.share(15)).toBeLessThan(4);
+    });
 
     test('false siblings take no part of a low job’s 2%', () => {
       const liars = { lie: 1, pose: 1, priority: -1, processes: 9, start_ms: 1 };

@@ -215,7 +215,7 @@ describe('the notices', () => {
     await spin(2000 * MS); // a debt that would outlast the test
     await held.must('cuCtxSynchronize');
     const { file, at } = turnOf(m, program);
-    const [state, IDLE, WAITING] = [() => readFileSync(file).readUInt16LE(at + 80), 0, 1];
+    const [state, IDLE, WAITING] = [() => readFileSync(file).readUInt8(at + 80), 0, 1];
     await eventually(state).toBe(IDLE);
     const failure = spin(MS).catch(String);
     await eventually(state).toBe(WAITING);

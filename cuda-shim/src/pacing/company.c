@@ -96,9 +96,11 @@ uint64_t company_own_work(struct pacer *pacer, const struct timing *timing, stru
   struct cost *cost = cost_of(&pacer->costs, timing->key);
   uint64_t start_ns = span.start_ns + pacer->host_offset_ns, whole_ns = span.end_ns - span.start_ns;
   if (!timing->untimed) turns->readings.waited_ns += minus(start_ns, max64(timing->returned_ns, pacer->ended_ns));
-  // What has shared the card with a sibling has no length of its own.
-  if (turns->standing.sibling_is_at_work || turns->readings.sibling_ns > start_ns)
+  // What has shared the card with a sibling has no length of its own, so quiet does nothing for it.
+  if (turns->standing.sibling_is_at_work || turns->readings.sibling_ns > start_ns) {
+    turns->quiet.left_ns = minus(turns->quiet.left_ns, whole_ns * NEEDLESS_WEIGHT);
     return less_stated(turns, timing, new_ns, UINT64_MAX, false, now);
+  }
   // What overlaps another stream's work may be cheap without being short.
   bool is_known = cost->key == timing->key, overlaps = company_overlaps(pacer, now);
   // On an idle stream a span may begin with a wait for the card. A long one is seen for what it is.

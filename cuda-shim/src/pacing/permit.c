@@ -6,7 +6,8 @@
 #define NEXT_POLL_NS (100 * MICROSECOND) // by the next in line, once the card may come free
 #define LATER_POLL_NS (2 * MILLISECOND)
 #define SIBLING_POLL_NS (MILLISECOND / 2)
-#define OVERDUE_MEMORY_NS SECOND
+#define SIBLING_PATIENCE_NS (300 * MILLISECOND)
+#define SIDE_BY_SIDE_NS SECOND
 #define MOST_SAVED_NS (45 * MILLISECOND) // of a budget, where spending it takes the card from others
 
 #define LOW_QUEUE_NS (400 * MICROSECOND)    // the most work that is queued while a higher priority is on the card
@@ -58,6 +59,13 @@ static bool awaits_quiet(const struct turns *turns, uint64_t now) {
          now < max64(turns->launched_ns, turns->unready_ns) + SLICES_NS;
 }
 
+// A sibling that is ahead may be lying, or its turns may be far apart, so the wait for it is bounded.
+static bool needs_siblings(struct turns *turns, const struct compute_limits *limits, uint64_t now) {
+  if (turns->line && now > turns->line->arrived_ns + SIBLING_PATIENCE_NS) turns->outwaited_ns = now;
+  uint64_t cause_ns = max64(turns->outwaited_ns, LOAD(&limits->header->overdue_ns));
+  return now < cause_ns + SIDE_BY_SIDE_NS || habits_leave_gaps(&turns->habits);
+}
+
 static uint64_t wait_for_others(const struct turns *turns, uint64_t now) {
   const struct standing *standing = &turns->standing;
   uint64_t poll = standing->next_due_ns > now + 2 * NEXT_POLL_NS
@@ -85,7 +93,6 @@ struct permit permit_for(struct turns *turns, const struct compute_limits *limit
   uint64_t queued_ns = minus(LOAD(&limits->turns_budget->drains_ns), now);
   // A few gaps cost a capped job less than the card's slicing would.
   bool is_loose = habits_are_loose(turns, now) && (!limits->count || habits_waste_turns(habits));
-  bool was_overdue = now < LOAD(&limits->header->overdue_ns) + OVERDUE_MEMORY_NS;
   struct circumstances launch = {.rests = rest_ns,
                                  .has_floor = !floor_ns,
                                  .has_turn = turns->self.state == TURN_RUNNING,
@@ -94,7 +101,7 @@ struct permit permit_for(struct turns *turns, const struct compute_limits *limit
                                  .wants_timing = !habits->burst_ns && now > turns->clean_ns + CLEAN_WANTED_NS,
                                  .awaits_quiet = awaits_quiet(turns, now),
                                  .distrusts = now < turns->distrusts_until_ns,
-                                 .needs_siblings = was_overdue || habits_leave_gaps(habits),
+                                 .needs_siblings = needs_siblings(turns, limits, now),
                                  .is_low = compute_is_low(limits, now),
                                  .queued_ns = queued_ns <= LAST_LAUNCH_NS ? queued_ns : 0};
   if (!launch.is_light && !standing->higher_is_busy) habits->is_heavy |= standing->takes_turns;

@@ -64,13 +64,21 @@ static bool place(struct pacer *pacer, struct timing *timing, struct span *span)
   return true;
 }
 
+// Whether a kernel can have waited for nothing on this card but the next launch on its own stream.
+static bool is_sole_lane(const struct pacer *pacer, uint64_t now) {
+  return !pacer->card->turns->standing.group_is_busy && !company_overlaps(pacer, now);
+}
+
 // A kernel that waited for one that we held must not teach us that it is long, so only the part after that counts.
-static uint64_t own_length(const struct pacer *pacer, const struct timing *timing, struct span span) {
+static uint64_t own_length(const struct pacer *pacer, const struct timing *timing, struct span span, uint64_t now) {
   int64_t released_ns = timing->released_ns - pacer->host_offset_ns;
-  bool is_long = timing->late_ns || timing->is_first || span.end_ns - span.start_ns > 2 * (int64_t)timing->expected_ns;
+  // Out of turn any span may be long, and nothing would put right a length that was cut by chance.
+  bool is_in_turn = !timing->is_passing && !pacer->card->turns->standing.higher_is_busy;
+  int64_t usual_ns = timing->is_first ? LONG_RUN_NS : is_in_turn ? 2 * timing->expected_ns : INT64_MAX;
+  bool is_long = timing->late_ns || span.end_ns - span.start_ns > usual_ns;
   // One that waited for the next launch on its own stream ends as soon as it has the card again.
   int64_t soon_ns = AXIS_ERROR_NS + (pacer->card->turns->standing.other_is_at_work ? SLICE_NS : 0);
-  bool went_on = timing->is_followed && span.end_ns > released_ns + soon_ns;
+  bool went_on = timing->is_followed && is_sole_lane(pacer, now) && span.end_ns > released_ns + soon_ns;
   bool is_cut = is_long && !went_on && timing->released_ns && released_ns > span.start_ns &&
                 released_ns < span.end_ns + (int64_t)AXIS_ERROR_NS;
   return is_cut ? max64(span.end_ns > released_ns ? span.end_ns - released_ns : 0, 1)
@@ -124,8 +132,8 @@ static uint64_t measure(struct pacer *pacer, const struct compute_limits *limits
   struct turns *turns = pacer->card->turns;
   company_review(pacer);
   span = after_host_time(pacer, timing, span);
-  uint64_t own_ns = own_length(pacer, timing, span);
-  if (timing->is_first && own_ns < (uint64_t)(span.end_ns - span.start_ns))
+  uint64_t own_ns = own_length(pacer, timing, span, now);
+  if (timing->is_first && is_sole_lane(pacer, now) && own_ns < (uint64_t)(span.end_ns - span.start_ns))
     costs_expect_long(&pacer->costs, span.end_ns - span.start_ns);
   if (timing->is_guessed)
     return costs_guess(&pacer->costs, timing->key, own_ns, company_guess(turns, timing, own_ns, now), now);
