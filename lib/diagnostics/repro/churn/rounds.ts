@@ -220,7 +220,8 @@ export class Rounds {
       this.checkHeld(card, heldBytes);
       const room = card.limitBytes - heldBytes;
       if (Math.abs(freeBytes - room) <= card.slackBytes) return room - card.slackBytes;
-      if (performance.now() < deadline) continue;
+      // No wait will mend a figure that is more than the whole limit.
+      if (performance.now() < deadline && freeBytes <= card.limitBytes + card.slackBytes) continue;
       const message = `card ${card.index} shows ${size(freeBytes)} free, but by the driver's figure ${size(room)} is`;
       throw new ChurnFailure(freeBytes < room ? 'leak' : 'overshoot', message);
     }
