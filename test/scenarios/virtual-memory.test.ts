@@ -6,6 +6,7 @@ import {
   arrayShape,
   CU,
   createPhysical,
+  eventually,
   expectRoom,
   expectTrueUse,
   exportHandle,
@@ -142,6 +143,22 @@ describe('shared between two processes of a group', () => {
       await expectRoom(exporter.cuda, GiB);
     },
   );
+
+  test('a module stays charged while the driver is slow to return from releasing an import', async (t) => {
+    const m = simulated(t, { sharedOwner: 'importer', nvmlPids: 'own', descriptorLocks: true });
+    const { exporter, importer, original, drop } = await share(t, m);
+    await exporter.cuda.must('cuMemRelease', original);
+    await loadBallast(importer, 400 * MiB);
+    await m.tick(importer);
+    const fault = m.fault({ call: 'cuMemRelease', action: 'hang', after: true });
+    const dropped = drop();
+    await eventually(() => fault().struck).toBe(1);
+    await m.tick(importer);
+    m.sim.clearFaults();
+    await dropped;
+    await exporter.cuda.alloc(800 * MiB);
+    expect(await m.used()).toBeLessThanOrEqual(m.limit(GiB, 2));
+  });
 
   test('both close all descriptors and open others: a forked child has those, and it is charged once', async (t) => {
     needsPlainProcess(t);

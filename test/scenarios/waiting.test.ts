@@ -2,10 +2,11 @@
 import { readFileSync } from 'node:fs';
 import { open } from 'node:fs/promises';
 import { describe, expect, test } from 'vitest';
-import { Cuda } from '../../lib/harness/agent';
+import { Cuda, OUT } from '../../lib/harness/agent';
 import type { Fault } from '../../lib/harness/simulator';
 import { compile, SHARED } from '../exec/fixtures';
 import {
+  arrayShape,
   eventually,
   expectRoom,
   GiB,
@@ -203,4 +204,21 @@ test('threads that start together share one primary context, and one charge', as
   await Promise.all(Array.from({ length: 8 }, (_, i) => new Cuda(agent.thread(i + 1)).start()));
   await cuda.start();
   await expectRoom(cuda, GiB);
+});
+
+test('a small array’s page is charged, though a sibling frees one just then', async (t) => {
+  const m = simulated(t);
+  const [maker, sibling] = await m.pair();
+  const page = await granted(sibling.cuda.alloc(2 * MiB));
+  // Two fit in a page, so the fifth takes a third page, though all five would pack into two.
+  const create = () => maker.cuda.must('cuArray3DCreate_v2', OUT, arrayShape(384, 128));
+  for (let i = 0; i < 4; i++) await create();
+  const fault = m.fault({ call: 'cuArray3DCreate', nth: 2, action: 'hang', after: true }); // the first call measures it
+  const fifth = create();
+  await eventually(() => fault().struck).toBe(1);
+  await sibling.cuda.must('cuMemFree_v2', page);
+  m.sim.clearFaults();
+  await fifth;
+  await sibling.cuda.alloc(m.limit(GiB, 2) - (await m.used()) + 2 * MiB);
+  expect(await m.used()).toBeLessThanOrEqual(m.limit(GiB, 2));
 });

@@ -214,6 +214,10 @@ struct exported_memory *quota_import(int fd) {
   return export;
 }
 
+struct card *quota_export_card(const struct exported_memory *export) {
+  return export->card;
+}
+
 void quota_drop_export(struct exported_memory *export, bool exporter) {
   struct card *card = export->card;
   struct process *process = card->process;

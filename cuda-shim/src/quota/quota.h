@@ -168,6 +168,7 @@ void quota_export(struct exported_memory **export, struct card *card, uint64_t b
 
 // NULL if the memory is not this group's.
 struct exported_memory *quota_import(int fd);
+struct card *quota_export_card(const struct exported_memory *export);
 
 // When the handle that was exported or imported has gone.
 void quota_drop_export(struct exported_memory *export, bool exporter);

@@ -48,8 +48,9 @@ static bool try_claim(struct pending_claim *pending) {
 uint64_t claim_quiet_mark(const struct claim *claim) {
   const struct card *card = claim->card;
   if (!claim_is_alone(claim)) return 0;
-  // Other processes matter only where no sample will put a wrong reading right.
-  if (claim->kind != KIND_OVERHEAD && !charge_overhead_is_estimated(card)) return card->calls + UINT64_C(1);
+  // Exported memory goes when its descriptor is closed, which no hook sees. That is allowed for only where a sample
+  // will put the resulting guess right.
+  if (claim->kind != KIND_OVERHEAD && !charge_overhead_is_estimated(card) && LOAD(&card->process->exports)) return 0;
   return holders_in_flight(card_widest_entry(card)) > claim->pending_bytes ? 0
                                                                            : card->calls + holders_changes(card) + 1;
 }

@@ -85,12 +85,14 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes, const C
   return allocate(&allocator, &creation.request);
 }
 
-// Tells others that this memory may be about to go. One call is taken to concern one card.
+// Tells others that this memory may be about to go. One call is taken to concern one card. An import refunds nothing
+// here, but may leave NVML's figure, so a sample must not take that figure as exact meanwhile.
 static void expect_refund(struct claim *claim, const struct physical *physical) {
-  if (!physical || !physical->card || (claim->card && claim->card != physical->card)) return;
+  struct card *card = physical ? physical->card ?: quota_export_card(physical->export) : NULL;
+  if (!card || (claim->card && claim->card != card)) return;
   uint64_t bytes = claim->card ? claim->pending_bytes + physical->bytes : physical->bytes;
   struct claim earlier = *claim;
-  claim_open(claim, physical->card, KIND_VIRTUAL, bytes, bytes);
+  claim_open(claim, card, KIND_VIRTUAL, bytes, max64(bytes, UNIT_BYTES));
   if (earlier.card) claim_close(&earlier);
 }
 
