@@ -14,6 +14,7 @@ import {
   MiB,
   NO_EXTRAS,
   OOM,
+  page,
   shown,
   simulated,
   someWindow,
@@ -167,7 +168,9 @@ describe('contexts that are made together', () => {
     await Promise.race([starts, sleep(500)]); // longer than calls in flight are waited for
     m.sim.clearFaults();
     await starts;
-    expect(await m.peak()).toBe(limit);
+    expect(await m.used()).toBe(limit);
+    // A trial is admitted below its cost, so beside one a process may find room for the block that shows the page size.
+    expect(await m.peak()).toBeLessThanOrEqual(limit + 12 * page);
   });
 
   test('leave the room that they will not take to those that follow, while a trial is slow', async (t) => {
