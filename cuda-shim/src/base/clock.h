@@ -28,6 +28,11 @@ static inline uint64_t machine_now_ns(void) { return now_ns() - __atomic_load_n(
 static inline uint64_t coarse_now_ns(void) { return clock_ns(CLOCK_MONOTONIC_COARSE); }
 static inline uint64_t date_ms(void) { return clock_ns(CLOCK_REALTIME) / MILLISECOND; }
 
+// Whether an instant has been noted, and less than `memory_ns` ago.
+static inline bool is_within(uint64_t instant_ns, uint64_t memory_ns, uint64_t now) {
+  return instant_ns && now < instant_ns + memory_ns;
+}
+
 // May end early. Unlike nanosleep it is no cancellation point, and it keeps errno.
 static inline void sleep_ns(uint64_t ns) {
   int saved = errno;

@@ -22,9 +22,7 @@ static void ask_for_quiet(struct quiet *quiet, uint64_t now) {
                           QUIET_WORK_NS};
 }
 
-bool company_overlaps(const struct pacer *pacer, uint64_t now) {
-  return pacer->overlapped_ns && now < pacer->overlapped_ns + SECOND;
-}
+bool company_overlaps(const struct pacer *pacer, uint64_t now) { return is_within(pacer->overlapped_ns, SECOND, now); }
 
 void company_review(struct pacer *pacer) {
   struct turns *turns = pacer->card->turns;

@@ -63,7 +63,7 @@ bool habits_are_loose(struct turns *turns, uint64_t now) {
   if (is_over || !is_trial) fill->passing_ns = now, fill->passed_ns = turns->self.passed_ns;
   // What one process leaves idle, its siblings may fill.
   return !turns->standing.busy_siblings && habits_leave_gaps(&turns->habits) &&
-         (!fill->failed_ns || now > fill->failed_ns + CLEAN_NEEDED_NS);
+         !is_within(fill->failed_ns, CLEAN_NEEDED_NS, now);
 }
 
 // A job that can't pass would lose its turn at each short pause. It leaves the card idle for at most a third of that.

@@ -21,10 +21,6 @@ enum { UNTIMED_WHILE_LOW = 7 };
 #define LATE_NS (MILLISECOND / 2)
 #define SUSPECT_LATE_NS (20 * MILLISECOND)
 
-static bool is_within(uint64_t instant_ns, uint64_t memory_ns, uint64_t now) {
-  return instant_ns && now < instant_ns + memory_ns;
-}
-
 static void note_launcher(const struct launch *launch, const struct compute_limits *limits, uint64_t now) {
   struct pacer *pacer = launch->pacer;
   pacer_note_lane(pacer, launch->lane);
@@ -43,8 +39,7 @@ struct request {
   uint64_t depth_ns; // of the queue
   uint64_t start_ns; // by when the budgets must have earned what was drawn before
   bool is_low;       // they have little left
-  bool is_tight;     // they have run out of late
-  bool is_scarce;    // that, or the launch must wait for turns
+  bool is_scarce;    // they have run out of late, or the launch must wait for turns
   bool is_passing, is_guessed, is_let_through, is_called;
   bool has_looked, must_look; // at the board, just now
 };
@@ -53,9 +48,9 @@ static void describe(struct request *request, uint64_t now) {
   struct pacer *pacer = request->launch->pacer;
   const struct compute_limits *limits = &request->limits;
   const struct turns *turns = pacer->card->turns;
-  bool is_tight = request->is_tight = turns->self.is_at_limit;
+  bool is_at_limit = turns->self.is_at_limit;
   request->is_scarce =
-      is_tight || (turns->standing.takes_turns && turns->standing.busy_rivals && turns->habits.is_heavy);
+      is_at_limit || (turns->standing.takes_turns && turns->standing.busy_rivals && turns->habits.is_heavy);
   request->backlog = backlog_of(pacer);
   request->estimate =
       costs_estimate(&pacer->costs, request->launch->key, request->is_scarce, budget_longest(limits->budget, now));
@@ -68,7 +63,7 @@ static void describe(struct request *request, uint64_t now) {
   // What will be earned while the queue runs can be spent already, so that a burst is not held up. There is a bound, by
   // which a job that wants all of the card comes down to its share within a second.
   uint64_t most_ahead_ns = (100 - compute_lowest_percent(limits)) * SECOND / 400;
-  request->start_ns = now + (is_tight ? 0 : min64(request->backlog.expected_ns, most_ahead_ns));
+  request->start_ns = now + (is_at_limit ? 0 : min64(request->backlog.expected_ns, most_ahead_ns));
 }
 
 static uint64_t drawn_ns(const struct request *request) {
@@ -216,8 +211,7 @@ static uint64_t admit(struct request *request, uint64_t now) {
   // What joins a queue that was made before there was a limit is no more to blame than the rest of it.
   if (launch->pacer->is_stalled && launch->pacer->follows_unpaced)
     return turns_go(launch->pacer->card->turns, launch, false, now), 0;
-  uint64_t wait =
-      queue_wait(launch, &request->backlog, request->depth_ns, request->estimate.expected_ns, request->is_tight, now);
+  uint64_t wait = queue_wait(launch, &request->backlog, request->depth_ns, request->estimate.expected_ns, now);
   if (!wait) wait = draw(request, now);
   if (request->must_look) return wait;
   bool is_eager = !launch->pacer->card->turns->standing.has_higher && !limits->gang;

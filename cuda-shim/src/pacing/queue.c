@@ -1,4 +1,5 @@
 #include "pacing/queue.h"
+#include "pacing/turns.h"
 
 // A short kernel may turn long at any launch, so where a deep queue gains nothing, or that seems to have happened, the
 // launches in it are counted too.
@@ -10,7 +11,7 @@ enum { FEW_LAUNCHES = 32 };
 #define UNPACED_PATIENCE_NS (5 * SECOND)
 #define GATED_MEMORY_NS (60 * SECOND) // a job that has had such work is not made to find that out again so soon
 
-enum { AWAITED_LAUNCHES = 3 }; // launches
+enum { AWAITED_LAUNCHES = 3 };
 #define SHORT_NS (200 * MICROSECOND)
 #define DOUBTFUL_LATE_NS (10 * MILLISECOND)
 #define SURELY_LATE_NS (60 * MILLISECOND)
@@ -40,10 +41,11 @@ static uint64_t patience_ns(const struct pacer *pacer, const struct backlog *bac
 }
 
 uint64_t queue_wait(struct launch *launch, const struct backlog *backlog, uint64_t depth_ns, uint64_t work_ns,
-                    bool is_tight, uint64_t now) {
+                    uint64_t now) {
   struct pacer *pacer = launch->pacer;
   uint64_t left_ns = minus(pacer->drains_ns, now), room_ns = max64(depth_ns / 2, minus(depth_ns, work_ns));
-  bool is_counted = (is_tight || backlog->is_late) && (!pacer->gated_ns || now > pacer->gated_ns + GATED_MEMORY_NS);
+  bool is_counted =
+      (pacer->card->turns->self.is_at_limit || backlog->is_late) && !is_within(pacer->gated_ns, GATED_MEMORY_NS, now);
   bool is_crowded = backlog->timings >= 2 && (backlog->worst_ns > QUEUE_NS || backlog->timings >= PACER_TIMINGS - 8 ||
                                               (is_counted && backlog->launches >= FEW_LAUNCHES));
   if (!depth_ns || pacer->is_stalled || (!is_crowded && left_ns <= room_ns)) return launch->blocked_ns = 0;

@@ -14,7 +14,7 @@ struct backlog backlog_of(const struct pacer *pacer);
 
 // Zero if there is room for the launch in a queue of `depth_ns` of work. Else how long to sleep.
 uint64_t queue_wait(struct launch *launch, const struct backlog *backlog, uint64_t depth_ns, uint64_t work_ns,
-                    bool is_tight, uint64_t now);
+                    uint64_t now);
 
 // Whether a kernel that runs too long may be waiting for this launch. `overdue_ns` is when the group last had one.
 // `is_eager` allows for one that has not had time to be late.

@@ -11,7 +11,7 @@
 #define MOST_SURPRISE_NS (100 * MILLISECOND)
 #define MOST_HOST_NS (20 * MICROSECOND)
 #define AXIS_ERROR_NS (2 * MILLISECOND) // of the host's instants on it, where no launch has found the card idle
-#define SLICE_NS (3 * MILLISECOND)      // of another process's
+#define RETURN_NS (3 * MILLISECOND)     // until a process has the card again, after another's slice
 #define LONG_RUN_NS (5 * MILLISECOND)   // beyond what was drawn
 #define START_NS MILLISECOND            // within which a launch starts, unless it waits for something
 
@@ -69,15 +69,20 @@ static bool is_sole_lane(const struct pacer *pacer, uint64_t now) {
   return !pacer->card->turns->standing.group_is_busy && !company_overlaps(pacer, now);
 }
 
+static bool ran_out_of_turn(const struct pacer *pacer, const struct timing *timing) {
+  return timing->is_passing || pacer->card->turns->standing.higher_is_busy;
+}
+
 // A kernel that waited for one that we held must not teach us that it is long, so only the part after that counts.
 static uint64_t own_length(const struct pacer *pacer, const struct timing *timing, struct span span, uint64_t now) {
   int64_t released_ns = timing->released_ns - pacer->host_offset_ns;
   // Out of turn any span may be long, and nothing would put right a length that was cut by chance.
-  bool is_in_turn = !timing->is_passing && !pacer->card->turns->standing.higher_is_busy;
-  int64_t usual_ns = timing->is_first ? LONG_RUN_NS : is_in_turn ? 2 * timing->expected_ns : INT64_MAX;
+  int64_t usual_ns = timing->is_first                 ? LONG_RUN_NS
+                     : ran_out_of_turn(pacer, timing) ? INT64_MAX
+                                                      : 2 * timing->expected_ns;
   bool is_long = timing->late_ns || span.end_ns - span.start_ns > usual_ns;
   // One that waited for the next launch on its own stream ends as soon as it has the card again.
-  int64_t soon_ns = AXIS_ERROR_NS + (pacer->card->turns->standing.other_is_at_work ? SLICE_NS : 0);
+  int64_t soon_ns = AXIS_ERROR_NS + (pacer->card->turns->standing.other_is_at_work ? RETURN_NS : 0);
   bool went_on = timing->is_followed && is_sole_lane(pacer, now) && span.end_ns > released_ns + soon_ns;
   bool is_cut = is_long && !went_on && timing->released_ns && released_ns > span.start_ns &&
                 released_ns < span.end_ns + (int64_t)AXIS_ERROR_NS;
@@ -137,8 +142,7 @@ static uint64_t measure(struct pacer *pacer, const struct compute_limits *limits
     costs_expect_long(&pacer->costs, span.end_ns - span.start_ns);
   if (timing->is_guessed)
     return costs_guess(&pacer->costs, timing->key, own_ns, company_guess(turns, timing, own_ns, now), now);
-  if (timing->is_passing || turns->standing.higher_is_busy)
-    return measure_out_of_turn(pacer, limits, timing, span, own_ns, now);
+  if (ran_out_of_turn(pacer, timing)) return measure_out_of_turn(pacer, limits, timing, span, own_ns, now);
 
   struct span surprise = unexplained_before(pacer, timing, span);
   uint64_t surprise_ns = 0;

@@ -83,8 +83,7 @@ void turns_update(struct card *card, const struct compute_limits *limits, uint64
   self->longest_ns = budget_longest(limits->budget, now);
   self->priority = LOAD(&card->process->priority);
   uint64_t service_ns = self->service_ns = service_of(limits), own_service_ns = self->own_service_ns;
-  uint64_t emptied_ns = LOAD(&limits->budget->emptied_ns);
-  self->is_at_limit = emptied_ns && now < emptied_ns + LIMIT_MEMORY_NS;
+  self->is_at_limit = is_within(LOAD(&limits->budget->emptied_ns), LIMIT_MEMORY_NS, now);
   self->wants_quiet = company_wants_quiet(&turns->quiet, now);
   self->is_guessing &= now < turns->guessed_ns + SECOND;
   update_state(card, now);
