@@ -471,6 +471,27 @@ describe.for(CARDS)('on an %s card', (card) => {
         expect(capped!.launches).toBeGreaterThan((free!.launches * cap) / 100 / 5);
       }
     });
+
+    test.for<Group>([
+      { processes: 2 },
+      { processes: 8 },
+      { processes: 8, batch: 1 },
+      { processes: 4, extra_every: 100 },
+      { processes: 8, cards: 2 },
+    ])('ranks that share a card keep their cap, and do not spend it waiting for each other: %o', (shape) => {
+      const job = { kernel_us: 300, meet_us: 50, launch_us: 5, ...shape };
+      const [[capped], [free]] = [{ cap: 30 }, { shim: 0 }].map((how) => run([{ ...how, ...job }], { seconds: 10 }));
+      expect(capped!.share(0)).toBeLessThan(32);
+      expect(capped!.launches).toBeGreaterThan((free!.launches * 0.3) / 3);
+    });
+
+    test.for<Group>([{ processes: 16 }, { processes: 4, streams: 4 }])(
+      'many such ranks keep their cap: %o',
+      (shape) => {
+        const job = { cap: 30, kernel_us: 300, meet_us: 50, launch_us: 50, ...shape };
+        expect(run([job], { seconds: 10 })[0]!.share(0)).toBeLessThan(32);
+      },
+    );
   });
 
   describe('priority', () => {

@@ -75,16 +75,16 @@ struct ledger_budget {
 };
 enum { SCALE_ONE = 1 << 16 };
 
-// A group's processes on one card, as one rank of a gang: see pacing/gang.h.
+// A group's processes on one card, as ranks of a gang: see pacing/gang.h.
 struct ledger_rank {
-  uint64_t overdue_ns;       // when one of its launches was last seen running for longer than it should
-  uint32_t overdue_launches; // how many it had made since, with that one
-  uint32_t launches;         // to compare with the other ranks'; it wraps
+  uint64_t overdue_ns;   // when one of its launches was last seen running for longer than it should
+  uint32_t overdue_step; // before that rank's first launch that had not ended
+  uint32_t step;         // of the rank that is furthest on
   uint64_t ganged_until_ns;
-  uint32_t span_ms, gang;  // of the last gang that it was in
-  uint64_t rests_until_ns; // when its limits will let it go
-  uint64_t held_until_ns;  // by those or the turns; renewed while that lasts
-  uint64_t followed_ns;    // work that it has launched meanwhile, to catch up
+  uint32_t span_ms, gang;     // of the last gang that it was in
+  uint64_t rests_until_ns;    // when its limits will let it go
+  uint64_t held_until_ns;     // by those or the turns; renewed while that lasts
+  uint64_t calls_siblings_ns; // when an overdue kernel last seemed to wait for a rank on this card
 };
 
 struct __attribute__((aligned(64))) ledger_device {

@@ -1,14 +1,27 @@
-// Ranks on several cards whose kernels wait for each other, as collectives do.
+// Ranks whose kernels wait for each other, as collectives do. A rank is one process's work on one card.
 //
-// A rank that is held while another goes on leaves that one spinning, and charged for it. So once a late kernel on one
-// card has needed a launch that was held on another, the group's cards are a *gang* for a while. A gang has one place
-// in the turns of all its cards. A rank gets ahead of the others only while none is held, and may always catch up with
-// them. All of this needs the process's lock.
+// A rank that is held while another goes on leaves that one spinning, and charged for it. So once a late kernel has
+// needed another rank's launch, the group's ranks on their cards are a *gang* for a while. A gang has one place in the
+// turns of all its cards. Its ranks count their *steps*, which are their launches on a common scale, and stop at the
+// same one: a rank gets ahead of the others only while none is held, and may always catch up with them. All of this
+// needs the process's lock.
 #pragma once
 
 #include "pacing/compute_limits.h"
 
-// A bit for each of the ledger's devices in the gang that this rank is in; or zero.
+// One rank's own part. Zero at first. The counts wrap.
+struct gang_member {
+  uint32_t launches;
+  uint32_t offset;      // from its launches to its steps
+  uint64_t followed_ns; // work that it has launched while it was held, and has yet to catch up by
+
+  // As of the last review.
+  bool has_joined;
+  uint32_t gang;
+  uint64_t overdue_ns, before_ns[LEDGER_DEVICES];
+};
+
+// A bit for each of the ledger's devices in the gang that this card is in; or zero.
 uint32_t gang_of(const struct ledger_rank *rank, uint64_t now);
 
 // Whether it is in one, or has lately been.
@@ -17,18 +30,19 @@ bool gang_is_recent(const struct compute_limits *limits, uint64_t now);
 // Whether the group has been launching on some other card too, so that it may have need of one.
 bool gang_is_possible(const struct compute_limits *limits, uint64_t now);
 
-// A kernel on this card is late. `launches` counts it, and those that were made after it.
-void gang_note_late(const struct compute_limits *limits, unsigned launches, uint64_t now);
+// Joins or leaves the gang, and breaks it up if its ranks do not behave as one.
+void gang_review(const struct compute_limits *limits, struct gang_member *member);
 
-// A launch on this card has been let through, for a kernel that is late.
-void gang_note_call(const struct compute_limits *limits, uint64_t now);
+void gang_note_launches(const struct compute_limits *limits, struct gang_member *member, unsigned launches);
 
-// Breaks the gang up, if its ranks do not behave as one. `work` is the caller's, and zero at first.
-struct gang_work {
-  uint32_t gang;
-  uint64_t overdue_ns, before_ns[LEDGER_DEVICES];
-};
-void gang_review(const struct compute_limits *limits, struct gang_work *work);
+// In these two, `oldest` is the rank's count of launches before the first that has not ended.
+
+// A kernel is late. Only one that `is_stuck` makes a gang of the ranks on its own card.
+void gang_note_late(const struct compute_limits *limits, const struct gang_member *member, uint32_t oldest,
+                    bool is_stuck, uint64_t now);
+
+// A launch has been let through, for a kernel that is late.
+void gang_note_call(const struct compute_limits *limits, struct gang_member *member, uint32_t oldest, uint64_t now);
 
 // The longest that any rank's limits hold it, given how long this one's do.
 uint64_t gang_rest_ns(const struct compute_limits *limits, uint64_t rest_ns, uint64_t now);
@@ -36,4 +50,5 @@ uint64_t gang_rest_ns(const struct compute_limits *limits, uint64_t rest_ns, uin
 enum gang_verdict { GANG_AS_PERMITTED, GANG_FOLLOWS, GANG_WAITS };
 
 // `is_held` is by this card's limits and turns. `work_ns` is what the launch should take.
-enum gang_verdict gang_decide(const struct compute_limits *limits, bool is_held, uint64_t work_ns, uint64_t now);
+enum gang_verdict gang_decide(const struct compute_limits *limits, struct gang_member *member, bool is_held,
+                              uint64_t work_ns, uint64_t now);

@@ -1,6 +1,7 @@
 // Deciding when a launch may go.
 #include "pacing/pacer.h"
 #include "pacing/gang.h"
+#include "pacing/overdue.h"
 #include "pacing/permit.h"
 #include "pacing/queue.h"
 #include "pacing/service.h"
@@ -11,15 +12,10 @@ enum { UNTIMED_WHILE_LOW = 7 };
 #define LONG_LAUNCH_NS MILLISECOND // such launches keep their place in the line
 #define LINE_POLL_NS (MILLISECOND / 4)
 #define STALLED_GUESS_NS (100 * MICROSECOND)
-#define SWITCH_MEMORY_NS SECOND
 #define SURPRISE_MEMORY_NS (10 * SECOND)
 #define GANG_POLL_NS (50 * MICROSECOND)
 #define SHORTEST_SLEEP_NS (20 * MICROSECOND)
 #define LONGEST_SLEEP_NS (5 * MILLISECOND)
-
-// A kernel is late after twice its longest run and this much more.
-#define LATE_NS (MILLISECOND / 2)
-#define SUSPECT_LATE_NS (20 * MILLISECOND)
 
 static void note_launcher(const struct launch *launch, const struct compute_limits *limits, uint64_t now) {
   struct pacer *pacer = launch->pacer;
@@ -84,7 +80,8 @@ static uint64_t draw(struct request *request, uint64_t now) {
   if (!wait && !request->has_looked && turns_must_look(turns, permit.is_passing, now)) return request->must_look = true;
   if (!wait && turns->line && turns->line != launch && drawn_ns(request) >= LONG_LAUNCH_NS) wait = LINE_POLL_NS;
   enum gang_verdict verdict =
-      limits->gang ? gang_decide(limits, wait && !permit.is_early, estimate->expected_ns, now) : GANG_AS_PERMITTED;
+      limits->gang ? gang_decide(limits, &turns->member, wait && !permit.is_early, estimate->expected_ns, now)
+                   : GANG_AS_PERMITTED;
   if (verdict == GANG_FOLLOWS)
     compute_correct(limits, drawn_ns(request), now), wait = 0;
   else if (verdict == GANG_WAITS)
@@ -133,16 +130,6 @@ static void allow_untimed(const struct request *request, uint64_t now) {
       min64(pacer->drains_ns + UNTIMED_NS, request->depth_ns ? now + request->depth_ns : UINT64_MAX);
 }
 
-static uint64_t due_ns(const struct request *request, uint64_t now) {
-  const struct estimate *estimate = &request->estimate;
-  uint64_t longest_ns = estimate->longest_ns;
-  // It may have to share the card with the group's other work.
-  if (is_within(request->launch->pacer->switched_ns, SWITCH_MEMORY_NS, now))
-    longest_ns = max64(longest_ns, budget_longest(request->limits.budget, now));
-  unsigned processes = 1 + request->launch->pacer->card->turns->standing.busy_siblings;
-  return processes * (2 * longest_ns + LATE_NS) + (estimate->is_suspect ? SUSPECT_LATE_NS : 0);
-}
-
 static struct timing *free_timing(struct pacer *pacer) {
   for (struct timing *timing = pacer->timings; timing < pacer->timings + PACER_TIMINGS; timing++)
     if (timing->state == TIMING_FREE) return timing;
@@ -174,11 +161,13 @@ static void open_timing(const struct request *request, uint64_t now) {
                             .key = launch->key,
                             .lane = launch->lane,
                             .expected_ns = estimate->expected_ns,
-                            .due_ns = due_ns(request, now),
+                            .due_ns = overdue_after_ns(pacer, &request->limits, estimate, now),
+                            .longest_ns = estimate->longest_ns,
                             .drawn_ns = estimate->expected_ns,
                             .margin_ns = drawn_ns(request) - estimate->expected_ns,
                             .untimed_ns = pacer->untimed_ns,
                             .untimed = pacer->untimed,
+                            .launches_before = pacer->card->turns->member.launches,
                             .worst_ns = max64(estimate->worst_ns, estimate->expected_ns + pacer->untimed_ns),
                             .launched_ns = now};
   pacer->opened++;
@@ -208,19 +197,20 @@ static void let_go(const struct request *request, uint64_t now) {
 static uint64_t admit(struct request *request, uint64_t now) {
   struct launch *launch = request->launch;
   const struct compute_limits *limits = &request->limits;
+  struct turns *turns = launch->card->turns;
   // What joins a queue that was made before there was a limit is no more to blame than the rest of it.
-  if (launch->pacer->is_stalled && launch->pacer->follows_unpaced)
-    return turns_go(launch->pacer->card->turns, launch, false, now), 0;
+  if (launch->pacer->is_stalled && launch->pacer->follows_unpaced) return turns_go(turns, launch, false, now), 0;
   uint64_t wait = queue_wait(launch, &request->backlog, request->depth_ns, request->estimate.expected_ns, now);
   if (!wait) wait = draw(request, now);
   if (request->must_look) return wait;
-  bool is_eager = !launch->pacer->card->turns->standing.has_higher && !limits->gang;
-  enum awaited awaited = wait ? queue_awaits(launch, LOAD(&limits->header->overdue_ns), is_eager, now) : NOT_AWAITED;
+  bool is_eager = !turns->standing.has_higher && !limits->gang;
+  enum awaited awaited = wait ? overdue_awaits(launch, limits, is_eager, now) : NOT_AWAITED;
   if (wait && !awaited) return launch->pacer->passes = 0, wait;
   if ((request->is_let_through = wait)) compute_correct(limits, drawn_ns(request), now);
-  if ((request->is_called = awaited == AWAITED_ELSEWHERE)) gang_note_call(limits, now);
-  ADD(&limits->ranks[limits->rank].rank.launches, 1);
+  if ((request->is_called = awaited == AWAITED_ELSEWHERE))
+    gang_note_call(limits, &turns->member, queue_oldest(launch->pacer), now);
   let_go(request, now);
+  gang_note_launches(limits, &turns->member, 1);
   return 0;
 }
 

@@ -11,6 +11,7 @@
 #define QUEUE_NS (200 * MILLISECOND) // the most work that a capped job may have queued: a launch can't be recalled
 #define PAUSE_NS (300 * MICROSECOND) // a longer gap in a job's work is a pause
 #define SLICES_NS (20 * MILLISECOND) // how long other groups' work may keep a kernel off the card
+#define SWITCH_MEMORY_NS SECOND
 
 struct card;
 struct compute_limits;
@@ -30,9 +31,12 @@ struct timing {
   bool is_first;              // of its kernel, which the driver may load first
   uint64_t key, lane;
   uint64_t expected_ns, due_ns; // how long it should take, and how long would be too long
+  uint64_t longest_ns;          // that its kernel has lately taken
+  uint64_t had_card_ns;         // since it was seen running, if the card's slices are equal
   uint64_t drawn_ns, margin_ns; // the budgets gave both; the group's service counts only the first
   uint64_t untimed_ns;          // expected of the untimed launches since the timed one before it
   unsigned untimed;             // how many those are
+  uint32_t launches_before;     // by the process on this card
   uint64_t worst_ns;
   uint64_t launched_ns, returned_ns, seen_pending_ns;
   uint64_t seen_running_ns, seen_started_ns;   // the first counts the untimed launches before it
@@ -61,11 +65,13 @@ struct pacer {
   uint64_t untimed_key;     // of the last of them
   uint64_t passed_at_ns;    // when the last of them was launched, and how long it should take
   uint64_t dry_ns;          // how long the card had no work of ours between them, since they were last paid for
+  unsigned unpaid;          // launches, and
   uint64_t unpaid_ns;       // of all untimed work, what the ledger has not been told of
 
   uint64_t drains_ns;     // when all that has been launched is expected to have ended
   uint64_t ended_ns;      // when the last launch to be settled ended
   uint64_t settled_ns;    // and when that was seen
+  uint64_t late_ended_ns; // the same, for one that had been late
   uint64_t lane;          // of the last launch
   bool switched;          // the launches have gone from one stream or process to another
   uint64_t switched_ns;   // when they last did
@@ -127,6 +133,7 @@ static inline bool pacer_pass(struct pacer *pacer, uint64_t key, uint64_t lane, 
   cost->untimed--;
   pacer->passes--;
   pacer->untimed++;
+  pacer->unpaid++;
   pacer->untimed_key = key;
   pacer->untimed_ns += cost->mean_ns;
   pacer->unpaid_ns += cost->mean_ns;

@@ -16,13 +16,14 @@ void pacer_close_timing(struct pacer *pacer, const struct compute_limits *limits
 
 void pacer_pay_untimed(struct pacer *pacer, const struct compute_limits *limits, uint64_t now) {
   struct turns *turns = pacer->card->turns;
-  if (!pacer->unpaid_ns) return;
+  if (!pacer->unpaid) return;
+  gang_note_launches(limits, &turns->member, pacer->unpaid);
   compute_correct(limits, pacer->unpaid_ns, now);
   service_charge(turns, limits, pacer->unpaid_ns);
   compute_count(limits, pacer->unpaid_ns);
   turns_queue(turns, limits, pacer->unpaid_ns, now);
   habits_note_work(turns, pacer->unpaid_ns, pacer->dry_ns);
-  pacer->unpaid_ns = pacer->dry_ns = 0;
+  pacer->unpaid_ns = pacer->dry_ns = pacer->unpaid = 0;
 }
 
 // A launch that can't be timed stays charged at what was expected; one that failed is refunded.

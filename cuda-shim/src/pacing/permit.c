@@ -63,7 +63,7 @@ static bool awaits_quiet(const struct turns *turns, uint64_t now) {
 static bool needs_siblings(struct turns *turns, const struct compute_limits *limits, uint64_t now) {
   if (turns->line && now > turns->line->arrived_ns + SIBLING_PATIENCE_NS) turns->outwaited_ns = now;
   uint64_t cause_ns = max64(turns->outwaited_ns, LOAD(&limits->header->overdue_ns));
-  return now < cause_ns + SIDE_BY_SIDE_NS || habits_leave_gaps(&turns->habits);
+  return limits->gang || now < cause_ns + SIDE_BY_SIDE_NS || habits_leave_gaps(&turns->habits);
 }
 
 static uint64_t wait_for_others(const struct turns *turns, uint64_t now) {

@@ -11,15 +11,6 @@ enum { FEW_LAUNCHES = 32 };
 #define UNPACED_PATIENCE_NS (5 * SECOND)
 #define GATED_MEMORY_NS (60 * SECOND) // a job that has had such work is not made to find that out again so soon
 
-enum { AWAITED_LAUNCHES = 3 };
-#define SHORT_NS (200 * MICROSECOND)
-#define DOUBTFUL_LATE_NS (10 * MILLISECOND)
-#define SURELY_LATE_NS (60 * MILLISECOND)
-
-static const struct timing *queued_timing(const struct pacer *pacer, unsigned i) {
-  return &pacer->timings[pacer->queue[i]];
-}
-
 struct backlog backlog_of(const struct pacer *pacer) {
   struct backlog backlog = {.timings = pacer->queued, .launches = pacer->untimed};
   for (unsigned i = 0; i < pacer->queued; i++) {
@@ -32,6 +23,12 @@ struct backlog backlog_of(const struct pacer *pacer) {
     backlog.is_late |= timing->late_ns != 0;
   }
   return backlog;
+}
+
+uint32_t queue_oldest(const struct pacer *pacer) {
+  if (!pacer->queued) return pacer->card->turns->member.launches;
+  const struct timing *first = queued_timing(pacer, 0);
+  return first->launches_before - (first->seen_started_ns ? 0 : first->untimed);
 }
 
 static uint64_t patience_ns(const struct pacer *pacer, const struct backlog *backlog) {
@@ -58,42 +55,6 @@ uint64_t queue_wait(struct launch *launch, const struct backlog *backlog, uint64
   return 0;
 }
 
-// How long a kernel may run before it is taken to wait, if that is not simply until it is late. A new one is doubted
-// soon, unless new ones have been long, or it was itself let through: a row of new kernels would never be held.
-static uint64_t doubt_ns_of(const struct pacer *pacer, const struct timing *first, unsigned launches) {
-  bool may_be_short = !pacer->costs.samples || first->expected_ns < DOUBTFUL_LATE_NS / 2;
-  if (first->is_first && may_be_short && !first->is_let_through)
-    return launches > 1 ? SURELY_LATE_NS : DOUBTFUL_LATE_NS;
-  // In a gang it is more likely another rank that is awaited.
-  return first->is_ganged ? first->due_ns + DOUBTFUL_LATE_NS : 0;
-}
-
-// The late kernel on a lane, if it may be waiting for the launch that is `launches` after it.
-static bool is_late_for(const struct pacer *pacer, const struct timing *first, unsigned launches, uint64_t now) {
-  uint64_t doubt_ns = doubt_ns_of(pacer, first, launches);
-  bool is_late = doubt_ns ? first->seen_running_ns && now > first->seen_running_ns + doubt_ns : first->late_ns;
-  // Long kernels that were let through would otherwise let several more through, each time that one is late.
-  bool is_long = first->is_let_through && first->expected_ns > DOUBTFUL_LATE_NS;
-  return is_late && launches <= (is_long ? 1 : AWAITED_LAUNCHES);
-}
-
-// Holding such a launch would keep the card busy, run up the debt, and lengthen the next wait. So a lane with nothing
-// queued goes on for a kernel that is late elsewhere, and a late kernel gets the next few launches of other kernels on
-// its own lane. An untimed or a lone short one gets the next at once: it costs little to hold the one after that.
-enum awaited queue_awaits(const struct launch *launch, uint64_t overdue_ns, bool is_eager, uint64_t now) {
-  const struct pacer *pacer = launch->pacer;
-  const struct timing *first = NULL;
-  unsigned launches = 0;
-  is_eager &= launch->arrived_ns == now;
-  if (is_eager && pacer->untimed && pacer->untimed_key != launch->key) return AWAITED_ON_LANE;
-  for (unsigned i = 0; i < pacer->queued; i++) {
-    const struct timing *timing = queued_timing(pacer, i);
-    if (timing->lane != launch->lane) continue;
-    first = first ?: timing;
-    launches += 1 + timing->untimed;
-  }
-  if (!first) return overdue_ns > max64(launch->arrived_ns, pacer->settled_ns) ? AWAITED_ELSEWHERE : NOT_AWAITED;
-  bool is_lone_and_short = launches == 1 && first->expected_ns < SHORT_NS && !first->is_let_through;
-  bool is_awaited = (is_eager && is_lone_and_short) || is_late_for(pacer, first, launches, now);
-  return is_awaited && first->key != launch->key ? AWAITED_ON_LANE : NOT_AWAITED;
+bool queue_runs_alone(const struct pacer *pacer, const struct timing *timing) {
+  return !pacer->card->turns->standing.others_at_work && timing == queued_timing(pacer, 0);
 }

@@ -1,7 +1,9 @@
 // Reading how long launches took, and settling for it.
 #include "ledger/timeline.h"
 #include "pacing/gang.h"
+#include "pacing/overdue.h"
 #include "pacing/pacer.h"
+#include "pacing/queue.h"
 #include "pacing/service.h"
 #include "quota/charges.h"
 
@@ -165,6 +167,7 @@ static void settle(struct pacer *pacer, struct timing *timing, const struct span
   pacer_close_timing(pacer, &limits, timing, work_ns, now);
   pacer->ended_ns = max64(pacer->ended_ns, span ? min64(span->end_ns + pacer->host_offset_ns, now) : now);
   pacer->settled_ns = now;
+  if (timing->late_ns) pacer->late_ended_ns = now;
   struct notice_turn *self = &pacer->card->turns->self;
   if (timing->is_passing || pacer->card->turns->standing.other_is_at_work)
     self->passed_ns += work_ns + timing->untimed_ns, self->passed_at_ns = max64(self->passed_at_ns, pacer->ended_ns);
@@ -201,46 +204,36 @@ static void note_releases(struct pacer *pacer, const struct ledger_header *heade
   }
 }
 
-static unsigned launches_since(const struct pacer *pacer, const struct timing *first) {
-  unsigned launches = 1 + pacer->untimed;
-  for (unsigned i = pacer->queued; i-- && &pacer->timings[pacer->queue[i]] != first;)
-    launches += 1 + pacer->timings[pacer->queue[i]].untimed;
-  return launches;
+// A launch pays as it runs, since its process may never settle.
+static void charge_running(struct pacer *pacer, const struct compute_limits *limits, struct timing *timing,
+                           uint64_t now) {
+  struct turns *turns = pacer->card->turns;
+  uint64_t run_ns = timing->seen_started_ns ? now - timing->seen_started_ns : 0;
+  // A debt that grew for as long as a kernel waits for a launch would hold that launch for ever.
+  bool may_owe = run_ns <= LAST_LAUNCH_NS || (!turns->line && !turns->standing.group_is_busy);
+  if (run_ns <= timing->drawn_ns + LONG_RUN_NS || timing->is_passing || !queue_runs_alone(pacer, timing) || !may_owe)
+    return;
+  uint64_t more_ns = run_ns - timing->drawn_ns;
+  compute_correct(limits, minus(more_ns, timing->margin_ns), now);
+  service_charge(turns, limits, more_ns);
+  timing->margin_ns = minus(timing->margin_ns, more_ns);
+  timing->drawn_ns = run_ns;
 }
 
-// For the first unfinished launch on a stream, once it or an untimed one before it is on the card. It pays as it runs,
-// since its process may never settle. What was let through is slower to call for others, or slow kernels would keep
-// each other going.
+// For the first unfinished launch on a stream, once it or an untimed one before it is on the card.
 static void watch(struct pacer *pacer, struct timing *timing, bool has_started, uint64_t now) {
   struct compute_limits limits = compute_limits_of(pacer->card, now);
   struct turns *turns = pacer->card->turns;
-  if (!timing->seen_running_ns) {
+  if (timing->seen_running_ns) {
+    timing->had_card_ns += minus(now, timing->seen_pending_ns) / (1 + turns->standing.others_at_work);
+  } else {
     timing->seen_running_ns = now;
     timing->passed_before_ns = turns->readings.all_passed_ns;
     timing->shared_before_ns = turns->readings.shared_ns;
   }
   if (has_started && !timing->seen_started_ns) timing->seen_started_ns = now;
-  uint64_t run_ns = timing->seen_started_ns ? now - timing->seen_started_ns : 0;
-  bool is_alone = !turns->standing.sibling_is_at_work && !turns->standing.other_is_at_work &&
-                  timing == &pacer->timings[pacer->queue[0]];
-  // A debt that grew for as long as a kernel waits for a launch would hold that launch for ever.
-  bool may_owe = run_ns <= LAST_LAUNCH_NS || (!turns->line && !turns->standing.group_is_busy);
-  if (run_ns > timing->drawn_ns + LONG_RUN_NS && !timing->is_passing && is_alone && may_owe) {
-    uint64_t more_ns = run_ns - timing->drawn_ns;
-    compute_correct(&limits, minus(more_ns, timing->margin_ns), now);
-    service_charge(turns, &limits, more_ns);
-    timing->margin_ns = minus(timing->margin_ns, more_ns);
-    timing->drawn_ns = run_ns;
-  }
-  uint64_t due_ns = 2 * timing->untimed_ns + timing->due_ns + (turns->standing.other_is_at_work ? SLICES_NS : 0);
-  if (timing->is_called && (!is_alone || turns->standing.group_is_busy)) due_ns *= 4;
-  // One launch may not be all that it needs, so it calls again: soon at first, unless it may simply be long.
-  if (timing->late_ns && due_ns < SLICES_NS) due_ns = min64(due_ns, (now - timing->late_ns) / 2);
-  if (now < max64(timing->seen_running_ns, timing->released_ns) + due_ns) return;
-  timing->late_ns = timing->late_ns ?: now;
-  pacer->passes = 0;
-  STORE(&limits.header->overdue_ns, now);
-  gang_note_late(&limits, launches_since(pacer, timing), now);
+  charge_running(pacer, &limits, timing, now);
+  overdue_review(pacer, &limits, timing, now);
 }
 
 static bool is_among(const uint64_t *lanes, unsigned count, uint64_t lane) {
@@ -267,10 +260,10 @@ void pacer_collect_timings(struct pacer *pacer, uint64_t now) {
     if (is_among(busy_lanes, busy_count, timing->lane)) continue;
     enum mark_state state = timer->query(pacer->owner, timing->end);
     if (state == MARK_PENDING) {
-      timing->seen_pending_ns = now;
       if (busy_count < COUNT(busy_lanes)) busy_lanes[busy_count++] = timing->lane;
       bool has_started = timing->seen_started_ns || timer->query(pacer->owner, timing->start) == MARK_REACHED;
       if (has_started || timing->untimed) card_lock(card), watch(pacer, timing, has_started, now), card_unlock(card);
+      timing->seen_pending_ns = now;
       continue;
     }
     struct span span;

@@ -29,6 +29,7 @@ struct turns {
   uint64_t launched_ns;     // when one last went the slow way
   uint64_t clean_ns;        // when one was last timed in our turn
   uint64_t guessed_ns;      // when one last passed at a guess
+  uint64_t overdue_ns;      // when one last called for another
   uint64_t dry_since_ns;    // when its work ended, if none is queued or held
 
   uint64_t blocked_ns; // since when rivals have been ahead; or zero
@@ -44,7 +45,7 @@ struct turns {
 
   struct habits habits;
   struct quiet quiet;
-  struct gang_work gang_work;
+  struct gang_member member;
   struct readings readings;
 };
 

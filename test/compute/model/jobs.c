@@ -5,7 +5,7 @@
 
 #define TICK_NS (500 * MILLISECOND)
 #define GATE_TIMEOUT_NS (100 * MILLISECOND)
-enum { DRIVER_QUEUE = 1024, MEET_KEY = 1 << 30, GATE_KEY };
+enum { DRIVER_QUEUE = 1024, MEET_KEY = 1 << 30, GATE_KEY, EXTRA_KEY };
 
 static uint64_t starts_ns(const struct job *job) {
   return START + job->group->start_ms * MILLISECOND + (job->number + 1) * 37 * MICROSECOND;
@@ -39,11 +39,13 @@ static void launch(struct job *job, CUstream stream, uint64_t key, struct item i
   if (launch.timing) timer_stop(&launch, stream), pacer_end(&launch, LAUNCH_TIMED, now);
 }
 
+static bool is_first(const struct job *job) { return job == jobs || job[-1].group != job->group; }
+
 static uint64_t length_ns(const struct job *job, uint64_t count) {
   static const int mixed_us[] = {20, 20, 100, 100, 500, 2000, 10000, 50000};
   const struct model_group *group = job->group;
   if (group->long_every && (count + 1) % group->long_every == 0) return 50 * MILLISECOND;
-  if (group->first_kernel_us && (job == jobs || job[-1].group != group)) return group->first_kernel_us * MICROSECOND;
+  if (group->first_kernel_us && is_first(job)) return group->first_kernel_us * MICROSECOND;
   if (group->new_kernel_us && has_come(group->change_ms)) return group->new_kernel_us * MICROSECOND;
   if (group->vary_percent)
     return group->kernel_us * (100 - group->vary_percent + rand() % (2 * group->vary_percent + 1)) * 10;
@@ -55,6 +57,8 @@ static void step(struct job *job, CUstream stream, uint64_t count) {
   uint64_t name = 1 + count % group->names, host_ns = group->launch_us * MICROSECOND;
   if (group->gated && count % group->batch == 0)
     launch(job, stream, GATE_KEY, (struct item){.left_ns = MICROSECOND, .gives_up_ns = GATE_TIMEOUT_NS}, host_ns);
+  if (group->extra_every && is_first(job) && count % group->extra_every == 0)
+    launch(job, stream, EXTRA_KEY, (struct item){.left_ns = 20 * MICROSECOND}, host_ns);
   uint64_t load_ns = count < (uint64_t)group->names ? group->load_ms * MILLISECOND : 0;
   if (group->kernel_us >= 0)
     launch(job, stream, name * name * name, (struct item){.left_ns = length_ns(job, count)}, host_ns + load_ns);

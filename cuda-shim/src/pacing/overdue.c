@@ -1,0 +1,106 @@
+#include "pacing/overdue.h"
+#include "pacing/queue.h"
+#include "pacing/turns.h"
+
+// A kernel is late after twice its longest run and this much more.
+#define LATE_NS (MILLISECOND / 2)
+#define SUSPECT_LATE_NS (20 * MILLISECOND)
+
+// With so much of the card's time, it is taken to wait for a sibling. The second is for one of a gang.
+#define STUCK_NS (100 * MILLISECOND)
+#define GANG_STUCK_NS (5 * MILLISECOND)
+
+enum { AWAITED_LAUNCHES = 3 };
+#define SHORT_NS (200 * MICROSECOND)
+#define DOUBTFUL_LATE_NS (10 * MILLISECOND)
+#define SURELY_LATE_NS (60 * MILLISECOND)
+
+uint64_t overdue_after_ns(const struct pacer *pacer, const struct compute_limits *limits,
+                          const struct estimate *estimate, uint64_t now) {
+  uint64_t longest_ns = estimate->longest_ns;
+  // It may have to share the card with the group's other work.
+  if (is_within(pacer->switched_ns, SWITCH_MEMORY_NS, now))
+    longest_ns = max64(longest_ns, budget_longest(limits->budget, now));
+  unsigned processes = 1 + pacer->card->turns->standing.busy_siblings;
+  return processes * (2 * longest_ns + LATE_NS) + (estimate->is_suspect ? SUSPECT_LATE_NS : 0);
+}
+
+static bool waits_for_sibling(const struct turns *turns, const struct compute_limits *limits,
+                              const struct timing *timing, uint64_t now) {
+  uint64_t usual_ns = 2 * (timing->untimed_ns + timing->longest_ns);
+  return turns->standing.group_is_busy &&
+         timing->had_card_ns > (gang_is_recent(limits, now) ? usual_ns + GANG_STUCK_NS : max64(usual_ns, STUCK_NS));
+}
+
+// What was let through is slower to call for others, or slow kernels would keep each other going. One launch may not be
+// all that it needs, so it calls again: soon at first, unless it may simply be long.
+static uint64_t next_call_ns(const struct pacer *pacer, const struct timing *timing, bool is_stuck, uint64_t now) {
+  const struct standing *standing = &pacer->card->turns->standing;
+  uint64_t due_ns = 2 * timing->untimed_ns + timing->due_ns + (standing->other_is_at_work ? SLICES_NS : 0);
+  if (timing->is_called && (!queue_runs_alone(pacer, timing) || standing->group_is_busy)) due_ns *= 4;
+  if (is_stuck || (timing->late_ns && due_ns < SLICES_NS)) due_ns = min64(due_ns, (now - (timing->late_ns ?: now)) / 2);
+  return max64(timing->seen_running_ns, timing->released_ns) + due_ns;
+}
+
+// A kernel that is merely longer than was known would let each sibling past the limit. So where the group's other
+// processes are all on this card, they are called only for one that is stuck.
+void overdue_review(struct pacer *pacer, const struct compute_limits *limits, struct timing *timing, uint64_t now) {
+  struct turns *turns = pacer->card->turns;
+  bool is_stuck = waits_for_sibling(turns, limits, timing, now);
+  if (now < next_call_ns(pacer, timing, is_stuck, now)) return;
+  timing->late_ns = timing->late_ns ?: now;
+  pacer->passes = 0;
+  turns->overdue_ns = now;
+  if (turns->standing.group_is_busy && !is_stuck && !gang_is_possible(limits, now)) return;
+  STORE(&limits->header->overdue_ns, now);
+  gang_note_late(limits, &turns->member, queue_oldest(pacer), is_stuck, now);
+}
+
+// How long a kernel may run before it is taken to wait, if that is not simply until it is late. A new one is doubted
+// soon, unless new ones have been long, or it was itself let through: a row of new kernels would never be held.
+static uint64_t doubt_ns_of(const struct pacer *pacer, const struct timing *first, unsigned launches) {
+  bool may_be_short = !pacer->costs.samples || first->expected_ns < DOUBTFUL_LATE_NS / 2;
+  if (first->is_first && may_be_short && !first->is_let_through)
+    return launches > 1 ? SURELY_LATE_NS : DOUBTFUL_LATE_NS;
+  // In a gang it is more likely another rank that is awaited.
+  return first->is_ganged ? first->due_ns + DOUBTFUL_LATE_NS : 0;
+}
+
+// The late kernel on a lane, if it may be waiting for the launch that is `launches` after it.
+static bool is_late_for(const struct pacer *pacer, const struct timing *first, unsigned launches, uint64_t now) {
+  uint64_t doubt_ns = doubt_ns_of(pacer, first, launches);
+  bool is_late = doubt_ns ? first->seen_running_ns && now > first->seen_running_ns + doubt_ns : first->late_ns;
+  // Long kernels that were let through would otherwise let several more through, each time that one is late.
+  bool is_long = first->is_let_through && first->expected_ns > DOUBTFUL_LATE_NS;
+  return is_late && launches <= (is_long ? 1 : AWAITED_LAUNCHES);
+}
+
+// When a late kernel of ours ends, those of the siblings that it met still have to be given the card.
+static bool is_called(const struct launch *launch, const struct compute_limits *limits) {
+  const struct pacer *pacer = launch->pacer;
+  const struct turns *turns = pacer->card->turns;
+  uint64_t answered_ns = max64(launch->arrived_ns, pacer->settled_ns);
+  if (turns->standing.sibling_is_at_work) answered_ns = max64(answered_ns, pacer->late_ended_ns + SLICES_NS);
+  return max64(LOAD(&limits->header->overdue_ns), turns->overdue_ns) > answered_ns;
+}
+
+// Holding such a launch would keep the card busy, run up the debt, and lengthen the next wait. So a lane with nothing
+// queued goes on for a kernel that is late elsewhere, and a late kernel gets the next few launches of other kernels on
+// its own lane. An untimed or a lone short one gets the next at once: it costs little to hold the one after that.
+enum awaited overdue_awaits(const struct launch *launch, const struct compute_limits *limits, bool is_eager, uint64_t now) {
+  const struct pacer *pacer = launch->pacer;
+  const struct timing *first = NULL;
+  unsigned launches = 0;
+  is_eager &= launch->arrived_ns == now;
+  if (is_eager && pacer->untimed && pacer->untimed_key != launch->key) return AWAITED_ON_LANE;
+  for (unsigned i = 0; i < pacer->queued; i++) {
+    const struct timing *timing = queued_timing(pacer, i);
+    if (timing->lane != launch->lane) continue;
+    first = first ?: timing;
+    launches += 1 + timing->untimed;
+  }
+  if (!first) return is_called(launch, limits) ? AWAITED_ELSEWHERE : NOT_AWAITED;
+  bool is_lone_and_short = launches == 1 && first->expected_ns < SHORT_NS && !first->is_let_through;
+  bool is_awaited = (is_eager && is_lone_and_short) || is_late_for(pacer, first, launches, now);
+  return is_awaited && first->key != launch->key ? AWAITED_ON_LANE : NOT_AWAITED;
+}
