@@ -33,10 +33,11 @@ static inline uint64_t timeline_claim_cell(struct ledger_timeline *timeline, uin
   }
 }
 
-// Gives how much of the stretch was unclaimed. What is too old to tell counts whole.
-static inline uint64_t timeline_claim(struct ledger_timeline *timeline, uint64_t end_ns, uint64_t ns, uint64_t now) {
+// Gives how much of the stretch was unclaimed. What is too old to tell is divided between so many `sharers`.
+static inline uint64_t timeline_claim(struct ledger_timeline *timeline, uint64_t end_ns, uint64_t ns, double sharers,
+                                      uint64_t now) {
   uint64_t start = minus(end_ns, ns), oldest = minus(now, (COUNT(timeline->cells) - 16) << CELL_SHIFT);
-  uint64_t from = min64(max64(start, oldest), end_ns), claimed = from - start;
+  uint64_t from = min64(max64(start, oldest), end_ns), claimed = (from - start) / sharers;
   for (uint64_t to; from < end_ns; from = to) {
     to = min64(((from >> CELL_SHIFT) + 1) << CELL_SHIFT, end_ns);
     claimed += timeline_claim_cell(timeline, from, to);

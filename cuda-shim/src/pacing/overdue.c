@@ -75,19 +75,20 @@ static bool is_late_for(const struct pacer *pacer, const struct timing *first, u
   return is_late && launches <= (is_long ? 1 : AWAITED_LAUNCHES);
 }
 
-// When a late kernel of ours ends, those of the siblings that it met still have to be given the card.
+// When a kernel of ours has met its siblings', each of those has yet to be given the card, and so to end.
 static bool is_called(const struct launch *launch, const struct compute_limits *limits) {
   const struct pacer *pacer = launch->pacer;
   const struct turns *turns = pacer->card->turns;
-  uint64_t answered_ns = max64(launch->arrived_ns, pacer->settled_ns);
-  if (turns->standing.sibling_is_at_work) answered_ns = max64(answered_ns, pacer->late_ended_ns + SLICES_NS);
+  uint64_t round_ns = turns->standing.busy_siblings * 2 * RETURN_NS;
+  uint64_t answered_ns = max64(launch->arrived_ns, pacer->settled_ns + round_ns);
   return max64(LOAD(&limits->header->overdue_ns), turns->overdue_ns) > answered_ns;
 }
 
 // Holding such a launch would keep the card busy, run up the debt, and lengthen the next wait. So a lane with nothing
 // queued goes on for a kernel that is late elsewhere, and a late kernel gets the next few launches of other kernels on
 // its own lane. An untimed or a lone short one gets the next at once: it costs little to hold the one after that.
-enum awaited overdue_awaits(const struct launch *launch, const struct compute_limits *limits, bool is_eager, uint64_t now) {
+enum awaited overdue_awaits(const struct launch *launch, const struct compute_limits *limits, bool is_eager,
+                            uint64_t now) {
   const struct pacer *pacer = launch->pacer;
   const struct timing *first = NULL;
   unsigned launches = 0;

@@ -10,6 +10,7 @@
 
 #define QUEUE_NS (200 * MILLISECOND) // the most work that a capped job may have queued: a launch can't be recalled
 #define PAUSE_NS (300 * MICROSECOND) // a longer gap in a job's work is a pause
+#define RETURN_NS (3 * MILLISECOND)  // until a process has the card again, after another's slice
 #define SLICES_NS (20 * MILLISECOND) // how long other groups' work may keep a kernel off the card
 #define SWITCH_MEMORY_NS SECOND
 
@@ -33,6 +34,7 @@ struct timing {
   uint64_t expected_ns, due_ns; // how long it should take, and how long would be too long
   uint64_t longest_ns;          // that its kernel has lately taken
   uint64_t had_card_ns;         // since it was seen running, if the card's slices are equal
+  uint64_t siblings_ns;         // and for how long siblings were at work meanwhile, summed over them
   uint64_t drawn_ns, margin_ns; // the budgets gave both; the group's service counts only the first
   uint64_t untimed_ns;          // expected of the untimed launches since the timed one before it
   unsigned untimed;             // how many those are
@@ -71,7 +73,6 @@ struct pacer {
   uint64_t drains_ns;     // when all that has been launched is expected to have ended
   uint64_t ended_ns;      // when the last launch to be settled ended
   uint64_t settled_ns;    // and when that was seen
-  uint64_t late_ended_ns; // the same, for one that had been late
   uint64_t lane;          // of the last launch
   bool switched;          // the launches have gone from one stream or process to another
   uint64_t switched_ns;   // when they last did
@@ -94,6 +95,7 @@ struct pacer {
     int64_t start_ns, end_ns;
   } spans[PACER_SPANS];
   unsigned span_count;
+  double sharers; // of the card, among the group's processes, during the launch that is being settled
 
   struct timing timings[PACER_TIMINGS];
   struct costs costs;

@@ -42,7 +42,7 @@ struct standing {
 
   bool sibling_runs, sibling_waits;          // in the group's turn, or for it
   bool sibling_is_at_work, other_is_at_work; // some process of our group, or of another, has work on the card
-  unsigned others_at_work;                   // how many processes those are
+  unsigned siblings_at_work, others_at_work; // how many processes those are
   bool group_is_busy;                        // by some other process
   unsigned busy_siblings;                    // of our priority
   unsigned busy_rivals;                      // groups

@@ -13,7 +13,6 @@
 #define MOST_SURPRISE_NS (100 * MILLISECOND)
 #define MOST_HOST_NS (20 * MICROSECOND)
 #define AXIS_ERROR_NS (2 * MILLISECOND) // of the host's instants on it, where no launch has found the card idle
-#define RETURN_NS (3 * MILLISECOND)     // until a process has the card again, after another's slice
 #define LONG_RUN_NS (5 * MILLISECOND)   // beyond what was drawn
 #define START_NS MILLISECOND            // within which a launch starts, unless it waits for something
 
@@ -21,7 +20,8 @@ static uint64_t claim(const struct pacer *pacer, const struct compute_limits *li
                       uint64_t now) {
   if (start_ns >= end_ns) return 0;
   if (!limits) return end_ns - start_ns;
-  return timeline_claim(limits->timeline, min64(end_ns + pacer->host_offset_ns, now), end_ns - start_ns, now);
+  return timeline_claim(limits->timeline, min64(end_ns + pacer->host_offset_ns, now), end_ns - start_ns, pacer->sharers,
+                        now);
 }
 
 // Adds a span to those already charged, which are kept in order, and gives how much of it is new: to this context
@@ -138,6 +138,7 @@ static uint64_t measure(struct pacer *pacer, const struct compute_limits *limits
                         struct span span, uint64_t now) {
   struct turns *turns = pacer->card->turns;
   company_review(pacer);
+  pacer->sharers = 1 + timing->siblings_ns / (1.0 + minus(timing->seen_pending_ns, timing->seen_running_ns));
   span = after_host_time(pacer, timing, span);
   uint64_t own_ns = own_length(pacer, timing, span, now);
   if (timing->is_first && is_sole_lane(pacer, now) && own_ns < (uint64_t)(span.end_ns - span.start_ns))
@@ -167,7 +168,6 @@ static void settle(struct pacer *pacer, struct timing *timing, const struct span
   pacer_close_timing(pacer, &limits, timing, work_ns, now);
   pacer->ended_ns = max64(pacer->ended_ns, span ? min64(span->end_ns + pacer->host_offset_ns, now) : now);
   pacer->settled_ns = now;
-  if (timing->late_ns) pacer->late_ended_ns = now;
   struct notice_turn *self = &pacer->card->turns->self;
   if (timing->is_passing || pacer->card->turns->standing.other_is_at_work)
     self->passed_ns += work_ns + timing->untimed_ns, self->passed_at_ns = max64(self->passed_at_ns, pacer->ended_ns);
@@ -225,7 +225,9 @@ static void watch(struct pacer *pacer, struct timing *timing, bool has_started, 
   struct compute_limits limits = compute_limits_of(pacer->card, now);
   struct turns *turns = pacer->card->turns;
   if (timing->seen_running_ns) {
-    timing->had_card_ns += minus(now, timing->seen_pending_ns) / (1 + turns->standing.others_at_work);
+    uint64_t since_ns = minus(now, timing->seen_pending_ns);
+    timing->had_card_ns += since_ns / (1 + turns->standing.others_at_work);
+    timing->siblings_ns += since_ns * turns->standing.siblings_at_work;
   } else {
     timing->seen_running_ns = now;
     timing->passed_before_ns = turns->readings.all_passed_ns;
