@@ -19,16 +19,17 @@ static uint64_t margin_ns(const struct cost *cost, bool is_unverified) {
 
 struct estimate costs_estimate(struct costs *costs, uint64_t key, bool is_scarce, uint64_t group_longest_ns) {
   const struct cost *cost = cost_of(costs, key);
+  bool is_cautious = costs->samples < (group_longest_ns > LONG_NS ? CAUTIOUS_BESIDE_LONG : CAUTIOUS_SAMPLES);
   if (cost->key != key) {
     uint64_t guess_ns = costs->new_kernel_ns ?: FIRST_GUESS_NS;
     return (struct estimate){.is_suspect = true,
                              .expected_ns = guess_ns,
                              .longest_ns = guess_ns,
+                             .margin_ns = is_cautious ? minus(FIRST_GUESS_NS, guess_ns) / (is_scarce ? 1 : 2) : 0,
                              .worst_ns = max64(guess_ns, QUEUE_NS / 2 + 1)};
   }
   bool is_new = cost->samples < FEW_SAMPLES;
   bool is_suspect = is_new || (cost->samples < FEW_BESIDE_LONG && group_longest_ns > LONG_NS);
-  bool is_cautious = costs->samples < (group_longest_ns > LONG_NS ? CAUTIOUS_BESIDE_LONG : CAUTIOUS_SAMPLES);
   uint64_t margin = margin_ns(cost, is_suspect && is_cautious);
   // The fewer launches have been timed, the fewer may be queued: the long ones may be yet to come.
   uint64_t untried_ns = 4 * QUEUE_NS * (1 + cost->untimed) / (costs->samples + 6);

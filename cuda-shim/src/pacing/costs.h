@@ -11,6 +11,7 @@ struct cost {
   uint16_t samples;
   uint8_t clean_samples; // of those, how many were taken in our turn
   uint8_t untimed;       // how many more launches may go without being timed
+  bool has_waited;       // for the next launch on its stream
   uint32_t queued_ns;    // its last short span that held no time of the host's
   struct known_length length;
 };

@@ -22,7 +22,8 @@ uint64_t overdue_after_ns(const struct pacer *pacer, const struct compute_limits
   if (is_within(pacer->switched_ns, SWITCH_MEMORY_NS, now))
     longest_ns = max64(longest_ns, budget_longest(limits->budget, now));
   unsigned processes = 1 + pacer->card->turns->standing.busy_siblings;
-  return processes * (2 * longest_ns + LATE_NS) + (estimate->is_suspect ? SUSPECT_LATE_NS : 0);
+  uint64_t suspect_ns = max64(SUSPECT_LATE_NS, min64(budget_longest(limits->budget, now) * 5 / 4, SURELY_LATE_NS));
+  return processes * (2 * longest_ns + LATE_NS) + (estimate->is_suspect ? suspect_ns : 0);
 }
 
 static bool waits_for_sibling(const struct turns *turns, const struct compute_limits *limits,
@@ -58,18 +59,18 @@ void overdue_review(struct pacer *pacer, const struct compute_limits *limits, st
 
 // How long a kernel may run before it is taken to wait, if that is not simply until it is late. A new one is doubted
 // soon, unless new ones have been long, or it was itself let through: a row of new kernels would never be held.
-static uint64_t doubt_ns_of(const struct pacer *pacer, const struct timing *first, unsigned launches) {
+static uint64_t doubt_ns_of(const struct pacer *pacer, const struct timing *first, unsigned launches, bool has_long) {
   bool may_be_short = !pacer->costs.samples || first->expected_ns < DOUBTFUL_LATE_NS / 2;
   if (first->is_first && may_be_short && !first->is_let_through)
-    return launches > 1 ? SURELY_LATE_NS : DOUBTFUL_LATE_NS;
+    return launches > 1 || !pacer->costs.samples || has_long ? SURELY_LATE_NS : DOUBTFUL_LATE_NS;
   // In a gang it is more likely another rank that is awaited.
   return first->is_ganged ? first->due_ns + DOUBTFUL_LATE_NS : 0;
 }
 
 // The late kernel on a lane, if it may be waiting for the launch that is `launches` after it.
-static bool is_late_for(const struct pacer *pacer, const struct timing *first, unsigned launches, uint64_t now) {
-  uint64_t doubt_ns = doubt_ns_of(pacer, first, launches);
-  bool is_late = doubt_ns ? first->seen_running_ns && now > first->seen_running_ns + doubt_ns : first->late_ns;
+static bool is_late_for(const struct pacer *pacer, const struct timing *first, unsigned launches, bool has_long) {
+  uint64_t doubt_ns = doubt_ns_of(pacer, first, launches, has_long);
+  bool is_late = doubt_ns ? first->had_card_ns > doubt_ns : first->late_ns;
   // Long kernels that were let through would otherwise let several more through, each time that one is late.
   bool is_long = first->is_let_through && first->expected_ns > DOUBTFUL_LATE_NS;
   return is_late && launches <= (is_long ? 1 : AWAITED_LAUNCHES);
@@ -101,7 +102,10 @@ enum awaited overdue_awaits(const struct launch *launch, const struct compute_li
     launches += 1 + timing->untimed;
   }
   if (!first) return is_called(launch, limits) ? AWAITED_ELSEWHERE : NOT_AWAITED;
-  bool is_lone_and_short = launches == 1 && first->expected_ns < SHORT_NS && !first->is_let_through;
-  bool is_awaited = (is_eager && is_lone_and_short) || is_late_for(pacer, first, launches, now);
+  bool has_long = budget_longest(limits->budget, now) >= DOUBTFUL_LATE_NS;
+  bool is_lone_and_short = launches == 1 && !first->is_first &&
+                           (!has_long || !first->margin_ns || cost_of(&launch->pacer->costs, first->key)->has_waited) &&
+                           first->expected_ns < SHORT_NS && !first->is_let_through;
+  bool is_awaited = (is_eager && is_lone_and_short) || is_late_for(pacer, first, launches, has_long);
   return is_awaited && first->key != launch->key ? AWAITED_ON_LANE : NOT_AWAITED;
 }

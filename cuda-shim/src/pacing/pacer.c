@@ -95,7 +95,7 @@ static uint64_t draw(struct request *request, uint64_t now) {
       estimate->expected_ns < LONG_LAUNCH_NS && rest_ns * compute_lowest_percent(limits) / 100 < margins_ns;
   if (wait)
     turns_hold(turns, launch, is_unsure ? min64(rest_ns, 1) : rest_ns, now), launch->was_held |= !permit.is_early;
-  return wait;
+  return turns->standing.sibling_runs && (is_unsure || permit.is_early) ? min64(wait, LINE_POLL_NS) : wait;
 }
 
 static void note_release(const struct request *request, uint64_t now) {
@@ -220,6 +220,9 @@ static uint64_t longest_sleep_ns(const struct request *request, uint64_t now) {
   const struct pacer *pacer = request->launch->pacer;
   uint64_t waited_ns = now - request->launch->arrived_ns, sleep_ns = LONGEST_SLEEP_NS;
   if (pacer->queued || pacer->drains_ns > now) sleep_ns = poll_ns(pacer->drains_ns, now);
+  const struct turns *turns = pacer->card->turns;
+  if (pacer->queued && turns->standing.takes_turns && turns->self.state == TURN_RUNNING)
+    sleep_ns = min64(sleep_ns, LATEST_NEWS_NS);
   if (request->limits.gang && waited_ns < QUANTUM_NS) sleep_ns = min64(sleep_ns, 4 * GANG_POLL_NS);
   bool is_unsure = pacer->queued && request->estimate.margin_ns;
   return min64(sleep_ns, waited_ns / (is_unsure ? 16 : 2) + SHORTEST_SLEEP_NS);

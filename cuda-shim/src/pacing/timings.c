@@ -157,6 +157,8 @@ static uint64_t measure(struct pacer *pacer, const struct compute_limits *limits
   uint64_t work_ns = company_own_work(pacer, timing, span, span_ns, now);
   budget_note_length(limits->budget, min64(work_ns, own_ns), now);
   costs_learn(&pacer->costs, timing->key, min64(work_ns, own_ns), own_ns, now);
+  cost_of(&pacer->costs, timing->key)->has_waited |=
+      timing->is_followed && own_ns < (uint64_t)(span.end_ns - span.start_ns);
   turns->clean_ns = now;
   return work_ns + company_own_surprise(pacer, timing, surprise_ns, now);
 }
@@ -226,7 +228,7 @@ static void watch(struct pacer *pacer, struct timing *timing, bool has_started, 
   struct turns *turns = pacer->card->turns;
   if (timing->seen_running_ns) {
     uint64_t since_ns = minus(now, timing->seen_pending_ns);
-    timing->had_card_ns += since_ns / (1 + turns->standing.others_at_work);
+    timing->had_card_ns += since_ns / (1 + 2 * turns->standing.others_at_work);
     timing->siblings_ns += since_ns * turns->standing.siblings_at_work;
   } else {
     timing->seen_running_ns = now;

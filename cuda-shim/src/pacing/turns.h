@@ -12,7 +12,7 @@
 #include "pacing/readings.h"
 
 #define LAST_LAUNCH_NS (80 * MILLISECOND) // a turn ends this long after its last launch, even if that still runs
-#define LATEST_NEWS_NS (MILLISECOND / 2)  // how late the end of a turn may be seen, at either end
+#define LATEST_NEWS_NS (MILLISECOND / 4)  // how late the end of a turn may be seen, at either end
 
 // A reading of the board is fresh for this long, or for so many times what it takes.
 #define FRESH_NS (80 * MICROSECOND)
