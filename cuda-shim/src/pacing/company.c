@@ -45,9 +45,9 @@ static uint64_t recent_turns_ns(const struct readings *readings) { return max64(
 // work of late. On some cards a start is marked only once the launch has the card, so part of that is in no span.
 static uint64_t others_in_long(const struct readings *readings, const struct timing *timing, uint64_t span_ns,
                                uint64_t now) {
-  uint64_t run_ns = timing->seen_running_ns ? now - timing->seen_running_ns : 0;
+  uint64_t run_ns = timing->seen_running_ns ? minus(readings->read_ns, timing->passed_read_ns) : 0;
   uint64_t waited_ns = min64(readings->waited_ns, readings->passed_ns);
-  double part = run_ns > QUANTUM_NS
+  double part = run_ns > QUANTUM_NS * 3 / 4
                     ? (readings->all_passed_ns - timing->passed_before_ns) / (double)run_ns
                     : (readings->passed_ns - waited_ns) / (1.0 + minus(recent_turns_ns(readings), waited_ns));
   return span_ns * (part < MOST_PASSED ? part : MOST_PASSED);
@@ -121,5 +121,6 @@ uint64_t company_guess(const struct turns *turns, const struct timing *timing, u
   uint64_t run_ns = timing->seen_running_ns ? now - timing->seen_running_ns : 0;
   uint64_t shared_ns = min64(turns->readings.shared_ns - timing->shared_before_ns, run_ns);
   double part = run_ns > MILLISECOND ? shared_ns / (double)run_ns : turns->standing.other_is_at_work;
-  return span_ns * (1 - part / 2);
+  double ours = 1 + (run_ns > MILLISECOND ? timing->siblings_ns / (double)run_ns : turns->standing.siblings_at_work);
+  return span_ns * ((1 - part) / ours + part / (ours + 1));
 }

@@ -15,8 +15,8 @@ static unsigned age_s(const struct known_length *length, uint64_t now) {
 }
 
 bool length_is_known(const struct known_length *length, uint64_t now) {
-  bool has_enough = length->samples >= ENOUGH_SAMPLES ||
-                    (length->samples >= 2 && (uint64_t)length->samples * length->ns >= ENOUGH_NS);
+  bool has_enough = length->samples >= ENOUGH_SAMPLES || (length->samples >= 2 + length->restarts / 2 &&
+                                                          (uint64_t)length->samples * length->ns >= ENOUGH_NS);
   return has_enough && age_s(length, now) < MEMORY_S;
 }
 
@@ -51,7 +51,7 @@ void length_note_alone(struct known_length *length, uint64_t span_ns, uint64_t n
   add_sample(length, span_ns, DOUBT_ALONE, now);
   length->allowance_ns = most_allowance_ns(length);
   length->shortfall_ns = 0;
-  if (length_is_known(length, now)) length->restarts = 0;
+  if (length_is_known(length, now) && length->samples >= ENOUGH_SAMPLES / 2) length->restarts = 0;
 }
 
 // A span in company tells the length only if it is too short to have been broken and holds no wait for the card, or is

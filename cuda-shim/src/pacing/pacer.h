@@ -43,7 +43,8 @@ struct timing {
   uint64_t launched_ns, returned_ns, seen_pending_ns;
   uint64_t seen_running_ns, seen_started_ns;   // the first counts the untimed launches before it
   uint64_t passed_before_ns, shared_before_ns; // the readings' all_passed_ns and shared_ns, when it was seen running
-  uint64_t late_ns;                            // when it was first seen to have run for longer than it should; or zero
+  uint64_t passed_read_ns;
+  uint64_t late_ns;     // when it was first seen to have run for longer than it should; or zero
   uint64_t released_ns; // when, after its launch, a launch that it may have waited for was last let go
 };
 

@@ -232,9 +232,10 @@ static void watch(struct pacer *pacer, struct timing *timing, bool has_started, 
     timing->siblings_ns += since_ns * turns->standing.siblings_at_work;
   } else {
     timing->seen_running_ns = now;
-    timing->passed_before_ns = turns->readings.all_passed_ns;
     timing->shared_before_ns = turns->readings.shared_ns;
   }
+  if (timing->passed_read_ns < timing->seen_running_ns + 3 * MILLISECOND)
+    timing->passed_before_ns = turns->readings.all_passed_ns, timing->passed_read_ns = turns->readings.read_ns;
   if (has_started && !timing->seen_started_ns) timing->seen_started_ns = now;
   charge_running(pacer, &limits, timing, now);
   overdue_review(pacer, &limits, timing, now);

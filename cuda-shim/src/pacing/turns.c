@@ -45,11 +45,15 @@ static bool others_wait(const struct turns *turns) {
   return turns->standing.has_lower || (turns->standing.takes_turns && turns->self.state == TURN_RUNNING);
 }
 
-// How long the state stands once the work has ended.
+// How long the state stands once the work has ended. A rival that will have its share anyway had best have it in our
+// pause.
 static uint64_t linger_ns(const struct turns *turns) {
+  const struct standing *standing = &turns->standing;
   if (turns->line) return 0;
   if (!others_wait(turns)) return LINGER_NS;
-  return turns->standing.has_lower || turns->standing.sibling_waits ? PAUSE_NS : habits_linger_ns(&turns->habits);
+  bool makes_way =
+      standing->has_lower || standing->sibling_waits || (standing->rival_is_sated && !standing->rival_is_deprived);
+  return makes_way ? PAUSE_NS : habits_linger_ns(&turns->habits);
 }
 
 static void update_state(struct card *card, uint64_t now) {
