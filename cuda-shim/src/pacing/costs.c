@@ -94,21 +94,25 @@ void costs_doubt(struct costs *costs) {
     if (cost->key) cost->length = (struct known_length){0}, cost->clean_samples = min64(cost->clean_samples, 1);
 }
 
-// Out of turn only short spans can be trusted, and they are a fair sample only of a kernel that is always short.
-static bool is_always_short(const struct cost *cost) { return cost->mean_ns + 2 * cost->spread_ns <= UNBROKEN_NS; }
+// Out of turn only spans that no slice has broken can be trusted, and they are a fair sample only of a kernel that is
+// always short. Beside siblings the spread tells nothing of that, since their slices are in it.
+static bool is_fair_sample(const struct cost *cost, uint64_t length_ns, enum beside beside) {
+  uint64_t usual_ns =
+      cost->mean_ns + (beside == BESIDE_SIBLINGS && cost->longest_ns <= LONG_NS ? 0 : 2 * cost->spread_ns);
+  return beside != BESIDE_STREAMS && usual_ns <= 2 * UNBROKEN_NS &&
+         length_ns <= cost->mean_ns + min64(3 * cost->spread_ns, UNBROKEN_NS);
+}
 
 // With nothing better to go by, a short span is taken as unbroken. Of a long one it is taken to have had a third,
 // so that shorter slices than the other's don't cost a low job its floor.
-uint64_t costs_learn_bound(struct costs *costs, uint64_t key, uint64_t length_ns, bool overlaps, uint64_t now) {
+uint64_t costs_learn_bound(struct costs *costs, uint64_t key, uint64_t length_ns, enum beside beside, uint64_t now) {
   struct cost *cost = add_sample(costs, key, length_ns);
   bool is_guess = cost->samples == 1 || (!cost->clean_samples && (length_ns <= UNBROKEN_NS || length_ns > LONG_NS));
   if (is_guess || length_ns > 8 * cost->longest_ns + 2 * LONG_NS) {
     cost->clean_samples = 0;
     cost->mean_ns = length_ns <= UNBROKEN_NS ? length_ns : length_ns / 3;
     note_length(cost, max64(cost->mean_ns, length_ns / 2), now);
-  } else if (length_ns + 2 * cost->spread_ns < cost->mean_ns ||
-             (!overlaps && is_always_short(cost) &&
-              length_ns <= min64(cost->mean_ns + 3 * cost->spread_ns, UNBROKEN_NS))) {
+  } else if (length_ns + 2 * cost->spread_ns < cost->mean_ns || is_fair_sample(cost, length_ns, beside)) {
     add_to_mean(cost, length_ns);
   }
   return cost->mean_ns;
@@ -125,6 +129,7 @@ uint64_t costs_guess(struct costs *costs, uint64_t key, uint64_t length_ns, uint
   }
   if (length_ns <= LONG_NS && own_ns < length_ns)
     return min64(is_known ? cost->mean_ns : costs->new_kernel_ns ?: length_ns, own_ns);
-  if (!is_known || length_ns > 8 * cost->longest_ns + 2 * LONG_NS) costs_learn_bound(costs, key, length_ns, false, now);
+  if (!is_known || length_ns > 8 * cost->longest_ns + 2 * LONG_NS)
+    costs_learn_bound(costs, key, length_ns, BESIDE_NOTHING, now);
   return own_ns;
 }

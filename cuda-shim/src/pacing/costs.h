@@ -59,9 +59,10 @@ static inline void costs_expect_long(struct costs *costs, uint64_t span_ns) {
 // What was timed so far may have had company that did not say so.
 void costs_doubt(struct costs *costs);
 
-// For a launch that ran out of turn, whose length is only a bound. Gives what to charge for it. If it `overlaps`
-// others, that is less than its length.
-uint64_t costs_learn_bound(struct costs *costs, uint64_t key, uint64_t length_ns, bool overlaps, uint64_t now);
+// For a launch that ran out of turn, whose length is only a bound. Gives what to charge for it. Beside its
+// context's other streams, that is less than its length.
+enum beside { BESIDE_NOTHING, BESIDE_SIBLINGS, BESIDE_STREAMS }; // of its own group's
+uint64_t costs_learn_bound(struct costs *costs, uint64_t key, uint64_t length_ns, enum beside beside, uint64_t now);
 
 // Likewise for one whose kernel is not predictable.
 uint64_t costs_guess(struct costs *costs, uint64_t key, uint64_t length_ns, uint64_t own_ns, uint64_t now);

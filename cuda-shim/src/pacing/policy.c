@@ -78,7 +78,7 @@ struct standing standing_of(const struct notice_turn *self, const struct contend
     }
     standing.least_service_ns = min64(standing.least_service_ns, turn->service_ns);
     standing.rival_is_deprived |= turn->state == TURN_WAITING && !turn->is_at_limit;
-    standing.rival_is_sated |= turn->state == TURN_WAITING && turn->is_at_limit;
+    standing.rival_is_sated |= turn->state == TURN_WAITING && turn->is_at_limit && turn->service_ns < self->service_ns;
     standing.rival_wants_quiet |= turn->wants_quiet;
     if (!comes_before(turn, self) && turn->state != TURN_RUNNING) continue;
     standing.groups_ahead += turn->group != last_ahead;

@@ -33,7 +33,7 @@ struct standing {
   bool rivals_lead;       // all of them, by two turns and their queued work
   bool rival_wants_quiet; // some other group that is ready does
   bool rival_is_deprived; // some other group waits, and not for its limits
-  bool rival_is_sated;    // some other group waits though its limits would let it go, and has lately reached them
+  bool rival_is_sated;    // some other group waits that has had less, but only for its limits' sake
   bool rival_was_busy;    // some other group has lately been busy
   bool rival_is_guessing; // some other group that has lately been busy is
   bool sibling_is_behind; // another process of the group has been held back, and has had much less than this one

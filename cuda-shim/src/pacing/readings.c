@@ -46,12 +46,15 @@ static uint64_t running_between(const struct readings *readings, uint64_t from_n
   return running_ns;
 }
 
-// The least of its work that must have been done in our turns: all but what the time outside them could hold.
+// The least of its work that must have been done in our turns: outside them it had at most all of the time, and went at
+// most twice as fast.
 static uint64_t passed_in_turns(const struct readings *readings, const struct notice_turn *was,
                                 const struct notice_turn *is, uint64_t now) {
   uint64_t to_ns = min64(is->passed_at_ns, now), from_ns = min64(was->passed_at_ns, to_ns);
   uint64_t inside_ns = running_between(readings, from_ns, to_ns);
-  return min64(minus(minus(is->passed_ns, was->passed_ns), to_ns - from_ns - inside_ns), inside_ns);
+  uint64_t work_ns = minus(is->passed_ns, was->passed_ns), outside_ns = to_ns - from_ns - inside_ns;
+  double part = inside_ns / (1.0 + inside_ns + 2 * outside_ns);
+  return min64(max64(minus(work_ns, outside_ns), min64(work_ns, SECOND) * part), inside_ns);
 }
 
 static void add_passed(struct readings *readings, const struct board *fresh, uint64_t own_group, uint64_t now) {

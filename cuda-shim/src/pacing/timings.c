@@ -126,9 +126,10 @@ static uint64_t measure_out_of_turn(struct pacer *pacer, const struct compute_li
                                     const struct timing *timing, struct span span, uint64_t own_ns, uint64_t now) {
   add_span(pacer, NULL, span, now);
   bool overlaps = company_overlaps(pacer, now);
-  uint64_t work_ns = costs_learn_bound(&pacer->costs, timing->key, own_ns, overlaps, now);
-  // A short kernel ran just before its end. A long one may have been broken for a sibling that passed too.
   const struct standing *standing = &pacer->card->turns->standing;
+  enum beside beside = overlaps ? BESIDE_STREAMS : standing->group_is_busy ? BESIDE_SIBLINGS : BESIDE_NOTHING;
+  uint64_t work_ns = costs_learn_bound(&pacer->costs, timing->key, own_ns, beside, now);
+  // A short kernel ran just before its end. A long one may have been broken for a sibling that passed too.
   if (overlaps || !(work_ns <= UNBROKEN_NS ? standing->group_is_busy : standing->sibling_runs)) return work_ns;
   return claim(pacer, limits, span.end_ns - work_ns, span.end_ns, now);
 }

@@ -51,8 +51,9 @@ static uint64_t linger_ns(const struct turns *turns) {
   const struct standing *standing = &turns->standing;
   if (turns->line) return 0;
   if (!others_wait(turns)) return LINGER_NS;
-  bool makes_way =
-      standing->has_lower || standing->sibling_waits || (standing->rival_is_sated && !standing->rival_is_deprived);
+  bool is_free = !turns->self.capped_group;
+  bool makes_way = standing->has_lower || standing->sibling_waits ||
+                   (is_free && standing->rival_is_sated && !standing->rival_is_deprived);
   return makes_way ? PAUSE_NS : habits_linger_ns(&turns->habits);
 }
 
