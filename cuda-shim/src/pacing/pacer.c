@@ -44,9 +44,8 @@ static void describe(struct request *request, uint64_t now) {
   struct pacer *pacer = request->launch->pacer;
   const struct compute_limits *limits = &request->limits;
   const struct turns *turns = pacer->card->turns;
-  bool is_at_limit = turns->self.is_at_limit;
   request->is_scarce =
-      is_at_limit || (turns->standing.takes_turns && turns->standing.busy_rivals && turns->habits.is_heavy);
+      turns->has_run_out || (turns->standing.takes_turns && turns->standing.busy_rivals && turns->habits.is_heavy);
   request->backlog = backlog_of(pacer);
   request->estimate =
       costs_estimate(&pacer->costs, request->launch->key, request->is_scarce, budget_longest(limits->budget, now));
@@ -59,7 +58,7 @@ static void describe(struct request *request, uint64_t now) {
   // What will be earned while the queue runs can be spent already, so that a burst is not held up. There is a bound, by
   // which a job that wants all of the card comes down to its share within a second.
   uint64_t most_ahead_ns = (100 - compute_lowest_percent(limits)) * SECOND / 400;
-  request->start_ns = now + (is_at_limit ? 0 : min64(request->backlog.expected_ns, most_ahead_ns));
+  request->start_ns = now + (turns->has_run_out ? 0 : min64(request->backlog.expected_ns, most_ahead_ns));
 }
 
 static uint64_t drawn_ns(const struct request *request) {

@@ -42,7 +42,7 @@ uint64_t queue_wait(struct launch *launch, const struct backlog *backlog, uint64
   struct pacer *pacer = launch->pacer;
   uint64_t left_ns = minus(pacer->drains_ns, now), room_ns = max64(depth_ns / 2, minus(depth_ns, work_ns));
   bool is_counted =
-      (pacer->card->turns->self.is_at_limit || backlog->is_late) && !is_within(pacer->gated_ns, GATED_MEMORY_NS, now);
+      (pacer->card->turns->has_run_out || backlog->is_late) && !is_within(pacer->gated_ns, GATED_MEMORY_NS, now);
   bool is_crowded = backlog->timings >= 2 && (backlog->worst_ns > QUEUE_NS || backlog->timings >= PACER_TIMINGS - 8 ||
                                               (is_counted && backlog->launches >= FEW_LAUNCHES));
   if (!depth_ns || pacer->is_stalled || (!is_crowded && left_ns <= room_ns)) return launch->blocked_ns = 0;

@@ -88,7 +88,9 @@ void turns_update(struct card *card, const struct compute_limits *limits, uint64
   self->longest_ns = budget_longest(limits->budget, now);
   self->priority = LOAD(&card->process->priority);
   uint64_t service_ns = self->service_ns = service_of(limits), own_service_ns = self->own_service_ns;
-  self->is_at_limit = is_within(LOAD(&limits->budget->emptied_ns), LIMIT_MEMORY_NS, now);
+  turns->has_run_out = is_within(LOAD(&limits->budget->emptied_ns), LIMIT_MEMORY_NS, now);
+  // A long kernel empties a budget for a moment, even in a group that can't spend all that it earns.
+  self->is_at_limit = turns->has_run_out && !is_within(turns->unspent_ns, LIMIT_MEMORY_NS, now);
   self->wants_quiet = company_wants_quiet(&turns->quiet, now);
   self->is_guessing &= now < turns->guessed_ns + SECOND;
   update_state(card, now);
@@ -132,7 +134,7 @@ void turns_go(struct turns *turns, struct launch *launch, bool is_passing, uint6
 static bool differs(uint64_t a, uint64_t b, uint64_t by) { return max64(a, b) - min64(a, b) > by; }
 
 static bool has_gaps(const struct turns *turns) {
-  return habits_are_serial(&turns->habits) || habits_leave_gaps(&turns->habits);
+  return habits_are_serial(&turns->habits) || habits_leave_gaps(&turns->habits) || turns->standing.sibling_runs;
 }
 
 // The card does nobody's work while a job in its turn waits for its host, or while it switches between the processes
@@ -148,9 +150,9 @@ void turns_queue(const struct turns *turns, const struct compute_limits *limits,
   do from_ns = seen > most_ns ? now : max64(seen, now);
   while (!CAS(drains_ns, &seen, min64(from_ns + work_ns, now + LAST_LAUNCH_NS)));
   if (!wastes || differs(from_ns, seen, LINGER_NS) || turns->standing.other_is_at_work) return;
-  if (habits_waste_turns(&turns->habits)) ADD(limits->service_ns, from_ns - seen);
+  if (habits_waste_turns(&turns->habits) || turns->standing.sibling_runs) ADD(limits->service_ns, from_ns - seen);
   // Between siblings that queue ahead, this work may have filled the gap, as untimed launches are paid for afterwards.
-  bool is_sure = !turns->standing.busy_siblings || habits_are_serial(&turns->habits);
+  bool is_sure = !turns->standing.busy_siblings || turns->launched_ns == now || habits_are_serial(&turns->habits);
   if (turns->standing.rival_is_deprived)
     compute_correct(limits, is_sure ? from_ns - seen : minus(from_ns - seen, work_ns), now);
 }

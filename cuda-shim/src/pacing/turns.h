@@ -24,6 +24,7 @@ struct turns {
   struct standing standing; // as of the last update
   struct launch *line;      // the launches that wait for a limit or a turn, in order of arrival
   uint64_t rests_until_ns;  // when the limits will let them go
+  bool has_run_out;         // they have lately held one of the group's
   uint64_t unready_ns;      // when they, or a rival that was ahead, last held one
   uint64_t unspent_ns;      // when the budgets last had more saved than they may keep
   uint64_t launched_ns;     // when one last went the slow way
