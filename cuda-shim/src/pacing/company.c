@@ -69,8 +69,9 @@ static uint64_t less_stated(struct turns *turns, const struct timing *timing, ui
 }
 
 // `work_ns` is the part of the span that the others' statements leave.
-static uint64_t by_length(struct turns *turns, struct cost *cost, uint64_t start_ns, uint64_t span_ns, uint64_t work_ns,
+static uint64_t by_length(struct pacer *pacer, struct cost *cost, uint64_t start_ns, uint64_t span_ns, uint64_t work_ns,
                           bool began_idle, uint64_t now) {
+  struct turns *turns = pacer->card->turns;
   struct known_length *length = &cost->length;
   bool is_doubtful = !turns->self.wants_quiet && may_have_company(turns, now) && length_is_passed(length, span_ns, now);
   bool was_alone = !turns->standing.other_is_at_work && turns->readings.company_ns <= start_ns && !is_doubtful;
@@ -82,7 +83,9 @@ static uint64_t by_length(struct turns *turns, struct cost *cost, uint64_t start
   else
     work_ns = length_in_company(length, span_ns, work_ns, began_idle, now);
 
-  bool needs_quiet = cost->mean_ns > SHORT_NS / 2 && length_is_to_be_learnt(length, now);
+  // Quiet would not last until a rare kernel came round again.
+  bool recurs = pacer->costs.samples / cost->samples * cost->mean_ns <= QUIET_WORK_NS;
+  bool needs_quiet = cost->mean_ns > SHORT_NS / 2 && recurs && length_is_to_be_learnt(length, now);
   if (was_alone) turns->quiet.left_ns = minus(turns->quiet.left_ns, span_ns * (needs_quiet ? 1 : NEEDLESS_WEIGHT));
   if (!was_alone && needs_quiet && turns->readings.passed_ns) ask_for_quiet(&turns->quiet, now);
   return was_alone && length_is_known(length, now) ? span_ns : work_ns;
@@ -108,9 +111,9 @@ uint64_t company_own_work(struct pacer *pacer, const struct timing *timing, stru
   uint64_t work_ns =
       less_stated(turns, timing, new_ns, may_be_short ? timing->expected_ns : UINT64_MAX, began_idle, now);
   if (!is_known || !new_ns) return work_ns;
-  if (!overlaps) return by_length(turns, cost, start_ns, new_ns, work_ns, began_idle, now);
+  if (!overlaps) return by_length(pacer, cost, start_ns, new_ns, work_ns, began_idle, now);
   double part = new_ns / (double)whole_ns;
-  return part * by_length(turns, cost, start_ns, whole_ns, work_ns / part, began_idle, now);
+  return part * by_length(pacer, cost, start_ns, whole_ns, work_ns / part, began_idle, now);
 }
 
 uint64_t company_own_surprise(struct pacer *pacer, const struct timing *timing, uint64_t span_ns, uint64_t now) {
