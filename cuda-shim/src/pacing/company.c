@@ -47,7 +47,7 @@ static uint64_t others_in_long(const struct readings *readings, const struct tim
                                uint64_t now) {
   uint64_t run_ns = timing->seen_running_ns ? minus(readings->read_ns, timing->passed_read_ns) : 0;
   uint64_t waited_ns = min64(readings->waited_ns, readings->passed_ns);
-  double part = run_ns > QUANTUM_NS * 3 / 4
+  double part = run_ns > QUANTUM_NS / 2 && timing->expected_ns > QUANTUM_NS * 3 / 4
                     ? (readings->all_passed_ns - timing->passed_before_ns) / (double)run_ns
                     : (readings->passed_ns - waited_ns) / (1.0 + minus(recent_turns_ns(readings), waited_ns));
   return span_ns * (part < MOST_PASSED ? part : MOST_PASSED);
@@ -55,12 +55,15 @@ static uint64_t others_in_long(const struct readings *readings, const struct tim
 
 // A short one mostly runs unbroken, and its few long spans are others' slices, as far as their work bears that out. If
 // it has none, and began on an idle stream, their work is in its short ones.
-static uint64_t less_stated(struct turns *turns, const struct timing *timing, uint64_t span_ns, uint64_t expected_ns,
+static uint64_t less_stated(struct pacer *pacer, const struct timing *timing, uint64_t span_ns, uint64_t expected_ns,
                             bool began_idle, uint64_t now) {
+  struct turns *turns = pacer->card->turns;
   struct readings *readings = &turns->readings;
   uint64_t others_ns = others_in_long(readings, timing, span_ns, now);
   if (expected_ns > SHORT_NS || span_ns > SLICES_NS) return span_ns - others_ns;
-  if (span_ns <= UNBROKEN_NS) return span_ns - (began_idle ? others_ns : 0);
+  if (span_ns <=
+      (expected_ns && !company_overlaps(pacer, now) ? min64(2 * expected_ns + 30000, UNBROKEN_NS) : UNBROKEN_NS))
+    return span_ns - (began_idle ? others_ns : 0);
   if (may_have_company(turns, now) && readings->excused_ns + span_ns <= 2 * readings->passed_ns + UNSTATED_NS)
     others_ns = span_ns - expected_ns;
   others_ns = min64(others_ns, minus(recent_turns_ns(readings) * MOST_PASSED, readings->excused_ns));
@@ -100,7 +103,7 @@ uint64_t company_own_work(struct pacer *pacer, const struct timing *timing, stru
   // What has shared the card with a sibling has no length of its own, so quiet does nothing for it.
   if (turns->standing.sibling_is_at_work || turns->readings.sibling_ns > start_ns) {
     turns->quiet.left_ns = minus(turns->quiet.left_ns, whole_ns * NEEDLESS_WEIGHT);
-    return less_stated(turns, timing, new_ns, UINT64_MAX, false, now);
+    return less_stated(pacer, timing, new_ns, UINT64_MAX, false, now);
   }
   // What overlaps another stream's work may be cheap without being short.
   bool is_known = cost->key == timing->key, overlaps = company_overlaps(pacer, now);
@@ -109,7 +112,7 @@ uint64_t company_own_work(struct pacer *pacer, const struct timing *timing, stru
                     timing->returned_ns + MARK_ERROR_NS >= pacer->ended_ns;
   bool may_be_short = !overlaps || (is_known && cost->queued_ns && cost->queued_ns <= SHORT_NS);
   uint64_t work_ns =
-      less_stated(turns, timing, new_ns, may_be_short ? timing->expected_ns : UINT64_MAX, began_idle, now);
+      less_stated(pacer, timing, new_ns, may_be_short ? timing->expected_ns : UINT64_MAX, began_idle, now);
   if (!is_known || !new_ns) return work_ns;
   if (!overlaps) return by_length(pacer, cost, start_ns, new_ns, work_ns, began_idle, now);
   double part = new_ns / (double)whole_ns;
@@ -117,7 +120,7 @@ uint64_t company_own_work(struct pacer *pacer, const struct timing *timing, stru
 }
 
 uint64_t company_own_surprise(struct pacer *pacer, const struct timing *timing, uint64_t span_ns, uint64_t now) {
-  return less_stated(pacer->card->turns, timing, span_ns, 0, false, now);
+  return less_stated(pacer, timing, span_ns, 0, false, now);
 }
 
 uint64_t company_guess(const struct turns *turns, const struct timing *timing, uint64_t span_ns, uint64_t now) {

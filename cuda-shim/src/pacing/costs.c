@@ -79,7 +79,7 @@ static void note_length(struct cost *cost, uint64_t length_ns, uint64_t now) {
 }
 
 void costs_learn(struct costs *costs, uint64_t key, uint64_t work_ns, uint64_t length_ns, uint64_t now) {
-  struct cost *cost = add_sample(costs, key, length_ns);
+  struct cost *cost = add_sample(costs, key, work_ns);
   cost->clean_samples += cost->clean_samples < UINT8_MAX;
   // Spans in company may have left the mean too high, and of long kernels there are few to bring it down.
   bool is_even = cost->spread_ns < cost->mean_ns / 2;
