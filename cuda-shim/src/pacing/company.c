@@ -4,6 +4,9 @@
 #define MOST_PASSED 0.75               // of a turn, whatever the others say
 #define UNSTATED_NS (20 * MILLISECOND) // work that others may have done, and have yet to state
 #define SHORT_NS (UNBROKEN_NS / 2)
+#define SHORTEST_BREAK_NS (30 * MICROSECOND)
+#define LONG_NS (15 * MILLISECOND) // enough for several statements by the others
+#define SHORTEST_READ_NS (10 * MILLISECOND)
 
 #define QUIET_WORK_NS (150 * MILLISECOND)
 #define QUIET_LAPSES_NS SECOND
@@ -41,13 +44,13 @@ static bool may_have_company(const struct turns *turns, uint64_t now) {
 
 static uint64_t recent_turns_ns(const struct readings *readings) { return max64(readings->turns_ns, QUANTUM_NS); }
 
-// A long kernel is broken evenly: by the others' work while it ran, if that was long enough to tell, and else by their
-// work of late. On some cards a start is marked only once the launch has the card, so part of that is in no span.
-static uint64_t others_in_long(const struct readings *readings, const struct timing *timing, uint64_t span_ns,
-                               uint64_t now) {
+// A long kernel is broken evenly: by the others' work while it ran, if it is long enough to tell, and else by their
+// work of late. That goes by the kernel, since to choose by the span would count the others' busy times twice. On some
+// cards a start is marked only once the launch has the card, so part of that is in no span.
+static uint64_t others_in_long(const struct readings *readings, const struct timing *timing, uint64_t span_ns) {
   uint64_t run_ns = timing->seen_running_ns ? minus(readings->read_ns, timing->passed_read_ns) : 0;
   uint64_t waited_ns = min64(readings->waited_ns, readings->passed_ns);
-  double part = run_ns > QUANTUM_NS / 2 && timing->expected_ns > QUANTUM_NS * 3 / 4
+  double part = run_ns > SHORTEST_READ_NS && timing->expected_ns > LONG_NS
                     ? (readings->all_passed_ns - timing->passed_before_ns) / (double)run_ns
                     : (readings->passed_ns - waited_ns) / (1.0 + minus(recent_turns_ns(readings), waited_ns));
   return span_ns * (part < MOST_PASSED ? part : MOST_PASSED);
@@ -59,10 +62,10 @@ static uint64_t less_stated(struct pacer *pacer, const struct timing *timing, ui
                             bool began_idle, uint64_t now) {
   struct turns *turns = pacer->card->turns;
   struct readings *readings = &turns->readings;
-  uint64_t others_ns = others_in_long(readings, timing, span_ns, now);
+  uint64_t others_ns = others_in_long(readings, timing, span_ns);
   if (expected_ns > SHORT_NS || span_ns > SLICES_NS) return span_ns - others_ns;
-  if (span_ns <=
-      (expected_ns && !company_overlaps(pacer, now) ? min64(2 * expected_ns + 30000, UNBROKEN_NS) : UNBROKEN_NS))
+  bool has_length = expected_ns && !company_overlaps(pacer, now);
+  if (span_ns <= min64(UNBROKEN_NS, has_length ? 2 * expected_ns + SHORTEST_BREAK_NS : UINT64_MAX))
     return span_ns - (began_idle ? others_ns : 0);
   if (may_have_company(turns, now) && readings->excused_ns + span_ns <= 2 * readings->passed_ns + UNSTATED_NS)
     others_ns = span_ns - expected_ns;
@@ -101,7 +104,7 @@ uint64_t company_own_work(struct pacer *pacer, const struct timing *timing, stru
   uint64_t start_ns = span.start_ns + pacer->host_offset_ns, whole_ns = span.end_ns - span.start_ns;
   if (!timing->untimed) turns->readings.waited_ns += minus(start_ns, max64(timing->returned_ns, pacer->ended_ns));
   // What has shared the card with a sibling has no length of its own, so quiet does nothing for it.
-  if (turns->standing.sibling_is_at_work || turns->readings.sibling_ns > start_ns) {
+  if (turns->standing.siblings_at_work || turns->readings.sibling_ns > start_ns) {
     turns->quiet.left_ns = minus(turns->quiet.left_ns, whole_ns * NEEDLESS_WEIGHT);
     return less_stated(pacer, timing, new_ns, UINT64_MAX, false, now);
   }
@@ -127,6 +130,6 @@ uint64_t company_guess(const struct turns *turns, const struct timing *timing, u
   uint64_t run_ns = timing->seen_running_ns ? now - timing->seen_running_ns : 0;
   uint64_t shared_ns = min64(turns->readings.shared_ns - timing->shared_before_ns, run_ns);
   double part = run_ns > MILLISECOND ? shared_ns / (double)run_ns : turns->standing.other_is_at_work;
-  double ours = 1 + (run_ns > MILLISECOND ? timing->siblings_ns / (double)run_ns : turns->standing.siblings_at_work);
+  double ours = run_ns > MILLISECOND ? timing_sharers(timing) : 1 + turns->standing.siblings_at_work;
   return span_ns * ((1 - part) / ours + part / (ours + 1));
 }

@@ -27,5 +27,5 @@ uint64_t company_own_work(struct pacer *pacer, const struct timing *timing, stru
 // Likewise for a delay before the launch, which is put down to untimed ones.
 uint64_t company_own_surprise(struct pacer *pacer, const struct timing *timing, uint64_t span_ns, uint64_t now);
 
-// For a launch out of turn: its span, less half of the time in which others were at work.
+// For a launch out of turn: its part of its span, if it had equal slices with its siblings and one other process.
 uint64_t company_guess(const struct turns *turns, const struct timing *timing, uint64_t span_ns, uint64_t now);

@@ -53,11 +53,11 @@ void costs_note_timed(struct costs *costs, uint64_t key) {
     cost->untimed = min64(min64(MILLISECOND / (cost->longest_ns + 1), cost->samples / MEAN_SAMPLES), MOST_UNTIMED);
 }
 
-static struct cost *add_sample(struct costs *costs, uint64_t key, uint64_t length_ns) {
+static struct cost *add_sample(struct costs *costs, uint64_t key, uint64_t work_ns) {
   struct cost *cost = cost_of(costs, key);
   if (cost->key != key) {
     *cost = (struct cost){.key = key};
-    costs->new_kernel_ns = max64(costs->new_kernel_ns ? (costs->new_kernel_ns + length_ns) / 2 : length_ns, 1);
+    costs->new_kernel_ns = max64(costs->new_kernel_ns ? (costs->new_kernel_ns + work_ns) / 2 : work_ns, 1);
   }
   cost->samples += cost->samples < UINT16_MAX;
   costs->samples++;
@@ -97,8 +97,8 @@ void costs_doubt(struct costs *costs) {
 // Out of turn only spans that no slice has broken can be trusted, and they are a fair sample only of a kernel that is
 // always short. Beside siblings the spread tells nothing of that, since their slices are in it.
 static bool is_fair_sample(const struct cost *cost, uint64_t length_ns, enum beside beside) {
-  uint64_t usual_ns =
-      cost->mean_ns + (beside == BESIDE_SIBLINGS && cost->longest_ns <= LONG_NS ? 0 : 2 * cost->spread_ns);
+  bool is_blurred = beside == BESIDE_SIBLINGS && cost->longest_ns <= LONG_NS;
+  uint64_t usual_ns = cost->mean_ns + (is_blurred ? 0 : 2 * cost->spread_ns);
   return beside != BESIDE_STREAMS && usual_ns <= 2 * UNBROKEN_NS &&
          length_ns <= cost->mean_ns + min64(3 * cost->spread_ns, UNBROKEN_NS);
 }

@@ -59,9 +59,11 @@ static inline void costs_expect_long(struct costs *costs, uint64_t span_ns) {
 // What was timed so far may have had company that did not say so.
 void costs_doubt(struct costs *costs);
 
-// For a launch that ran out of turn, whose length is only a bound. Gives what to charge for it. Beside its
-// context's other streams, that is less than its length.
-enum beside { BESIDE_NOTHING, BESIDE_SIBLINGS, BESIDE_STREAMS }; // of its own group's
+// What of its own group's work a launch ran beside.
+enum beside { BESIDE_NOTHING, BESIDE_SIBLINGS, BESIDE_STREAMS };
+
+// For a launch that ran out of turn, whose length is only a bound. Gives what to charge for it. Beside other streams,
+// that is less than its length.
 uint64_t costs_learn_bound(struct costs *costs, uint64_t key, uint64_t length_ns, enum beside beside, uint64_t now);
 
 // Likewise for one whose kernel is not predictable.

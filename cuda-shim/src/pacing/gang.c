@@ -5,7 +5,7 @@ enum { FIRST_SPAN_MS = 2000, LONGEST_SPAN_MS = 64000 };
 #define MEMORY_NS (30 * SECOND) // of a gang that has lapsed
 // Ranks that wait for each other are busy for equally long. A quarter more, and this, shows that they are not such.
 #define UNEQUAL_NS (100 * MILLISECOND)
-enum { MOST_APART = 1024 }; // steps
+enum { MOST_APART = 1024 }; // steps, between ranks whose own counts are believed
 #define CALL_LAPSES_NS (10 * MILLISECOND)
 #define HOLD_LAPSES_NS (20 * MILLISECOND)
 #define MOST_FOLLOWED_NS (100 * MILLISECOND) // of work at a stretch, in case the ranks' launches don't match

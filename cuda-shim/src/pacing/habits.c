@@ -29,7 +29,7 @@ void habits_note_work(struct turns *turns, uint64_t work_ns, uint64_t dry_ns) {
 void habits_note_precedent(struct turns *turns, enum precedent precedent) {
   unsigned *serial = &turns->habits.serial;
   if (precedent == AFTER_QUEUED || precedent == AFTER_PAUSE) *serial = minus(*serial, 2);
-  bool is_shared = turns->standing.other_is_at_work || turns->standing.sibling_is_at_work;
+  bool is_shared = turns->standing.other_is_at_work || turns->standing.siblings_at_work;
   if (precedent == AFTER_ENDED && is_shared) *serial = min64(*serial + 1, 2 * SERIAL_LAUNCHES);
 }
 

@@ -15,8 +15,10 @@ static unsigned age_s(const struct known_length *length, uint64_t now) {
 }
 
 bool length_is_known(const struct known_length *length, uint64_t now) {
-  bool has_enough = length->samples >= ENOUGH_SAMPLES || (length->samples >= 2 + length->restarts / 2 &&
-                                                          (uint64_t)length->samples * length->ns >= ENOUGH_NS);
+  // A kernel that varies will have two spans that agree, sooner or later.
+  unsigned fewest = 2 + length->restarts / 2;
+  bool has_enough = length->samples >= ENOUGH_SAMPLES ||
+                    (length->samples >= fewest && (uint64_t)length->samples * length->ns >= ENOUGH_NS);
   return has_enough && age_s(length, now) < MEMORY_S;
 }
 

@@ -15,7 +15,7 @@ struct known_length {
   uint32_t shortfall_ns; // by how much they have been under it
   uint16_t at_s;         // when a span last agreed with it; it wraps
   uint8_t samples;       // that did
-  uint8_t restarts;      // how often one has not, since it was last known
+  uint8_t restarts;      // how often one has not, since it was last well known
 };
 
 bool length_is_known(const struct known_length *length, uint64_t now);

@@ -4,7 +4,7 @@
 
 // A kernel is late after twice its longest run and this much more.
 #define LATE_NS (MILLISECOND / 2)
-#define SUSPECT_LATE_NS (20 * MILLISECOND)
+#define SUSPECT_LATE_NS (20 * MILLISECOND) // or a little more than the group's longest, which it may turn out to match
 
 // With so much of the card's time, it is taken to wait for a sibling. The second is for one of a gang.
 #define STUCK_NS (100 * MILLISECOND)
@@ -58,7 +58,7 @@ void overdue_review(struct pacer *pacer, const struct compute_limits *limits, st
 }
 
 // How long a kernel may run before it is taken to wait, if that is not simply until it is late. A new one is doubted
-// soon, unless new ones have been long, or it was itself let through: a row of new kernels would never be held.
+// soon, unless others have been long, or it was itself let through: a row of new kernels would never be held.
 static uint64_t doubt_ns_of(const struct pacer *pacer, const struct timing *first, unsigned launches, bool has_long) {
   bool may_be_short = !pacer->costs.samples || first->expected_ns < DOUBTFUL_LATE_NS / 2;
   if (first->is_first && may_be_short && !first->is_let_through)
@@ -103,9 +103,9 @@ enum awaited overdue_awaits(const struct launch *launch, const struct compute_li
   }
   if (!first) return is_called(launch, limits) ? AWAITED_ELSEWHERE : NOT_AWAITED;
   bool has_long = budget_longest(limits->budget, now) >= DOUBTFUL_LATE_NS;
-  bool is_lone_and_short = launches == 1 && !first->is_first &&
-                           (!has_long || !first->margin_ns || cost_of(&launch->pacer->costs, first->key)->has_waited) &&
-                           first->expected_ns < SHORT_NS && !first->is_let_through;
+  bool may_be_long =
+      first->is_first || (has_long && first->margin_ns && !cost_of(&launch->pacer->costs, first->key)->has_waited);
+  bool is_lone_and_short = launches == 1 && first->expected_ns < SHORT_NS && !may_be_long && !first->is_let_through;
   bool is_awaited = (is_eager && is_lone_and_short) || is_late_for(pacer, first, launches, has_long);
   return is_awaited && first->key != launch->key ? AWAITED_ON_LANE : NOT_AWAITED;
 }

@@ -94,6 +94,7 @@ static uint64_t draw(struct request *request, uint64_t now) {
       estimate->expected_ns < LONG_LAUNCH_NS && rest_ns * compute_lowest_percent(limits) / 100 < margins_ns;
   if (wait)
     turns_hold(turns, launch, is_unsure ? min64(rest_ns, 1) : rest_ns, now), launch->was_held |= !permit.is_early;
+  // The others take such a launch to be next, and a sibling's refund may let it go at any moment.
   return turns->standing.sibling_runs && (is_unsure || permit.is_early) ? min64(wait, LINE_POLL_NS) : wait;
 }
 
@@ -116,7 +117,7 @@ static bool must_time_next(const struct request *request, uint64_t now) {
   if (request->is_let_through || request->limits.gang || request->backlog.is_late || standing->higher_is_busy)
     return true;
   if (request->is_scarce && gang_is_possible(&request->limits, now)) return true;
-  bool may_overlap = standing->sibling_is_at_work || company_overlaps(pacer, now);
+  bool may_overlap = standing->siblings_at_work || company_overlaps(pacer, now);
   if (has_rival && (may_overlap || (is_dry && standing->other_is_at_work))) return true;
   return request->is_low && (is_dry || is_within(pacer->switched_ns, SWITCH_MEMORY_NS, now) ||
                              is_within(pacer->surprised_ns, SURPRISE_MEMORY_NS, now));
@@ -186,7 +187,7 @@ static void let_go(const struct request *request, uint64_t now) {
   turns_go(turns, request->launch, request->is_passing, now);
   if (request->is_guessed) turns->guessed_ns = now, turns->self.is_guessing = true;
   service_charge(turns, &request->limits, request->estimate.expected_ns);
-  turns_queue(turns, &request->limits, drawn_ns(request), now);
+  turns_queue(turns, &request->limits, drawn_ns(request), false, now);
   pacer->drains_ns = max64(pacer->drains_ns, now) + request->estimate.expected_ns;
   note_release(request, now);
   allow_untimed(request, now);
@@ -217,9 +218,9 @@ static uint64_t admit(struct request *request, uint64_t now) {
 // start of another's turn.
 static uint64_t longest_sleep_ns(const struct request *request, uint64_t now) {
   const struct pacer *pacer = request->launch->pacer;
+  const struct turns *turns = pacer->card->turns;
   uint64_t waited_ns = now - request->launch->arrived_ns, sleep_ns = LONGEST_SLEEP_NS;
   if (pacer->queued || pacer->drains_ns > now) sleep_ns = poll_ns(pacer->drains_ns, now);
-  const struct turns *turns = pacer->card->turns;
   if (pacer->queued && turns->standing.takes_turns && turns->self.state == TURN_RUNNING)
     sleep_ns = min64(sleep_ns, LATEST_NEWS_NS);
   if (request->limits.gang && waited_ns < QUANTUM_NS) sleep_ns = min64(sleep_ns, 4 * GANG_POLL_NS);

@@ -12,7 +12,7 @@
 #define PAUSE_NS (300 * MICROSECOND) // a longer gap in a job's work is a pause
 #define RETURN_NS (3 * MILLISECOND)  // until a process has the card again, after another's slice
 #define SLICES_NS (20 * MILLISECOND) // how long other groups' work may keep a kernel off the card
-#define SWITCH_MEMORY_NS SECOND
+#define SWITCH_MEMORY_NS SECOND      // see switched_ns
 
 struct card;
 struct compute_limits;
@@ -33,20 +33,25 @@ struct timing {
   uint64_t key, lane;
   uint64_t expected_ns, due_ns; // how long it should take, and how long would be too long
   uint64_t longest_ns;          // that its kernel has lately taken
-  uint64_t had_card_ns;         // since it was seen running, if the card's slices are equal
-  uint64_t siblings_ns;         // and for how long siblings were at work meanwhile, summed over them
   uint64_t drawn_ns, margin_ns; // the budgets gave both; the group's service counts only the first
   uint64_t untimed_ns;          // expected of the untimed launches since the timed one before it
   unsigned untimed;             // how many those are
   uint32_t launches_before;     // by the process on this card
   uint64_t worst_ns;
   uint64_t launched_ns, returned_ns, seen_pending_ns;
-  uint64_t seen_running_ns, seen_started_ns;   // the first counts the untimed launches before it
-  uint64_t passed_before_ns, shared_before_ns; // the readings' all_passed_ns and shared_ns, when it was seen running
-  uint64_t passed_read_ns;
-  uint64_t late_ns;     // when it was first seen to have run for longer than it should; or zero
+  uint64_t seen_running_ns, seen_started_ns; // the first counts the untimed launches before it
+  uint64_t had_card_ns;                      // since the first, at a low estimate: slices may be unequal
+  uint64_t siblings_ns;                      // for how long siblings were at work meanwhile, summed over them
+  uint64_t shared_before_ns;                 // the readings' shared_ns, when it was seen running
+  uint64_t passed_before_ns, passed_read_ns; // their all_passed_ns, and their instant, a little later
+  uint64_t late_ns;                          // when it was first seen to have run for longer than it should; or zero
   uint64_t released_ns; // when, after its launch, a launch that it may have waited for was last let go
 };
+
+// How many of the group's processes had work on the card while it ran, on average.
+static inline double timing_sharers(const struct timing *timing) {
+  return 1 + timing->siblings_ns / (1.0 + minus(timing->seen_pending_ns, timing->seen_running_ns));
+}
 
 enum { PACER_TIMINGS = 256, PACER_SPANS = 32 };
 
@@ -68,8 +73,8 @@ struct pacer {
   uint64_t untimed_key;     // of the last of them
   uint64_t passed_at_ns;    // when the last of them was launched, and how long it should take
   uint64_t dry_ns;          // how long the card had no work of ours between them, since they were last paid for
-  unsigned unpaid;          // launches, and
   uint64_t unpaid_ns;       // of all untimed work, what the ledger has not been told of
+  unsigned unpaid;          // how many launches that is
 
   uint64_t drains_ns;     // when all that has been launched is expected to have ended
   uint64_t ended_ns;      // when the last launch to be settled ended
@@ -96,7 +101,6 @@ struct pacer {
     int64_t start_ns, end_ns;
   } spans[PACER_SPANS];
   unsigned span_count;
-  double sharers; // of the card, among the group's processes, during the launch that is being settled
 
   struct timing timings[PACER_TIMINGS];
   struct costs costs;

@@ -21,7 +21,7 @@ void pacer_pay_untimed(struct pacer *pacer, const struct compute_limits *limits,
   compute_correct(limits, pacer->unpaid_ns, now);
   service_charge(turns, limits, pacer->unpaid_ns);
   compute_count(limits, pacer->unpaid_ns);
-  turns_queue(turns, limits, pacer->unpaid_ns, now);
+  turns_queue(turns, limits, pacer->unpaid_ns, true, now);
   habits_note_work(turns, pacer->unpaid_ns, pacer->dry_ns);
   pacer->unpaid_ns = pacer->dry_ns = pacer->unpaid = 0;
 }

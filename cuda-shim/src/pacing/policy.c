@@ -57,9 +57,8 @@ struct standing standing_of(const struct notice_turn *self, const struct contend
     standing.sibling_runs |= is_ours && turn->state == TURN_RUNNING;
     standing.group_is_busy |= is_ours;
     standing.other_is_at_work |= !is_ours && turn->state != TURN_WAITING;
-    standing.sibling_is_at_work |= is_ours && turn->state != TURN_WAITING;
     standing.siblings_at_work += is_ours && turn->state != TURN_WAITING;
-    standing.others_at_work += turn->state != TURN_WAITING;
+    standing.processes_at_work += turn->state != TURN_WAITING;
     if (turn->priority > self->priority && !is_resting(turn, now))
       standing.higher_is_busy = true, wait_for(&standing, turn);
     if (is_equal && is_ours) add_sibling(&standing, self, turn, now);

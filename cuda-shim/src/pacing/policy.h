@@ -33,7 +33,7 @@ struct standing {
   bool rivals_lead;       // all of them, by two turns and their queued work
   bool rival_wants_quiet; // some other group that is ready does
   bool rival_is_deprived; // some other group waits, and not for its limits
-  bool rival_is_sated;    // some other group waits that has had less, but only for its limits' sake
+  bool rival_is_sated;    // some other group waits that has had less, since its limits keep it so
   bool rival_was_busy;    // some other group has lately been busy
   bool rival_is_guessing; // some other group that has lately been busy is
   bool sibling_is_behind; // another process of the group has been held back, and has had much less than this one
@@ -41,17 +41,18 @@ struct standing {
   unsigned groups_ahead;
   unsigned siblings_ahead; // that are at work in the group's turn, or come before this process in it
 
-  bool sibling_runs, sibling_waits;          // in the group's turn, or for it
-  bool sibling_is_at_work, other_is_at_work; // some process of our group, or of another, has work on the card
-  unsigned siblings_at_work, others_at_work; // how many processes those are
-  bool group_is_busy;                        // by some other process
-  unsigned busy_siblings;                    // of our priority
-  unsigned busy_rivals;                      // groups
-  uint64_t longest_ns;                       // of the busy rivals' launches
-  uint64_t least_service_ns;                 // of the rivals that are ready, or else of those that rest; or NO_SERVICE
-  uint64_t least_inside_ns;                  // of the busy rivals in our capped group; or NO_SERVICE
-  uint64_t least_outside_ns;                 // and of the others
-  uint64_t least_own_service_ns;             // of the busy siblings; or NO_SERVICE
+  bool sibling_runs, sibling_waits; // in the group's turn, or for it
+  unsigned processes_at_work;       // that have work on the card, besides this one
+  unsigned siblings_at_work;        // those of our group
+  bool other_is_at_work;            // some of them is of another
+  bool group_is_busy;               // by some other process
+  unsigned busy_siblings;           // of our priority
+  unsigned busy_rivals;             // groups
+  uint64_t longest_ns;              // of the busy rivals' launches
+  uint64_t least_service_ns;        // of the rivals that are ready, or else of those that rest; or NO_SERVICE
+  uint64_t least_inside_ns;         // of the busy rivals in our capped group; or NO_SERVICE
+  uint64_t least_outside_ns;        // and of the others
+  uint64_t least_own_service_ns;    // of the busy siblings; or NO_SERVICE
 };
 
 // `others` are in order of their groups.

@@ -56,5 +56,5 @@ uint64_t queue_wait(struct launch *launch, const struct backlog *backlog, uint64
 }
 
 bool queue_runs_alone(const struct pacer *pacer, const struct timing *timing) {
-  return !pacer->card->turns->standing.others_at_work && timing == queued_timing(pacer, 0);
+  return !pacer->card->turns->standing.processes_at_work && timing == queued_timing(pacer, 0);
 }

@@ -51,9 +51,8 @@ static uint64_t linger_ns(const struct turns *turns) {
   const struct standing *standing = &turns->standing;
   if (turns->line) return 0;
   if (!others_wait(turns)) return LINGER_NS;
-  bool is_free = !turns->self.capped_group;
-  bool makes_way = standing->has_lower || standing->sibling_waits ||
-                   (is_free && standing->rival_is_sated && !standing->rival_is_deprived);
+  bool lends_pause = !turns->self.capped_group && standing->rival_is_sated && !standing->rival_is_deprived;
+  bool makes_way = standing->has_lower || standing->sibling_waits || lends_pause;
   return makes_way ? PAUSE_NS : habits_linger_ns(&turns->habits);
 }
 
@@ -97,7 +96,7 @@ void turns_update(struct card *card, const struct compute_limits *limits, uint64
   update_standing(turns, now);
   if (turns->standing.other_is_at_work)
     turns->readings.company_ns = max64(turns->readings.company_ns, turns->readings.read_ns);
-  if (turns->standing.sibling_is_at_work) turns->readings.sibling_ns = turns->readings.read_ns;
+  if (turns->standing.siblings_at_work) turns->readings.sibling_ns = turns->readings.read_ns;
   service_keep_in_step(turns, limits, now);
   if (self->service_ns != service_ns || self->own_service_ns != own_service_ns) update_standing(turns, now);
   gang_review(limits, &turns->member);
@@ -137,10 +136,11 @@ static bool has_gaps(const struct turns *turns) {
   return habits_are_serial(&turns->habits) || habits_leave_gaps(&turns->habits) || turns->standing.sibling_runs;
 }
 
-// The card does nobody's work while a job in its turn waits for its host, or while it switches between the processes
-// of such a job. That time counts as service too, or the job would hold the card for most of the time. If a rival could
+// The card does nobody's work while a job in its turn waits for its host, or while it switches between the group's
+// processes. That time counts as service too, or the job would hold the card for most of the time. If a rival could
 // have used it, it is also drawn from the budgets, or a small cap would take more than its part from that rival.
-void turns_queue(const struct turns *turns, const struct compute_limits *limits, uint64_t work_ns, uint64_t now) {
+void turns_queue(const struct turns *turns, const struct compute_limits *limits, uint64_t work_ns, bool is_past,
+                 uint64_t now) {
   uint64_t *drains_ns = &limits->turns_budget->drains_ns, seen = LOAD(drains_ns), from_ns;
   if (!turns->standing.takes_turns || turns->self.state != TURN_RUNNING) return;
   bool wastes = has_gaps(turns) && turns->standing.busy_rivals;
@@ -151,8 +151,8 @@ void turns_queue(const struct turns *turns, const struct compute_limits *limits,
   while (!CAS(drains_ns, &seen, min64(from_ns + work_ns, now + LAST_LAUNCH_NS)));
   if (!wastes || differs(from_ns, seen, LINGER_NS) || turns->standing.other_is_at_work) return;
   if (habits_waste_turns(&turns->habits) || turns->standing.sibling_runs) ADD(limits->service_ns, from_ns - seen);
-  // Between siblings that queue ahead, this work may have filled the gap, as untimed launches are paid for afterwards.
-  bool is_sure = !turns->standing.busy_siblings || turns->launched_ns == now || habits_are_serial(&turns->habits);
+  // Between siblings that queue ahead, past work may have filled the gap.
+  bool is_sure = !is_past || !turns->standing.busy_siblings || habits_are_serial(&turns->habits);
   if (turns->standing.rival_is_deprived)
     compute_correct(limits, is_sure ? from_ns - seen : minus(from_ns - seen, work_ns), now);
 }

@@ -24,9 +24,9 @@ struct turns {
   struct standing standing; // as of the last update
   struct launch *line;      // the launches that wait for a limit or a turn, in order of arrival
   uint64_t rests_until_ns;  // when the limits will let them go
-  bool has_run_out;         // they have lately held one of the group's
   uint64_t unready_ns;      // when they, or a rival that was ahead, last held one
   uint64_t unspent_ns;      // when the budgets last had more saved than they may keep
+  bool has_run_out;         // the budgets have lately held a launch of the group's
   uint64_t launched_ns;     // when one last went the slow way
   uint64_t clean_ns;        // when one was last timed in our turn
   uint64_t guessed_ns;      // when one last passed at a guess
@@ -65,8 +65,10 @@ void turns_hold(struct turns *turns, struct launch *launch, uint64_t rest_ns, ui
 void turns_go(struct turns *turns, struct launch *launch, bool is_passing, uint64_t now);
 void turns_leave_line(struct turns *turns, struct launch *launch);
 
-// Adds work to what the group has queued in its turn; and allows for work that has taken more or less than that.
-void turns_queue(const struct turns *turns, const struct compute_limits *limits, uint64_t work_ns, uint64_t now);
+// Adds work to what the group has queued in its turn; and allows for work that has taken more or less than that. Work
+// `is_past` if it went untimed, a moment ago.
+void turns_queue(const struct turns *turns, const struct compute_limits *limits, uint64_t work_ns, bool is_past,
+                 uint64_t now);
 void turns_correct_queue(const struct turns *turns, const struct compute_limits *limits, int64_t more_ns, uint64_t now);
 
 // Tells the others, if there is news.
