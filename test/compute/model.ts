@@ -62,7 +62,8 @@ function read(line: string) {
     return worst;
   }
   const share = (from = 1, to = (busyUs.length - 1) / STEPS) => between(busyUs, from * STEPS, to * STEPS);
-  return { ...output, share, miss, lastStep: busyUs.indexOf(busyUs.at(-1)!) };
+  const held = between(heldUs, STEPS, heldUs.length - 1);
+  return { ...output, share, held, miss, lastStep: busyUs.indexOf(busyUs.at(-1)!) };
 }
 
 export function run(groups: Group[], { seconds = 6, card = 'even', nvml = 'none', seed = 1 } = {}) {
@@ -79,8 +80,8 @@ export function run(groups: Group[], { seconds = 6, card = 'even', nvml = 'none'
 export const tolerance = (kernelsUs: number[]) => Math.max(2, ...kernelsUs.map((us) => (us || 50_000) / 14_970));
 
 /** Equal time, up to each cap. Zero is no cap. */
-export function fairShares(caps: number[]): number[] {
-  let [left, level] = [100, 0];
+export function fairShares(caps: number[], whole = 100): number[] {
+  let [left, level] = [whole, 0];
   for (const [i, cap] of caps
     .map((each) => each || 100)
     .toSorted((a, b) => a - b)

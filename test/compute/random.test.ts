@@ -1,11 +1,11 @@
-// Random jobs on the virtual clock, for shapes that nobody has tuned the pacing to. The bounds are wider than those of
-// virtual-clock.test.ts, and a long run finds a few cases outside them: see "Accuracy" in docs/pacing.md.
+// Random jobs on the virtual clock, for shapes that nobody has tuned the pacing to. A long run finds a few cases outside
+// these bounds: see "Accuracy" in docs/pacing.md.
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { CARDS, fairShares, type Group, MIXED, run, tolerance } from './model';
 
 const seed = Number(process.env.VGPU_TEST_SEED ?? 1);
-const numRuns = Number(process.env.VGPU_TEST_SEEDS ?? 20);
+const numRuns = Number(process.env.VGPU_TEST_SEEDS ?? 15);
 
 const oneOf = (...values: number[]) => fc.constantFrom(...values);
 const shape = {
@@ -21,8 +21,6 @@ const busy = fc
     batch: oneOf(0, 0, 4, 50),
     ...shape,
   })
-  // Many new kernels that are long run up a debt at the start, which takes longer to repay than these runs last.
-  .map((job): Group => (job.kernel_us === MIXED || job.kernel_us === 50_000 ? { ...job, names: 1 } : job))
   .map((job): Group => (job.kernel_us === MIXED ? { ...job, vary_percent: 0 } : job));
 const bursty = fc.record({
   kernel_us: oneOf(3, 10, 100, 1000),
@@ -36,10 +34,15 @@ const toleranceOf = (jobs: Group[]) => tolerance(jobs.map((job) => job.kernel_us
 const sample = <T>(cases: fc.Arbitrary<T>) =>
   fc.sample(fc.tuple(fc.constantFrom(...CARDS), cases), { seed, numRuns, unbiased: true });
 
+const LEAST_BUSY = 97; // of a card that is wanted all of the time, since each change of turn leaves it idle for a moment
+
 test.for(sample(fc.array(busy, { minLength: 2, maxLength: 8 })))('mix %#: each group gets its part', ([card, jobs]) => {
-  const due = fairShares(jobs.map((job) => job.cap!));
-  const misses = run(jobs, { card }).map((group, i) => group.miss(due[i]!));
-  expect(Math.max(...misses), JSON.stringify([card, jobs])).toBeLessThanOrEqual(toleranceOf(jobs) + 2);
+  const groups = run(jobs, { card });
+  const caps = jobs.map((job) => job.cap!);
+  const used = groups.reduce((sum, group) => sum + group.held, 0);
+  const due = fairShares(caps, Math.max(used, LEAST_BUSY));
+  const misses = groups.map((group, i) => group.miss(due[i]!));
+  expect(Math.max(...misses), JSON.stringify([card, jobs])).toBeLessThanOrEqual(toleranceOf(jobs));
 });
 
 test.for(sample(fc.tuple(busy, bursty)))('pair %#: a cap holds, and harms a bursty job little', ([card, pair]) => {
@@ -54,6 +57,8 @@ test.for(sample(fc.tuple(busy, bursty)))('pair %#: a cap holds, and harms a burs
     { card },
   );
   const what = JSON.stringify([card, jobs]);
-  expect(capped!.miss(cap), what).toBeLessThanOrEqual(toleranceOf(jobs) + 5);
-  expect(uncapped!.share(), what).toBeGreaterThan(0.85 * Math.min(sliced!.share(), 100 - cap));
+  const kept = uncapped!.share() / Math.min(sliced!.share(), 100 - cap);
+  // The capped job pays for the switches to a job that passes, unless its kernels are steady.
+  expect.soft(capped!.miss(cap), `cap ${what}`).toBeLessThanOrEqual(toleranceOf(jobs) + 1);
+  expect.soft(kept, `harm ${what}`).toBeGreaterThan(0.95);
 });

@@ -159,6 +159,25 @@ describe.for(CARDS)('on an %s card', (card) => {
       expect(Math.max(small!.miss(10), large!.miss(85))).toBeLessThanOrEqual(2);
     });
 
+    test('nor do they beside a neighbour whose long kernels empty its budget for a moment', () => {
+      const small = { cap: 10, kernel_us: 20, processes: 4, streams: 2, batch: 4 };
+      const [, large] = run([small, { cap: 70, kernel_us: MIXED, streams: 2 }, { cap: 25 }]);
+      expect(large!.miss(64)).toBeLessThanOrEqual(tolerance([MIXED]));
+    });
+
+    test('a group of new processes does not leave the card idle while each waits for the last one’s refund', () => {
+      const groups = run([{ cap: 5, kernel_us: 500, processes: 4, names: 10 }, ...Array(2).fill({ cap: 60 })]);
+      expect(groups.reduce((sum, group) => sum + group.share(0, 2), 0)).toBeGreaterThan(95);
+    });
+
+    test.for<Group>([
+      { cap: 15, kernel_us: 50_000, processes: 4, names: 50 },
+      { cap: 10, kernel_us: MIXED, processes: 3, streams: 2, names: 200 },
+    ])('processes that start long new kernels together run up no debt: %o', (job) => {
+      const [group] = run([job, { cap: 40, kernel_us: 200 }]);
+      expect(group!.miss(job.cap!)).toBeLessThanOrEqual(tolerance([50_000]));
+    });
+
     test('processes whose hosts are slow still fill each other’s gaps', () => {
       const [slow] = run([{ cap: 45, kernel_us: 3, launch_us: 5, processes: 3 }, { cap: 90 }]);
       expect(slow!.share()).toBeGreaterThan(33); // one alone fills 60% of its turn
@@ -397,6 +416,33 @@ describe.for(CARDS)('on an %s card', (card) => {
       expect(capped!.miss(30, 2)).toBeLessThanOrEqual(2);
     });
 
+    test.for<Group[][]>([
+      [
+        [
+          { cap: 30, kernel_us: 10_000, batch: 50, names: 200 },
+          { kernel_us: 500, launch_us: 5, batch: 10, pause_us: 2000, processes: 2 },
+        ],
+      ],
+      [
+        [
+          { cap: 50, kernel_us: 100, vary_percent: 10, processes: 2, batch: 50 },
+          { ...launches, batch: 10, pause_us: 200 },
+        ],
+      ],
+    ])('a capped job is charged neither more nor less for what passes in its turn: %j', ([[job, neighbour]]) => {
+      const [capped] = run([job!, { ...neighbour, start_ms: 600 }]);
+      expect(capped!.miss(job!.cap!)).toBeLessThanOrEqual(3);
+    });
+
+    test('a capped job of many rare kernels does not keep a light job waiting while it times them', () => {
+      const jobs = [
+        { cap: 50, kernel_us: 20_000, streams: 2, names: 50 },
+        { kernel_us: 500, launch_us: 5, names: 10, batch: 4, pause_us: 10_000, start_ms: 600 },
+      ];
+      const [, sliced] = run(jobs.map((job) => ({ ...job, cap: 0, shim: 0 })));
+      expect(run(jobs)[1]!.share()).toBeGreaterThan(0.95 * sliced!.share());
+    });
+
     test('a job that waits for every few short kernels does not hold the card idle for most of the time', () => {
       const [capped, uncapped] = run([{ cap: 40 }, { ...launches, batch: 4, pause_us: 200 }]);
       const [, sliced] = run([{ shim: 0 }, { ...launches, batch: 4, pause_us: 200, shim: 0 }]);
@@ -605,6 +651,12 @@ describe.for(CARDS)('on an %s card', (card) => {
       const [, group] = run([neighbour, { cap: 10, kernel_us: 50_000, names: 10 }], { seconds: 14 });
       expect(group!.share(0)).toBeLessThanOrEqual(12);
       expect(group!.share(0)).toBeGreaterThanOrEqual(8);
+    });
+
+    test('very long kernels that a group’s processes run side by side are charged once', () => {
+      const [group] = run([{ cap: 50, kernel_us: 700_000, processes: 4, batch: 1 }], { seconds: 29 });
+      expect(group!.share(0)).toBeGreaterThan(38);
+      expect(group!.share(0)).toBeLessThan(62); // a round of four is 10 points
     });
 
     test('a debt at 1% is earned at the new rate, once the cap is raised', () => {
