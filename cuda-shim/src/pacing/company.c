@@ -56,19 +56,15 @@ static uint64_t others_in_long(const struct readings *readings, const struct tim
   return span_ns * (part < MOST_PASSED ? part : MOST_PASSED);
 }
 
-// A short one mostly runs unbroken, and its few long spans are others' slices, as far as their work bears that out. If
-// it has none, and began on an idle stream, their work is in its short ones.
-static uint64_t less_stated(struct pacer *pacer, const struct timing *timing, uint64_t span_ns, uint64_t expected_ns,
-                            bool began_idle, uint64_t now) {
-  struct turns *turns = pacer->card->turns;
+// A short one mostly runs unbroken, and its few long spans are others' slices, as far as their work bears that out.
+// `own_ns` is what it would have been charged unbroken.
+static uint64_t less_slices(struct turns *turns, const struct timing *timing, uint64_t span_ns, uint64_t own_ns,
+                            uint64_t now) {
   struct readings *readings = &turns->readings;
   uint64_t others_ns = others_in_long(readings, timing, span_ns);
-  if (expected_ns > SHORT_NS || span_ns > SLICES_NS) return span_ns - others_ns;
-  bool has_length = expected_ns && !company_overlaps(pacer, now);
-  if (span_ns <= min64(UNBROKEN_NS, has_length ? 2 * expected_ns + SHORTEST_BREAK_NS : UINT64_MAX))
-    return span_ns - (began_idle ? others_ns : 0);
+  if (span_ns > SLICES_NS) return span_ns - others_ns;
   if (may_have_company(turns, now) && readings->excused_ns + span_ns <= 2 * readings->passed_ns + UNSTATED_NS)
-    others_ns = span_ns - expected_ns;
+    others_ns = minus(span_ns, own_ns);
   others_ns = min64(others_ns, minus(recent_turns_ns(readings) * MOST_PASSED, readings->excused_ns));
   readings->excused_ns += others_ns;
   return span_ns - others_ns;
@@ -106,16 +102,19 @@ uint64_t company_own_work(struct pacer *pacer, const struct timing *timing, stru
   // What has shared the card with a sibling has no length of its own, so quiet does nothing for it.
   if (turns->standing.siblings_at_work || turns->readings.sibling_ns > start_ns) {
     turns->quiet.left_ns = minus(turns->quiet.left_ns, whole_ns * NEEDLESS_WEIGHT);
-    return less_stated(pacer, timing, new_ns, UINT64_MAX, false, now);
+    return new_ns - others_in_long(&turns->readings, timing, new_ns);
   }
   // What overlaps another stream's work may be cheap without being short.
   bool is_known = cost->key == timing->key, overlaps = company_overlaps(pacer, now);
   // On an idle stream a span may begin with a wait for the card. A long one is seen for what it is.
   bool began_idle = is_known && cost->longest_ns <= UNBROKEN_NS && !timing->untimed &&
                     timing->returned_ns + MARK_ERROR_NS >= pacer->ended_ns;
-  bool may_be_short = !overlaps || (is_known && cost->queued_ns && cost->queued_ns <= SHORT_NS);
-  uint64_t work_ns =
-      less_stated(pacer, timing, new_ns, may_be_short ? timing->expected_ns : UINT64_MAX, began_idle, now);
+  uint64_t usual_ns = overlaps ? (is_known ? cost->median_ns : UINT64_MAX) : timing->expected_ns;
+  bool is_short = max64(usual_ns, timing->expected_ns) <= SHORT_NS;
+  uint64_t work_ns = new_ns - (is_short && !began_idle ? 0 : others_in_long(&turns->readings, timing, new_ns));
+  if (is_short && whole_ns > min64(2 * usual_ns + SHORTEST_BREAK_NS, UNBROKEN_NS) &&
+      new_ns > min64(usual_ns + SHORTEST_BREAK_NS, UNBROKEN_NS))
+    work_ns = less_slices(turns, timing, new_ns, timing->expected_ns, now);
   if (!is_known || !new_ns) return work_ns;
   if (!overlaps) return by_length(pacer, cost, start_ns, new_ns, work_ns, began_idle, now);
   double part = new_ns / (double)whole_ns;
@@ -123,7 +122,7 @@ uint64_t company_own_work(struct pacer *pacer, const struct timing *timing, stru
 }
 
 uint64_t company_own_surprise(struct pacer *pacer, const struct timing *timing, uint64_t span_ns, uint64_t now) {
-  return less_stated(pacer, timing, span_ns, 0, false, now);
+  return span_ns <= UNBROKEN_NS ? span_ns : less_slices(pacer->card->turns, timing, span_ns, 0, now);
 }
 
 uint64_t company_guess(const struct turns *turns, const struct timing *timing, uint64_t span_ns, uint64_t now) {

@@ -4,7 +4,7 @@
 #define FIRST_GUESS_NS (40 * MILLISECOND) // high, so that processes that start together don't all launch blind
 #define LONG_NS (9 * MILLISECOND)         // more than a wait for another process's slice
 #define STEADY_NS (MILLISECOND / 2)       // a spread that does not matter
-enum { LONG_MEMORY_S = 10, MEAN_SAMPLES = 16, CLEAN_SAMPLES = 4 };
+enum { LONG_MEMORY_S = 10, MEAN_SAMPLES = 16, CLEAN_SAMPLES = 4, MEDIAN_STEPS = 8 };
 
 // A kernel's first timings say little of its spread: in a group that has long ones, it may be one of them.
 enum { FEW_SAMPLES = 8, FEW_BESIDE_LONG = 32 };
@@ -70,8 +70,18 @@ static void add_to_mean(struct cost *cost, uint64_t work_ns) {
   if (weight > 1) cost->spread_ns += ((error_ns < 0 ? -error_ns : error_ns) - (int64_t)cost->spread_ns) / weight;
 }
 
+// It starts at the least of the first few, and then steps towards each.
+static void note_median(struct cost *cost, uint64_t length_ns) {
+  uint64_t step_ns = cost->median_ns / MEDIAN_STEPS + 1;
+  if (cost->samples <= CLEAN_SAMPLES)
+    cost->median_ns = min64(length_ns, cost->median_ns ?: length_ns);
+  else
+    cost->median_ns = length_ns > cost->median_ns ? cost->median_ns + step_ns : minus(cost->median_ns, step_ns);
+}
+
 // A rare long run is remembered for a time, since it is found again only while every launch is timed.
 static void note_length(struct cost *cost, uint64_t length_ns, uint64_t now) {
+  note_median(cost, min64(length_ns, SECOND));
   if (length_ns > 2 * cost->longest_ns) cost->untimed = 0;
   if (2 * length_ns > cost->longest_ns) cost->longest_at_s = now / SECOND;
   bool is_kept = cost->longest_ns > LONG_NS && now / SECOND < cost->longest_at_s + LONG_MEMORY_S;
@@ -80,7 +90,7 @@ static void note_length(struct cost *cost, uint64_t length_ns, uint64_t now) {
 
 void costs_learn(struct costs *costs, uint64_t key, uint64_t work_ns, uint64_t length_ns, uint64_t now) {
   struct cost *cost = add_sample(costs, key, work_ns);
-  cost->clean_samples += cost->clean_samples < UINT8_MAX;
+  cost->clean_samples += cost->clean_samples < MEAN_SAMPLES;
   // Spans in company may have left the mean too high, and of long kernels there are few to bring it down.
   bool is_even = cost->spread_ns < cost->mean_ns / 2;
   if (is_even && cost->length.ns > UNBROKEN_NS && length_is_passed(&cost->length, cost->mean_ns, now))

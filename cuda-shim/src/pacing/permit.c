@@ -40,16 +40,18 @@ static void spend_patience(struct turns *turns, const struct compute_limits *lim
   if (!turns->blocked_ns || work_ns != turns->blocked_work_ns) turns->blocked_ns = now, turns->patience_ns = 0;
   turns->blocked_work_ns = work_ns;
   uint64_t lead_ns = minus(turns->self.service_ns, standing->least_service_ns);
-  turns->patience_ns =
-      max64(turns->patience_ns, min64(max64(standing->busy_rivals, 1), MOST_RIVALS) * (PATIENCE_NS + lead_ns));
+  turns->patience_ns = max64(turns->patience_ns, min64(max64(standing->busy_rivals, 1), MOST_RIVALS) *
+                                                     (PATIENCE_NS + standing->longest_ns + lead_ns));
   if (now > turns->blocked_ns + turns->patience_ns) turns->distrusts_until_ns = now + DISTRUST_NS;
 }
 
+// A job that waits for each launch may try passing only if it has no limit, and so asks no more than slicing would
+// give.
 static bool may_pass(const struct turns *turns, const struct compute_limits *limits, uint64_t now) {
   const struct standing *standing = &turns->standing;
   bool is_quiet = standing->rival_wants_quiet || turns->self.wants_quiet;
-  return standing->takes_turns && !is_quiet && !habits_are_serial(&turns->habits) && !gang_is_recent(limits, now) &&
-         now < turns->clean_ns + CLEAN_NEEDED_NS &&
+  return standing->takes_turns && !is_quiet && !(limits->count && habits_are_serial(&turns->habits)) &&
+         !gang_is_recent(limits, now) && now < turns->clean_ns + CLEAN_NEEDED_NS &&
          minus(turns->self.service_ns, standing->least_service_ns) <= QUANTUM_NS + PASSING_BURST_NS;
 }
 
@@ -96,7 +98,8 @@ struct permit permit_for(struct turns *turns, const struct compute_limits *limit
   struct circumstances launch = {.rests = rest_ns,
                                  .has_floor = !floor_ns,
                                  .has_turn = turns->self.state == TURN_RUNNING,
-                                 .is_light = can_pass && habits_are_light(habits, estimate->expected_ns, now),
+                                 .is_light = can_pass && !habits_are_serial(habits) &&
+                                             habits_are_light(habits, estimate->expected_ns, now),
                                  .is_loose = is_loose && can_pass && estimate->is_predictable,
                                  .wants_timing = !habits->burst_ns && now > turns->clean_ns + CLEAN_WANTED_NS,
                                  .awaits_quiet = awaits_quiet(turns, now),

@@ -35,8 +35,11 @@ static void settle(struct pacer *pacer, struct timing *timing, const struct span
   pacer_close_timing(pacer, &limits, timing, work_ns, now);
   pacer->ended_ns = max64(pacer->ended_ns, span ? min64(span->end_ns + pacer->host_offset_ns, now) : now);
   pacer->settled_ns = now;
-  struct notice_turn *self = &pacer->card->turns->self;
-  if (timing->is_passing || pacer->card->turns->standing.other_is_at_work)
+  struct turns *turns = pacer->card->turns;
+  struct notice_turn *self = &turns->self;
+  // A process that ignores the turns can't tell its work from the holder's, and too high a figure would raise a limit.
+  bool is_in_company = turns->standing.other_is_at_work && now >= turns->distrusts_until_ns;
+  if (timing->is_passing || is_in_company)
     self->passed_ns += work_ns + timing->untimed_ns, self->passed_at_ns = max64(self->passed_at_ns, pacer->ended_ns);
   pacer->is_stalled = pacer->follows_unpaced = false;
 }
