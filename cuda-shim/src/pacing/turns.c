@@ -132,8 +132,13 @@ void turns_go(struct turns *turns, struct launch *launch, bool is_passing, uint6
 
 static bool differs(uint64_t a, uint64_t b, uint64_t by) { return max64(a, b) - min64(a, b) > by; }
 
+// Where others pass, their slices would look like gaps too.
+static bool switches_within(const struct turns *turns) {
+  return turns->standing.sibling_runs && turns->readings.passed_ns < MILLISECOND;
+}
+
 static bool has_gaps(const struct turns *turns) {
-  return habits_are_serial(&turns->habits) || habits_leave_gaps(&turns->habits) || turns->standing.sibling_runs;
+  return habits_are_serial(&turns->habits) || habits_leave_gaps(&turns->habits) || switches_within(turns);
 }
 
 // The card does nobody's work while a job in its turn waits for its host, or while it switches between the group's
@@ -150,7 +155,7 @@ void turns_queue(const struct turns *turns, const struct compute_limits *limits,
   do from_ns = seen > most_ns ? now : max64(seen, now);
   while (!CAS(drains_ns, &seen, min64(from_ns + work_ns, now + LAST_LAUNCH_NS)));
   if (!wastes || differs(from_ns, seen, LINGER_NS) || turns->standing.other_is_at_work) return;
-  if (habits_waste_turns(&turns->habits) || turns->standing.sibling_runs) ADD(limits->service_ns, from_ns - seen);
+  if (habits_waste_turns(&turns->habits) || switches_within(turns)) ADD(limits->service_ns, from_ns - seen);
   // Between siblings that queue ahead, past work may have filled the gap.
   bool is_sure = !is_past || !turns->standing.busy_siblings || habits_are_serial(&turns->habits);
   if (turns->standing.rival_is_deprived)
