@@ -70,6 +70,23 @@ static uint64_t less_slices(struct turns *turns, const struct timing *timing, ui
   return span_ns - others_ns;
 }
 
+// If a short kernel has no long spans, and began on an idle stream, the others' work is in its short ones.
+static uint64_t others_in_short(const struct readings *readings, const struct timing *timing, uint64_t span_ns) {
+  double left = minus(readings->passed_ns, readings->excused_ns) / (1.0 + readings->passed_ns);
+  return left * others_in_long(readings, timing, span_ns);
+}
+
+// `new_ns` is the part of the `whole_ns` that the group's other work did not cover. `usual_ns` is the kernel's length.
+static uint64_t less_stated(struct turns *turns, const struct timing *timing, uint64_t new_ns, uint64_t whole_ns,
+                            uint64_t usual_ns, bool began_idle, uint64_t now) {
+  if (max64(usual_ns, timing->expected_ns) > SHORT_NS) return new_ns - others_in_long(&turns->readings, timing, new_ns);
+  bool is_broken =
+      whole_ns > min64(2 * usual_ns + SHORTEST_BREAK_NS, UNBROKEN_NS) && new_ns > usual_ns + SHORTEST_BREAK_NS;
+  if (is_broken)
+    return less_slices(turns, timing, new_ns, max64(minus(new_ns + usual_ns, whole_ns), timing->expected_ns), now);
+  return new_ns - (began_idle ? others_in_short(&turns->readings, timing, new_ns) : 0);
+}
+
 // `work_ns` is the part of the span that the others' statements leave.
 static uint64_t by_length(struct pacer *pacer, struct cost *cost, uint64_t start_ns, uint64_t span_ns, uint64_t work_ns,
                           bool began_idle, uint64_t now) {
@@ -110,11 +127,7 @@ uint64_t company_own_work(struct pacer *pacer, const struct timing *timing, stru
   bool began_idle = is_known && cost->longest_ns <= UNBROKEN_NS && !timing->untimed &&
                     timing->returned_ns + MARK_ERROR_NS >= pacer->ended_ns;
   uint64_t usual_ns = overlaps ? (is_known ? cost->median_ns : UINT64_MAX) : timing->expected_ns;
-  bool is_short = max64(usual_ns, timing->expected_ns) <= SHORT_NS;
-  uint64_t work_ns = new_ns - (is_short && !began_idle ? 0 : others_in_long(&turns->readings, timing, new_ns));
-  if (is_short && whole_ns > min64(2 * usual_ns + SHORTEST_BREAK_NS, UNBROKEN_NS) &&
-      new_ns > min64(usual_ns + SHORTEST_BREAK_NS, UNBROKEN_NS))
-    work_ns = less_slices(turns, timing, new_ns, timing->expected_ns, now);
+  uint64_t work_ns = less_stated(turns, timing, new_ns, whole_ns, usual_ns, began_idle, now);
   if (!is_known || !new_ns) return work_ns;
   if (!overlaps) return by_length(pacer, cost, start_ns, new_ns, work_ns, began_idle, now);
   double part = new_ns / (double)whole_ns;
