@@ -127,6 +127,8 @@ uint64_t company_own_work(struct pacer *pacer, const struct timing *timing, stru
   bool began_idle = is_known && cost->longest_ns <= UNBROKEN_NS && !timing->untimed &&
                     timing->returned_ns + MARK_ERROR_NS >= pacer->ended_ns;
   uint64_t usual_ns = overlaps ? (is_known ? cost->median_ns : UINT64_MAX) : timing->expected_ns;
+  // In a group that has long kernels, a few short spans do not show that this is none.
+  if (turns->self.longest_ns > LONG_NS && (!is_known || cost->samples < FEW_SAMPLES)) usual_ns = UINT64_MAX;
   uint64_t work_ns = less_stated(turns, timing, new_ns, whole_ns, usual_ns, began_idle, now);
   if (!is_known || !new_ns) return work_ns;
   if (!overlaps) return by_length(pacer, cost, start_ns, new_ns, work_ns, began_idle, now);

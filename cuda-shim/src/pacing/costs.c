@@ -6,8 +6,6 @@
 #define STEADY_NS (MILLISECOND / 2)       // a spread that does not matter
 enum { LONG_MEMORY_S = 10, MEAN_SAMPLES = 16, CLEAN_SAMPLES = 4, MEDIAN_STEPS = 8 };
 
-// A kernel's first timings say little of its spread: in a group that has long ones, it may be one of them.
-enum { FEW_SAMPLES = 8, FEW_BESIDE_LONG = 32 };
 // New kernels are treated cautiously only at first, or a job with thousands would have one in flight at a time.
 enum { CAUTIOUS_SAMPLES = 64, CAUTIOUS_BESIDE_LONG = 1024 };
 

@@ -17,6 +17,9 @@ struct cost {
   struct known_length length;
 };
 
+// A kernel's first timings say little of its spread: in a group that has long ones, it may be one of them.
+enum { FEW_SAMPLES = 8, FEW_BESIDE_LONG = 32 };
+
 enum { COSTS_SIZE = 8192, COSTS_PROBES = 8, MOST_UNTIMED = 127 };
 
 struct costs {
