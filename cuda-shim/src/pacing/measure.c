@@ -8,19 +8,21 @@
 #define SURPRISE_NS (5 * MILLISECOND)
 #define MOST_SURPRISE_NS (100 * MILLISECOND)
 #define MOST_HOST_NS (20 * MICROSECOND)
+enum { RAN_ON_FACTOR = 4 };
 #define AXIS_ERROR_NS (2 * MILLISECOND) // of the host's instants on it, where no launch has found the card idle
 
-static uint64_t claim(const struct pacer *pacer, const struct compute_limits *limits, const struct timing *timing, int64_t start_ns, int64_t end_ns,
-                      uint64_t now) {
+static uint64_t claim(const struct pacer *pacer, const struct compute_limits *limits, const struct timing *timing,
+                      int64_t start_ns, int64_t end_ns, uint64_t now) {
   if (start_ns >= end_ns) return 0;
   if (!limits) return end_ns - start_ns;
-  return timeline_claim(limits->timeline, min64(end_ns + pacer->host_offset_ns, now), end_ns - start_ns, timing_sharers(timing),
-                        now);
+  return timeline_claim(limits->timeline, min64(end_ns + pacer->host_offset_ns, now), end_ns - start_ns,
+                        timing_sharers(timing), now);
 }
 
 // Adds a span to those already charged, which are kept in order, and gives how much of it is new: to this context
 // exactly, and then, unless `limits` is NULL, to the group by its coarser timeline.
-static uint64_t add_span(struct pacer *pacer, const struct compute_limits *limits, const struct timing *timing, struct span fresh, uint64_t now) {
+static uint64_t add_span(struct pacer *pacer, const struct compute_limits *limits, const struct timing *timing,
+                         struct span fresh, uint64_t now) {
   struct span *spans = pacer->spans;
   if (pacer->span_count == PACER_SPANS) memmove(spans, spans + 1, --pacer->span_count * sizeof *spans);
   unsigned first = pacer->span_count, last;
@@ -62,8 +64,11 @@ static uint64_t own_length(const struct pacer *pacer, const struct timing *timin
   bool went_on = timing->is_followed && is_sole_lane(pacer, now) && span.end_ns > released_ns + soon_ns;
   bool is_cut = is_long && !went_on && timing->released_ns && released_ns > span.start_ns &&
                 released_ns < span.end_ns + (int64_t)AXIS_ERROR_NS;
-  return is_cut ? max64(span.end_ns > released_ns ? span.end_ns - released_ns : 0, 1)
-                : (uint64_t)(span.end_ns - span.start_ns);
+  uint64_t whole_ns = span.end_ns - span.start_ns, after_ns = span.end_ns > released_ns ? span.end_ns - released_ns : 1;
+  if (!is_cut) return whole_ns;
+  // One that ran on for long may simply be long. Cut to that part, it would be late again each time.
+  bool ran_on = !timing->is_ganged && after_ns / timing_sharers(timing) > SLICES_NS;
+  return ran_on ? min64(whole_ns, RAN_ON_FACTOR * after_ns) : after_ns;
 }
 
 // How long the launch waited on its stream beyond what the untimed ones before it should have taken.

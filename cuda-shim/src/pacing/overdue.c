@@ -28,7 +28,8 @@ uint64_t overdue_after_ns(const struct pacer *pacer, const struct compute_limits
 
 static bool waits_for_sibling(const struct turns *turns, const struct compute_limits *limits,
                               const struct timing *timing, uint64_t now) {
-  uint64_t usual_ns = 2 * (timing->untimed_ns + timing->longest_ns);
+  uint64_t group_ns = budget_longest(limits->budget, now);
+  uint64_t usual_ns = 2 * (timing->untimed_ns + max64(timing->longest_ns, group_ns > STUCK_NS ? group_ns : 0));
   return turns->standing.group_is_busy &&
          timing->had_card_ns > (gang_is_recent(limits, now) ? usual_ns + GANG_STUCK_NS : max64(usual_ns, STUCK_NS));
 }
@@ -53,6 +54,7 @@ void overdue_review(struct pacer *pacer, const struct compute_limits *limits, st
   pacer->passes = 0;
   turns->overdue_ns = now;
   if (turns->standing.group_is_busy && !is_stuck && !gang_is_possible(limits, now)) return;
+  STORE(&limits->header->overdue_by_ns, now - timing->late_ns);
   STORE(&limits->header->overdue_ns, now);
   gang_note_late(limits, &turns->member, queue_oldest(pacer), is_stuck, now);
 }
@@ -82,7 +84,11 @@ static bool is_called(const struct launch *launch, const struct compute_limits *
   const struct turns *turns = pacer->card->turns;
   uint64_t round_ns = turns->standing.busy_siblings * 2 * RETURN_NS;
   uint64_t answered_ns = max64(launch->arrived_ns, pacer->settled_ns + round_ns);
-  return max64(LOAD(&limits->header->overdue_ns), turns->overdue_ns) > answered_ns;
+  const struct cost *cost = cost_of(&launch->pacer->costs, launch->key);
+  // Short kernels are late by chance. A long launch goes only once the wait for it has cost half as much as it will.
+  uint64_t work_ns = cost->key == launch->key ? cost->mean_ns : pacer->costs.new_kernel_ns;
+  bool is_worth_it = work_ns <= SURELY_LATE_NS || LOAD(&limits->header->overdue_by_ns) >= work_ns / 2;
+  return max64(is_worth_it ? LOAD(&limits->header->overdue_ns) : 0, turns->overdue_ns) > answered_ns;
 }
 
 // Holding such a launch would keep the card busy, run up the debt, and lengthen the next wait. So a lane with nothing

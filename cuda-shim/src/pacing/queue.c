@@ -3,11 +3,12 @@
 
 // A short kernel may turn long at any launch, so where a deep queue gains nothing, or that seems to have happened, the
 // launches in it are counted too.
-enum { FEW_LAUNCHES = 32 };
+enum { FEW_LAUNCHES = 32, FEWEST_LAUNCHES = 8 }; // for the group, and for each of its processes
 #define TURNED_LONG_NS (50 * MILLISECOND)
 
 // Queued work that does not advance may be waiting for the next launch, so each wait for it is bounded.
 #define PATIENCE_NS (200 * MILLISECOND)
+enum { MOST_AT_WORK = 16 }; // other processes, whose slices lengthen it
 #define UNPACED_PATIENCE_NS (5 * SECOND)
 #define GATED_MEMORY_NS (60 * SECOND) // a job that has had such work is not made to find that out again so soon
 
@@ -34,7 +35,8 @@ uint32_t queue_oldest(const struct pacer *pacer) {
 static uint64_t patience_ns(const struct pacer *pacer, const struct backlog *backlog) {
   if (pacer->follows_unpaced) return UNPACED_PATIENCE_NS;
   unsigned untimed = backlog->timings ? queued_timing(pacer, 0)->untimed : 0;
-  return backlog->expected_ns + PATIENCE_NS + min64(untimed, FEW_LAUNCHES) * TURNED_LONG_NS;
+  uint64_t alone_ns = backlog->expected_ns + PATIENCE_NS + min64(untimed, FEW_LAUNCHES) * TURNED_LONG_NS;
+  return alone_ns * (1 + min64(pacer->card->turns->standing.processes_at_work, MOST_AT_WORK));
 }
 
 uint64_t queue_wait(struct launch *launch, const struct backlog *backlog, uint64_t depth_ns, uint64_t work_ns,
@@ -43,8 +45,9 @@ uint64_t queue_wait(struct launch *launch, const struct backlog *backlog, uint64
   uint64_t left_ns = minus(pacer->drains_ns, now), room_ns = max64(depth_ns / 2, minus(depth_ns, work_ns));
   bool is_counted =
       (pacer->card->turns->has_run_out || backlog->is_late) && !is_within(pacer->gated_ns, GATED_MEMORY_NS, now);
+  unsigned few = max64(FEW_LAUNCHES / (1 + pacer->card->turns->standing.busy_siblings), FEWEST_LAUNCHES);
   bool is_crowded = backlog->timings >= 2 && (backlog->worst_ns > QUEUE_NS || backlog->timings >= PACER_TIMINGS - 8 ||
-                                              (is_counted && backlog->launches >= FEW_LAUNCHES));
+                                              (is_counted && backlog->launches >= few));
   if (!depth_ns || pacer->is_stalled || (!is_crowded && left_ns <= room_ns)) return launch->blocked_ns = 0;
   launch->blocked_ns = max64(launch->blocked_ns ?: now, pacer->settled_ns);
   if (now < launch->blocked_ns + patience_ns(pacer, backlog))
