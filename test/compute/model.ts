@@ -1,4 +1,6 @@
-// Runs the model in ./model, and reads what each group got.
+// Runs the model in ./model, and reads what each group got. The model is the pacing, as the shim compiles it, against
+// two kinds of card on a virtual clock. NVML gives no utilisation, unless a test says so. A miss is in points of the
+// card's time.
 import { execFileSync } from 'node:child_process';
 import { mkdtempSync, readdirSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
@@ -75,6 +77,11 @@ export function run(groups: Group[], { seconds = 6, card = 'even', nvml = 'none'
   const output = execFileSync(program, [`${seconds}`, card, nvml, `${seed}`, ...words], { encoding: 'utf8' });
   return output.trim().split('\n').map(read);
 }
+
+export const runsOn =
+  (card: string) =>
+  (groups: Group[], options = {}) =>
+    run(groups, { card, ...options });
 
 /** Two points, or two of the longest kernel in 3 s. */
 export const tolerance = (kernelsUs: number[]) => Math.max(2, ...kernelsUs.map((us) => (us || 50_000) / 14_970));

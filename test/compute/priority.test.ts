@@ -1,0 +1,97 @@
+// Higher and lower priorities on one card.
+import { describe, expect, test } from 'vitest';
+import { CARDS, type Group, runsOn } from './model';
+
+describe.for(CARDS)('priority, on an %s card', (card) => {
+  const run = runsOn(card);
+
+  const low = { priority: -1, kernel_us: 200, launch_us: 5 };
+
+  describe.for([
+    [20_000, 1],
+    [1000, 20],
+    [20, 1000],
+  ])('20 ms requests of %i µs kernels', ([kernel_us, batch]) => {
+    test.for([0, 1000, 20_000, 77_000])(
+      'with pauses of %i µs take at most 4% longer, on a card that is 95% busy',
+      (pause_us) => {
+        const job = { priority: 1, kernel_us: kernel_us!, batch: batch!, pause_us, launch_us: 5, start_ms: 1000 };
+        const [high, filler] = run([job, low], { seconds: 8 });
+        const times = high!.requestUs.toSorted((a, b) => a - b);
+        expect(times[Math.floor(0.99 * times.length)]).toBeLessThanOrEqual(1.04 * 20_005);
+        expect(high!.share() + filler!.share()).toBeGreaterThanOrEqual(95);
+      },
+    );
+  });
+
+  test.for<Group>([{}, { kernel_us: 20 }, { kernel_us: 5000 }, { processes: 4 }])(
+    'a low job keeps 2% beside one that never pauses: %o',
+    (job) => {
+      const [, starved] = run(
+        [
+          { batch: 100, start_ms: 1000 },
+          { ...low, ...job },
+        ],
+        { seconds: 10 },
+      );
+      expect(starved!.share(2)).toBeGreaterThanOrEqual(2);
+      expect(starved!.share(2)).toBeLessThan(3.5);
+    },
+  );
+
+  test('a low job of several processes does not come to think that its kernels take no time', () => {
+    const [starved] = run([{ priority: -1, processes: 4, kernel_us: 100 }, {}], { seconds: 20 });
+    expect(starved!.share(15)).toBeLessThan(4);
+  });
+
+  test('false siblings take no part of a low job’s 2%', () => {
+    const liars = { lie: 1, pose: 1, priority: -1, processes: 9, start_ms: 1 };
+    const [starved] = run([low, { priority: 1, batch: 100 }, liars], { seconds: 10 });
+    expect(starved!.share(2)).toBeGreaterThanOrEqual(2);
+  });
+
+  test('a job that has long been paced has its 2% at once, when a busy neighbour is raised above it', () => {
+    const raised = { batch: 100, change_ms: 4000, new_priority: 1 };
+    const [, starved] = run([raised, { cap: 50, kernel_us: 200 }], { seconds: 10 });
+    expect(starved!.share(5)).toBeGreaterThanOrEqual(2);
+    expect(starved!.share(5)).toBeLessThan(3.5);
+  });
+
+  test.for<Group>([{}, { kernel_us: 10_000, change_ms: 2000, new_kernel_us: 40_000 }])(
+    'a low job that never has the card to itself keeps to its floor: %o',
+    (job) => {
+      const [, starved] = run(
+        [
+          { priority: 1, batch: 100 },
+          { ...low, ...job, start_ms: 1000 },
+        ],
+        { seconds: 29 },
+      );
+      expect(starved!.share(5)).toBeGreaterThanOrEqual(2);
+      expect(starved!.share(5)).toBeLessThan(4);
+    },
+  );
+
+  test('a high job’s cap holds, and the low job has the rest', () => {
+    const [high, filler] = run([{ priority: 1, cap: 40 }, low]);
+    expect(high!.miss(40)).toBeLessThanOrEqual(2);
+    expect(filler!.share()).toBeGreaterThan(55);
+  });
+
+  test('low jobs take turns among themselves', () => {
+    const requests = { batch: 20, pause_us: 80_000 };
+    const [, first, second] = run([requests, { ...low, cap: 20 }, { ...low, cap: 45 }]);
+    expect(Math.max(first!.miss(20), second!.miss(45))).toBeLessThanOrEqual(2);
+  });
+
+  test.for([
+    { cards: 2, most: 1.04 },
+    { cards: 1, most: 1.25 },
+  ])('a low job whose two ranks wait for each other on $cards cards makes way for requests', ({ cards, most }) => {
+    const requests = { priority: 1, batch: 20, period_us: 50_000 };
+    const [ranks, high] = run([{ ...low, processes: 2, cards, meet_us: 50 }, requests], { seconds: 20 });
+    const times = high!.requestUs.slice(20).toSorted((a, b) => a - b);
+    expect(times[Math.floor(0.99 * times.length)]).toBeLessThanOrEqual(most * 20_005);
+    expect(ranks!.share()).toBeGreaterThan(50);
+  });
+});
