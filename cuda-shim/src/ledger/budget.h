@@ -80,6 +80,7 @@ static inline void budget_restart(struct ledger_header *header, struct ledger_de
   STORE(&budget->longest_ns, 0);
   STORE(&header->overdue_ns, 0);
   STORE(&header->released_ns, 0);
+  STORE(&header->outranked_ns, 0);
   memset(&device->rank, 0, sizeof device->rank);
   memset(&budget->check, 0, sizeof budget->check);
 }

@@ -154,7 +154,8 @@ struct ledger_header {
   uint32_t cursor;         // the next slot to probe
   uint64_t overdue_ns;     // when a launch of the group's was last seen running for longer than it should
   uint64_t released_ns;    // when a launch was last let go after waiting
-  uint64_t overdue_by_ns;  // for how long the launch at `overdue_ns` had been so
+  uint64_t overdue_by_ns;  // for how long the launch at `overdue_ns` had been so; optional
+  uint64_t outranked_ns;   // when a rank of a gang last found a higher priority on its card; optional
   struct ledger_device devices[LEDGER_DEVICES];
 };
 

@@ -5,7 +5,7 @@
 #define UNSTATED_NS (20 * MILLISECOND) // work that others may have done, and have yet to state
 #define SHORT_NS (UNBROKEN_NS / 2)
 #define SHORTEST_BREAK_NS (30 * MICROSECOND)
-#define LONG_NS (15 * MILLISECOND) // enough for several statements by the others
+#define READABLE_NS (15 * MILLISECOND) // enough for several statements by the others
 #define SHORTEST_READ_NS (10 * MILLISECOND)
 
 #define QUIET_WORK_NS (150 * MILLISECOND)
@@ -50,7 +50,7 @@ static uint64_t recent_turns_ns(const struct readings *readings) { return max64(
 static uint64_t others_in_long(const struct readings *readings, const struct timing *timing, uint64_t span_ns) {
   uint64_t run_ns = timing->seen_running_ns ? minus(readings->read_ns, timing->passed_read_ns) : 0;
   uint64_t waited_ns = min64(readings->waited_ns, readings->passed_ns);
-  double part = run_ns > SHORTEST_READ_NS && timing->expected_ns > LONG_NS
+  double part = run_ns > SHORTEST_READ_NS && timing->expected_ns > READABLE_NS
                     ? (readings->all_passed_ns - timing->passed_before_ns) / (double)run_ns
                     : (readings->passed_ns - waited_ns) / (1.0 + minus(recent_turns_ns(readings), waited_ns));
   return span_ns * (part < MOST_PASSED ? part : MOST_PASSED);
@@ -128,7 +128,7 @@ uint64_t company_own_work(struct pacer *pacer, const struct timing *timing, stru
                     timing->returned_ns + MARK_ERROR_NS >= pacer->ended_ns;
   uint64_t usual_ns = overlaps ? (is_known ? cost->median_ns : UINT64_MAX) : timing->expected_ns;
   // In a group that has long kernels, a few short spans do not show that this is none.
-  if (turns->self.longest_ns > LONG_NS && (!is_known || cost->samples < FEW_SAMPLES)) usual_ns = UINT64_MAX;
+  if (turns->self.longest_ns > READABLE_NS && (!is_known || cost->samples < FEW_SAMPLES)) usual_ns = UINT64_MAX;
   uint64_t work_ns = less_stated(turns, timing, new_ns, whole_ns, usual_ns, began_idle, now);
   if (!is_known || !new_ns) return work_ns;
   if (!overlaps) return by_length(pacer, cost, start_ns, new_ns, work_ns, began_idle, now);

@@ -93,6 +93,12 @@ uint64_t gang_rest_ns(const struct compute_limits *limits, uint64_t rest_ns, uin
   return rest_ns;
 }
 
+bool gang_is_outranked(const struct compute_limits *limits, bool has_higher, uint64_t now) {
+  if (!gang_is_recent(limits, now)) return has_higher;
+  if (has_higher) STORE(&limits->header->outranked_ns, now);
+  return has_higher || is_within(LOAD(&limits->header->outranked_ns), SECOND, now);
+}
+
 static bool are_unequal(const struct compute_limits *limits, struct gang_member *member) {
   uint64_t least_ns = UINT64_MAX, most_ns = 0;
   EACH_DEVICE(i, limits->gang) {

@@ -3,7 +3,7 @@
 // A rank that is held while another goes on leaves that one spinning, and charged for it. So once a late kernel has
 // needed another rank's launch, the group's ranks on their cards are a *gang* for a while. A gang has one place in the
 // turns of all its cards. Its ranks count their *steps*, which are their launches on a common scale, and stop at the
-// same one: a rank gets ahead of the others only while none is held, and may always catch up with them. All of this
+// same one: a rank gets ahead only while no rank on another card is held, and may always catch up. All of this
 // needs the process's lock.
 #pragma once
 
@@ -46,6 +46,10 @@ void gang_note_call(const struct compute_limits *limits, struct gang_member *mem
 
 // The longest that any rank's limits hold it, given how long this one's do.
 uint64_t gang_rest_ns(const struct compute_limits *limits, uint64_t rest_ns, uint64_t now);
+
+// Whether a higher priority is on any rank's card, given whether one is on this. What a rank queues, the others must
+// match.
+bool gang_is_outranked(const struct compute_limits *limits, bool has_higher, uint64_t now);
 
 enum gang_verdict { GANG_AS_PERMITTED, GANG_FOLLOWS, GANG_WAITS };
 

@@ -8,8 +8,9 @@
 #define SURPRISE_NS (5 * MILLISECOND)
 #define MOST_SURPRISE_NS (100 * MILLISECOND)
 #define MOST_HOST_NS (20 * MICROSECOND)
-enum { RAN_ON_FACTOR = 4 };
 #define AXIS_ERROR_NS (2 * MILLISECOND) // of the host's instants on it, where no launch has found the card idle
+#define RANK_WORK_NS (60 * MILLISECOND)
+enum { RAN_ON_FACTOR = 4 };
 
 static uint64_t claim(const struct pacer *pacer, const struct compute_limits *limits, const struct timing *timing,
                       int64_t start_ns, int64_t end_ns, uint64_t now) {
@@ -66,8 +67,11 @@ static uint64_t own_length(const struct pacer *pacer, const struct timing *timin
                 released_ns < span.end_ns + (int64_t)AXIS_ERROR_NS;
   uint64_t whole_ns = span.end_ns - span.start_ns, after_ns = span.end_ns > released_ns ? span.end_ns - released_ns : 1;
   if (!is_cut) return whole_ns;
-  // One that ran on for long may simply be long. Cut to that part, it would be late again each time.
-  bool ran_on = !timing->is_ganged && after_ns / timing_sharers(timing) > SLICES_NS;
+  // One that ran on for long may simply be long: cut to that part, it would be late again each time. But a short one
+  // may have waited for another rank that had work of its own to do first.
+  bool may_be_long = timing->is_first || timing->expected_ns > RANK_WORK_NS;
+  bool awaited_rank = !may_be_long && timing->released_ns != pacer->released_ns;
+  bool ran_on = after_ns / timing_sharers(timing) > (awaited_rank ? RANK_WORK_NS : SLICES_NS);
   return ran_on ? min64(whole_ns, RAN_ON_FACTOR * after_ns) : after_ns;
 }
 

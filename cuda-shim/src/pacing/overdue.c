@@ -11,7 +11,7 @@
 #define GANG_STUCK_NS (5 * MILLISECOND)
 
 enum { AWAITED_LAUNCHES = 3 };
-#define SHORT_NS (200 * MICROSECOND)
+#define CHEAP_NS (200 * MICROSECOND)
 #define DOUBTFUL_LATE_NS (10 * MILLISECOND)
 #define SURELY_LATE_NS (60 * MILLISECOND)
 
@@ -26,12 +26,17 @@ uint64_t overdue_after_ns(const struct pacer *pacer, const struct compute_limits
   return processes * (2 * longest_ns + LATE_NS) + (estimate->is_suspect ? suspect_ns : 0);
 }
 
+// Beside siblings no kernel's own length is sure, so one may be as long as the group's longest. Beside a higher
+// priority the spinning is at that job's cost, and would be over before the usual wait.
 static bool waits_for_sibling(const struct turns *turns, const struct compute_limits *limits,
                               const struct timing *timing, uint64_t now) {
+  if (!turns->standing.group_is_busy) return false;
   uint64_t group_ns = budget_longest(limits->budget, now);
-  uint64_t usual_ns = 2 * (timing->untimed_ns + max64(timing->longest_ns, group_ns > STUCK_NS ? group_ns : 0));
-  return turns->standing.group_is_busy &&
-         timing->had_card_ns > (gang_is_recent(limits, now) ? usual_ns + GANG_STUCK_NS : max64(usual_ns, STUCK_NS));
+  bool has_very_long = group_ns > STUCK_NS, is_urgent = turns->standing.higher_is_busy && group_ns < SLICES_NS;
+  uint64_t longest_ns = is_urgent ? timing->expected_ns : max64(timing->longest_ns, has_very_long ? group_ns : 0);
+  uint64_t usual_ns = 2 * (timing->untimed_ns + longest_ns);
+  return timing->had_card_ns >
+         (is_urgent || gang_is_recent(limits, now) ? usual_ns + GANG_STUCK_NS : max64(usual_ns, STUCK_NS));
 }
 
 // What was let through is slower to call for others, or slow kernels would keep each other going. One launch may not be
@@ -111,7 +116,7 @@ enum awaited overdue_awaits(const struct launch *launch, const struct compute_li
   bool has_long = budget_longest(limits->budget, now) >= DOUBTFUL_LATE_NS;
   bool may_be_long =
       first->is_first || (has_long && first->margin_ns && !cost_of(&launch->pacer->costs, first->key)->has_waited);
-  bool is_lone_and_short = launches == 1 && first->expected_ns < SHORT_NS && !may_be_long && !first->is_let_through;
+  bool is_lone_and_short = launches == 1 && first->expected_ns < CHEAP_NS && !may_be_long && !first->is_let_through;
   bool is_awaited = (is_eager && is_lone_and_short) || is_late_for(pacer, first, launches, has_long);
   return is_awaited && first->key != launch->key ? AWAITED_ON_LANE : NOT_AWAITED;
 }

@@ -49,7 +49,7 @@ static void describe(struct request *request, uint64_t now) {
   request->backlog = backlog_of(pacer);
   request->estimate =
       costs_estimate(&pacer->costs, request->launch->key, request->is_scarce, budget_longest(limits->budget, now));
-  request->depth_ns = permit_queue_ns(turns, limits);
+  request->depth_ns = permit_queue_ns(turns, limits, now);
   request->is_low = compute_is_low(limits, now);
   // Work that can't start can't be timed either, and a guess for each of a thousand launches would take minutes to
   // earn.

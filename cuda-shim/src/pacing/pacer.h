@@ -40,7 +40,7 @@ struct timing {
   uint64_t worst_ns;
   uint64_t launched_ns, returned_ns, seen_pending_ns;
   uint64_t seen_running_ns, seen_started_ns; // the first counts the untimed launches before it
-  uint64_t had_card_ns;                      // since the first, at a low estimate: slices may be unequal
+  uint64_t had_card_ns;                      // since seen_running_ns, at a low estimate: slices may be unequal
   uint64_t siblings_ns;                      // for how long siblings were at work meanwhile, summed over them
   uint64_t shared_before_ns;                 // the readings' shared_ns, when it was seen running
   uint64_t passed_before_ns, passed_read_ns; // their all_passed_ns, and their instant, a little later

@@ -126,9 +126,9 @@ struct permit permit_for(struct turns *turns, const struct compute_limits *limit
   }
 }
 
-uint64_t permit_queue_ns(const struct turns *turns, const struct compute_limits *limits) {
+uint64_t permit_queue_ns(const struct turns *turns, const struct compute_limits *limits, uint64_t now) {
   const struct standing *standing = &turns->standing;
-  if (standing->has_higher) return LOW_QUEUE_NS;
+  if (gang_is_outranked(limits, standing->has_higher, now)) return LOW_QUEUE_NS;
   // What is queued while a capped rival pauses is still there when it goes on.
   if (standing->takes_turns || (standing->has_capped_rival && standing->rival_was_busy)) return PASSING_BURST_NS;
   return limits->count || turns->self.priority < 0 || standing->has_capped_rival ? QUEUE_NS : 0;

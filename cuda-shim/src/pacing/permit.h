@@ -16,4 +16,4 @@ struct permit permit_for(struct turns *turns, const struct compute_limits *limit
                          uint64_t rest_ns, uint64_t now);
 
 // The most work that may be queued; zero if there is no bound.
-uint64_t permit_queue_ns(const struct turns *turns, const struct compute_limits *limits);
+uint64_t permit_queue_ns(const struct turns *turns, const struct compute_limits *limits, uint64_t now);

@@ -3,7 +3,7 @@
 
 // A short kernel may turn long at any launch, so where a deep queue gains nothing, or that seems to have happened, the
 // launches in it are counted too.
-enum { FEW_LAUNCHES = 32, FEWEST_LAUNCHES = 8 }; // for the group, and for each of its processes
+enum { FEW_LAUNCHES = 32 };
 #define TURNED_LONG_NS (50 * MILLISECOND)
 
 // Queued work that does not advance may be waiting for the next launch, so each wait for it is bounded.
@@ -45,9 +45,8 @@ uint64_t queue_wait(struct launch *launch, const struct backlog *backlog, uint64
   uint64_t left_ns = minus(pacer->drains_ns, now), room_ns = max64(depth_ns / 2, minus(depth_ns, work_ns));
   bool is_counted =
       (pacer->card->turns->has_run_out || backlog->is_late) && !is_within(pacer->gated_ns, GATED_MEMORY_NS, now);
-  unsigned few = max64(FEW_LAUNCHES / (1 + pacer->card->turns->standing.busy_siblings), FEWEST_LAUNCHES);
   bool is_crowded = backlog->timings >= 2 && (backlog->worst_ns > QUEUE_NS || backlog->timings >= PACER_TIMINGS - 8 ||
-                                              (is_counted && backlog->launches >= few));
+                                              (is_counted && backlog->launches >= FEW_LAUNCHES));
   if (!depth_ns || pacer->is_stalled || (!is_crowded && left_ns <= room_ns)) return launch->blocked_ns = 0;
   launch->blocked_ns = max64(launch->blocked_ns ?: now, pacer->settled_ns);
   if (now < launch->blocked_ns + patience_ns(pacer, backlog))
