@@ -33,11 +33,12 @@ test('it reaches running processes, kills nothing, and names the busy group that
 
   const { stdout } = await vgpu(m, 'set-limit 1g');
   expect(stdout).toContain('Reached 1 running process.');
-  expect(stdout).toContain('Left alone: the busy group other.');
+  expect(stdout).toContain('Left alone: the busy group other. Pick a group with --group.');
   expect(stdout).toContain('already holds more');
   expect(stdout).not.toContain('vgpu-ctl run');
   expect((await a.cuda.alloc(2 * MiB)).status).toBe(OOM);
   expect((await other.cuda.alloc(4 * GiB)).status).toBe(0);
+  expect((await vgpu(m, 'set-limit 8g --group other')).stdout).toContain('Left alone: the busy group default.\n');
   await a.cuda.free(value);
   await expectLimit(m, a, GiB);
 

@@ -64,7 +64,7 @@ describe.for(CARDS)('a group alone, on an %s card', (card) => {
     { streams: 4, kernel_us: 300_000, names: 50 },
     { processes: 4, cards: 2, kernel_us: 20, first_kernel_us: 300_000, names: 50 },
   ])('very long kernels are not let through again and again for ones that seem late: %o', (job) => {
-    expect(run([{ cap: 10, ...job }], { seconds: 29 })[0]!.share(0)).toBeLessThan(13);
+    expect(run([{ cap: 10, ...job }], { seconds: 29 })[0]!.share(8)).toBeLessThan(12);
   });
 
   test.for<Group>([

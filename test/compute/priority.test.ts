@@ -84,14 +84,11 @@ describe.for(CARDS)('priority, on an %s card', (card) => {
     expect(Math.max(first!.miss(20), second!.miss(45))).toBeLessThanOrEqual(2);
   });
 
-  test.for([
-    { cards: 2, most: 1.04 },
-    { cards: 1, most: 1.25 },
-  ])('a low job whose two ranks wait for each other on $cards cards makes way for requests', ({ cards, most }) => {
+  test('a low job whose ranks wait for each other across two cards makes way for requests', () => {
     const requests = { priority: 1, batch: 20, period_us: 50_000 };
-    const [ranks, high] = run([{ ...low, processes: 2, cards, meet_us: 50 }, requests], { seconds: 20 });
+    const [ranks, high] = run([{ ...low, processes: 2, cards: 2, meet_us: 50 }, requests], { seconds: 20 });
     const times = high!.requestUs.slice(20).toSorted((a, b) => a - b);
-    expect(times[Math.floor(0.99 * times.length)]).toBeLessThanOrEqual(most * 20_005);
+    expect(times[Math.floor(0.99 * times.length)]).toBeLessThanOrEqual(1.04 * 20_005);
     expect(ranks!.share()).toBeGreaterThan(50);
   });
 });

@@ -30,6 +30,14 @@ describe.for(CARDS)('ranks, on an %s card', (card) => {
     });
   });
 
+  test.for<Group>([
+    { processes: 4, cards: 2, kernel_us: 30_000, meet_us: 100, batch: 1, most: 1.2 },
+    { processes: 2, cards: 1, kernel_us: 150_000, meet_us: 100, most: 3 },
+  ])('ranks with long kernels do not learn their waits as lengths: %o', ({ most, ...job }) => {
+    const [[capped], [free]] = [{ cap: 30 }, { shim: 0 }].map((how) => run([{ ...how, ...job }], { seconds: 29 }));
+    expect(capped!.launches).toBeGreaterThan((free!.launches * 0.3) / most!);
+  });
+
   test.for([2, 1])('a job of two ranks and a job of %i share their parent’s cap equally, beside a third', (cards) => {
     const ranks = { processes: 2, cards: 2, kernel_us: 2000, meet_us: 100, launch_us: 5 };
     const inside = { parent_cap: 40, cap: 90 };

@@ -26,17 +26,15 @@ uint64_t overdue_after_ns(const struct pacer *pacer, const struct compute_limits
   return processes * (2 * longest_ns + LATE_NS) + (estimate->is_suspect ? suspect_ns : 0);
 }
 
-// Beside siblings no kernel's own length is sure, so one may be as long as the group's longest. Beside a higher
-// priority the spinning is at that job's cost, and would be over before the usual wait.
+// The more siblings there are, the less is known of a kernel's own length, and it may be one of the group's very long
+// ones.
 static bool waits_for_sibling(const struct turns *turns, const struct compute_limits *limits,
                               const struct timing *timing, uint64_t now) {
-  if (!turns->standing.group_is_busy) return false;
   uint64_t group_ns = budget_longest(limits->budget, now);
-  bool has_very_long = group_ns > STUCK_NS, is_urgent = turns->standing.higher_is_busy && group_ns < SLICES_NS;
-  uint64_t longest_ns = is_urgent ? timing->expected_ns : max64(timing->longest_ns, has_very_long ? group_ns : 0);
-  uint64_t usual_ns = 2 * (timing->untimed_ns + longest_ns);
-  return timing->had_card_ns >
-         (is_urgent || gang_is_recent(limits, now) ? usual_ns + GANG_STUCK_NS : max64(usual_ns, STUCK_NS));
+  uint64_t unsure_ns = group_ns > STUCK_NS ? group_ns * turns->standing.busy_siblings / 4 : 0;
+  uint64_t usual_ns = max64(2 * (timing->untimed_ns + timing->longest_ns), unsure_ns);
+  return turns->standing.group_is_busy &&
+         timing->had_card_ns > (gang_is_recent(limits, now) ? usual_ns + GANG_STUCK_NS : max64(usual_ns, STUCK_NS));
 }
 
 // What was let through is slower to call for others, or slow kernels would keep each other going. One launch may not be

@@ -103,6 +103,7 @@ static void note_release(const struct request *request, uint64_t now) {
   const struct compute_limits *limits = &request->limits;
   if (now == launch->arrived_ns && !request->is_let_through) return;
   for (unsigned i = 0; i < limits->count; i++) ADD(&limits->levels[i].budget->held_ns, now - launch->arrived_ns);
+  if (!limits->count && launch->was_held) ADD(&limits->budget->held_ns, now - launch->arrived_ns);
   if (!launch->was_held && !request->is_let_through) return;
   STORE(&limits->header->released_ns, launch->pacer->released_ns = now);
   launch->pacer->released_lane = request->is_let_through ? ~launch->lane : launch->lane;

@@ -8,7 +8,7 @@ enum { FEW_LAUNCHES = 32 };
 
 // Queued work that does not advance may be waiting for the next launch, so each wait for it is bounded.
 #define PATIENCE_NS (200 * MILLISECOND)
-enum { MOST_AT_WORK = 16 }; // other processes, whose slices lengthen it
+enum { MOST_AT_WORK = 16 };
 #define UNPACED_PATIENCE_NS (5 * SECOND)
 #define GATED_MEMORY_NS (60 * SECOND) // a job that has had such work is not made to find that out again so soon
 
@@ -32,11 +32,14 @@ uint32_t queue_oldest(const struct pacer *pacer) {
   return first->launches_before - (first->seen_started_ns ? 0 : first->untimed);
 }
 
-static uint64_t patience_ns(const struct pacer *pacer, const struct backlog *backlog) {
+// The untimed launches may have turned long, and then share the card with every other process at work.
+static uint64_t patience_ns(const struct pacer *pacer, const struct backlog *backlog, uint64_t now) {
   if (pacer->follows_unpaced) return UNPACED_PATIENCE_NS;
   unsigned untimed = backlog->timings ? queued_timing(pacer, 0)->untimed : 0;
-  uint64_t alone_ns = backlog->expected_ns + PATIENCE_NS + min64(untimed, FEW_LAUNCHES) * TURNED_LONG_NS;
-  return alone_ns * (1 + min64(pacer->card->turns->standing.processes_at_work, MOST_AT_WORK));
+  unsigned others =
+      is_within(pacer->gated_ns, GATED_MEMORY_NS, now) ? 0 : pacer->card->turns->standing.processes_at_work;
+  uint64_t turned_ns = min64(untimed, FEW_LAUNCHES) * TURNED_LONG_NS;
+  return backlog->expected_ns + PATIENCE_NS + turned_ns + min64(others, MOST_AT_WORK) * (turned_ns + PATIENCE_NS);
 }
 
 uint64_t queue_wait(struct launch *launch, const struct backlog *backlog, uint64_t depth_ns, uint64_t work_ns,
@@ -49,7 +52,7 @@ uint64_t queue_wait(struct launch *launch, const struct backlog *backlog, uint64
                                               (is_counted && backlog->launches >= FEW_LAUNCHES));
   if (!depth_ns || pacer->is_stalled || (!is_crowded && left_ns <= room_ns)) return launch->blocked_ns = 0;
   launch->blocked_ns = max64(launch->blocked_ns ?: now, pacer->settled_ns);
-  if (now < launch->blocked_ns + patience_ns(pacer, backlog))
+  if (now < launch->blocked_ns + patience_ns(pacer, backlog, now))
     return max64(is_crowded ? min64(left_ns / 4, MILLISECOND) : (left_ns - room_ns) / 2, 20 * MICROSECOND) +
            minus(now, launch->blocked_ns) / 16;
   pacer->is_stalled = true;

@@ -74,9 +74,8 @@ export function changeText(change: LimitChange, simulated: boolean, isSet: boole
   if (savedIn) lines.push(`Saved in ${savedIn}.`);
   if (leftAlone.length > 0) {
     const noun: string = leftAlone.length === 1 ? 'group' : 'groups';
-    lines.push(
-      `Left alone: the busy ${noun} ${shortList(leftAlone.map(({ name }) => name))}. Pick a group with --group.`,
-    );
+    const hint: string = group.kind === 'default' ? ' Pick a group with --group.' : '';
+    lines.push(`Left alone: the busy ${noun} ${shortList(leftAlone.map(({ name }) => name))}.${hint}`);
   }
   lines.push(...reachedLines(group, simulated, isSet));
   const title: string = [safeText(group.name), priorityText(group)].filter(Boolean).join(': ');
