@@ -31,11 +31,13 @@ describe.for(CARDS)('ranks, on an %s card', (card) => {
   });
 
   test.for<Group>([
-    { processes: 4, cards: 2, kernel_us: 30_000, meet_us: 100, batch: 1, most: 1.2 },
-    { processes: 2, cards: 1, kernel_us: 150_000, meet_us: 100, most: 3 },
-  ])('ranks with long kernels do not learn their waits as lengths: %o', ({ most, ...job }) => {
-    const [[capped], [free]] = [{ cap: 30 }, { shim: 0 }].map((how) => run([{ ...how, ...job }], { seconds: 29 }));
-    expect(capped!.launches).toBeGreaterThan((free!.launches * 0.3) / most!);
+    { processes: 4, kernel_us: 30_000, meet_us: 100, batch: 1 },
+    { processes: 2, kernel_us: 40_000, meet_us: 25_000, batch: 1 },
+    { processes: 2, kernel_us: 20_000, meet_us: 20_000 },
+  ])('ranks with long kernels stay in step across two cards: %o', (job) => {
+    const [group] = run([{ cap: 30, cards: 2, ...job }], { seconds: 29 });
+    const implied = (2 * 29e6 * 0.3) / (job.kernel_us! + job.meet_us!);
+    expect(implied / group!.launches).toBeLessThan(1.2);
   });
 
   test.for([2, 1])('a job of two ranks and a job of %i share their parent’s cap equally, beside a third', (cards) => {

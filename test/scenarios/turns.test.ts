@@ -83,6 +83,7 @@ describe('in real time, with no utilisation from NVML', { concurrent: !onGpu }, 
       () => load.shares(3),
       ([normal, high]) => normal! > 0.5 && normal! < 20 && high! > 60,
     );
+    await load.isHeld(0);
     await load.setLimit(0, { priority: 'high' });
     await someWindow(
       () => load.shares(3),

@@ -5,7 +5,8 @@ enum { FIRST_SPAN_MS = 2000, LONGEST_SPAN_MS = 64000 };
 #define MEMORY_NS (30 * SECOND) // of a gang that has lapsed
 // Ranks that wait for each other are busy for equally long. A quarter more, and this, shows that they are not such.
 #define UNEQUAL_NS (100 * MILLISECOND)
-enum { MOST_APART = 1024 }; // steps, between ranks whose own counts are believed
+enum { SETTLING_KERNELS = 4 }; // of the group's longest, by when a late one has ended
+enum { MOST_APART = 1024 };    // steps, between ranks whose own counts are believed
 #define CALL_LAPSES_NS (10 * MILLISECOND)
 #define HOLD_LAPSES_NS (20 * MILLISECOND)
 #define MOST_FOLLOWED_NS (100 * MILLISECOND) // of work at a stretch, in case the ranks' launches don't match
@@ -99,27 +100,30 @@ bool gang_is_outranked(const struct compute_limits *limits, bool has_higher, uin
   return has_higher || is_within(LOAD(&limits->header->outranked_ns), SECOND, now);
 }
 
-static bool are_unequal(const struct compute_limits *limits, struct gang_member *member) {
+static bool are_unequal(const struct compute_limits *limits, struct gang_member *member, uint64_t now) {
   uint64_t least_ns = UINT64_MAX, most_ns = 0;
   EACH_DEVICE(i, limits->gang) {
     uint64_t since_ns = LOAD(&limits->ranks[i].budget.timed_ns) - member->before_ns[i];
     least_ns = min64(least_ns, since_ns), most_ns = max64(most_ns, since_ns);
   }
-  // While a kernel is late, the ranks have yet to be brought into step.
-  bool is_same_gang = member->gang == limits->gang && member->overdue_ns == LOAD(&limits->header->overdue_ns);
+  // While a kernel is late the ranks have yet to be brought into step, and its wait is counted only when it ends.
+  uint64_t overdue_ns = LOAD(&limits->header->overdue_ns);
+  uint64_t settling_ns = min64(SETTLING_KERNELS * budget_longest(limits->budget, now), SECOND);
+  bool is_same_gang =
+      member->gang == limits->gang && member->overdue_ns == overdue_ns && !is_within(overdue_ns, settling_ns, now);
   if (!is_same_gang || least_ns > SECOND) {
     EACH_DEVICE(i, limits->gang) member->before_ns[i] = LOAD(&limits->ranks[i].budget.timed_ns);
     member->gang = limits->gang;
-    member->overdue_ns = LOAD(&limits->header->overdue_ns);
+    member->overdue_ns = overdue_ns;
   }
   return is_same_gang && most_ns > least_ns + least_ns / 4 + UNEQUAL_NS;
 }
 
-void gang_review(const struct compute_limits *limits, struct gang_member *member) {
+void gang_review(const struct compute_limits *limits, struct gang_member *member, uint64_t now) {
   if (limits->gang && !member->has_joined) join(limits, member);
   member->has_joined = limits->gang;
   if (!limits->gang) member->gang = 0;
-  if (!limits->gang || !are_unequal(limits, member)) return;
+  if (!limits->gang || !are_unequal(limits, member, now)) return;
   EACH_DEVICE(i, limits->gang) STORE(&rank_at(limits, i)->ganged_until_ns, 0);
 }
 

@@ -31,7 +31,7 @@ bool gang_is_recent(const struct compute_limits *limits, uint64_t now);
 bool gang_is_possible(const struct compute_limits *limits, uint64_t now);
 
 // Joins or leaves the gang, and breaks it up if its ranks do not behave as one.
-void gang_review(const struct compute_limits *limits, struct gang_member *member);
+void gang_review(const struct compute_limits *limits, struct gang_member *member, uint64_t now);
 
 void gang_note_launches(const struct compute_limits *limits, struct gang_member *member, unsigned launches);
 

@@ -99,7 +99,7 @@ void turns_update(struct card *card, const struct compute_limits *limits, uint64
   if (turns->standing.siblings_at_work) turns->readings.sibling_ns = turns->readings.read_ns;
   service_keep_in_step(turns, limits, now);
   if (self->service_ns != service_ns || self->own_service_ns != own_service_ns) update_standing(turns, now);
-  gang_review(limits, &turns->member);
+  gang_review(limits, &turns->member, now);
   bool is_current = turns->is_on_board && now < turns->readings.read_ns + STATE_LAPSES_NS;
   if (limits->count && is_current) note_neighbour(limits->budget, turns->standing.has_neighbour, now);
 }
