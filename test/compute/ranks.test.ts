@@ -17,6 +17,7 @@ describe.for(CARDS)('ranks, on an %s card', (card) => {
       { kernel_us: 200, meet_us: 50, batch: 20 },
       { kernel_us: 20_000, meet_us: 1000, batch: 1 },
       { kernel_us: 50, meet_us: 20 },
+      { kernel_us: 2000, meet_us: 20_000, batch: 1 },
     ])('whose ranks wait for each other take under 1.2 times what their shares imply: %o', (job) => {
       const ranks = { processes: 2, cards: 2, launch_us: 5, ...job };
       const stepsAlone = (2 * 8e6) / (job.kernel_us! + job.meet_us!);

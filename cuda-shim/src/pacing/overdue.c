@@ -21,6 +21,9 @@ uint64_t overdue_after_ns(const struct pacer *pacer, const struct compute_limits
   // It may have to share the card with the group's other work.
   if (is_within(pacer->switched_ns, SWITCH_MEMORY_NS, now))
     longest_ns = max64(longest_ns, budget_longest(limits->budget, now));
+  // Once a gang across cards has lapsed, long runs may be its ranks' waits, which would hide that it is needed again.
+  bool was_ganged = !limits->gang && gang_is_recent(limits, now) && gang_is_possible(limits, now);
+  if (was_ganged) longest_ns = min64(longest_ns, max64(estimate->expected_ns, SLICES_NS));
   unsigned processes = 1 + pacer->card->turns->standing.busy_siblings;
   uint64_t suspect_ns = max64(SUSPECT_LATE_NS, min64(budget_longest(limits->budget, now) * 5 / 4, SURELY_LATE_NS));
   return processes * (2 * longest_ns + LATE_NS) + (estimate->is_suspect ? suspect_ns : 0);
