@@ -38,13 +38,13 @@ test('it reaches running processes, kills nothing, and names the busy group that
   expect(stdout).not.toContain('vgpu-ctl run');
   expect((await a.cuda.alloc(2 * MiB)).status).toBe(OOM);
   expect((await other.cuda.alloc(4 * GiB)).status).toBe(0);
-  expect((await vgpu(m, 'set-limit 8g --group other')).stdout).toContain('Left alone: the busy group default.\n');
   await a.cuda.free(value);
   await expectLimit(m, a, GiB);
 
   await m.cli('unset-limit');
   expect((await a.cuda.alloc(4 * GiB)).status).toBe(0);
   expect(stateFiles(m).filter((file) => file.endsWith('.conf'))).toEqual([]);
+  expect((await vgpu(m, 'set-limit 8g --group other')).stdout).toContain('Left alone: the busy group default.\n');
 });
 
 test('the limit changes between two runs, and outlives an emptied /dev/shm', async (t) => {
