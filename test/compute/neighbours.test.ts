@@ -252,6 +252,23 @@ describe.for(CARDS)('groups side by side, on an %s card', (card) => {
     expect(group!.miss(10, 5)).toBeLessThanOrEqual(2);
   });
 
+  test.for([1, 2, 3, 4])('processes with long kernels on several streams are not taken for ranks (seed %i)', (seed) => {
+    const job = {
+      cap: 20,
+      kernel_us: 70_000,
+      vary_percent: 90,
+      batch: 4,
+      processes: 4,
+      streams: 4,
+      names: seed % 2 ? 10 : 100,
+    };
+    const neighbours = [
+      { cap: 90, kernel_us: 10_000 },
+      { cap: 90, kernel_us: 20, vary_percent: 50 },
+    ];
+    expect(run([job, ...neighbours], { seed })[0]!.miss(0)).toBeLessThanOrEqual(20 + tolerance([133_000]));
+  });
+
   describe('HAMi’s meaning', () => {
     const shared = { cap: 20, strict: 0, kernel_us: 5000 };
 

@@ -9,7 +9,8 @@
 #define MOST_SURPRISE_NS (100 * MILLISECOND)
 #define MOST_HOST_NS (20 * MICROSECOND)
 #define AXIS_ERROR_NS (2 * MILLISECOND) // of the host's instants on it, where no launch has found the card idle
-enum { RAN_ON_FACTOR = 4 };
+#define LONG_CUT_NS (100 * MILLISECOND)
+enum { LONG_CUTS_IN_A_ROW = 5 }; // more than a rank is likely to have streams that wait together
 
 static uint64_t claim(const struct pacer *pacer, const struct compute_limits *limits, const struct timing *timing,
                       int64_t start_ns, int64_t end_ns, uint64_t now) {
@@ -52,8 +53,7 @@ static bool ran_out_of_turn(const struct pacer *pacer, const struct timing *timi
 }
 
 // A kernel that waited for one that we held must not teach us that it is long, so only the part after that counts.
-static uint64_t own_length(const struct pacer *pacer, const struct compute_limits *limits, const struct timing *timing,
-                           struct span span, uint64_t now) {
+static uint64_t own_length(struct pacer *pacer, const struct timing *timing, struct span span, uint64_t now) {
   int64_t released_ns = timing->released_ns - pacer->host_offset_ns;
   // Out of turn any span may be long, and nothing would put right a length that was cut by chance.
   int64_t usual_ns = timing->is_first                 ? LONG_RUN_NS
@@ -66,12 +66,9 @@ static uint64_t own_length(const struct pacer *pacer, const struct compute_limit
   bool is_cut = is_long && !went_on && timing->released_ns && released_ns > span.start_ns &&
                 released_ns < span.end_ns + (int64_t)AXIS_ERROR_NS;
   uint64_t whole_ns = span.end_ns - span.start_ns, after_ns = span.end_ns > released_ns ? span.end_ns - released_ns : 1;
-  if (!is_cut) return whole_ns;
-  // One that ran on for long may simply be long: cut to that part, it would be late again each time. But a rank may
-  // have waited for another that had work of its own to do first.
-  bool may_be_rank = gang_is_recent(limits, now) || gang_is_possible(limits, now);
-  bool ran_on = !may_be_rank && after_ns / timing_sharers(timing) > SLICES_NS;
-  return ran_on ? min64(whole_ns, RAN_ON_FACTOR * after_ns) : after_ns;
+  // Kernels that wait have others between them. A row of long ones is simply long, and would else be late each time.
+  pacer->long_cuts = is_cut && whole_ns / timing_sharers(timing) > LONG_CUT_NS ? pacer->long_cuts + 1 : 0;
+  return is_cut && pacer->long_cuts < LONG_CUTS_IN_A_ROW ? after_ns : whole_ns;
 }
 
 // How long the launch waited on its stream beyond what the untimed ones before it should have taken.
@@ -121,7 +118,7 @@ uint64_t measure_launch(struct pacer *pacer, const struct compute_limits *limits
   struct turns *turns = pacer->card->turns;
   company_review(pacer);
   span = after_host_time(pacer, timing, span);
-  uint64_t own_ns = own_length(pacer, limits, timing, span, now);
+  uint64_t own_ns = own_length(pacer, timing, span, now);
   bool was_cut = own_ns < (uint64_t)(span.end_ns - span.start_ns);
   if (timing->is_first && was_cut && is_sole_lane(pacer, now))
     costs_expect_long(&pacer->costs, span.end_ns - span.start_ns);

@@ -29,13 +29,17 @@ uint64_t overdue_after_ns(const struct pacer *pacer, const struct compute_limits
   return processes * (2 * longest_ns + LATE_NS) + (estimate->is_suspect ? suspect_ns : 0);
 }
 
-// The more siblings there are, the less is known of a kernel's own length, and it may be one of the group's very long
-// ones.
+// How long a kernel may be, for all that its timings show, in a group that has long ones. They show less of one that
+// has seldom been timed, and the more siblings there are.
+static uint64_t unsure_ns(const struct standing *standing, const struct timing *timing, uint64_t group_ns) {
+  uint64_t untried_ns = timing->is_suspect && group_ns > SLICES_NS ? 2 * min64(group_ns, STUCK_NS) : 0;
+  return max64(untried_ns, group_ns > STUCK_NS ? group_ns * standing->busy_siblings / 4 : 0);
+}
+
 static bool waits_for_sibling(const struct turns *turns, const struct compute_limits *limits,
                               const struct timing *timing, uint64_t now) {
-  uint64_t group_ns = budget_longest(limits->budget, now);
-  uint64_t unsure_ns = group_ns > STUCK_NS ? group_ns * turns->standing.busy_siblings / 4 : 0;
-  uint64_t usual_ns = max64(2 * (timing->untimed_ns + timing->longest_ns), unsure_ns);
+  uint64_t usual_ns = max64(2 * (timing->untimed_ns + timing->longest_ns),
+                            unsure_ns(&turns->standing, timing, budget_longest(limits->budget, now)));
   return turns->standing.group_is_busy &&
          timing->had_card_ns > (gang_is_recent(limits, now) ? usual_ns + GANG_STUCK_NS : max64(usual_ns, STUCK_NS));
 }

@@ -158,6 +158,7 @@ static void open_timing(const struct request *request, uint64_t now) {
                             .is_called = request->is_called,
                             .is_ganged = request->limits.gang,
                             .was_ganged = !request->limits.gang && gang_is_recent(&request->limits, now),
+                            .is_suspect = estimate->is_suspect,
                             .is_first = !estimate->is_known,
                             .key = launch->key,
                             .lane = launch->lane,

@@ -29,6 +29,7 @@ struct timing {
   bool is_called;             // and that for a kernel on another lane
   bool is_ganged, was_ganged; // its card was in a gang at its launch, or had been just before
   bool is_followed;           // the launch at `released_ns` was on its own lane
+  bool is_suspect;            // its kernel has seldom been timed
   bool is_first;              // of its kernel, which the driver may load first
   uint64_t key, lane;
   uint64_t expected_ns, due_ns; // how long it should take, and how long would be too long
@@ -84,6 +85,7 @@ struct pacer {
   uint64_t switched_ns;   // when they last did
   uint64_t surprised_ns;  // when untimed work last took much longer than expected
   uint64_t overlapped_ns; // when two of its launches last ran together
+  unsigned long_cuts;     // how many long launches in a row may have waited for one that we held
   unsigned latecomers;    // of the readings', how many its costs allow for
   bool is_stalled;        // the queue has been waited on in vain, and has not moved since
   uint64_t gated_ns;      // when that last was
