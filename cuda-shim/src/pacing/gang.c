@@ -26,6 +26,10 @@ bool gang_is_recent(const struct compute_limits *limits, uint64_t now) {
   return gang_of(rank_at(limits, limits->rank), minus(now, MEMORY_NS));
 }
 
+bool gang_has_lapsed(const struct compute_limits *limits, uint64_t now) {
+  return !limits->gang && gang_is_recent(limits, now);
+}
+
 bool gang_is_possible(const struct compute_limits *limits, uint64_t now) {
   for (unsigned i = 0; i < LEDGER_DEVICES; i++)
     if (i != limits->rank && LOAD(&rank_at(limits, i)->rests_until_ns) + SECOND > now) return true;
@@ -70,7 +74,7 @@ void gang_note_late(const struct compute_limits *limits, const struct gang_membe
   STORE(&own->overdue_step, oldest + member->offset);
   STORE(&own->overdue_ns, now);
   if (is_stuck) STORE(&own->calls_siblings_ns, now);
-  if (!limits->gang && gang_is_recent(limits, now)) form(limits, limits->rank, now);
+  if (gang_has_lapsed(limits, now)) form(limits, limits->rank, now);
 }
 
 // A rank that the caller waits for has got no further than the caller has. It may be further behind, and is then called

@@ -27,6 +27,9 @@ uint32_t gang_of(const struct ledger_rank *rank, uint64_t now);
 // Whether it is in one, or has lately been.
 bool gang_is_recent(const struct compute_limits *limits, uint64_t now);
 
+// Whether it has lately been in one, and is not now.
+bool gang_has_lapsed(const struct compute_limits *limits, uint64_t now);
+
 // Whether the group has been launching on some other card too, so that it may have need of one.
 bool gang_is_possible(const struct compute_limits *limits, uint64_t now);
 

@@ -17,15 +17,14 @@ enum { AWAITED_LAUNCHES = 3 };
 
 uint64_t overdue_after_ns(const struct pacer *pacer, const struct compute_limits *limits,
                           const struct estimate *estimate, uint64_t now) {
-  uint64_t longest_ns = estimate->longest_ns;
+  uint64_t longest_ns = estimate->longest_ns, group_ns = budget_longest(limits->budget, now);
   // It may have to share the card with the group's other work.
-  if (is_within(pacer->switched_ns, SWITCH_MEMORY_NS, now))
-    longest_ns = max64(longest_ns, budget_longest(limits->budget, now));
+  if (is_within(pacer->switched_ns, SWITCH_MEMORY_NS, now)) longest_ns = max64(longest_ns, group_ns);
   // Once a gang across cards has lapsed, long runs may be its ranks' waits, which would hide that it is needed again.
-  bool was_ganged = !limits->gang && gang_is_recent(limits, now) && gang_is_possible(limits, now);
-  if (was_ganged) longest_ns = min64(longest_ns, max64(estimate->expected_ns, SLICES_NS));
+  if (gang_has_lapsed(limits, now) && gang_is_possible(limits, now))
+    longest_ns = min64(longest_ns, max64(estimate->expected_ns, SLICES_NS));
   unsigned processes = 1 + pacer->card->turns->standing.busy_siblings;
-  uint64_t suspect_ns = max64(SUSPECT_LATE_NS, min64(budget_longest(limits->budget, now) * 5 / 4, SURELY_LATE_NS));
+  uint64_t suspect_ns = max64(SUSPECT_LATE_NS, min64(group_ns * 5 / 4, SURELY_LATE_NS));
   return processes * (2 * longest_ns + LATE_NS) + (estimate->is_suspect ? suspect_ns : 0);
 }
 
@@ -38,10 +37,10 @@ static uint64_t unsure_ns(const struct standing *standing, const struct timing *
 
 static bool waits_for_sibling(const struct turns *turns, const struct compute_limits *limits,
                               const struct timing *timing, uint64_t now) {
+  if (!turns->standing.group_is_busy) return false;
   uint64_t usual_ns = max64(2 * (timing->untimed_ns + timing->longest_ns),
                             unsure_ns(&turns->standing, timing, budget_longest(limits->budget, now)));
-  return turns->standing.group_is_busy &&
-         timing->had_card_ns > (gang_is_recent(limits, now) ? usual_ns + GANG_STUCK_NS : max64(usual_ns, STUCK_NS));
+  return timing->had_card_ns > (gang_is_recent(limits, now) ? usual_ns + GANG_STUCK_NS : max64(usual_ns, STUCK_NS));
 }
 
 // What was let through is slower to call for others, or slow kernels would keep each other going. One launch may not be

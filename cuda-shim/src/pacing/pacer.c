@@ -157,7 +157,7 @@ static void open_timing(const struct request *request, uint64_t now) {
                             .is_let_through = request->is_let_through,
                             .is_called = request->is_called,
                             .is_ganged = request->limits.gang,
-                            .was_ganged = !request->limits.gang && gang_is_recent(&request->limits, now),
+                            .was_ganged = gang_has_lapsed(&request->limits, now),
                             .is_suspect = estimate->is_suspect,
                             .is_first = !estimate->is_known,
                             .key = launch->key,

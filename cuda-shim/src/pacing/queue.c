@@ -32,12 +32,15 @@ uint32_t queue_oldest(const struct pacer *pacer) {
   return first->launches_before - (first->seen_started_ns ? 0 : first->untimed);
 }
 
+static bool was_gated(const struct pacer *pacer, uint64_t now) {
+  return is_within(pacer->gated_ns, GATED_MEMORY_NS, now);
+}
+
 // The untimed launches may have turned long, and then share the card with every other process at work.
 static uint64_t patience_ns(const struct pacer *pacer, const struct backlog *backlog, uint64_t now) {
   if (pacer->follows_unpaced) return UNPACED_PATIENCE_NS;
   unsigned untimed = backlog->timings ? queued_timing(pacer, 0)->untimed : 0;
-  unsigned others =
-      is_within(pacer->gated_ns, GATED_MEMORY_NS, now) ? 0 : pacer->card->turns->standing.processes_at_work;
+  unsigned others = was_gated(pacer, now) ? 0 : pacer->card->turns->standing.processes_at_work;
   uint64_t turned_ns = min64(untimed, FEW_LAUNCHES) * TURNED_LONG_NS;
   return backlog->expected_ns + PATIENCE_NS + turned_ns + min64(others, MOST_AT_WORK) * (turned_ns + PATIENCE_NS);
 }
@@ -46,8 +49,7 @@ uint64_t queue_wait(struct launch *launch, const struct backlog *backlog, uint64
                     uint64_t now) {
   struct pacer *pacer = launch->pacer;
   uint64_t left_ns = minus(pacer->drains_ns, now), room_ns = max64(depth_ns / 2, minus(depth_ns, work_ns));
-  bool is_counted =
-      (pacer->card->turns->has_run_out || backlog->is_late) && !is_within(pacer->gated_ns, GATED_MEMORY_NS, now);
+  bool is_counted = (pacer->card->turns->has_run_out || backlog->is_late) && !was_gated(pacer, now);
   bool is_crowded = backlog->timings >= 2 && (backlog->worst_ns > QUEUE_NS || backlog->timings >= PACER_TIMINGS - 8 ||
                                               (is_counted && backlog->launches >= FEW_LAUNCHES));
   if (!depth_ns || pacer->is_stalled || (!is_crowded && left_ns <= room_ns)) return launch->blocked_ns = 0;
