@@ -5,7 +5,7 @@ import { expect, test } from 'vitest';
 import { CARDS, fairShares, type Group, MIXED, run, tolerance } from './model';
 
 const seed = Number(process.env.VGPU_TEST_SEED ?? 1);
-const numRuns = Number(process.env.VGPU_TEST_SEEDS ?? 15);
+const numRuns = Number(process.env.VGPU_TEST_SEEDS ?? 20);
 
 const oneOf = (...values: number[]) => fc.constantFrom(...values);
 const shape = {
