@@ -24,6 +24,28 @@ describe.for(CARDS)('priority, on an %s card', (card) => {
     );
   });
 
+  test.for<Group[]>([
+    [{ processes: 2 }],
+    [{ processes: 16 }],
+    [{ processes: 8, names: 50, vary_percent: 50 }],
+    [{ processes: 4, batch: 1 }],
+    [{ threads: 4, streams: 4 }],
+    [{}, {}, {}, {}],
+  ])('low work in many queues delays requests no more than in one: %j', (jobs) => {
+    const requests = { priority: 1, batch: 20, period_us: 50_000, start_ms: 1000 };
+    const [high, ...fillers] = run([requests, ...jobs.map((job) => ({ ...low, ...job }))], { seconds: 12 });
+    const times = high!.requestUs.slice(20).toSorted((a, b) => a - b);
+    expect(times[Math.floor(0.99 * times.length)]).toBeLessThanOrEqual(1.04 * 20_005);
+    expect(fillers.reduce((sum, filler) => sum + filler.share(), high!.share())).toBeGreaterThanOrEqual(95);
+  });
+
+  test('low ranks on two cards keep to their floor beside a job that never pauses', () => {
+    const ranks = { ...low, processes: 2, cards: 2, meet_us: 50 };
+    const [starved] = run([ranks, { priority: 1, batch: 100 }], { seconds: 20 });
+    expect(starved!.share(5)).toBeGreaterThanOrEqual(2);
+    expect(starved!.share(5)).toBeLessThan(3.5);
+  });
+
   test.for<Group>([{}, { kernel_us: 20 }, { kernel_us: 5000 }, { processes: 4 }])(
     'a low job keeps 2% beside one that never pauses: %o',
     (job) => {

@@ -18,6 +18,9 @@ describe.for(CARDS)('ranks, on an %s card', (card) => {
       { kernel_us: 20_000, meet_us: 1000, batch: 1 },
       { kernel_us: 50, meet_us: 20 },
       { kernel_us: 2000, meet_us: 20_000, batch: 1 },
+      { kernel_us: 2000, meet_us: 100, extra_every: 1 },
+      { kernel_us: 2000, meet_us: 5000, extra_every: 1, batch: 1 },
+      { kernel_us: 10_000, meet_us: 1000, extra_every: 10 },
     ])('whose ranks wait for each other take under 1.2 times what their shares imply: %o', (job) => {
       const ranks = { processes: 2, cards: 2, launch_us: 5, ...job };
       const stepsAlone = (2 * 8e6) / (job.kernel_us! + job.meet_us!);
@@ -30,6 +33,28 @@ describe.for(CARDS)('ranks, on an %s card', (card) => {
       });
     });
   });
+
+  test.for<Group>([
+    { kernel_us: 50_000, meet_us: 50_000 },
+    { kernel_us: 20_000, meet_us: 50_000, vary_percent: 10 },
+    { kernel_us: 10_000, meet_us: 50_000, vary_percent: 50 },
+  ])('two jobs whose waits hide in long collectives are found to need keeping in step: %o', (job) => {
+    const ranks = { processes: 2, cards: 2, launch_us: 5, batch: 1, ...job };
+    const [free] = run([{ ...ranks, shim: 0 }], { seconds: 29 });
+    const capped = { ...ranks, cap: 40 };
+    for (const group of run([capped, capped], { seconds: 29 }))
+      expect((0.4 * free!.launches) / group.launches).toBeLessThan(1.2);
+  });
+
+  test.for([10_000, 20_000])(
+    'a rank of unrelated %i µs kernels is not slowed by rivals on the other card',
+    (kernel_us) => {
+      const job = { cap: 60, processes: 2, cards: 2, batch: 4, kernel_us, vary_percent: 50, names: 50 };
+      const [group] = run([job, { cap: 90, kernel_us: 3000 }, { cap: 90, kernel_us: 500 }], { seconds: 29 });
+      const onBothCards = (100 * group!.launches * kernel_us) / 29e6;
+      expect(onBothCards - group!.share(0)).toBeGreaterThan(57);
+    },
+  );
 
   test.for<Group>([
     { processes: 4, kernel_us: 30_000, meet_us: 100, batch: 1 },

@@ -75,16 +75,22 @@ struct ledger_budget {
 };
 enum { SCALE_ONE = 1 << 16 };
 
+typedef uint32_t short_instant; // in microseconds; it wraps
+
 // A group's processes on one card, as ranks of a gang: see pacing/gang.h.
 struct ledger_rank {
   uint64_t overdue_ns;   // when one of its launches was last seen running for longer than it should
   uint32_t overdue_step; // before that rank's first launch that had not ended
   uint32_t step;         // of the rank that is furthest on
   uint64_t ganged_until_ns;
-  uint32_t span_ms, gang;     // of the last gang that it was in
-  uint64_t rests_until_ns;    // when its limits will let it go
-  uint64_t held_until_ns;     // by those or the turns; renewed while that lasts
-  uint64_t calls_siblings_ns; // when an overdue kernel last seemed to wait for a rank on this card
+  uint16_t gang;                // the last that it was in
+  uint8_t span_s;               // how long that was to last
+  uint8_t shares_card;          // one of them has a sibling or a higher priority beside it
+  short_instant drains;         // when its work is expected to have ended
+  uint64_t rests_until_ns;      // when its limits will let it go
+  short_instant held;           // when those or the turns last held it
+  short_instant calls_siblings; // when an overdue kernel last seemed to wait for a rank on this card
+  short_instant began, ended;   // its last long launch
 };
 
 struct __attribute__((aligned(64))) ledger_device {

@@ -36,6 +36,7 @@ struct estimate costs_estimate(struct costs *costs, uint64_t key, bool is_scarce
                            .is_predictable = cost->clean_samples >= CLEAN_SAMPLES &&
                                              cost->spread_ns <= max64(cost->mean_ns / 8, STEADY_NS) &&
                                              cost->longest_ns <= 3 * cost->mean_ns + 2 * LONG_NS,
+                           .is_steady = cost->clean_samples >= CLEAN_SAMPLES && cost->spread_ns <= cost->mean_ns / 16,
                            .expected_ns = cost->mean_ns,
                            .longest_ns = cost->longest_ns,
                            .margin_ns = is_scarce ? margin

@@ -40,6 +40,7 @@ struct estimate {
   bool is_known;
   bool is_suspect;     // it has been timed too seldom to rule out long runs
   bool is_predictable; // it can be charged without being timed
+  bool is_steady;      // its runs have been all but equal
   uint64_t expected_ns, longest_ns;
   uint64_t margin_ns; // drawn beyond what is expected, and refunded
   uint64_t worst_ns;  // what it counts for in the queue

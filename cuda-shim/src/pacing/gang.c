@@ -1,22 +1,20 @@
 #include "pacing/gang.h"
+#include "pacing/ranks.h"
 
 // Kernels may be late by chance, so a gang lasts only briefly at first, and longer each time that it is needed again.
-enum { FIRST_SPAN_MS = 2000, LONGEST_SPAN_MS = 64000 };
+enum { FIRST_SPAN_S = 2, LONGEST_SPAN_S = 64 };
 #define MEMORY_NS (30 * SECOND) // of a gang that has lapsed
-// Ranks that wait for each other are busy for equally long. A quarter more, and this, shows that they are not such.
+// Ranks that wait for each other are busy for equally long. Twice as long, and this, shows that they are not such.
 #define UNEQUAL_NS (100 * MILLISECOND)
 enum { SETTLING_KERNELS = 4 }; // of the group's longest, by when a late one has ended
 enum { MOST_APART = 1024 };    // steps, between ranks whose own counts are believed
 #define CALL_LAPSES_NS (10 * MILLISECOND)
-#define HOLD_LAPSES_NS (20 * MILLISECOND)
-#define MOST_FOLLOWED_NS (100 * MILLISECOND) // of work at a stretch, in case the ranks' launches don't match
 
-#define EACH_DEVICE(number, devices)                                                                                   \
-  for (uint32_t left = (devices), number; left && (number = __builtin_ctz(left), true); left &= left - 1)
-
-static struct ledger_rank *rank_at(const struct compute_limits *limits, unsigned device) {
-  return &limits->ranks[device].rank;
-}
+// Long launches that end together on two cards, though they began apart, have met. That is also so by chance, so it
+// counts only if it is often so.
+#define LONG_NS (8 * MILLISECOND)
+enum { SAME_END_PARTS = 50, SAME_START_PARTS = 16 }; // of the span
+enum { MEETING_WEIGHT = 8, ENOUGH_MEETINGS = 20 };
 
 uint32_t gang_of(const struct ledger_rank *rank, uint64_t now) {
   return LOAD(&rank->ganged_until_ns) > now ? LOAD(&rank->gang) & ((1u << LEDGER_DEVICES) - 1) : 0;
@@ -24,10 +22,6 @@ uint32_t gang_of(const struct ledger_rank *rank, uint64_t now) {
 
 bool gang_is_recent(const struct compute_limits *limits, uint64_t now) {
   return gang_of(rank_at(limits, limits->rank), minus(now, MEMORY_NS));
-}
-
-bool gang_has_lapsed(const struct compute_limits *limits, uint64_t now) {
-  return !limits->gang && gang_is_recent(limits, now);
 }
 
 bool gang_is_possible(const struct compute_limits *limits, uint64_t now) {
@@ -39,22 +33,21 @@ bool gang_is_possible(const struct compute_limits *limits, uint64_t now) {
 static void form(const struct compute_limits *limits, unsigned caller, uint64_t now) {
   struct ledger_rank *own = rank_at(limits, limits->rank), *first = rank_at(limits, caller);
   uint32_t former = gang_of(own, minus(now, MEMORY_NS)), gang = former | 1u << caller | 1u << limits->rank;
-  uint32_t span_ms = !former ? FIRST_SPAN_MS : min64(LOAD(&own->span_ms) * (limits->gang ? 1 : 4), LONGEST_SPAN_MS);
+  unsigned span_s = !former ? FIRST_SPAN_S : min64(LOAD(&own->span_s) * (limits->gang ? 1 : 4), LONGEST_SPAN_S);
   EACH_DEVICE(i, gang & ~gang_of(first, now)) STORE(&rank_at(limits, i)->step, LOAD(&first->step));
+  EACH_DEVICE(i, gang & ~limits->gang) STORE(&rank_at(limits, i)->drains, shortened(now));
   EACH_DEVICE(i, gang) {
     struct ledger_rank *rank = rank_at(limits, i);
-    STORE(&rank->span_ms, span_ms);
+    STORE(&rank->span_s, span_s);
     STORE(&rank->gang, gang);
-    STORE(&rank->ganged_until_ns, now + span_ms * MILLISECOND);
+    STORE(&rank->ganged_until_ns, now + span_s * SECOND);
   }
 }
-
-static uint32_t step_of(const struct gang_member *member) { return member->launches + member->offset; }
 
 // Ranks of one program mostly make the same launches, and those that were in step before still are. A rank whose count
 // is far from the others' can only take itself to be as far on as any, until it is called for.
 static void join(const struct compute_limits *limits, struct gang_member *member) {
-  int32_t behind = LOAD(&rank_at(limits, limits->rank)->step) - step_of(member);
+  int32_t behind = LOAD(&rank_at(limits, limits->rank)->step) - gang_step(member);
   if (behind > MOST_APART || behind < -MOST_APART) member->offset += behind;
   member->has_joined = true;
   gang_note_launches(limits, member, 0);
@@ -63,18 +56,18 @@ static void join(const struct compute_limits *limits, struct gang_member *member
 void gang_note_launches(const struct compute_limits *limits, struct gang_member *member, unsigned launches) {
   uint32_t *furthest = &rank_at(limits, limits->rank)->step, seen = LOAD(furthest);
   member->launches += launches;
-  while (member->has_joined && (int32_t)(step_of(member) - seen) > 0 && !CAS(furthest, &seen, step_of(member)))
+  while (member->has_joined && (int32_t)(gang_step(member) - seen) > 0 && !CAS(furthest, &seen, gang_step(member)))
     continue;
 }
 
 void gang_note_late(const struct compute_limits *limits, const struct gang_member *member, uint32_t oldest,
                     bool is_stuck, uint64_t now) {
   struct ledger_rank *own = rank_at(limits, limits->rank);
-  if (!limits->gang) STORE(&own->step, step_of(member));
+  if (!limits->gang) STORE(&own->step, gang_step(member));
   STORE(&own->overdue_step, oldest + member->offset);
   STORE(&own->overdue_ns, now);
-  if (is_stuck) STORE(&own->calls_siblings_ns, now);
-  if (gang_has_lapsed(limits, now)) form(limits, limits->rank, now);
+  if (is_stuck) STORE(&own->calls_siblings, shortened(now));
+  if (!limits->gang && gang_is_recent(limits, now)) form(limits, limits->rank, now);
 }
 
 // A rank that the caller waits for has got no further than the caller has. It may be further behind, and is then called
@@ -82,7 +75,8 @@ void gang_note_late(const struct compute_limits *limits, const struct gang_membe
 void gang_note_call(const struct compute_limits *limits, struct gang_member *member, uint32_t oldest, uint64_t now) {
   for (unsigned i = 0; i < LEDGER_DEVICES; i++) {
     const struct ledger_rank *caller = rank_at(limits, i);
-    if (!is_within(LOAD(i == limits->rank ? &caller->calls_siblings_ns : &caller->overdue_ns), CALL_LAPSES_NS, now))
+    if (i == limits->rank ? !is_near(&caller->calls_siblings, now, CALL_LAPSES_NS)
+                          : !is_within(LOAD(&caller->overdue_ns), CALL_LAPSES_NS, now))
       continue;
     form(limits, i, now);
     if (!member->has_joined) join(limits, member);
@@ -90,6 +84,22 @@ void gang_note_call(const struct compute_limits *limits, struct gang_member *mem
     if (too_far > 0) member->offset -= too_far;
     return;
   }
+}
+
+void gang_note_span(const struct compute_limits *limits, struct gang_member *member, uint64_t began_ns,
+                    uint64_t ended_ns, uint64_t now) {
+  if (limits->gang || ended_ns < began_ns + LONG_NS) return;
+  STORE(&rank_at(limits, limits->rank)->began, shortened(began_ns));
+  STORE(&rank_at(limits, limits->rank)->ended, shortened(ended_ns));
+  for (unsigned i = 0; i < LEDGER_DEVICES; i++) {
+    const struct ledger_rank *other = rank_at(limits, i);
+    if (i == limits->rank || !is_near(&other->ended, ended_ns, (ended_ns - began_ns) / SAME_END_PARTS)) continue;
+    if (is_near(&other->began, began_ns, (ended_ns - began_ns) / SAME_START_PARTS)) return;
+    member->meetings = min64(member->meetings + MEETING_WEIGHT, ENOUGH_MEETINGS);
+    if (member->meetings == ENOUGH_MEETINGS) form(limits, i, now);
+    return;
+  }
+  member->meetings = minus(member->meetings, 1);
 }
 
 uint64_t gang_rest_ns(const struct compute_limits *limits, uint64_t rest_ns, uint64_t now) {
@@ -120,7 +130,7 @@ static bool are_unequal(const struct compute_limits *limits, struct gang_member 
     member->gang = limits->gang;
     member->overdue_ns = overdue_ns;
   }
-  return is_same_gang && most_ns > least_ns + least_ns / 4 + UNEQUAL_NS;
+  return is_same_gang && most_ns > 2 * least_ns + UNEQUAL_NS;
 }
 
 void gang_review(const struct compute_limits *limits, struct gang_member *member, uint64_t now) {
@@ -129,25 +139,4 @@ void gang_review(const struct compute_limits *limits, struct gang_member *member
   if (!limits->gang) member->gang = 0;
   if (!limits->gang || !are_unequal(limits, member, now)) return;
   EACH_DEVICE(i, limits->gang) STORE(&rank_at(limits, i)->ganged_until_ns, 0);
-}
-
-enum gang_verdict gang_decide(const struct compute_limits *limits, struct gang_member *member, bool is_held,
-                              uint64_t work_ns, uint64_t now) {
-  struct ledger_rank *own = rank_at(limits, limits->rank);
-  int32_t behind = 0;
-  bool other_is_held = false;
-  EACH_DEVICE(i, limits->gang) {
-    int32_t lead = LOAD(&rank_at(limits, i)->step) - step_of(member);
-    if (lead > behind) behind = lead;
-    other_is_held |= i != limits->rank && LOAD(&rank_at(limits, i)->held_until_ns) > now;
-  }
-  STORE(&own->held_until_ns, is_held ? now + HOLD_LAPSES_NS : 0);
-  if (!is_held) member->followed_ns = 0;
-  if (behind && is_held && (member->followed_ns += work_ns) > MOST_FOLLOWED_NS + work_ns)
-    member->offset += behind, behind = 0;
-  if (behind == 1) member->followed_ns = 0;
-  // For when the gang has lapsed.
-  if (limits->service_ns != &limits->turns_budget->service_ns)
-    STORE(&limits->turns_budget->service_ns, LOAD(limits->service_ns) + limits->lift_gap_ns);
-  return behind ? GANG_FOLLOWS : other_is_held ? GANG_WAITS : GANG_AS_PERMITTED;
 }

@@ -1,10 +1,9 @@
 // Ranks whose kernels wait for each other, as collectives do. A rank is one process's work on one card.
 //
 // A rank that is held while another goes on leaves that one spinning, and charged for it. So once a late kernel has
-// needed another rank's launch, the group's ranks on their cards are a *gang* for a while. A gang has one place in the
-// turns of all its cards. Its ranks count their *steps*, which are their launches on a common scale, and stop at the
-// same one: a rank gets ahead only while no rank on another card is held, and may always catch up. All of this
-// needs the process's lock.
+// needed another rank's launch, or long kernels keep ending together, the group's ranks on their cards are a *gang* for
+// a while. A gang has one place in the turns of all its cards, and its ranks stop together: see following.h. A rank's
+// *steps* are its launches, on a scale that the gang shares. All of this needs the process's lock.
 #pragma once
 
 #include "pacing/compute_limits.h"
@@ -15,20 +14,21 @@ struct gang_member {
   uint32_t offset;      // from its launches to its steps
   uint64_t followed_ns; // work that it has launched while it was held, and has yet to catch up by
 
+  unsigned meetings; // rises while its long launches end with another card's
+
   // As of the last review.
   bool has_joined;
   uint32_t gang;
   uint64_t overdue_ns, before_ns[LEDGER_DEVICES];
 };
 
+static inline uint32_t gang_step(const struct gang_member *member) { return member->launches + member->offset; }
+
 // A bit for each of the ledger's devices in the gang that this card is in; or zero.
 uint32_t gang_of(const struct ledger_rank *rank, uint64_t now);
 
 // Whether it is in one, or has lately been.
 bool gang_is_recent(const struct compute_limits *limits, uint64_t now);
-
-// Whether it has lately been in one, and is not now.
-bool gang_has_lapsed(const struct compute_limits *limits, uint64_t now);
 
 // Whether the group has been launching on some other card too, so that it may have need of one.
 bool gang_is_possible(const struct compute_limits *limits, uint64_t now);
@@ -47,15 +47,13 @@ void gang_note_late(const struct compute_limits *limits, const struct gang_membe
 // A launch has been let through, for a kernel that is late.
 void gang_note_call(const struct compute_limits *limits, struct gang_member *member, uint32_t oldest, uint64_t now);
 
+// A timed launch has ended.
+void gang_note_span(const struct compute_limits *limits, struct gang_member *member, uint64_t began_ns,
+                    uint64_t ended_ns, uint64_t now);
+
 // The longest that any rank's limits hold it, given how long this one's do.
 uint64_t gang_rest_ns(const struct compute_limits *limits, uint64_t rest_ns, uint64_t now);
 
 // Whether a higher priority is on any rank's card, given whether one is on this. What a rank queues, the others must
 // match.
 bool gang_is_outranked(const struct compute_limits *limits, bool has_higher, uint64_t now);
-
-enum gang_verdict { GANG_AS_PERMITTED, GANG_FOLLOWS, GANG_WAITS };
-
-// `is_held` is by this card's limits and turns. `work_ns` is what the launch should take.
-enum gang_verdict gang_decide(const struct compute_limits *limits, struct gang_member *member, bool is_held,
-                              uint64_t work_ns, uint64_t now);

@@ -131,8 +131,6 @@ uint64_t measure_launch(struct pacer *pacer, const struct compute_limits *limits
   if (surprise.start_ns < surprise.end_ns)
     surprise_ns = add_span(pacer, limits, timing, surprise, now), pacer->surprised_ns = now;
   uint64_t span_ns = add_span(pacer, limits, timing, span, now);
-  // What has brought a gang back together says nothing of its kernel.
-  if (timing->late_ns && timing->was_ganged) return surprise_ns + span_ns;
   uint64_t work_ns = company_own_work(pacer, timing, span, span_ns, now);
   budget_note_length(limits->budget, min64(work_ns, own_ns), now);
   costs_learn(&pacer->costs, timing->key, min64(work_ns, own_ns), own_ns, now);

@@ -4,6 +4,7 @@
 
 // A kernel is late after twice its longest run and this much more.
 #define LATE_NS (MILLISECOND / 2)
+#define STEADY_LATE_NS (2 * MILLISECOND)
 #define SUSPECT_LATE_NS (20 * MILLISECOND) // or a little more than the group's longest, which it may turn out to match
 
 // With so much of the card's time, it is taken to wait for a sibling. The second is for one of a gang.
@@ -20,12 +21,17 @@ uint64_t overdue_after_ns(const struct pacer *pacer, const struct compute_limits
   uint64_t longest_ns = estimate->longest_ns, group_ns = budget_longest(limits->budget, now);
   // It may have to share the card with the group's other work.
   if (is_within(pacer->switched_ns, SWITCH_MEMORY_NS, now)) longest_ns = max64(longest_ns, group_ns);
-  // Once a gang across cards has lapsed, long runs may be its ranks' waits, which would hide that it is needed again.
-  if (gang_has_lapsed(limits, now) && gang_is_possible(limits, now))
-    longest_ns = min64(longest_ns, max64(estimate->expected_ns, SLICES_NS));
   unsigned processes = 1 + pacer->card->turns->standing.busy_siblings;
   uint64_t suspect_ns = max64(SUSPECT_LATE_NS, min64(group_ns * 5 / 4, SURELY_LATE_NS));
   return processes * (2 * longest_ns + LATE_NS) + (estimate->is_suspect ? suspect_ns : 0);
+}
+
+// Twice a long kernel is a long wait, and would be learnt as its length if it built up slowly.
+uint64_t overdue_steady_ns(const struct pacer *pacer, const struct compute_limits *limits,
+                           const struct estimate *estimate, uint64_t now) {
+  bool applies = estimate->is_steady && !is_within(pacer->switched_ns, SWITCH_MEMORY_NS, now);
+  if (!applies || !gang_is_possible(limits, now) || limits->gang) return UINT64_MAX;
+  return estimate->longest_ns + max64(estimate->longest_ns / 8, STEADY_LATE_NS);
 }
 
 // How long a kernel may be, for all that its timings show, in a group that has long ones. They show less of one that
@@ -48,6 +54,7 @@ static bool waits_for_sibling(const struct turns *turns, const struct compute_li
 static uint64_t next_call_ns(const struct pacer *pacer, const struct timing *timing, bool is_stuck, uint64_t now) {
   const struct standing *standing = &pacer->card->turns->standing;
   uint64_t due_ns = 2 * timing->untimed_ns + timing->due_ns + (standing->other_is_at_work ? SLICES_NS : 0);
+  if (minus(timing->had_card_ns, 2 * timing->untimed_ns) > timing->steady_ns) due_ns = min64(due_ns, timing->steady_ns);
   if (timing->is_called && (!queue_runs_alone(pacer, timing) || standing->group_is_busy)) due_ns *= 4;
   if (is_stuck || (timing->late_ns && due_ns < SLICES_NS)) due_ns = min64(due_ns, (now - (timing->late_ns ?: now)) / 2);
   return max64(timing->seen_running_ns, timing->released_ns) + due_ns;

@@ -8,6 +8,10 @@
 uint64_t overdue_after_ns(const struct pacer *pacer, const struct compute_limits *limits,
                           const struct estimate *estimate, uint64_t now);
 
+// How much of the card a steady one may have before that, if it could be waiting for another card; or else UINT64_MAX.
+uint64_t overdue_steady_ns(const struct pacer *pacer, const struct compute_limits *limits,
+                           const struct estimate *estimate, uint64_t now);
+
 // For the first unfinished launch on a stream, each time that it is seen on the card.
 void overdue_review(struct pacer *pacer, const struct compute_limits *limits, struct timing *timing, uint64_t now);
 

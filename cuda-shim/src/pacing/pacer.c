@@ -1,6 +1,6 @@
 // Deciding when a launch may go.
 #include "pacing/pacer.h"
-#include "pacing/gang.h"
+#include "pacing/following.h"
 #include "pacing/overdue.h"
 #include "pacing/permit.h"
 #include "pacing/queue.h"
@@ -49,7 +49,7 @@ static void describe(struct request *request, uint64_t now) {
   request->backlog = backlog_of(pacer);
   request->estimate =
       costs_estimate(&pacer->costs, request->launch->key, request->is_scarce, budget_longest(limits->budget, now));
-  request->depth_ns = permit_queue_ns(turns, limits, now);
+  request->depth_ns = permit_queue_ns(turns, limits, company_overlaps(pacer, now), now);
   request->is_low = compute_is_low(limits, now);
   // Work that can't start can't be timed either, and a guess for each of a thousand launches would take minutes to
   // earn.
@@ -65,6 +65,17 @@ static uint64_t drawn_ns(const struct request *request) {
   return request->estimate.expected_ns + (request->is_passing ? 0 : request->estimate.margin_ns);
 }
 
+static enum following following_of(const struct request *request, bool is_held, uint64_t now) {
+  const struct pacer *pacer = request->launch->pacer;
+  if (!request->limits.gang) return AS_PERMITTED;
+  struct follower launch = {.work_ns = request->estimate.expected_ns,
+                            .drains_ns = pacer->drains_ns,
+                            .is_idle = !request->backlog.timings,
+                            .is_late = request->backlog.is_late,
+                            .is_held = is_held};
+  return following_decide(&request->limits, &pacer->card->turns->member, &launch, now);
+}
+
 // Zero if the limits, the turns and the line let the launch go; it has then been paid for. Else it is in the line.
 static uint64_t draw(struct request *request, uint64_t now) {
   struct launch *launch = request->launch;
@@ -78,12 +89,10 @@ static uint64_t draw(struct request *request, uint64_t now) {
   uint64_t wait = permit.wait_ns;
   if (!wait && !request->has_looked && turns_must_look(turns, permit.is_passing, now)) return request->must_look = true;
   if (!wait && turns->line && turns->line != launch && drawn_ns(request) >= LONG_LAUNCH_NS) wait = LINE_POLL_NS;
-  enum gang_verdict verdict =
-      limits->gang ? gang_decide(limits, &turns->member, wait && !permit.is_early, estimate->expected_ns, now)
-                   : GANG_AS_PERMITTED;
-  if (verdict == GANG_FOLLOWS)
+  enum following following = following_of(request, wait && !permit.is_early, now);
+  if (following == FOLLOWS)
     compute_correct(limits, drawn_ns(request), now), wait = 0;
-  else if (verdict == GANG_WAITS)
+  else if (following == WAITS_FOR_RANK)
     wait = wait ?: GANG_POLL_NS;
   else if (!wait)
     wait = rest_ns = compute_draw(limits, drawn_ns(request), now, request->start_ns);
@@ -157,13 +166,13 @@ static void open_timing(const struct request *request, uint64_t now) {
                             .is_let_through = request->is_let_through,
                             .is_called = request->is_called,
                             .is_ganged = request->limits.gang,
-                            .was_ganged = gang_has_lapsed(&request->limits, now),
                             .is_suspect = estimate->is_suspect,
                             .is_first = !estimate->is_known,
                             .key = launch->key,
                             .lane = launch->lane,
                             .expected_ns = estimate->expected_ns,
                             .due_ns = overdue_after_ns(pacer, &request->limits, estimate, now),
+                            .steady_ns = overdue_steady_ns(pacer, &request->limits, estimate, now),
                             .longest_ns = estimate->longest_ns,
                             .drawn_ns = estimate->expected_ns,
                             .margin_ns = drawn_ns(request) - estimate->expected_ns,
@@ -225,7 +234,8 @@ static uint64_t longest_sleep_ns(const struct request *request, uint64_t now) {
   if (pacer->queued || pacer->drains_ns > now) sleep_ns = poll_ns(pacer->drains_ns, now);
   if (pacer->queued && turns->standing.takes_turns && turns->self.state == TURN_RUNNING)
     sleep_ns = min64(sleep_ns, LATEST_NEWS_NS);
-  if (request->limits.gang && waited_ns < QUANTUM_NS) sleep_ns = min64(sleep_ns, 4 * GANG_POLL_NS);
+  if (request->limits.gang && (waited_ns < QUANTUM_NS || following_is_likely(&request->limits, now)))
+    sleep_ns = min64(sleep_ns, 4 * GANG_POLL_NS);
   bool is_unsure = pacer->queued && request->estimate.margin_ns;
   return min64(sleep_ns, waited_ns / (is_unsure ? 16 : 2) + SHORTEST_SLEEP_NS);
 }

@@ -22,17 +22,18 @@ enum timing_state { TIMING_FREE, TIMING_OPEN, TIMING_QUEUED };
 struct timing {
   void *start, *end; // marks, which stay with the entry; NULL until a hook makes them
   enum timing_state state;
-  bool may_wait;              // see struct launch
-  bool is_passing;            // it went out of turn
-  bool is_guessed;            // and nothing told what it would take
-  bool is_let_through;        // it went ahead of what held it
-  bool is_called;             // and that for a kernel on another lane
-  bool is_ganged, was_ganged; // its card was in a gang at its launch, or had been just before
-  bool is_followed;           // the launch at `released_ns` was on its own lane
-  bool is_suspect;            // its kernel has seldom been timed
-  bool is_first;              // of its kernel, which the driver may load first
+  bool may_wait;       // see struct launch
+  bool is_passing;     // it went out of turn
+  bool is_guessed;     // and nothing told what it would take
+  bool is_let_through; // it went ahead of what held it
+  bool is_called;      // and that for a kernel on another lane
+  bool is_ganged;      // its card was in a gang at its launch
+  bool is_followed;    // the launch at `released_ns` was on its own lane
+  bool is_suspect;     // its kernel has seldom been timed
+  bool is_first;       // of its kernel, which the driver may load first
   uint64_t key, lane;
   uint64_t expected_ns, due_ns; // how long it should take, and how long would be too long
+  uint64_t steady_ns;           // see overdue_steady_ns
   uint64_t longest_ns;          // that its kernel has lately taken
   uint64_t drawn_ns, margin_ns; // the budgets gave both; the group's service counts only the first
   uint64_t untimed_ns;          // expected of the untimed launches since the timed one before it

@@ -28,7 +28,8 @@ static uint64_t floor_wait(struct turns *turns, const struct compute_limits *lim
   turns->floor_ns += min64(minus(now, turns->floor_at_ns), SECOND) * rate;
   turns->floor_at_ns = now;
   if (turns->floor_ns > (int64_t)(2 * LOW_QUEUE_NS)) turns->floor_ns = 2 * LOW_QUEUE_NS;
-  if (!turns->standing.higher_is_busy && turns->floor_ns < -FLOOR_DEBT_NS) turns->floor_ns = -FLOOR_DEBT_NS;
+  int64_t most_debt_ns = FLOOR_DEBT_NS * (1 + min64(turns->standing.busy_rivals, MOST_RIVALS));
+  if (!turns->standing.higher_is_busy && turns->floor_ns < -most_debt_ns) turns->floor_ns = -most_debt_ns;
   turns->spends_floor = turns->floor_ns >= (int64_t)LOW_QUEUE_NS || (turns->spends_floor && turns->floor_ns > 0);
   return turns->spends_floor ? 0 : ((int64_t)LOW_QUEUE_NS - turns->floor_ns) / rate + 1;
 }
@@ -61,9 +62,18 @@ static bool awaits_quiet(const struct turns *turns, uint64_t now) {
          now < max64(turns->launched_ns, turns->unready_ns) + SLICES_NS;
 }
 
-// A sibling that is ahead may be lying, or its turns may be far apart, so the wait for it is bounded.
+// A sibling that is ahead may be lying, or its turns may be far apart, so the wait for it is bounded. Beside a higher
+// priority any wait may be long, so it ends only if the sibling's work does not, which may be waiting for this launch.
+static bool has_outwaited(struct turns *turns, const struct compute_limits *limits, uint64_t now) {
+  if (!turns->standing.has_higher) return turns->line && now > turns->line->arrived_ns + SIBLING_PATIENCE_NS;
+  uint64_t work_ns = LOAD(&limits->turns_budget->timed_ns);
+  if (!turns->line || !turns->standing.siblings_at_work || work_ns != turns->group_work_ns) turns->advanced_ns = now;
+  turns->group_work_ns = work_ns;
+  return now > turns->advanced_ns + SLICES_NS;
+}
+
 static bool needs_siblings(struct turns *turns, const struct compute_limits *limits, uint64_t now) {
-  if (turns->line && now > turns->line->arrived_ns + SIBLING_PATIENCE_NS) turns->outwaited_ns = now;
+  if (has_outwaited(turns, limits, now)) turns->outwaited_ns = now;
   uint64_t cause_ns = max64(turns->outwaited_ns, LOAD(&limits->header->overdue_ns));
   return limits->gang || now < cause_ns + SIDE_BY_SIDE_NS || habits_leave_gaps(&turns->habits);
 }
@@ -126,9 +136,10 @@ struct permit permit_for(struct turns *turns, const struct compute_limits *limit
   }
 }
 
-uint64_t permit_queue_ns(const struct turns *turns, const struct compute_limits *limits, uint64_t now) {
+uint64_t permit_queue_ns(const struct turns *turns, const struct compute_limits *limits, bool overlaps, uint64_t now) {
   const struct standing *standing = &turns->standing;
-  if (gang_is_outranked(limits, standing->has_higher, now)) return LOW_QUEUE_NS;
+  // Kernels that overlap are each charged less than they take.
+  if (gang_is_outranked(limits, standing->has_higher, now)) return LOW_QUEUE_NS / (1 + overlaps);
   // What is queued while a capped rival pauses is still there when it goes on.
   if (standing->takes_turns || (standing->has_capped_rival && standing->rival_was_busy)) return PASSING_BURST_NS;
   return limits->count || turns->self.priority < 0 || standing->has_capped_rival ? QUEUE_NS : 0;

@@ -1,5 +1,7 @@
 #include "pacing/policy.h"
 
+enum { MOST_PARTS = 4 }; // of a quantum
+
 static bool is_recent(uint64_t instant_ns, uint64_t within_ns, uint64_t now) {
   return instant_ns - (now - within_ns) < 2 * within_ns;
 }
@@ -26,7 +28,8 @@ static void add_sibling(struct standing *standing, const struct notice_turn *sel
   standing->busy_siblings++;
   standing->least_own_service_ns = min64(standing->least_own_service_ns, turn->own_service_ns);
   bool is_hungry = turn->state == TURN_WAITING || is_recent(turn->held_ns, QUANTUM_NS, now);
-  standing->sibling_is_behind |= is_hungry && turn->own_service_ns + QUANTUM_NS < self->own_service_ns;
+  if (is_hungry && turn->own_service_ns < self->own_service_ns)
+    standing->own_lead_ns = max64(standing->own_lead_ns, self->own_service_ns - turn->own_service_ns);
   standing->sibling_waits |= turn->state == TURN_WAITING;
   bool has_had_less = turn->own_service_ns < self->own_service_ns, runs = self->state == TURN_RUNNING;
   bool is_ready = turn->state == TURN_WAITING && !is_resting(turn, now);
@@ -53,6 +56,7 @@ struct standing standing_of(const struct notice_turn *self, const struct contend
         turn->capped_group != self->capped_group && is_recent(turn->stated_ns, STATE_LAPSES_NS, now);
     if (is_equal && !is_ours && is_recent(turn->stated_ns, SECOND, now))
       standing.rival_was_busy = true, standing.rival_is_guessing |= turn->is_guessing;
+    standing.sibling_was_busy |= is_ours && is_recent(turn->stated_ns, SECOND, now);
     if (!is_busy(turn, now)) continue;
     standing.sibling_runs |= is_ours && turn->state == TURN_RUNNING;
     standing.group_is_busy |= is_ours;
@@ -85,7 +89,10 @@ struct standing standing_of(const struct notice_turn *self, const struct contend
     wait_for(&standing, turn);
   }
   if (standing.least_service_ns == NO_SERVICE) standing.least_service_ns = least_resting_ns;
-  standing.takes_turns = has_cap && standing.has_rivals;
+  standing.takes_turns = (has_cap || standing.has_higher) && standing.has_rivals;
+  // Beside a higher priority nothing else bounds a sibling's wait, so many of them have shorter turns.
+  uint64_t parts = standing.has_higher ? min64(1 + standing.busy_siblings / MOST_PARTS, MOST_PARTS) : 1;
+  standing.sibling_is_behind = standing.own_lead_ns > QUANTUM_NS / parts;
   standing.rival_is_ahead = standing.takes_turns && standing.groups_ahead;
   standing.rivals_lead = standing.least_service_ns != NO_SERVICE &&
                          standing.least_service_ns > self->service_ns + 2 * (QUANTUM_NS + standing.longest_ns);
@@ -101,7 +108,7 @@ enum verdict verdict_of(const struct standing *standing, const struct circumstan
   if (standing->rival_is_ahead && launch->is_loose && !standing->rivals_lead) return GO_PASSING;
   if (standing->rival_is_ahead && !launch->distrusts) return WAIT_FOR_RIVAL;
   if (launch->awaits_quiet && standing->other_is_at_work && !launch->distrusts) return WAIT_FOR_RIVAL;
-  bool goes_singly = standing->takes_turns && standing->rival_was_busy;
+  bool goes_singly = standing->has_higher || (standing->takes_turns && standing->rival_was_busy);
   if (goes_singly && standing->siblings_ahead && !launch->needs_siblings && !launch->distrusts) return WAIT_FOR_SIBLING;
   if (standing->takes_turns && standing->busy_rivals && launch->queued_ns > TURN_QUEUE_NS) return WAIT_FOR_OWN_WORK;
   if (standing->sibling_is_behind && !launch->distrusts && (goes_singly || standing->busy_rivals || launch->is_low))

@@ -37,6 +37,7 @@ struct standing {
   bool rival_was_busy;    // some other group has lately been busy
   bool rival_is_guessing; // some other group that has lately been busy is
   bool sibling_is_behind; // another process of the group has been held back, and has had much less than this one
+  uint64_t own_lead_ns;   // over the least served of those that have been held back
   uint64_t next_due_ns;   // the latest that any of those expects to make way
   unsigned groups_ahead;
   unsigned siblings_ahead; // that are at work in the group's turn, or come before this process in it
@@ -46,6 +47,7 @@ struct standing {
   unsigned siblings_at_work;        // those of our group
   bool other_is_at_work;            // some of them is of another
   bool group_is_busy;               // by some other process
+  bool sibling_was_busy;            // lately
   unsigned busy_siblings;           // of our priority
   unsigned busy_rivals;             // groups
   uint64_t longest_ns;              // of the busy rivals' launches

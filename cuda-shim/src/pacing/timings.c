@@ -36,6 +36,9 @@ static void settle(struct pacer *pacer, struct timing *timing, const struct span
   pacer->ended_ns = max64(pacer->ended_ns, span ? min64(span->end_ns + pacer->host_offset_ns, now) : now);
   pacer->settled_ns = now;
   struct turns *turns = pacer->card->turns;
+  if (span)
+    gang_note_span(&limits, &turns->member, span->start_ns + pacer->host_offset_ns,
+                   span->end_ns + pacer->host_offset_ns, now);
   struct notice_turn *self = &turns->self;
   // A process that ignores the turns can't tell its work from the holder's, and too high a figure would raise a limit.
   bool is_in_company = turns->standing.other_is_at_work && now >= turns->distrusts_until_ns;

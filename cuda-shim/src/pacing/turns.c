@@ -1,4 +1,5 @@
 #include "pacing/turns.h"
+#include "pacing/following.h"
 #include "pacing/pacer.h"
 #include "pacing/service.h"
 #include "pacing/utilisation.h"
@@ -8,6 +9,7 @@
 #define LAUNCH_READS_NS (10 * MILLISECOND)
 enum { ROUTINE_COSTS = 100 }; // or this many times what a reading takes
 
+#define SHORT_PAUSE_NS (50 * MICROSECOND) // for siblings that go one at a time only to keep the card's queue short
 #define LIMIT_MEMORY_NS (SECOND / 2)
 #define RESTATE_NS (20 * MILLISECOND)
 #define RESTATE_PASSED_NS (2 * MILLISECOND)
@@ -42,7 +44,9 @@ static uint64_t work_ends_ns(const struct card *card, bool *is_queued) {
 }
 
 static bool others_wait(const struct turns *turns) {
-  return turns->standing.has_lower || (turns->standing.takes_turns && turns->self.state == TURN_RUNNING);
+  const struct standing *standing = &turns->standing;
+  bool has_followers = standing->takes_turns || (standing->has_higher && standing->busy_siblings);
+  return standing->has_lower || (has_followers && turns->self.state == TURN_RUNNING);
 }
 
 // How long the state stands once the work has ended. A rival that will have its share anyway had best have it in our
@@ -53,6 +57,7 @@ static uint64_t linger_ns(const struct turns *turns) {
   if (!others_wait(turns)) return LINGER_NS;
   bool lends_pause = !turns->self.capped_group && standing->rival_is_sated && !standing->rival_is_deprived;
   bool makes_way = standing->has_lower || standing->sibling_waits || lends_pause;
+  if (standing->has_higher && standing->sibling_waits) return SHORT_PAUSE_NS;
   return makes_way ? PAUSE_NS : habits_linger_ns(&turns->habits);
 }
 
@@ -193,6 +198,8 @@ void turns_state(struct card *card, const struct compute_limits *limits, uint64_
   bool is_queued;
   update_state(card, now);
   uint64_t ends_ns = work_ends_ns(card, &is_queued);
+  if (limits->gang && self->state != TURN_IDLE)
+    following_state(limits, ends_ns, turns->standing.has_higher || turns->standing.sibling_was_busy);
   self->service_ns = service_of(limits);
   self->due_ns = self->state == TURN_WAITING ? turns->rests_until_ns : ends_ns;
   bool is_at_work = self->state == TURN_RUNNING || self->state == TURN_PASSING;

@@ -62,11 +62,11 @@ static void step(struct job *job, CUstream stream, uint64_t count) {
   uint64_t load_ns = count < (uint64_t)group->names ? group->load_ms * MILLISECOND : 0;
   if (group->kernel_us >= 0)
     launch(job, stream, name * name * name, (struct item){.left_ns = length_ns(job, count)}, host_ns + load_ns);
+  stream += group->meets_aside;
+  uint64_t parties = (group->streams - group->meets_aside) * group->processes;
   if (group->meet_us)
     launch(job, stream, MEET_KEY,
-           (struct item){.left_ns = group->meet_us * MICROSECOND,
-                         .meeting = ++stream->meetings * group->streams * group->processes},
-           host_ns);
+           (struct item){.left_ns = group->meet_us * MICROSECOND, .meeting = ++stream->meetings * parties}, host_ns);
   group->launches++;
 }
 
@@ -77,7 +77,7 @@ static void work(struct job *job, unsigned number) {
   if (!number && group->shim) job->process.cards->in_use = true, pacing_review(), thread_start(job, tick, 0, now);
   thread_sleep(starts_ns(job) - now);
   for (uint64_t *count = &launches_by[job->number][number], began_ns = now; !has_come(group->stop_ms);) {
-    step(job, &job->streams[group->threads > 1 ? number : *count % group->streams], *count);
+    step(job, &job->streams[group->threads > 1 ? number : *count % (group->streams - group->meets_aside)], *count);
     if (++*count % (group->batch ?: NEVER)) continue;
     for (unsigned i = 0; i < group->streams; i++)
       if (group->threads == 1 || i == number) thread_await(&job->streams[i], 0);

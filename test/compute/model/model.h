@@ -22,6 +22,7 @@ enum { GROUPS = 8, JOBS = 64, CARDS = 2, STREAMS = 16, QUEUE = 4096, STEPS = 300
   X(first_kernel_us, 0)             /* of the first process's, if they differ */ \
   X(names, 1) X(long_every, 0)      /* one launch in so many takes 50 ms */ \
   X(meet_us, 0)                     /* each kernel is followed by one that waits for the other streams' and ranks' */ \
+  X(meets_aside, 0)                 /* those go on a second stream, and wait for the other ranks' alone */ \
   X(extra_every, 0)                 /* the first process makes one more short launch in so many steps */ \
   X(gated, 0)                       /* each batch begins with a kernel that spins until the next is queued */ \
   X(launch_us, 0) X(load_ms, 0)     /* on the host: for each launch, and for a kernel's first */ \
