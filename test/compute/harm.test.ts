@@ -120,6 +120,31 @@ describe.for(CARDS)('turns harm nobody, on an %s card', (card) => {
     expect(capped!.miss(job!.cap!)).toBeLessThanOrEqual(3);
   });
 
+  test.for<Group[]>([
+    [
+      { kernel_us: 500, vary_percent: 90, processes: 4, names: 200 },
+      { kernel_us: 10, batch: 10, vary_percent: 90 },
+    ],
+    [
+      { kernel_us: 3000, vary_percent: 10, streams: 2 },
+      { kernel_us: 1000, batch: 10, pause_us: 2000, vary_percent: 50 },
+    ],
+    [
+      { kernel_us: 500, vary_percent: 50, processes: 2 },
+      { kernel_us: 1000, batch: 1, pause_us: 200, vary_percent: 10 },
+    ],
+    [
+      { kernel_us: 500, batch: 4, vary_percent: 50, processes: 4, streams: 2, names: 10 },
+      { kernel_us: 1000, batch: 10, pause_us: 10_000, vary_percent: 10, names: 10 },
+    ],
+  ])('kernels that vary keep their cap beside a bursty job, and cost it under 5%: %j', ([job, bursts]) => {
+    const neighbour = { ...bursts, launch_us: 5, start_ms: 600 };
+    const [capped, uncapped] = run([{ ...job, cap: 40 }, neighbour]);
+    const [, sliced] = run([job!, neighbour].map((each) => ({ ...each, shim: 0 })));
+    expect(capped!.miss(40)).toBeLessThanOrEqual(3);
+    expect(uncapped!.share()).toBeGreaterThan(0.95 * Math.min(sliced!.share(), 60));
+  });
+
   test('a capped job of many rare kernels does not keep a light job waiting while it times them', () => {
     const jobs = [
       { cap: 50, kernel_us: 20_000, streams: 2, names: 50 },

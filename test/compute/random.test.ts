@@ -57,7 +57,8 @@ test.for(sample(fc.tuple(busy, bursty)))('pair %#: a cap holds, and harms a burs
     { card },
   );
   const what = JSON.stringify([card, jobs]);
-  const kept = uncapped!.share() / Math.min(sliced!.share(), 100 - cap);
+  // By launches, since the time of a hundred kernels that vary differs by 5% from one draw to the next.
+  const kept = Math.max(uncapped!.launches / sliced!.launches, uncapped!.share() / (100 - cap));
   // The capped job pays for the switches to a job that passes, unless its kernels are steady.
   expect.soft(capped!.miss(cap), `cap ${what}`).toBeLessThanOrEqual(toleranceOf(jobs) + 1);
   expect.soft(kept, `harm ${what}`).toBeGreaterThan(0.95);

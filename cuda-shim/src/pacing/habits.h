@@ -12,7 +12,7 @@ struct turns;
 
 struct habits {
   uint64_t resumed_ns, burst_ns; // when its last pause ended, and its work since
-  uint64_t usual_burst_ns;
+  uint64_t usual_burst_ns, usual_pause_ns;
   unsigned busy;   // rises while its bursts are longer than its pauses
   bool is_heavy;   // that work could not all have passed
   unsigned serial; // rises while it waits for each launch before it makes the next
@@ -31,6 +31,9 @@ void habits_note_pause(struct habits *habits, uint64_t pause_ns, uint64_t now);
 
 bool habits_are_busy(const struct habits *habits);
 
+// Whether its pauses are short, beside its bursts and a wait for a slice.
+bool habits_pause_briefly(const struct habits *habits);
+
 // Work that has been launched, and how long the card had none of ours before it.
 void habits_note_work(struct turns *turns, uint64_t work_ns, uint64_t dry_ns);
 
@@ -47,7 +50,8 @@ bool habits_waste_turns(const struct habits *habits);
 
 // See struct circumstances.
 bool habits_are_light(const struct habits *habits, uint64_t work_ns, uint64_t now);
-bool habits_are_loose(struct turns *turns, uint64_t now);
+// One that `can_wait` is loose only if passing gives it more than its turns would.
+bool habits_are_loose(struct turns *turns, bool can_wait, uint64_t now);
 
 // How long a pause it keeps its turn through, while others wait.
 uint64_t habits_linger_ns(const struct habits *habits);

@@ -46,6 +46,15 @@ static void spend_patience(struct turns *turns, const struct compute_limits *lim
   if (now > turns->blocked_ns + turns->patience_ns) turns->distrusts_until_ns = now + DISTRUST_NS;
 }
 
+// Rivals that their limits hold leave the card free for most of the time, so a job with no limit and short pauses gets
+// as much done in turn as by slicing. They are then timed alone, which matters unless their kernels are too short to be
+// broken.
+static bool can_await_turn(const struct turns *turns, const struct compute_limits *limits) {
+  const struct standing *standing = &turns->standing;
+  return !limits->count && !standing->rival_wants_more && standing->longest_ns > UNBROKEN_NS / 2 &&
+         habits_pause_briefly(&turns->habits);
+}
+
 // A job that waits for each launch may try passing only if it has no limit, and so asks no more than slicing would
 // give.
 static bool may_pass(const struct turns *turns, const struct compute_limits *limits, uint64_t now) {
@@ -103,12 +112,13 @@ struct permit permit_for(struct turns *turns, const struct compute_limits *limit
   bool can_pass = may_pass(turns, limits, now) && (estimate->is_predictable || may_guess);
   uint64_t floor_ns = floor_wait(turns, limits, now);
   uint64_t queued_ns = minus(LOAD(&limits->turns_budget->drains_ns), now);
+  bool can_wait = can_await_turn(turns, limits);
   // A few gaps cost a capped job less than the card's slicing would.
-  bool is_loose = habits_are_loose(turns, now) && (!limits->count || habits_waste_turns(habits));
+  bool is_loose = habits_are_loose(turns, can_wait, now) && (!limits->count || habits_waste_turns(habits));
   struct circumstances launch = {.rests = rest_ns,
                                  .has_floor = !floor_ns,
                                  .has_turn = turns->self.state == TURN_RUNNING,
-                                 .is_light = can_pass && !habits_are_serial(habits) &&
+                                 .is_light = can_pass && !habits_are_serial(habits) && !can_wait &&
                                              habits_are_light(habits, estimate->expected_ns, now),
                                  .is_loose = is_loose && can_pass && estimate->is_predictable,
                                  .wants_timing = !habits->burst_ns && now > turns->clean_ns + CLEAN_WANTED_NS,

@@ -68,6 +68,7 @@ struct standing standing_of(const struct notice_turn *self, const struct contend
     if (is_equal && is_ours) add_sibling(&standing, self, turn, now);
     if (!is_equal || is_ours) continue;
 
+    standing.rival_wants_more |= !turn->is_at_limit;
     has_cap |= turn->capped_group != 0;
     standing.busy_rivals += turn->group != last_busy;
     last_busy = turn->group;

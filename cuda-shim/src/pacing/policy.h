@@ -34,6 +34,7 @@ struct standing {
   bool rival_wants_quiet; // some other group that is ready does
   bool rival_is_deprived; // some other group waits, and not for its limits
   bool rival_is_sated;    // some other group waits that has had less, since its limits keep it so
+  bool rival_wants_more;  // some other group that is busy has not reached its limits
   bool rival_was_busy;    // some other group has lately been busy
   bool rival_is_guessing; // some other group that has lately been busy is
   bool sibling_is_behind; // another process of the group has been held back, and has had much less than this one
