@@ -125,10 +125,8 @@ describe.for(CARDS)('turns harm nobody, on an %s card', (card) => {
       { kernel_us: 500, vary_percent: 90, processes: 4, names: 200 },
       { kernel_us: 10, batch: 10, vary_percent: 90 },
     ],
-    [
-      { kernel_us: 3000, vary_percent: 10, streams: 2 },
-      { kernel_us: 1000, batch: 10, pause_us: 2000, vary_percent: 50 },
-    ],
+    [{ kernel_us: 1000 }, { kernel_us: 500, batch: 4, pause_us: 1500 }],
+    [{ kernel_us: 10_000 }, { kernel_us: 1000, batch: 4, period_us: 6000 }],
     [
       { kernel_us: 500, vary_percent: 50, processes: 2 },
       { kernel_us: 1000, batch: 1, pause_us: 200, vary_percent: 10 },
@@ -137,7 +135,7 @@ describe.for(CARDS)('turns harm nobody, on an %s card', (card) => {
       { kernel_us: 500, batch: 4, vary_percent: 50, processes: 4, streams: 2, names: 10 },
       { kernel_us: 1000, batch: 10, pause_us: 10_000, vary_percent: 10, names: 10 },
     ],
-  ])('kernels that vary keep their cap beside a bursty job, and cost it under 5%: %j', ([job, bursts]) => {
+  ])('a job keeps its cap beside a bursty one, and costs it under 5%: %j', ([job, bursts]) => {
     const neighbour = { ...bursts, launch_us: 5, start_ms: 600 };
     const [capped, uncapped] = run([{ ...job, cap: 40 }, neighbour]);
     const [, sliced] = run([job!, neighbour].map((each) => ({ ...each, shim: 0 })));

@@ -2,6 +2,8 @@
 import { describe, expect, test } from 'vitest';
 import { CARDS, type Group, runsOn } from './model';
 
+const percentile99 = (times: number[]) => times.toSorted((a, b) => a - b)[Math.floor(0.99 * times.length)]!;
+
 describe.for(CARDS)('priority, on an %s card', (card) => {
   const run = runsOn(card);
 
@@ -17,26 +19,45 @@ describe.for(CARDS)('priority, on an %s card', (card) => {
       (pause_us) => {
         const job = { priority: 1, kernel_us: kernel_us!, batch: batch!, pause_us, launch_us: 5, start_ms: 1000 };
         const [high, filler] = run([job, low], { seconds: 8 });
-        const times = high!.requestUs.toSorted((a, b) => a - b);
-        expect(times[Math.floor(0.99 * times.length)]).toBeLessThanOrEqual(1.04 * 20_005);
+        expect(percentile99(high!.requestUs)).toBeLessThanOrEqual(1.04 * 20_005);
         expect(high!.share() + filler!.share()).toBeGreaterThanOrEqual(95);
       },
     );
   });
 
-  test.for<Group[]>([
-    [{ processes: 2 }],
-    [{ processes: 16 }],
-    [{ processes: 8, names: 50, vary_percent: 50 }],
-    [{ processes: 4, batch: 1 }],
-    [{ threads: 4, streams: 4 }],
-    [{}, {}, {}, {}],
-  ])('low work in many queues delays requests no more than in one: %j', (jobs) => {
-    const requests = { priority: 1, batch: 20, period_us: 50_000, start_ms: 1000 };
-    const [high, ...fillers] = run([requests, ...jobs.map((job) => ({ ...low, ...job }))], { seconds: 12 });
-    const times = high!.requestUs.slice(20).toSorted((a, b) => a - b);
-    expect(times[Math.floor(0.99 * times.length)]).toBeLessThanOrEqual(1.04 * 20_005);
-    expect(fillers.reduce((sum, filler) => sum + filler.share(), high!.share())).toBeGreaterThanOrEqual(95);
+  const requests = { priority: 1, batch: 20, period_us: 50_000, start_ms: 1000 };
+
+  test.for<Group>([
+    { processes: 2 },
+    { processes: 16 },
+    { processes: 8, names: 50, vary_percent: 50 },
+    { processes: 4, batch: 1 },
+    { processes: 4, streams: 4 },
+  ])('a low job of several processes delays requests no more than one of a single process: %o', (job) => {
+    const [high, filler] = run([requests, { ...low, ...job }], { seconds: 12 });
+    expect(percentile99(high!.requestUs.slice(20))).toBeLessThanOrEqual(1.04 * 20_005);
+    expect(high!.share() + filler!.share()).toBeGreaterThanOrEqual(95);
+  });
+
+  const idle = { priority: 1, batch: 1, kernel_us: 100, stop_ms: 100 };
+
+  test.for<Group>([{ processes: 2 }, { processes: 4, batch: 1 }])(
+    'beside a high job that is idle, processes get equal time: %o',
+    (job) => {
+      const [{ processUs }] = run([{ ...low, ...job, start_ms: 1000 }, idle], { seconds: 12 });
+      expect(Math.min(...processUs)).toBeGreaterThan(0.9 * Math.max(...processUs));
+    },
+  );
+
+  test('a high job that is idle does not make light processes wait for each other', () => {
+    const light = { processes: 4, batch: 1, period_us: 20_000 };
+    const [[beside], [alone]] = [run([light, idle]), run([light])];
+    expect(percentile99(beside!.requestUs.slice(40))).toBeLessThan(1.1 * percentile99(alone!.requestUs.slice(40)));
+  });
+
+  test.for([1, 2])('a false sibling in state %i does not keep a low job at its floor', (lie) => {
+    const [filler] = run([low, { lie, pose: 1, priority: -1, start_ms: 1 }, requests], { seconds: 12 });
+    expect(filler!.share()).toBeGreaterThan(55);
   });
 
   test('low ranks on two cards keep to their floor beside a job that never pauses', () => {
@@ -101,16 +122,25 @@ describe.for(CARDS)('priority, on an %s card', (card) => {
   });
 
   test('low jobs take turns among themselves', () => {
-    const requests = { batch: 20, pause_us: 80_000 };
-    const [, first, second] = run([requests, { ...low, cap: 20 }, { ...low, cap: 45 }]);
+    const [, first, second] = run([
+      { batch: 20, pause_us: 80_000 },
+      { ...low, cap: 20 },
+      { ...low, cap: 45 },
+    ]);
     expect(Math.max(first!.miss(20), second!.miss(45))).toBeLessThanOrEqual(2);
   });
 
-  test('a low job whose ranks wait for each other across two cards makes way for requests', () => {
-    const requests = { priority: 1, batch: 20, period_us: 50_000 };
-    const [ranks, high] = run([{ ...low, processes: 2, cards: 2, meet_us: 50 }, requests], { seconds: 20 });
-    const times = high!.requestUs.slice(20).toSorted((a, b) => a - b);
-    expect(times[Math.floor(0.99 * times.length)]).toBeLessThanOrEqual(1.04 * 20_005);
-    expect(ranks!.share()).toBeGreaterThan(50);
-  });
+  test.for([
+    [0, 0],
+    [1000, 0],
+    [1000, 10],
+  ])(
+    'low ranks on two cards make way for requests from %i ms, with an extra launch every %i',
+    ([start_ms, extra_every]) => {
+      const job = { ...low, processes: 2, cards: 2, meet_us: 50, extra_every: extra_every! };
+      const [ranks, high] = run([job, { ...requests, start_ms: start_ms! }], { seconds: 20 });
+      expect(percentile99(high!.requestUs.slice(20))).toBeLessThanOrEqual(1.04 * 20_005);
+      expect(ranks!.share()).toBeGreaterThan(50);
+    },
+  );
 });

@@ -6,6 +6,7 @@
 #define IN_TIME_NS MILLISECOND               // a rank follows with no more than this queued, since lengths may be wrong
 #define APART_NS (400 * MICROSECOND)         // and an eighth of a launch, between ends that are not one
 #define BELIEVED_NS (10 * SECOND)            // an end that is further off may be an old one that has wrapped
+#define OUTRANKED_LAG_NS MILLISECOND         // so that it is the other rank that spins, if either does
 #define JUST_ENDED_NS (10 * MILLISECOND)
 
 // Most of the launch would run beside the other's work; or that work has outlasted ours, and may be waiting for it.
@@ -13,7 +14,8 @@
 static bool keeps_up_with(const struct ledger_rank *other, const struct follower *launch, uint64_t now) {
   if (!is_near(&other->drains, now, BELIEVED_NS) || launch->is_late || launch->drains_ns > now + IN_TIME_NS)
     return false;
-  if (later_by(&other->drains, max64(launch->drains_ns, now) + launch->work_ns / 2) > 0) return true;
+  uint64_t middle_ns = max64(launch->drains_ns, now) + launch->work_ns / 2;
+  if (later_by(&other->drains, middle_ns + (launch->is_outranked ? OUTRANKED_LAG_NS : 0)) > 0) return true;
   uint64_t apart_ns = max64(launch->drains_ns + launch->work_ns / 8 + APART_NS, minus(now, SECOND));
   return launch->is_idle && now > apart_ns && later_by(&other->drains, apart_ns) > 0;
 }
@@ -27,7 +29,7 @@ enum following following_decide(const struct compute_limits *limits, struct gang
     const struct ledger_rank *rank = rank_at(limits, i);
     int32_t lead = LOAD(&rank->step) - gang_step(member);
     if (lead > behind) behind = lead;
-    goes_by_steps |= LOAD(&rank->shares_card);
+    goes_by_steps |= LOAD(&rank->has_siblings) && is_near(&rank->drains, now, BELIEVED_NS);
     other_is_held |= rank != own && is_near(&rank->held, now, HOLD_LAPSES_NS);
     keeps_up |= rank != own && keeps_up_with(rank, launch, now);
   }
@@ -44,9 +46,9 @@ enum following following_decide(const struct compute_limits *limits, struct gang
   return follows ? FOLLOWS : other_is_held ? WAITS_FOR_RANK : AS_PERMITTED;
 }
 
-void following_state(const struct compute_limits *limits, uint64_t drains_ns, bool shares_card) {
+void following_state(const struct compute_limits *limits, uint64_t drains_ns, bool has_siblings) {
   struct ledger_rank *own = rank_at(limits, limits->rank);
-  STORE(&own->shares_card, shares_card);
+  STORE(&own->has_siblings, has_siblings);
   if (drains_ns) STORE(&own->drains, shortened(drains_ns));
 }
 

@@ -136,6 +136,7 @@ static bool are_unequal(const struct compute_limits *limits, struct gang_member 
 void gang_review(const struct compute_limits *limits, struct gang_member *member, uint64_t now) {
   if (limits->gang && !member->has_joined) join(limits, member);
   member->has_joined = limits->gang;
+  if (!limits->gang && member->gang && !gang_is_recent(limits, now)) member->meetings = 0; // it was broken up
   if (!limits->gang) member->gang = 0;
   if (!limits->gang || !are_unequal(limits, member, now)) return;
   EACH_DEVICE(i, limits->gang) STORE(&rank_at(limits, i)->ganged_until_ns, 0);

@@ -3,14 +3,12 @@
 #include "pacing/turns.h"
 
 enum { FULL_PERCENT = 92, WASTEFUL_PERCENT = 70 }; // of its turn
-enum { SERIAL_LAUNCHES = 16, USUAL_BURSTS = 16, USUAL_PAUSES = 4, BURST_PER_PAUSE = 8 };
-#define SLICE_WAIT_NS (750 * MICROSECOND)
+enum { SERIAL_LAUNCHES = 16, USUAL_BURSTS = 16, BURST_PER_PAUSE = 8 };
 
 void habits_note_pause(struct habits *habits, uint64_t pause_ns, uint64_t now) {
   if (habits->burst_ns) {
     int64_t change_ns = min64(habits->burst_ns, PASSING_BURST_NS) - habits->usual_burst_ns;
     habits->usual_burst_ns += change_ns / USUAL_BURSTS;
-    habits->usual_pause_ns += (int64_t)(min64(pause_ns, PASSING_BURST_NS) - habits->usual_pause_ns) / USUAL_PAUSES;
     habits->busy = habits->burst_ns > pause_ns ? min64(habits->busy + 1, 2 * USUAL_BURSTS) : minus(habits->busy, 1);
   }
   // A job that can keep its turn through such a pause loses nothing by taking turns.
@@ -20,10 +18,6 @@ void habits_note_pause(struct habits *habits, uint64_t pause_ns, uint64_t now) {
 }
 
 bool habits_are_busy(const struct habits *habits) { return habits->busy >= USUAL_BURSTS; }
-
-bool habits_pause_briefly(const struct habits *habits) {
-  return habits->usual_pause_ns < min64(SLICE_WAIT_NS + habits->usual_burst_ns / 2, LINGER_NS);
-}
 
 void habits_note_work(struct turns *turns, uint64_t work_ns, uint64_t dry_ns) {
   if (turns->self.state != TURN_RUNNING || turns->standing.other_is_at_work) return;
@@ -65,7 +59,7 @@ bool habits_are_loose(struct turns *turns, bool can_wait, uint64_t now) {
   bool is_trial = turns->self.state == TURN_PASSING && turns->habits.is_heavy;
   bool is_over = is_trial && now > fill->passing_ns + QUANTUM_NS;
   uint64_t in_turn_ns = (now - fill->passing_ns) * fill->percent / 100 / (1 + turns->standing.busy_rivals);
-  if (is_over && turns->self.passed_ns - fill->passed_ns < (can_wait ? in_turn_ns * 5 / 4 : in_turn_ns / 2))
+  if (is_over && turns->self.passed_ns - fill->passed_ns < (can_wait ? in_turn_ns : in_turn_ns / 2))
     fill->failed_ns = now;
   if (is_over || !is_trial) fill->passing_ns = now, fill->passed_ns = turns->self.passed_ns;
   // What one process leaves idle, its siblings may fill.

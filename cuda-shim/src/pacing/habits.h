@@ -12,7 +12,7 @@ struct turns;
 
 struct habits {
   uint64_t resumed_ns, burst_ns; // when its last pause ended, and its work since
-  uint64_t usual_burst_ns, usual_pause_ns;
+  uint64_t usual_burst_ns;
   unsigned busy;   // rises while its bursts are longer than its pauses
   bool is_heavy;   // that work could not all have passed
   unsigned serial; // rises while it waits for each launch before it makes the next
@@ -30,9 +30,6 @@ struct habits {
 void habits_note_pause(struct habits *habits, uint64_t pause_ns, uint64_t now);
 
 bool habits_are_busy(const struct habits *habits);
-
-// Whether its pauses are short, beside its bursts and a wait for a slice.
-bool habits_pause_briefly(const struct habits *habits);
 
 // Work that has been launched, and how long the card had none of ours before it.
 void habits_note_work(struct turns *turns, uint64_t work_ns, uint64_t dry_ns);

@@ -49,7 +49,7 @@ static void describe(struct request *request, uint64_t now) {
   request->backlog = backlog_of(pacer);
   request->estimate =
       costs_estimate(&pacer->costs, request->launch->key, request->is_scarce, budget_longest(limits->budget, now));
-  request->depth_ns = permit_queue_ns(turns, limits, company_overlaps(pacer, now), now);
+  request->depth_ns = permit_queue_ns(turns, limits, now);
   request->is_low = compute_is_low(limits, now);
   // Work that can't start can't be timed either, and a guess for each of a thousand launches would take minutes to
   // earn.
@@ -72,6 +72,7 @@ static enum following following_of(const struct request *request, bool is_held, 
                             .drains_ns = pacer->drains_ns,
                             .is_idle = !request->backlog.timings,
                             .is_late = request->backlog.is_late,
+                            .is_outranked = pacer->card->turns->standing.has_higher,
                             .is_held = is_held};
   return following_decide(&request->limits, &pacer->card->turns->member, &launch, now);
 }
@@ -214,7 +215,8 @@ static uint64_t admit(struct request *request, uint64_t now) {
   uint64_t wait = queue_wait(launch, &request->backlog, request->depth_ns, request->estimate.expected_ns, now);
   if (!wait) wait = draw(request, now);
   if (request->must_look) return wait;
-  bool is_eager = !turns->standing.has_higher && !limits->gang;
+  bool is_eager =
+      !limits->gang && (!turns->standing.has_higher || (launch->was_held && !turns->standing.higher_is_busy));
   enum awaited awaited = wait ? overdue_awaits(launch, limits, is_eager, now) : NOT_AWAITED;
   if (wait && !awaited) return launch->pacer->passes = 0, wait;
   if ((request->is_let_through = wait)) compute_correct(limits, drawn_ns(request), now);

@@ -8,10 +8,12 @@
 #define SIBLING_POLL_NS (MILLISECOND / 2)
 #define SIBLING_PATIENCE_NS (300 * MILLISECOND)
 #define SIDE_BY_SIDE_NS SECOND
+enum { MUCH_MORE = 4 };
 #define MOST_SAVED_NS (45 * MILLISECOND) // of a budget, where spending it takes the card from others
 
-#define LOW_QUEUE_NS (400 * MICROSECOND)    // the most work that is queued while a higher priority is on the card
-#define CLEAN_WANTED_NS (100 * MILLISECOND) // a job that could pass takes a free turn this often, to time its kernels
+#define LOW_QUEUE_NS (400 * MICROSECOND)      // the most work that is queued while a higher priority is on the card
+#define LOW_GANG_QUEUE_NS (250 * MICROSECOND) // or by a rank, which may also have to follow another
+#define CLEAN_WANTED_NS (100 * MILLISECOND)   // a job that could pass takes a free turn this often, to time its kernels
 
 // No honest rival is ahead for longer than this, beyond our lead. After that the turns are ignored for a while.
 #define PATIENCE_NS (200 * MILLISECOND)
@@ -28,8 +30,7 @@ static uint64_t floor_wait(struct turns *turns, const struct compute_limits *lim
   turns->floor_ns += min64(minus(now, turns->floor_at_ns), SECOND) * rate;
   turns->floor_at_ns = now;
   if (turns->floor_ns > (int64_t)(2 * LOW_QUEUE_NS)) turns->floor_ns = 2 * LOW_QUEUE_NS;
-  int64_t most_debt_ns = FLOOR_DEBT_NS * (1 + min64(turns->standing.busy_rivals, MOST_RIVALS));
-  if (!turns->standing.higher_is_busy && turns->floor_ns < -most_debt_ns) turns->floor_ns = -most_debt_ns;
+  if (!turns->standing.higher_is_busy && turns->floor_ns < -FLOOR_DEBT_NS) turns->floor_ns = -FLOOR_DEBT_NS;
   turns->spends_floor = turns->floor_ns >= (int64_t)LOW_QUEUE_NS || (turns->spends_floor && turns->floor_ns > 0);
   return turns->spends_floor ? 0 : ((int64_t)LOW_QUEUE_NS - turns->floor_ns) / rate + 1;
 }
@@ -46,13 +47,10 @@ static void spend_patience(struct turns *turns, const struct compute_limits *lim
   if (now > turns->blocked_ns + turns->patience_ns) turns->distrusts_until_ns = now + DISTRUST_NS;
 }
 
-// Rivals that their limits hold leave the card free for most of the time, so a job with no limit and short pauses gets
-// as much done in turn as by slicing. They are then timed alone, which matters unless their kernels are too short to be
-// broken.
-static bool can_await_turn(const struct turns *turns, const struct compute_limits *limits) {
-  const struct standing *standing = &turns->standing;
-  return !limits->count && !standing->rival_wants_more && standing->longest_ns > UNBROKEN_NS / 2 &&
-         habits_pause_briefly(&turns->habits);
+// Rivals that their limits hold leave a job with none most of the card's time. They gain from its not passing, since
+// they are then timed alone, unless their kernels are too short to be broken.
+static bool can_await_turn(const struct standing *standing, const struct compute_limits *limits) {
+  return !limits->count && !standing->rival_wants_more && standing->longest_ns > UNBROKEN_NS / 2;
 }
 
 // A job that waits for each launch may try passing only if it has no limit, and so asks no more than slicing would
@@ -72,13 +70,19 @@ static bool awaits_quiet(const struct turns *turns, uint64_t now) {
 }
 
 // A sibling that is ahead may be lying, or its turns may be far apart, so the wait for it is bounded. Beside a higher
-// priority any wait may be long, so it ends only if the sibling's work does not, which may be waiting for this launch.
+// priority any wait may be long, so only the time counts in which the group could have done much more than it did.
 static bool has_outwaited(struct turns *turns, const struct compute_limits *limits, uint64_t now) {
-  if (!turns->standing.has_higher) return turns->line && now > turns->line->arrived_ns + SIBLING_PATIENCE_NS;
+  const struct standing *standing = &turns->standing;
+  if (!standing->has_higher) return turns->line && now > turns->line->arrived_ns + SIBLING_PATIENCE_NS;
+  struct waste *waste = &turns->waste;
   uint64_t work_ns = LOAD(&limits->turns_budget->timed_ns);
-  if (!turns->line || !turns->standing.siblings_at_work || work_ns != turns->group_work_ns) turns->advanced_ns = now;
-  turns->group_work_ns = work_ns;
-  return now > turns->advanced_ns + SLICES_NS;
+  bool could_work = standing->siblings_at_work ||
+                    (!standing->higher_is_busy && !standing->rival_is_ahead && turns->rests_until_ns <= waste->at_ns);
+  uint64_t wasted_ns = turns->line && could_work ? minus(now, waste->at_ns) : 0;
+  *waste = (struct waste){now, work_ns, minus(waste->ns + wasted_ns, MUCH_MORE * (work_ns - waste->work_ns))};
+  if (waste->ns <= SLICES_NS) return false;
+  waste->ns = 0;
+  return true;
 }
 
 static bool needs_siblings(struct turns *turns, const struct compute_limits *limits, uint64_t now) {
@@ -112,21 +116,23 @@ struct permit permit_for(struct turns *turns, const struct compute_limits *limit
   bool can_pass = may_pass(turns, limits, now) && (estimate->is_predictable || may_guess);
   uint64_t floor_ns = floor_wait(turns, limits, now);
   uint64_t queued_ns = minus(LOAD(&limits->turns_budget->drains_ns), now);
-  bool can_wait = can_await_turn(turns, limits);
+  bool can_wait = can_await_turn(standing, limits);
   // A few gaps cost a capped job less than the card's slicing would.
   bool is_loose = habits_are_loose(turns, can_wait, now) && (!limits->count || habits_waste_turns(habits));
-  struct circumstances launch = {.rests = rest_ns,
-                                 .has_floor = !floor_ns,
-                                 .has_turn = turns->self.state == TURN_RUNNING,
-                                 .is_light = can_pass && !habits_are_serial(habits) && !can_wait &&
-                                             habits_are_light(habits, estimate->expected_ns, now),
-                                 .is_loose = is_loose && can_pass && estimate->is_predictable,
-                                 .wants_timing = !habits->burst_ns && now > turns->clean_ns + CLEAN_WANTED_NS,
-                                 .awaits_quiet = awaits_quiet(turns, now),
-                                 .distrusts = now < turns->distrusts_until_ns,
-                                 .needs_siblings = needs_siblings(turns, limits, now),
-                                 .is_low = compute_is_low(limits, now),
-                                 .queued_ns = queued_ns <= LAST_LAUNCH_NS ? queued_ns : 0};
+  bool goes_beside = needs_siblings(turns, limits, now);
+  struct circumstances launch = {
+      .rests = rest_ns,
+      .has_floor = !floor_ns,
+      .has_turn = turns->self.state == TURN_RUNNING,
+      .is_light = can_pass && !habits_are_serial(habits) && habits_are_light(habits, estimate->expected_ns, now),
+      .is_loose = is_loose && can_pass && estimate->is_predictable,
+      .wants_timing = !habits->burst_ns && now > turns->clean_ns + CLEAN_WANTED_NS,
+      .awaits_quiet = awaits_quiet(turns, now),
+      .distrusts = now < turns->distrusts_until_ns,
+      .needs_siblings = goes_beside,
+      .spares_higher = standing->has_higher && !goes_beside && habits->burst_ns > PASSING_BURST_NS,
+      .is_low = compute_is_low(limits, now),
+      .queued_ns = queued_ns <= LAST_LAUNCH_NS ? queued_ns : 0};
   if (!launch.is_light && !standing->higher_is_busy) habits->is_heavy |= standing->takes_turns;
   if (habits->is_heavy && standing->takes_turns && standing->busy_rivals &&
       compute_bound_savings(limits, MOST_SAVED_NS + standing->longest_ns / 2, now))
@@ -146,10 +152,9 @@ struct permit permit_for(struct turns *turns, const struct compute_limits *limit
   }
 }
 
-uint64_t permit_queue_ns(const struct turns *turns, const struct compute_limits *limits, bool overlaps, uint64_t now) {
+uint64_t permit_queue_ns(const struct turns *turns, const struct compute_limits *limits, uint64_t now) {
   const struct standing *standing = &turns->standing;
-  // Kernels that overlap are each charged less than they take.
-  if (gang_is_outranked(limits, standing->has_higher, now)) return LOW_QUEUE_NS / (1 + overlaps);
+  if (gang_is_outranked(limits, standing->has_higher, now)) return limits->gang ? LOW_GANG_QUEUE_NS : LOW_QUEUE_NS;
   // What is queued while a capped rival pauses is still there when it goes on.
   if (standing->takes_turns || (standing->has_capped_rival && standing->rival_was_busy)) return PASSING_BURST_NS;
   return limits->count || turns->self.priority < 0 || standing->has_capped_rival ? QUEUE_NS : 0;

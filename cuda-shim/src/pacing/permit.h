@@ -15,5 +15,5 @@ struct permit {
 struct permit permit_for(struct turns *turns, const struct compute_limits *limits, const struct estimate *estimate,
                          uint64_t rest_ns, uint64_t now);
 
-// The most work that may be queued; zero if there is no bound. `overlaps` is as company_overlaps gives it.
-uint64_t permit_queue_ns(const struct turns *turns, const struct compute_limits *limits, bool overlaps, uint64_t now);
+// The most work that may be queued; zero if there is no bound.
+uint64_t permit_queue_ns(const struct turns *turns, const struct compute_limits *limits, uint64_t now);

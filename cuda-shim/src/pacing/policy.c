@@ -90,7 +90,7 @@ struct standing standing_of(const struct notice_turn *self, const struct contend
     wait_for(&standing, turn);
   }
   if (standing.least_service_ns == NO_SERVICE) standing.least_service_ns = least_resting_ns;
-  standing.takes_turns = (has_cap || standing.has_higher) && standing.has_rivals;
+  standing.takes_turns = has_cap && standing.has_rivals;
   // Beside a higher priority nothing else bounds a sibling's wait, so many of them have shorter turns.
   uint64_t parts = standing.has_higher ? min64(1 + standing.busy_siblings / MOST_PARTS, MOST_PARTS) : 1;
   standing.sibling_is_behind = standing.own_lead_ns > QUANTUM_NS / parts;
@@ -109,7 +109,7 @@ enum verdict verdict_of(const struct standing *standing, const struct circumstan
   if (standing->rival_is_ahead && launch->is_loose && !standing->rivals_lead) return GO_PASSING;
   if (standing->rival_is_ahead && !launch->distrusts) return WAIT_FOR_RIVAL;
   if (launch->awaits_quiet && standing->other_is_at_work && !launch->distrusts) return WAIT_FOR_RIVAL;
-  bool goes_singly = standing->has_higher || (standing->takes_turns && standing->rival_was_busy);
+  bool goes_singly = launch->spares_higher || (standing->takes_turns && standing->rival_was_busy);
   if (goes_singly && standing->siblings_ahead && !launch->needs_siblings && !launch->distrusts) return WAIT_FOR_SIBLING;
   if (standing->takes_turns && standing->busy_rivals && launch->queued_ns > TURN_QUEUE_NS) return WAIT_FOR_OWN_WORK;
   if (standing->sibling_is_behind && !launch->distrusts && (goes_singly || standing->busy_rivals || launch->is_low))

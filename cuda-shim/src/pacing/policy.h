@@ -73,6 +73,7 @@ struct circumstances {
   bool awaits_quiet;   // it has asked the others not to pass, and they may not all have stopped
   bool distrusts;      // the others have been ahead for longer than they can honestly be
   bool needs_siblings; // it leaves gaps that they can fill, or a kernel of the group may have waited for one of them
+  bool spares_higher;  // it never pauses, so a higher priority would always find its queue beside its siblings'
   bool is_low;         // its budgets have little left
   uint64_t queued_ns;  // by the whole group
 };

@@ -9,7 +9,6 @@
 #define LAUNCH_READS_NS (10 * MILLISECOND)
 enum { ROUTINE_COSTS = 100 }; // or this many times what a reading takes
 
-#define SHORT_PAUSE_NS (50 * MICROSECOND) // for siblings that go one at a time only to keep the card's queue short
 #define LIMIT_MEMORY_NS (SECOND / 2)
 #define RESTATE_NS (20 * MILLISECOND)
 #define RESTATE_PASSED_NS (2 * MILLISECOND)
@@ -57,7 +56,6 @@ static uint64_t linger_ns(const struct turns *turns) {
   if (!others_wait(turns)) return LINGER_NS;
   bool lends_pause = !turns->self.capped_group && standing->rival_is_sated && !standing->rival_is_deprived;
   bool makes_way = standing->has_lower || standing->sibling_waits || lends_pause;
-  if (standing->has_higher && standing->sibling_waits) return SHORT_PAUSE_NS;
   return makes_way ? PAUSE_NS : habits_linger_ns(&turns->habits);
 }
 
@@ -198,8 +196,7 @@ void turns_state(struct card *card, const struct compute_limits *limits, uint64_
   bool is_queued;
   update_state(card, now);
   uint64_t ends_ns = work_ends_ns(card, &is_queued);
-  if (limits->gang && self->state != TURN_IDLE)
-    following_state(limits, ends_ns, turns->standing.has_higher || turns->standing.sibling_was_busy);
+  if (limits->gang && self->state != TURN_IDLE) following_state(limits, ends_ns, turns->standing.sibling_was_busy);
   self->service_ns = service_of(limits);
   self->due_ns = self->state == TURN_WAITING ? turns->rests_until_ns : ends_ns;
   bool is_at_work = self->state == TURN_RUNNING || self->state == TURN_PASSING;

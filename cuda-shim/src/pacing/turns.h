@@ -36,9 +36,14 @@ struct turns {
   uint64_t blocked_ns; // since when rivals have been ahead; or zero
   uint64_t blocked_work_ns, patience_ns;
   uint64_t distrusts_until_ns;
-  uint64_t outwaited_ns;               // when a launch had last waited too long to let its siblings go first
-  uint64_t group_work_ns, advanced_ns; // as that launch last saw it, and when it last grew
-  uint64_t next_update_ns;             // when the tick should look again, as others wait for our work to end; or zero
+  uint64_t outwaited_ns;   // when a launch had last waited too long to let its siblings go first
+  uint64_t next_update_ns; // when the tick should look again, as others wait for our work to end; or zero
+
+  // Time in which a launch waited for siblings, and the group did little.
+  struct waste {
+    uint64_t at_ns, work_ns; // when that was last worked out, and the group's work by then
+    uint64_t ns;
+  } waste;
 
   // The floor: work that may go while a higher priority is busy.
   int64_t floor_ns;
