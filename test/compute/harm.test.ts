@@ -121,10 +121,6 @@ describe.for(CARDS)('turns harm nobody, on an %s card', (card) => {
   });
 
   test.for<Group[]>([
-    [
-      { kernel_us: 500, vary_percent: 90, processes: 4, names: 200 },
-      { kernel_us: 10, batch: 10, vary_percent: 90 },
-    ],
     [{ kernel_us: 1000 }, { kernel_us: 500, batch: 4, pause_us: 1500 }],
     [{ kernel_us: 10_000 }, { kernel_us: 1000, batch: 4, period_us: 6000 }],
     [

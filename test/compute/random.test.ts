@@ -63,3 +63,25 @@ test.for(sample(fc.tuple(busy, bursty)))('pair %#: a cap holds, and harms a burs
   expect.soft(capped!.miss(cap), `cap ${what}`).toBeLessThanOrEqual(toleranceOf(jobs) + 1);
   expect.soft(kept, `harm ${what}`).toBeGreaterThan(0.95);
 });
+
+const ranks = fc.record({
+  kernel_us: oneOf(300, 2000, 10_000, 20_000, 50_000),
+  meet_us: oneOf(100, 1000, 5000, 20_000, 50_000),
+  batch: oneOf(0, 1, 1, 4),
+  vary_percent: oneOf(0, 0, 10, 50),
+  extra_every: oneOf(0, 0, 0, 1, 10, 100),
+});
+const twoCaps = fc.constantFrom([40, 40], [30, 60], [70, 70], [40, 0], [20, 50]);
+
+test.for(sample(fc.tuple(twoCaps, ranks, ranks)))(
+  'ranks %#: two jobs keep their pace on two cards',
+  ([card, [caps, ...shapes]]) => {
+    const jobs = shapes.map((each, i) => ({ ...each, cap: caps[i]!, processes: 2, cards: 2, launch_us: 5 }));
+    const slowdowns = run(jobs, { card, seconds: 29 }).map((group, i) => {
+      // One that never waited would count the launches that it had only queued.
+      const [free] = run([{ ...jobs[i], batch: jobs[i]!.batch || 4, shim: 0 }], { seconds: 29 });
+      return (free!.launches * fairShares([...caps])[i]!) / 100 / group.launches;
+    });
+    expect(Math.max(...slowdowns), `ranks ${JSON.stringify([card, jobs])}`).toBeLessThan(1.2);
+  },
+);

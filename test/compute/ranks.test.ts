@@ -46,6 +46,23 @@ describe.for(CARDS)('ranks, on an %s card', (card) => {
       expect((0.4 * free!.launches) / group.launches).toBeLessThan(1.2);
   });
 
+  test('two jobs whose collectives run on a stream of their own keep their pace', () => {
+    const ranks = {
+      processes: 2,
+      cards: 2,
+      kernel_us: 2000,
+      meet_us: 1000,
+      batch: 4,
+      extra_every: 4,
+      streams: 2,
+      meets_aside: 1,
+    };
+    const [free] = run([{ ...ranks, shim: 0 }], { seconds: 12 });
+    const capped = { ...ranks, cap: 40 };
+    for (const group of run([capped, capped], { seconds: 12 }))
+      expect((0.4 * free!.launches) / group.launches).toBeLessThan(1.2);
+  });
+
   test.for([10_000, 20_000])(
     'a rank of unrelated %i µs kernels is not slowed by rivals on the other card',
     (kernel_us) => {
