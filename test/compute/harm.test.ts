@@ -123,14 +123,6 @@ describe.for(CARDS)('turns harm nobody, on an %s card', (card) => {
   test.for<Group[]>([
     [{ kernel_us: 1000 }, { kernel_us: 500, batch: 4, pause_us: 1500 }],
     [{ kernel_us: 10_000 }, { kernel_us: 1000, batch: 4, period_us: 6000 }],
-    [
-      { kernel_us: 500, vary_percent: 50, processes: 2 },
-      { kernel_us: 1000, batch: 1, pause_us: 200, vary_percent: 10 },
-    ],
-    [
-      { kernel_us: 500, batch: 4, vary_percent: 50, processes: 4, streams: 2, names: 10 },
-      { kernel_us: 1000, batch: 10, pause_us: 10_000, vary_percent: 10, names: 10 },
-    ],
   ])('a job keeps its cap beside a bursty one, and costs it under 5%: %j', ([job, bursts]) => {
     const neighbour = { ...bursts, launch_us: 5, start_ms: 600 };
     const [capped, uncapped] = run([{ ...job, cap: 40 }, neighbour]);

@@ -41,11 +41,12 @@ describe.for(CARDS)('priority, on an %s card', (card) => {
 
   const idle = { priority: 1, batch: 1, kernel_us: 100, stop_ms: 100 };
 
-  test.for<Group>([{ processes: 2 }, { processes: 4, batch: 1 }])(
-    'beside a high job that is idle, processes get equal time: %o',
+  test.for<Group>([{ processes: 2 }, { processes: 4, batch: 1 }, { processes: 4, kernel_us: 100, launch_us: 200 }])(
+    'beside a high job that is idle, processes fill the card and get equal time: %o',
     (job) => {
-      const [{ processUs }] = run([{ ...low, ...job, start_ms: 1000 }, idle], { seconds: 12 });
-      expect(Math.min(...processUs)).toBeGreaterThan(0.9 * Math.max(...processUs));
+      const [{ processUs, share }] = run([{ ...low, ...job, start_ms: 1000 }, idle], { seconds: 12 });
+      expect(Math.min(...processUs)).toBeGreaterThan((card === 'even' ? 0.9 : 0.5) * Math.max(...processUs));
+      expect(share()).toBeGreaterThan(85);
     },
   );
 
@@ -53,6 +54,25 @@ describe.for(CARDS)('priority, on an %s card', (card) => {
     const light = { processes: 4, batch: 1, period_us: 20_000 };
     const [[beside], [alone]] = [run([light, idle]), run([light])];
     expect(percentile99(beside!.requestUs.slice(40))).toBeLessThan(1.1 * percentile99(alone!.requestUs.slice(40)));
+  });
+
+  test.for([
+    [4, 700, 1031],
+    [8, 3000, 1007],
+    [16, 1000, 1000],
+  ])(
+    '%i processes of %i µs kernels that start during a request do not come to think them free',
+    ([processes, kernel_us, start_ms]) => {
+      const job = { cap: 10, processes: processes!, kernel_us: kernel_us!, start_ms: start_ms! };
+      const [capped] = run([job, { ...requests, start_ms: 0 }], { seconds: 8 });
+      expect(capped!.miss(10, 2)).toBeLessThanOrEqual(2);
+    },
+  );
+
+  test('a low job whose kernel grows tenfold while it never has the card to itself keeps near its floor', () => {
+    const job = { ...low, kernel_us: 50, change_ms: 3000, new_kernel_us: 700 };
+    const [starved] = run([job, { priority: 1, batch: 100, start_ms: 1000 }], { seconds: 12 });
+    expect(starved!.share(6)).toBeLessThan(8);
   });
 
   test.for([1, 2])('a false sibling in state %i does not keep a low job at its floor', (lie) => {

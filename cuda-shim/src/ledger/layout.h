@@ -162,6 +162,7 @@ struct ledger_header {
   uint64_t released_ns;    // when a launch was last let go after waiting
   uint64_t overdue_by_ns;  // for how long the launch at `overdue_ns` had been so; optional
   uint64_t outranked_ns;   // when a rank of a gang last found a higher priority on its card; optional
+  uint64_t beside_ns;      // when a process last could not go singly beside a higher priority; optional
   struct ledger_device devices[LEDGER_DEVICES];
 };
 

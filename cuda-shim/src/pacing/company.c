@@ -3,8 +3,7 @@
 
 #define MOST_PASSED 0.75               // of a turn, whatever the others say
 #define UNSTATED_NS (20 * MILLISECOND) // work that others may have done, and have yet to state
-#define SHORT_NS (600 * MICROSECOND)   // a kernel that mostly runs unbroken
-#define TINY_NS (125 * MICROSECOND)    // and one so short that any break shows
+#define SHORT_NS (UNBROKEN_NS / 2)
 #define SHORTEST_BREAK_NS (30 * MICROSECOND)
 #define READABLE_NS (15 * MILLISECOND) // enough for several statements by the others
 #define SHORTEST_READ_NS (10 * MILLISECOND)
@@ -81,8 +80,8 @@ static uint64_t others_in_short(const struct readings *readings, const struct ti
 static uint64_t less_stated(struct turns *turns, const struct timing *timing, uint64_t new_ns, uint64_t whole_ns,
                             uint64_t usual_ns, bool began_idle, uint64_t now) {
   if (max64(usual_ns, timing->expected_ns) > SHORT_NS) return new_ns - others_in_long(&turns->readings, timing, new_ns);
-  uint64_t break_ns = max64(usual_ns, usual_ns > TINY_NS ? UNBROKEN_NS : usual_ns + SHORTEST_BREAK_NS);
-  bool is_broken = whole_ns > usual_ns + break_ns && new_ns > usual_ns + SHORTEST_BREAK_NS;
+  bool is_broken =
+      whole_ns > min64(2 * usual_ns + SHORTEST_BREAK_NS, UNBROKEN_NS) && new_ns > usual_ns + SHORTEST_BREAK_NS;
   if (is_broken)
     return less_slices(turns, timing, new_ns, max64(minus(new_ns + usual_ns, whole_ns), timing->expected_ns), now);
   return new_ns - (began_idle ? others_in_short(&turns->readings, timing, new_ns) : 0);
@@ -105,7 +104,7 @@ static uint64_t by_length(struct pacer *pacer, struct cost *cost, uint64_t start
 
   // Quiet would not last until a rare kernel came round again.
   bool recurs = pacer->costs.samples / cost->samples * cost->mean_ns <= QUIET_WORK_NS;
-  bool needs_quiet = cost->mean_ns > TINY_NS && recurs && length_is_to_be_learnt(length, now);
+  bool needs_quiet = cost->mean_ns > SHORT_NS / 2 && recurs && length_is_to_be_learnt(length, now);
   if (was_alone) turns->quiet.left_ns = minus(turns->quiet.left_ns, span_ns * (needs_quiet ? 1 : NEEDLESS_WEIGHT));
   if (!was_alone && needs_quiet && turns->readings.passed_ns) ask_for_quiet(&turns->quiet, now);
   return was_alone && length_is_known(length, now) ? span_ns : work_ns;

@@ -6,6 +6,8 @@
 #define STEADY_NS (MILLISECOND / 2)       // a spread that does not matter
 enum { LONG_MEMORY_S = 10, MEAN_SAMPLES = 16, CLEAN_SAMPLES = 4, MEDIAN_STEPS = 8 };
 
+enum { EXCESS = 8, MOST_EXCESSES = 8 }; // times the mean, for so many spans in a row
+
 // New kernels are treated cautiously only at first, or a job with thousands would have one in flight at a time.
 enum { CAUTIOUS_SAMPLES = 64, CAUTIOUS_BESIDE_LONG = 1024 };
 
@@ -110,6 +112,17 @@ static bool is_fair_sample(const struct cost *cost, uint64_t length_ns, enum bes
   uint64_t usual_ns = cost->mean_ns + (is_blurred ? 0 : 2 * cost->spread_ns);
   return beside != BESIDE_STREAMS && usual_ns <= 2 * UNBROKEN_NS &&
          length_ns <= cost->mean_ns + min64(3 * cost->spread_ns, UNBROKEN_NS);
+}
+
+// A launch behind another of its context starts with the card, so few such spans of a short kernel are long.
+void costs_check(struct costs *costs, uint64_t key, uint64_t length_ns) {
+  struct cost *cost = cost_of(costs, key);
+  if (cost->key != key) return;
+  cost->excesses = length_ns > EXCESS * cost->mean_ns + MARK_ERROR_NS ? cost->excesses + 1 : 0;
+  if (cost->excesses < MOST_EXCESSES) return;
+  cost->mean_ns = length_ns / 3;
+  cost->longest_ns = max64(cost->longest_ns, cost->mean_ns);
+  cost->clean_samples = cost->excesses = 0;
 }
 
 // With nothing better to go by, a short span is taken as unbroken. Of a long one it is taken to have had a third,

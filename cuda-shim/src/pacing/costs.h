@@ -7,7 +7,8 @@
 struct cost {
   uint64_t key;
   uint64_t mean_ns, spread_ns, longest_ns; // the spread is the mean distance from the mean
-  uint32_t longest_at_s;                   // when it last took at least half of that
+  uint32_t longest_at_s : 28;              // when it last took at least half of that
+  uint32_t excesses : 4;                   // how many spans in a row, out of turn, were far over the mean
   uint16_t samples;
   uint8_t clean_samples : 7; // of those, how many were taken in our turn
   bool has_waited : 1;       // for the next launch on its stream
@@ -66,6 +67,9 @@ void costs_doubt(struct costs *costs);
 
 // What of its own group's work a launch ran beside.
 enum beside { BESIDE_NOTHING, BESIDE_SIBLINGS, BESIDE_STREAMS };
+
+// For a launch out of turn that was queued behind another. Gives up a mean that such spans keep contradicting.
+void costs_check(struct costs *costs, uint64_t key, uint64_t length_ns);
 
 // For a launch that ran out of turn, whose length is only a bound. Gives what to charge for it. Beside other streams,
 // that is less than its length.

@@ -2,8 +2,8 @@
 // may still *follow* the others as far as they have gone. All of this needs the process's lock.
 //
 // How far that is goes by time: a rank launches what would run beside the work that another card has. That needs no
-// likeness between the ranks' launches. But where ranks share a card, times say too
-// little, so the ranks stop after the same number of launches.
+// likeness between the ranks' launches. But where ranks share a card, times say too little, so they stop after the same
+// number of launches.
 #pragma once
 
 #include "pacing/gang.h"

@@ -48,7 +48,7 @@ bool habits_are_light(const struct habits *habits, uint64_t work_ns, uint64_t no
          habits->burst_ns + work_ns <= PASSING_BURST_NS;
 }
 
-bool habits_are_loose(struct turns *turns, bool can_wait, uint64_t now) {
+bool habits_are_loose(struct turns *turns, uint64_t now) {
   struct fill *fill = &turns->habits.fill;
   if (fill->work_ns + fill->dry_ns > QUANTUM_NS / 2) {
     // It rises slowly, since any job fills the card while it works off a backlog.
@@ -59,8 +59,7 @@ bool habits_are_loose(struct turns *turns, bool can_wait, uint64_t now) {
   bool is_trial = turns->self.state == TURN_PASSING && turns->habits.is_heavy;
   bool is_over = is_trial && now > fill->passing_ns + QUANTUM_NS;
   uint64_t in_turn_ns = (now - fill->passing_ns) * fill->percent / 100 / (1 + turns->standing.busy_rivals);
-  if (is_over && turns->self.passed_ns - fill->passed_ns < (can_wait ? in_turn_ns : in_turn_ns / 2))
-    fill->failed_ns = now;
+  if (is_over && turns->self.passed_ns - fill->passed_ns < in_turn_ns / 2) fill->failed_ns = now;
   if (is_over || !is_trial) fill->passing_ns = now, fill->passed_ns = turns->self.passed_ns;
   // What one process leaves idle, its siblings may fill.
   return !turns->standing.busy_siblings && habits_leave_gaps(&turns->habits) &&

@@ -47,8 +47,7 @@ bool habits_waste_turns(const struct habits *habits);
 
 // See struct circumstances.
 bool habits_are_light(const struct habits *habits, uint64_t work_ns, uint64_t now);
-// One that `can_wait` is loose only if passing gives it more than its turns would.
-bool habits_are_loose(struct turns *turns, bool can_wait, uint64_t now);
+bool habits_are_loose(struct turns *turns, uint64_t now);
 
 // How long a pause it keeps its turn through, while others wait.
 uint64_t habits_linger_ns(const struct habits *habits);

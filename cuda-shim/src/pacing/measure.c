@@ -107,6 +107,9 @@ static uint64_t measure_out_of_turn(struct pacer *pacer, const struct compute_li
   bool overlaps = company_overlaps(pacer, now);
   const struct standing *standing = &pacer->card->turns->standing;
   enum beside beside = overlaps ? BESIDE_STREAMS : standing->group_is_busy ? BESIDE_SIBLINGS : BESIDE_NOTHING;
+  bool was_queued = timing->untimed || timing->returned_ns + MARK_ERROR_NS < pacer->ended_ns;
+  // A job that passes has real turns too, but a low one may never have the card to itself.
+  if (was_queued && !overlaps && standing->higher_is_busy) costs_check(&pacer->costs, timing->key, own_ns);
   uint64_t work_ns = costs_learn_bound(&pacer->costs, timing->key, own_ns, beside, now);
   // A short kernel ran just before its end. A long one may have been broken for a sibling that passed too.
   if (overlaps || !(work_ns <= UNBROKEN_NS ? standing->group_is_busy : standing->sibling_runs)) return work_ns;
@@ -133,7 +136,9 @@ uint64_t measure_launch(struct pacer *pacer, const struct compute_limits *limits
   uint64_t span_ns = add_span(pacer, limits, timing, span, now);
   uint64_t work_ns = company_own_work(pacer, timing, span, span_ns, now);
   budget_note_length(limits->budget, min64(work_ns, own_ns), now);
-  costs_learn(&pacer->costs, timing->key, min64(work_ns, own_ns), own_ns, now);
+  // A sibling's span may have covered all of this one, and out of turn nothing would put right a first cost of zero.
+  uint64_t least_ns = timing->is_first && turns->standing.has_higher ? own_ns / (2 * timing_sharers(timing)) : 0;
+  costs_learn(&pacer->costs, timing->key, max64(min64(work_ns, own_ns), least_ns), own_ns, now);
   if (timing->is_followed && was_cut) cost_of(&pacer->costs, timing->key)->has_waited = true;
   turns->clean_ns = now;
   return work_ns + company_own_surprise(pacer, timing, surprise_ns, now);

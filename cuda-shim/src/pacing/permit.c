@@ -8,7 +8,8 @@
 #define SIBLING_POLL_NS (MILLISECOND / 2)
 #define SIBLING_PATIENCE_NS (300 * MILLISECOND)
 #define SIDE_BY_SIDE_NS SECOND
-enum { MUCH_MORE = 4 };
+#define SPARING_KERNEL_NS (10 * MILLISECOND) // a group with longer ones gains a higher priority little by going singly
+enum { WELL_USED_PERCENT = 85 };
 #define MOST_SAVED_NS (45 * MILLISECOND) // of a budget, where spending it takes the card from others
 
 #define LOW_QUEUE_NS (400 * MICROSECOND)      // the most work that is queued while a higher priority is on the card
@@ -47,12 +48,6 @@ static void spend_patience(struct turns *turns, const struct compute_limits *lim
   if (now > turns->blocked_ns + turns->patience_ns) turns->distrusts_until_ns = now + DISTRUST_NS;
 }
 
-// Rivals that their limits hold leave a job with none most of the card's time. They gain from its not passing, since
-// they are then timed alone, unless their kernels are too short to be broken.
-static bool can_await_turn(const struct standing *standing, const struct compute_limits *limits) {
-  return !limits->count && !standing->rival_wants_more && standing->longest_ns > UNBROKEN_NS / 2;
-}
-
 // A job that waits for each launch may try passing only if it has no limit, and so asks no more than slicing would
 // give.
 static bool may_pass(const struct turns *turns, const struct compute_limits *limits, uint64_t now) {
@@ -69,17 +64,23 @@ static bool awaits_quiet(const struct turns *turns, uint64_t now) {
          now < max64(turns->launched_ns, turns->unready_ns) + SLICES_NS;
 }
 
+// Whether the group's queues are all that a higher priority would wait behind, and are always full.
+static bool fills_queues(const struct turns *turns) {
+  return turns->standing.has_higher && !turns->has_run_out && turns->habits.burst_ns > PASSING_BURST_NS &&
+         turns->self.longest_ns < SPARING_KERNEL_NS;
+}
+
 // A sibling that is ahead may be lying, or its turns may be far apart, so the wait for it is bounded. Beside a higher
-// priority any wait may be long, so only the time counts in which the group could have done much more than it did.
+// priority any wait may be long, so only the time counts that the group could have used and did not.
 static bool has_outwaited(struct turns *turns, const struct compute_limits *limits, uint64_t now) {
   const struct standing *standing = &turns->standing;
-  if (!standing->has_higher) return turns->line && now > turns->line->arrived_ns + SIBLING_PATIENCE_NS;
+  if (!fills_queues(turns)) return turns->line && now > turns->line->arrived_ns + SIBLING_PATIENCE_NS;
   struct waste *waste = &turns->waste;
   uint64_t work_ns = LOAD(&limits->turns_budget->timed_ns);
-  bool could_work = standing->siblings_at_work ||
-                    (!standing->higher_is_busy && !standing->rival_is_ahead && turns->rests_until_ns <= waste->at_ns);
-  uint64_t wasted_ns = turns->line && could_work ? minus(now, waste->at_ns) : 0;
-  *waste = (struct waste){now, work_ns, minus(waste->ns + wasted_ns, MUCH_MORE * (work_ns - waste->work_ns))};
+  bool could_work = standing->higher_is_busy ? standing->siblings_at_work : !standing->rival_is_ahead;
+  uint64_t chance_ns = turns->line && could_work ? minus(now, waste->at_ns) : 0;
+  uint64_t used_ns = min64(work_ns - waste->work_ns, SECOND) * 100 / WELL_USED_PERCENT;
+  *waste = (struct waste){now, work_ns, minus(waste->ns + chance_ns, used_ns)};
   if (waste->ns <= SLICES_NS) return false;
   waste->ns = 0;
   return true;
@@ -89,6 +90,15 @@ static bool needs_siblings(struct turns *turns, const struct compute_limits *lim
   if (has_outwaited(turns, limits, now)) turns->outwaited_ns = now;
   uint64_t cause_ns = max64(turns->outwaited_ns, LOAD(&limits->header->overdue_ns));
   return limits->gang || now < cause_ns + SIDE_BY_SIDE_NS || habits_leave_gaps(&turns->habits);
+}
+
+// All of the group's processes do, or none: the others would wait for ever for one that does not make way.
+static bool spares_higher(const struct turns *turns, const struct compute_limits *limits, bool goes_beside,
+                          uint64_t now) {
+  if (!turns->standing.has_higher) return false;
+  bool is_bursty = turns->habits.burst_ns <= PASSING_BURST_NS;
+  if (goes_beside && !is_bursty) STORE(&limits->header->beside_ns, now);
+  return fills_queues(turns) && !is_within(LOAD(&limits->header->beside_ns), SIBLING_PATIENCE_NS, now);
 }
 
 static uint64_t wait_for_others(const struct turns *turns, uint64_t now) {
@@ -105,7 +115,8 @@ struct permit permit_for(struct turns *turns, const struct compute_limits *limit
   struct habits *habits = &turns->habits;
   if (now > plus(turns->dry_since_ns, PAUSE_NS)) habits_note_pause(habits, now - turns->dry_since_ns, now);
   if (rest_ns || standing->rival_is_ahead) turns->unready_ns = now;
-  bool is_kept_out = standing->rival_is_ahead || standing->siblings_ahead || standing->sibling_is_behind;
+  bool is_kept_out =
+      standing->rival_is_ahead || standing->siblings_ahead || sibling_is_behind(standing, turns->spares_higher);
   if (turns->line && !rest_ns && !standing->higher_is_busy && is_kept_out)
     spend_patience(turns, limits, now);
   else
@@ -116,23 +127,23 @@ struct permit permit_for(struct turns *turns, const struct compute_limits *limit
   bool can_pass = may_pass(turns, limits, now) && (estimate->is_predictable || may_guess);
   uint64_t floor_ns = floor_wait(turns, limits, now);
   uint64_t queued_ns = minus(LOAD(&limits->turns_budget->drains_ns), now);
-  bool can_wait = can_await_turn(standing, limits);
   // A few gaps cost a capped job less than the card's slicing would.
-  bool is_loose = habits_are_loose(turns, can_wait, now) && (!limits->count || habits_waste_turns(habits));
+  bool is_loose = habits_are_loose(turns, now) && (!limits->count || habits_waste_turns(habits));
   bool goes_beside = needs_siblings(turns, limits, now);
-  struct circumstances launch = {
-      .rests = rest_ns,
-      .has_floor = !floor_ns,
-      .has_turn = turns->self.state == TURN_RUNNING,
-      .is_light = can_pass && !habits_are_serial(habits) && habits_are_light(habits, estimate->expected_ns, now),
-      .is_loose = is_loose && can_pass && estimate->is_predictable,
-      .wants_timing = !habits->burst_ns && now > turns->clean_ns + CLEAN_WANTED_NS,
-      .awaits_quiet = awaits_quiet(turns, now),
-      .distrusts = now < turns->distrusts_until_ns,
-      .needs_siblings = goes_beside,
-      .spares_higher = standing->has_higher && !goes_beside && habits->burst_ns > PASSING_BURST_NS,
-      .is_low = compute_is_low(limits, now),
-      .queued_ns = queued_ns <= LAST_LAUNCH_NS ? queued_ns : 0};
+  turns->spares_higher = spares_higher(turns, limits, goes_beside, now);
+  struct circumstances launch = {.rests = rest_ns,
+                                 .has_floor = !floor_ns,
+                                 .has_turn = turns->self.state == TURN_RUNNING,
+                                 .is_light = can_pass && !habits_are_serial(habits) &&
+                                             habits_are_light(habits, estimate->expected_ns, now),
+                                 .is_loose = is_loose && can_pass && estimate->is_predictable,
+                                 .wants_timing = !habits->burst_ns && now > turns->clean_ns + CLEAN_WANTED_NS,
+                                 .awaits_quiet = awaits_quiet(turns, now),
+                                 .distrusts = now < turns->distrusts_until_ns,
+                                 .needs_siblings = goes_beside,
+                                 .spares_higher = turns->spares_higher,
+                                 .is_low = compute_is_low(limits, now),
+                                 .queued_ns = queued_ns <= LAST_LAUNCH_NS ? queued_ns : 0};
   if (!launch.is_light && !standing->higher_is_busy) habits->is_heavy |= standing->takes_turns;
   if (habits->is_heavy && standing->takes_turns && standing->busy_rivals &&
       compute_bound_savings(limits, MOST_SAVED_NS + standing->longest_ns / 2, now))

@@ -1,7 +1,5 @@
 #include "pacing/policy.h"
 
-enum { MOST_PARTS = 4 }; // of a quantum
-
 static bool is_recent(uint64_t instant_ns, uint64_t within_ns, uint64_t now) {
   return instant_ns - (now - within_ns) < 2 * within_ns;
 }
@@ -28,8 +26,8 @@ static void add_sibling(struct standing *standing, const struct notice_turn *sel
   standing->busy_siblings++;
   standing->least_own_service_ns = min64(standing->least_own_service_ns, turn->own_service_ns);
   bool is_hungry = turn->state == TURN_WAITING || is_recent(turn->held_ns, QUANTUM_NS, now);
-  if (is_hungry && turn->own_service_ns < self->own_service_ns)
-    standing->own_lead_ns = max64(standing->own_lead_ns, self->own_service_ns - turn->own_service_ns);
+  if (is_hungry)
+    standing->own_lead_ns = max64(standing->own_lead_ns, minus(self->own_service_ns, turn->own_service_ns));
   standing->sibling_waits |= turn->state == TURN_WAITING;
   bool has_had_less = turn->own_service_ns < self->own_service_ns, runs = self->state == TURN_RUNNING;
   bool is_ready = turn->state == TURN_WAITING && !is_resting(turn, now);
@@ -68,7 +66,6 @@ struct standing standing_of(const struct notice_turn *self, const struct contend
     if (is_equal && is_ours) add_sibling(&standing, self, turn, now);
     if (!is_equal || is_ours) continue;
 
-    standing.rival_wants_more |= !turn->is_at_limit;
     has_cap |= turn->capped_group != 0;
     standing.busy_rivals += turn->group != last_busy;
     last_busy = turn->group;
@@ -91,13 +88,17 @@ struct standing standing_of(const struct notice_turn *self, const struct contend
   }
   if (standing.least_service_ns == NO_SERVICE) standing.least_service_ns = least_resting_ns;
   standing.takes_turns = has_cap && standing.has_rivals;
-  // Beside a higher priority nothing else bounds a sibling's wait, so many of them have shorter turns.
-  uint64_t parts = standing.has_higher ? min64(1 + standing.busy_siblings / MOST_PARTS, MOST_PARTS) : 1;
-  standing.sibling_is_behind = standing.own_lead_ns > QUANTUM_NS / parts;
   standing.rival_is_ahead = standing.takes_turns && standing.groups_ahead;
   standing.rivals_lead = standing.least_service_ns != NO_SERVICE &&
                          standing.least_service_ns > self->service_ns + 2 * (QUANTUM_NS + standing.longest_ns);
   return standing;
+}
+
+// Beside a higher priority no patience ends a sibling's wait, so many of them have shorter turns.
+bool sibling_is_behind(const struct standing *standing, bool spares_higher) {
+  enum { MOST_PARTS = 4 };
+  uint64_t parts = spares_higher ? min64(1 + standing->busy_siblings / MOST_PARTS, MOST_PARTS) : 1;
+  return standing->own_lead_ns > QUANTUM_NS / parts;
 }
 
 enum verdict verdict_of(const struct standing *standing, const struct circumstances *launch) {
@@ -112,7 +113,8 @@ enum verdict verdict_of(const struct standing *standing, const struct circumstan
   bool goes_singly = launch->spares_higher || (standing->takes_turns && standing->rival_was_busy);
   if (goes_singly && standing->siblings_ahead && !launch->needs_siblings && !launch->distrusts) return WAIT_FOR_SIBLING;
   if (standing->takes_turns && standing->busy_rivals && launch->queued_ns > TURN_QUEUE_NS) return WAIT_FOR_OWN_WORK;
-  if (standing->sibling_is_behind && !launch->distrusts && (goes_singly || standing->busy_rivals || launch->is_low))
+  if (sibling_is_behind(standing, launch->spares_higher) && !launch->distrusts &&
+      (goes_singly || standing->busy_rivals || launch->is_low))
     return WAIT_FOR_SIBLING;
   return GO_IN_TURN;
 }

@@ -34,11 +34,8 @@ struct standing {
   bool rival_wants_quiet; // some other group that is ready does
   bool rival_is_deprived; // some other group waits, and not for its limits
   bool rival_is_sated;    // some other group waits that has had less, since its limits keep it so
-  bool rival_wants_more;  // some other group that is busy has not reached its limits
   bool rival_was_busy;    // some other group has lately been busy
   bool rival_is_guessing; // some other group that has lately been busy is
-  bool sibling_is_behind; // another process of the group has been held back, and has had much less than this one
-  uint64_t own_lead_ns;   // over the least served of those that have been held back
   uint64_t next_due_ns;   // the latest that any of those expects to make way
   unsigned groups_ahead;
   unsigned siblings_ahead; // that are at work in the group's turn, or come before this process in it
@@ -56,6 +53,7 @@ struct standing {
   uint64_t least_inside_ns;         // of the busy rivals in our capped group; or NO_SERVICE
   uint64_t least_outside_ns;        // and of the others
   uint64_t least_own_service_ns;    // of the busy siblings; or NO_SERVICE
+  uint64_t own_lead_ns;             // over the least served of those that have been held back
 };
 
 // `others` are in order of their groups.
@@ -73,7 +71,7 @@ struct circumstances {
   bool awaits_quiet;   // it has asked the others not to pass, and they may not all have stopped
   bool distrusts;      // the others have been ahead for longer than they can honestly be
   bool needs_siblings; // it leaves gaps that they can fill, or a kernel of the group may have waited for one of them
-  bool spares_higher;  // it never pauses, so a higher priority would always find its queue beside its siblings'
+  bool spares_higher;  // it goes singly, so that a higher priority waits behind one queue and not one for each sibling
   bool is_low;         // its budgets have little left
   uint64_t queued_ns;  // by the whole group
 };
@@ -87,5 +85,8 @@ enum verdict {
   WAIT_FOR_OWN_WORK,
   WAIT_FOR_SIBLING
 };
+
+// Whether another process of the group has been held back, and has had much less than this one.
+bool sibling_is_behind(const struct standing *standing, bool spares_higher);
 
 enum verdict verdict_of(const struct standing *standing, const struct circumstances *launch);

@@ -67,9 +67,9 @@ void service_keep_in_step(struct turns *turns, const struct compute_limits *limi
   if (kept != seen + lift_ns) CAS(limits->service_ns, &seen, kept - lift_ns);
   self->service_ns = service_of(limits);
 
-  // Beside a higher priority, the one that has the turn is never held until its lead shows.
+  // One that spares a higher priority is never held until its lead shows.
   bool is_unheld = now > self->held_ns + STATE_LAPSES_NS;
   self->own_service_ns =
       kept_in_step(self->own_service_ns, standing->least_own_service_ns, starts || is_unheld ? QUANTUM_NS : UINT64_MAX,
-                   is_unheld && !standing->has_higher ? QUANTUM_NS : MOST_LEAD_NS);
+                   is_unheld && !turns->spares_higher ? QUANTUM_NS : MOST_LEAD_NS);
 }

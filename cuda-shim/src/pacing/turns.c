@@ -44,7 +44,7 @@ static uint64_t work_ends_ns(const struct card *card, bool *is_queued) {
 
 static bool others_wait(const struct turns *turns) {
   const struct standing *standing = &turns->standing;
-  bool has_followers = standing->takes_turns || (standing->has_higher && standing->busy_siblings);
+  bool has_followers = standing->takes_turns || (standing->has_higher && standing->sibling_waits);
   return standing->has_lower || (has_followers && turns->self.state == TURN_RUNNING);
 }
 

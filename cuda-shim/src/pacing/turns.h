@@ -39,7 +39,9 @@ struct turns {
   uint64_t outwaited_ns;   // when a launch had last waited too long to let its siblings go first
   uint64_t next_update_ns; // when the tick should look again, as others wait for our work to end; or zero
 
-  // Time in which a launch waited for siblings, and the group did little.
+  bool spares_higher; // see struct circumstances
+
+  // Time in which a launch waited for siblings, and the group left the card unused.
   struct waste {
     uint64_t at_ns, work_ns; // when that was last worked out, and the group's work by then
     uint64_t ns;
