@@ -85,7 +85,7 @@ static void note_length(struct cost *cost, uint64_t length_ns, uint64_t now) {
   note_median(cost, min64(length_ns, SECOND));
   if (length_ns > 2 * cost->longest_ns) cost->untimed = 0;
   if (2 * length_ns > cost->longest_ns) cost->longest_at_s = now / SECOND;
-  bool is_kept = cost->longest_ns > LONG_NS && now / SECOND < cost->longest_at_s + LONG_MEMORY_S;
+  bool is_kept = cost->longest_ns > LONG_NS && (uint16_t)(now / SECOND - cost->longest_at_s) < LONG_MEMORY_S;
   cost->longest_ns = max64(length_ns, cost->longest_ns - (is_kept ? 0 : cost->longest_ns / 512));
 }
 

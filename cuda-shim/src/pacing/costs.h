@@ -7,14 +7,14 @@
 struct cost {
   uint64_t key;
   uint64_t mean_ns, spread_ns, longest_ns; // the spread is the mean distance from the mean
-  uint32_t longest_at_s : 28;              // when it last took at least half of that
-  uint32_t excesses : 4;                   // how many spans in a row, out of turn, were far over the mean
+  uint16_t longest_at_s;                   // when it last took at least half of that; it wraps
+  uint8_t excesses;                        // how many spans in a row, out of turn, were far over the mean
+  uint8_t clean_samples : 7;               // of those, how many were taken in our turn
+  bool has_waited : 1;                     // for the next launch on its stream
+  uint8_t untimed;                         // how many more launches may go without being timed
   uint16_t samples;
-  uint8_t clean_samples : 7; // of those, how many were taken in our turn
-  bool has_waited : 1;       // for the next launch on its stream
-  uint8_t untimed;           // how many more launches may go without being timed
-  uint32_t median_ns;        // of its spans
-  uint32_t queued_ns;        // its last short span that held no time of the host's
+  uint32_t median_ns; // of its spans
+  uint32_t queued_ns; // its last short span that held no time of the host's
   struct known_length length;
 };
 
