@@ -87,6 +87,41 @@ describe.for(CARDS)('priority, on an %s card', (card) => {
     expect(starved!.share(5)).toBeLessThan(3.5);
   });
 
+  test.for<Group>([
+    { kernel_us: 500, meet_us: 5000, batch: 4 },
+    { kernel_us: 2000, meet_us: 5000 },
+    { kernel_us: 2000, meet_us: 50, batch: 1 },
+  ])('low ranks do not follow each other past their floor, when one card is taken: %o', (job) => {
+    const ranks = { ...low, processes: 2, cards: 2, ...job };
+    const [, starved] = run([{ priority: 1, batch: 100, start_ms: 1000 }, ranks], { seconds: 29 });
+    expect(starved!.share(5)).toBeGreaterThanOrEqual(2);
+    expect(starved!.share(5)).toBeLessThan(3.5);
+  });
+
+  test.for<Group>([
+    { batch: 1 },
+    { batch: 4, streams: 2 },
+    { streams: 4, vary_percent: 50 },
+    { batch: 50, processes: 2, streams: 2, names: 10 },
+  ])('waits for the card, and streams that overlap, take nothing from a low job’s 2%: %o', (job) => {
+    for (const start_ms of [0, 1000]) {
+      const groups = [
+        { priority: 1, batch: 100, start_ms },
+        { ...low, ...job, start_ms: 500 },
+      ];
+      const [, starved] = run(groups, { seconds: 29 });
+      expect(starved!.share(5)).toBeGreaterThanOrEqual(2);
+      expect(starved!.share(5)).toBeLessThan(4.5);
+    }
+  });
+
+  test('a low job that waits for each of its varied kernels keeps 2%', () => {
+    const job = { ...low, batch: 1, vary_percent: 90 };
+    const [, starved] = run([{ priority: 1, batch: 100, start_ms: 1000 }, job], { seconds: 29 });
+    expect(starved!.share(5)).toBeGreaterThanOrEqual(2);
+    expect(starved!.share(5)).toBeLessThan(3.5);
+  });
+
   test.for<Group>([{}, { kernel_us: 20 }, { kernel_us: 5000 }, { processes: 4 }])(
     'a low job keeps 2% beside one that never pauses: %o',
     (job) => {

@@ -85,7 +85,7 @@ struct ledger_rank {
   uint64_t ganged_until_ns;
   uint16_t gang;                // the last that it was in
   uint8_t span_s;               // how long that was to last
-  uint8_t has_siblings;         // more than one of them has lately been busy
+  uint8_t flags;                // enum rank_flag
   short_instant drains;         // when its work is expected to have ended
   uint64_t rests_until_ns;      // when its limits will let it go
   short_instant held;           // when those or the turns last held it

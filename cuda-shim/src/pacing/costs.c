@@ -4,7 +4,7 @@
 #define FIRST_GUESS_NS (40 * MILLISECOND) // high, so that processes that start together don't all launch blind
 #define LONG_NS (9 * MILLISECOND)         // more than a wait for another process's slice
 #define STEADY_NS (MILLISECOND / 2)       // a spread that does not matter
-enum { LONG_MEMORY_S = 10, MEAN_SAMPLES = 16, CLEAN_SAMPLES = 4, MEDIAN_STEPS = 8 };
+enum { LONG_MEMORY_S = 10, MEAN_SAMPLES = 16, CLEAN_SAMPLES = 4, MEDIAN_STEPS = 8, CREEP_SAMPLES = 256 };
 
 enum { EXCESS = 8, MOST_EXCESSES = 8 }; // times the mean, for so many spans in a row
 
@@ -129,7 +129,8 @@ void costs_check(struct costs *costs, uint64_t key, uint64_t length_ns) {
 // so that shorter slices than the other's don't cost a low job its floor.
 uint64_t costs_learn_bound(struct costs *costs, uint64_t key, uint64_t length_ns, enum beside beside, uint64_t now) {
   struct cost *cost = add_sample(costs, key, length_ns);
-  bool is_guess = cost->samples == 1 || (!cost->clean_samples && (length_ns <= UNBROKEN_NS || length_ns > LONG_NS));
+  bool is_telling = length_ns <= max64(UNBROKEN_NS, cost->mean_ns) || length_ns > LONG_NS;
+  bool is_guess = cost->samples == 1 || (!cost->clean_samples && is_telling);
   if (is_guess || length_ns > 8 * cost->longest_ns + 2 * LONG_NS) {
     cost->clean_samples = 0;
     cost->mean_ns = length_ns <= UNBROKEN_NS ? length_ns : length_ns / 3;
@@ -137,6 +138,16 @@ uint64_t costs_learn_bound(struct costs *costs, uint64_t key, uint64_t length_ns
   } else if (length_ns + 2 * cost->spread_ns < cost->mean_ns || is_fair_sample(cost, length_ns, beside)) {
     add_to_mean(cost, length_ns);
   }
+  return cost->mean_ns;
+}
+
+// The shortest such span is the nearest. The mean creeps up between those, in case the kernel has grown.
+uint64_t costs_learn_ceiling(struct costs *costs, uint64_t key, uint64_t length_ns, enum beside beside, uint64_t now) {
+  struct cost *cost = cost_of(costs, key);
+  if (cost->key != key || length_ns <= cost->mean_ns || length_ns > LONG_NS)
+    return costs_learn_bound(costs, key, length_ns, beside, now);
+  add_sample(costs, key, length_ns);
+  if (length_ns <= UNBROKEN_NS) cost->mean_ns += (length_ns - cost->mean_ns) / CREEP_SAMPLES;
   return cost->mean_ns;
 }
 

@@ -75,5 +75,8 @@ void costs_check(struct costs *costs, uint64_t key, uint64_t length_ns);
 // that is less than its length.
 uint64_t costs_learn_bound(struct costs *costs, uint64_t key, uint64_t length_ns, enum beside beside, uint64_t now);
 
+// Likewise for one whose span may begin with a wait for the card, and so shows a longer kernel only if it is long.
+uint64_t costs_learn_ceiling(struct costs *costs, uint64_t key, uint64_t length_ns, enum beside beside, uint64_t now);
+
 // Likewise for one whose kernel is not predictable.
 uint64_t costs_guess(struct costs *costs, uint64_t key, uint64_t length_ns, uint64_t own_ns, uint64_t now);

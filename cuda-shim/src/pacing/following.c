@@ -29,9 +29,10 @@ enum following following_decide(const struct compute_limits *limits, struct gang
     const struct ledger_rank *rank = rank_at(limits, i);
     int32_t lead = LOAD(&rank->step) - gang_step(member);
     if (lead > behind) behind = lead;
-    goes_by_steps |= LOAD(&rank->has_siblings) && is_near(&rank->drains, now, BELIEVED_NS);
+    goes_by_steps |= (LOAD(&rank->flags) & RANK_HAS_SIBLINGS) && is_near(&rank->drains, now, BELIEVED_NS);
     other_is_held |= rank != own && is_near(&rank->held, now, HOLD_LAPSES_NS);
-    keeps_up |= rank != own && keeps_up_with(rank, launch, now);
+    bool leads = !(LOAD(&rank->flags) & RANK_TRAILS) || lead > 0;
+    keeps_up |= rank != own && leads && keeps_up_with(rank, launch, now);
   }
   STORE(&own->held, shortened(launch->is_held ? now : now - SECOND));
 
@@ -46,10 +47,11 @@ enum following following_decide(const struct compute_limits *limits, struct gang
   return follows ? FOLLOWS : other_is_held ? WAITS_FOR_RANK : AS_PERMITTED;
 }
 
-void following_state(const struct compute_limits *limits, uint64_t drains_ns, bool has_siblings) {
+void following_state(const struct compute_limits *limits, const struct rank_state *state, uint64_t now) {
   struct ledger_rank *own = rank_at(limits, limits->rank);
-  STORE(&own->has_siblings, has_siblings);
-  if (drains_ns) STORE(&own->drains, shortened(drains_ns));
+  STORE(&own->flags, state->has_siblings * RANK_HAS_SIBLINGS | state->trails * RANK_TRAILS);
+  if (state->drains_ns) STORE(&own->drains, shortened(state->drains_ns));
+  if (state->awaits_floor) STORE(&own->held, shortened(now));
 }
 
 bool following_is_likely(const struct compute_limits *limits, uint64_t now) {

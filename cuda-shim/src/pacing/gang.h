@@ -13,6 +13,7 @@ struct gang_member {
   uint32_t launches;
   uint32_t offset;      // from its launches to its steps
   uint64_t followed_ns; // work that it has launched while it was held, and has yet to catch up by
+  bool trails;          // its last launch went though it was held
 
   unsigned meetings; // rises while its long launches end with another card's
 

@@ -99,18 +99,31 @@ static struct span after_host_time(struct pacer *pacer, const struct timing *tim
   return span;
 }
 
+// A job that passes has real turns too, but a low one may never have the card to itself, and has its floor by these.
+static uint64_t measure_outranked(struct pacer *pacer, const struct timing *timing, struct span span, uint64_t own_ns,
+                                  uint64_t new_ns, enum beside beside, uint64_t now) {
+  bool was_queued = timing->untimed || timing->returned_ns + MARK_ERROR_NS < pacer->ended_ns;
+  if (was_queued && beside != BESIDE_STREAMS) costs_check(&pacer->costs, timing->key, own_ns);
+  // Some cards mark a start on an idle stream at once.
+  bool may_have_waited = (uint64_t)(span.start_ns + pacer->host_offset_ns) <= timing->returned_ns + MARK_ERROR_NS;
+  uint64_t mean_ns =
+      (may_have_waited ? costs_learn_ceiling : costs_learn_bound)(&pacer->costs, timing->key, own_ns, beside, now);
+  if (beside != BESIDE_STREAMS) return mean_ns;
+  // Fewer streams overlap in a short queue than did when the mean was learnt.
+  const struct cost *cost = cost_of(&pacer->costs, timing->key);
+  return (cost->clean_samples ? cost->median_ns : mean_ns) * (new_ns / (1.0 + span.end_ns - span.start_ns));
+}
+
 // Such a launch is charged what its kernel usually is. That allows for overlap with other streams, but not for a
 // sibling in the group's turn, whose span holds this work too.
 static uint64_t measure_out_of_turn(struct pacer *pacer, const struct compute_limits *limits,
                                     const struct timing *timing, struct span span, uint64_t own_ns, uint64_t now) {
-  add_span(pacer, NULL, timing, span, now);
+  uint64_t new_ns = add_span(pacer, NULL, timing, span, now);
   bool overlaps = company_overlaps(pacer, now);
   const struct standing *standing = &pacer->card->turns->standing;
   enum beside beside = overlaps ? BESIDE_STREAMS : standing->group_is_busy ? BESIDE_SIBLINGS : BESIDE_NOTHING;
-  bool was_queued = timing->untimed || timing->returned_ns + MARK_ERROR_NS < pacer->ended_ns;
-  // A job that passes has real turns too, but a low one may never have the card to itself.
-  if (was_queued && !overlaps && standing->higher_is_busy) costs_check(&pacer->costs, timing->key, own_ns);
-  uint64_t work_ns = costs_learn_bound(&pacer->costs, timing->key, own_ns, beside, now);
+  uint64_t work_ns = standing->higher_is_busy ? measure_outranked(pacer, timing, span, own_ns, new_ns, beside, now)
+                                              : costs_learn_bound(&pacer->costs, timing->key, own_ns, beside, now);
   // A short kernel ran just before its end. A long one may have been broken for a sibling that passed too.
   if (overlaps || !(work_ns <= UNBROKEN_NS ? standing->group_is_busy : standing->sibling_runs)) return work_ns;
   return claim(pacer, limits, timing, span.end_ns - work_ns, span.end_ns, now);

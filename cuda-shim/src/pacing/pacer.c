@@ -36,6 +36,7 @@ struct request {
   uint64_t start_ns; // by when the budgets must have earned what was drawn before
   bool is_low;       // they have little left
   bool is_scarce;    // they have run out of late, or the launch must wait for turns
+  bool is_held;      // by the limits, the turns or the line, though it may follow another rank
   bool is_passing, is_guessed, is_let_through, is_called;
   bool has_looked, must_look; // at the board, just now
 };
@@ -91,6 +92,7 @@ static uint64_t draw(struct request *request, uint64_t now) {
   if (!wait && !request->has_looked && turns_must_look(turns, permit.is_passing, now)) return request->must_look = true;
   if (!wait && turns->line && turns->line != launch && drawn_ns(request) >= LONG_LAUNCH_NS) wait = LINE_POLL_NS;
   enum following following = following_of(request, wait && !permit.is_early, now);
+  request->is_held = wait;
   if (following == FOLLOWS)
     compute_correct(limits, drawn_ns(request), now), wait = 0;
   else if (following == WAITS_FOR_RANK)
@@ -222,6 +224,7 @@ static uint64_t admit(struct request *request, uint64_t now) {
   if ((request->is_let_through = wait)) compute_correct(limits, drawn_ns(request), now);
   if ((request->is_called = awaited == AWAITED_ELSEWHERE))
     gang_note_call(limits, &turns->member, queue_oldest(launch->pacer), now);
+  turns->member.trails = request->is_held || request->is_let_through;
   let_go(request, now);
   gang_note_launches(limits, &turns->member, 1);
   return 0;

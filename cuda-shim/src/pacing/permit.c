@@ -21,7 +21,7 @@ enum { WELL_USED_PERCENT = 85 };
 #define DISTRUST_NS (3 * SECOND)
 enum { MOST_RIVALS = 16 };
 
-#define FLOOR_SHARE 0.0225
+#define FLOOR_SHARE 0.025 // more than the 2% that is promised, since work out of turn is only estimated
 #define FLOOR_DEBT_NS ((int64_t)(2 * MILLISECOND)) // for work that went while no higher priority was busy
 
 // The floor goes in lumps, since each costs the higher priority two context switches. The group's processes share it.

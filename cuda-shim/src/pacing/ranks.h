@@ -8,6 +8,11 @@
 #define EACH_DEVICE(number, devices)                                                                                   \
   for (uint32_t left = (devices), number; left && (number = __builtin_ctz(left), true); left &= left - 1)
 
+enum rank_flag {
+  RANK_HAS_SIBLINGS = 1, // more than one process on the card has lately been busy
+  RANK_TRAILS = 2,       // see following.h
+};
+
 static inline struct ledger_rank *rank_at(const struct compute_limits *limits, unsigned device) {
   return &limits->ranks[device].rank;
 }

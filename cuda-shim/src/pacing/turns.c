@@ -190,13 +190,23 @@ static bool has_news(const struct turns *turns, uint64_t now) {
          (is_exact && differs(max64(self->due_ns, now), max64(stated->due_ns, now), MILLISECOND / 2));
 }
 
+static void state_rank(const struct turns *turns, const struct compute_limits *limits, uint64_t ends_ns, uint64_t now) {
+  const struct standing *standing = &turns->standing;
+  struct rank_state state = {.drains_ns = ends_ns,
+                             .has_siblings = standing->sibling_was_busy,
+                             .trails = turns->member.trails && gang_is_outranked(limits, standing->has_higher, now),
+                             .awaits_floor =
+                                 standing->higher_is_busy && (!turns->spends_floor || turns->floor_ns <= 0)};
+  following_state(limits, &state, now);
+}
+
 void turns_state(struct card *card, const struct compute_limits *limits, uint64_t now) {
   struct turns *turns = card->turns;
   struct notice_turn *self = &turns->self;
   bool is_queued;
   update_state(card, now);
   uint64_t ends_ns = work_ends_ns(card, &is_queued);
-  if (limits->gang && self->state != TURN_IDLE) following_state(limits, ends_ns, turns->standing.sibling_was_busy);
+  if (limits->gang && self->state != TURN_IDLE) state_rank(turns, limits, ends_ns, now);
   self->service_ns = service_of(limits);
   self->due_ns = self->state == TURN_WAITING ? turns->rests_until_ns : ends_ns;
   bool is_at_work = self->state == TURN_RUNNING || self->state == TURN_PASSING;
