@@ -269,6 +269,12 @@ describe.for(CARDS)('groups side by side, on an %s card', (card) => {
     expect(run([job, ...neighbours], { seed })[0]!.miss(0)).toBeLessThanOrEqual(20 + tolerance([133_000]));
   });
 
+  test.for([1, 2, 3, 4])('long kernels that have yet to be timed are not let through together, by seed %i', (seed) => {
+    const job = { cap: 10, kernel_us: 50_000, batch: 50, processes: 2, names: 200 };
+    const [group] = run([job, { cap: 90, kernel_us: MIXED }, { cap: 60, kernel_us: 100 }], { seed });
+    expect(group!.miss(10)).toBeLessThanOrEqual(tolerance([50_000]));
+  });
+
   describe('HAMi’s meaning', () => {
     const shared = { cap: 20, strict: 0, kernel_us: 5000 };
 

@@ -76,11 +76,13 @@ void overdue_review(struct pacer *pacer, const struct compute_limits *limits, st
 }
 
 // How long a kernel may run before it is taken to wait, if that is not simply until it is late. A new one is doubted
-// soon, unless others have been long, or it was itself let through: a row of new kernels would never be held.
+// soon, unless others have been long, or it was itself let through: a row of new kernels would never be held. While
+// none has been timed, all may be long, so each further launch waits as long again.
 static uint64_t doubt_ns_of(const struct pacer *pacer, const struct timing *first, unsigned launches, bool has_long) {
-  bool may_be_short = !pacer->costs.samples || first->expected_ns < DOUBTFUL_LATE_NS / 2;
-  if (first->is_first && may_be_short && !first->is_let_through)
-    return launches > 1 || !pacer->costs.samples || has_long ? SURELY_LATE_NS : DOUBTFUL_LATE_NS;
+  bool is_new = first->is_first && !first->is_let_through;
+  if (is_new && !pacer->costs.samples) return launches * SURELY_LATE_NS;
+  if (is_new && first->expected_ns < DOUBTFUL_LATE_NS / 2)
+    return launches > 1 || has_long ? SURELY_LATE_NS : DOUBTFUL_LATE_NS;
   // In a gang it is more likely another rank that is awaited.
   return first->is_ganged ? first->due_ns + DOUBTFUL_LATE_NS : 0;
 }
