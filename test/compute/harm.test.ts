@@ -131,6 +131,40 @@ describe.for(CARDS)('turns harm nobody, on an %s card', (card) => {
     expect(uncapped!.share()).toBeGreaterThan(0.95 * Math.min(sliced!.share(), 60));
   });
 
+  test.for<Group[]>([
+    [{ batch: 50 }, { kernel_us: 1000, batch: 100 }],
+    [{ batch: 50 }, { kernel_us: 2000, batch: 50 }],
+    [
+      { processes: 2, names: 10 },
+      { kernel_us: 1000, batch: 100 },
+    ],
+  ])('a capped job spends its savings in a neighbour’s long pauses, and not in its bursts: %j', ([job, bursts]) => {
+    const jobs = [
+      { ...job, cap: 40, kernel_us: 20 },
+      { ...bursts, pause_us: 50_000, launch_us: 5, start_ms: 600 },
+    ];
+    const [capped, uncapped] = run(jobs);
+    const [, sliced] = run(jobs.map((each) => ({ ...each, cap: 0, shim: 0 })));
+    expect(capped!.miss(40)).toBeLessThanOrEqual(2);
+    expect(uncapped!.share()).toBeGreaterThan(0.95 * Math.min(sliced!.share(), 60));
+  });
+
+  test('a capped job with little queued does not take its waits for the card to be pauses', () => {
+    const [capped] = run([
+      { cap: 40, kernel_us: 20, batch: 4 },
+      { ...launches, batch: 100, pause_us: 200, start_ms: 600 },
+    ]);
+    expect(capped!.miss(40)).toBeLessThanOrEqual(2);
+  });
+
+  test('a rare long run is let off only the work that passed while it ran', () => {
+    const [capped] = run([
+      { cap: 40, kernel_us: MIXED, processes: 2 },
+      { kernel_us: 500, vary_percent: 10, batch: 100, pause_us: 50_000, launch_us: 5, start_ms: 600 },
+    ]);
+    expect(capped!.miss(40)).toBeLessThanOrEqual(tolerance([MIXED]));
+  });
+
   test('a capped job of many rare kernels does not keep a light job waiting while it times them', () => {
     const jobs = [
       { cap: 50, kernel_us: 20_000, streams: 2, names: 50 },

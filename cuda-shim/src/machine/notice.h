@@ -60,7 +60,9 @@ struct notice_turn {
   uint8_t is_at_limit; // its limits have lately held it, so it would gain nothing from more of the card
   uint8_t wants_quiet; // it asks the others not to pass, so that it can time its kernels alone
   uint8_t is_guessing; // some of its recent work out of turn is stated only roughly
-  int32_t priority;
+  int16_t priority;
+  uint8_t has_long_pauses; // it has no cap, and of late has paused for long between long bursts
+  uint8_t spare;
 };
 
 // A process's part of one card. Its published use is `added_bytes - removed_bytes`. Both only grow, so that two

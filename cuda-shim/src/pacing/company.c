@@ -7,6 +7,8 @@
 #define SHORTEST_BREAK_NS (30 * MICROSECOND)
 #define READABLE_NS (15 * MILLISECOND) // enough for several statements by the others
 #define SHORTEST_READ_NS (10 * MILLISECOND)
+#define RARE_RUN_NS (30 * MILLISECOND) // of a kernel that is usually shorter
+enum { RARE_TIMES = 4 };               // by at least this many times
 
 #define QUIET_WORK_NS (150 * MILLISECOND)
 #define QUIET_LAPSES_NS SECOND
@@ -44,16 +46,22 @@ static bool may_have_company(const struct turns *turns, uint64_t now) {
 
 static uint64_t recent_turns_ns(const struct readings *readings) { return max64(readings->turns_ns, QUANTUM_NS); }
 
+static uint64_t part_of(uint64_t span_ns, double part) { return span_ns * (part < MOST_PASSED ? part : MOST_PASSED); }
+
 // A long kernel is broken evenly: by the others' work while it ran, if it is long enough to tell, and else by their
-// work of late. That goes by the kernel, since to choose by the span would count the others' busy times twice. On some
-// cards a start is marked only once the launch has the card, so part of that is in no span.
-static uint64_t others_in_long(const struct readings *readings, const struct timing *timing, uint64_t span_ns) {
+// work of late. That goes by the kernel, since to choose by the span would count the others' busy times twice. The
+// exception is a rare long run, which uses up their work of late, so that no later span is let off that work again. On
+// some cards a start is marked only once the launch has the card, so part of that work is in no span.
+static uint64_t others_in_long(struct readings *readings, const struct timing *timing, uint64_t span_ns) {
   uint64_t run_ns = timing->seen_running_ns ? minus(readings->read_ns, timing->passed_read_ns) : 0;
+  bool is_long = timing->expected_ns > READABLE_NS && run_ns > SHORTEST_READ_NS;
+  bool is_rare =
+      timing->expected_ns <= READABLE_NS && run_ns > RARE_RUN_NS && span_ns > RARE_TIMES * timing->expected_ns;
+  if (is_rare) readings->passed_ns = readings->turns_ns = readings->waited_ns = readings->excused_ns = 0;
+  if (is_long || is_rare)
+    return part_of(span_ns, (readings->all_passed_ns - timing->passed_before_ns) / (double)run_ns);
   uint64_t waited_ns = min64(readings->waited_ns, readings->passed_ns);
-  double part = run_ns > SHORTEST_READ_NS && timing->expected_ns > READABLE_NS
-                    ? (readings->all_passed_ns - timing->passed_before_ns) / (double)run_ns
-                    : (readings->passed_ns - waited_ns) / (1.0 + minus(recent_turns_ns(readings), waited_ns));
-  return span_ns * (part < MOST_PASSED ? part : MOST_PASSED);
+  return part_of(span_ns, (readings->passed_ns - waited_ns) / (1.0 + minus(recent_turns_ns(readings), waited_ns)));
 }
 
 // A short one mostly runs unbroken, and its few long spans are others' slices, as far as their work bears that out.
@@ -71,7 +79,7 @@ static uint64_t less_slices(struct turns *turns, const struct timing *timing, ui
 }
 
 // If a short kernel has no long spans, and began on an idle stream, the others' work is in its short ones.
-static uint64_t others_in_short(const struct readings *readings, const struct timing *timing, uint64_t span_ns) {
+static uint64_t others_in_short(struct readings *readings, const struct timing *timing, uint64_t span_ns) {
   double left = minus(readings->passed_ns, readings->excused_ns) / (1.0 + readings->passed_ns);
   return left * others_in_long(readings, timing, span_ns);
 }

@@ -67,10 +67,13 @@ static void correct_from(const struct compute_limits *limits, unsigned first, in
     if (level->percent < 100) bucket_correct(&level->budget->bucket, level->percent, work_ns, now);
 }
 
-uint64_t compute_draw(const struct compute_limits *limits, int64_t work_ns, uint64_t now, uint64_t start) {
+uint64_t compute_draw(const struct compute_limits *limits, int64_t work_ns, uint64_t kept_ns, uint64_t now,
+                      uint64_t start) {
   for (unsigned i = limits->count; i--;) {
     const struct compute_level *level = &limits->levels[i];
-    uint64_t wait = level->percent < 100 ? bucket_draw(&level->budget->bucket, level->percent, work_ns, now, start) : 0;
+    if (level->percent == 100) continue;
+    uint64_t earned_by = minus(start, time_to_earn(kept_ns, level->percent));
+    uint64_t wait = bucket_draw(&level->budget->bucket, level->percent, work_ns, now, earned_by);
     if (wait) return correct_from(limits, i + 1, -work_ns, now), wait;
   }
   return 0;

@@ -3,7 +3,10 @@
 #include "pacing/turns.h"
 
 enum { FULL_PERCENT = 92, WASTEFUL_PERCENT = 70 }; // of its turn
-enum { SERIAL_LAUNCHES = 16, USUAL_BURSTS = 16, BURST_PER_PAUSE = 8 };
+enum { SERIAL_LAUNCHES = 16, USUAL_BURSTS = 16, BURST_PER_PAUSE = 8, BURST_PER_LONG_PAUSE = 6 };
+
+#define LONG_BURST_NS (20 * MILLISECOND)
+#define LONG_PAUSE_NS (8 * MILLISECOND)
 
 void habits_note_pause(struct habits *habits, uint64_t pause_ns, uint64_t now) {
   if (habits->burst_ns) {
@@ -13,11 +16,17 @@ void habits_note_pause(struct habits *habits, uint64_t pause_ns, uint64_t now) {
   }
   // A job that can keep its turn through such a pause loses nothing by taking turns.
   if (habits->burst_ns) habits->is_heavy = pause_ns <= min64(LINGER_NS, habits->burst_ns / BURST_PER_PAUSE);
+  if (habits->burst_ns >= LONG_BURST_NS && pause_ns >= max64(LONG_PAUSE_NS, habits->burst_ns / BURST_PER_LONG_PAUSE))
+    habits->long_pause_ns = now;
   habits->burst_ns = 0;
   habits->resumed_ns = now;
 }
 
 bool habits_are_busy(const struct habits *habits) { return habits->busy >= USUAL_BURSTS; }
+
+bool habits_have_long_pauses(const struct habits *habits, uint64_t now) {
+  return is_within(habits->long_pause_ns, SECOND, now);
+}
 
 void habits_note_work(struct turns *turns, uint64_t work_ns, uint64_t dry_ns) {
   if (turns->self.state != TURN_RUNNING || turns->standing.other_is_at_work) return;

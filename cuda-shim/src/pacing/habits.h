@@ -13,9 +13,10 @@ struct turns;
 struct habits {
   uint64_t resumed_ns, burst_ns; // when its last pause ended, and its work since
   uint64_t usual_burst_ns;
-  unsigned busy;   // rises while its bursts are longer than its pauses
-  bool is_heavy;   // that work could not all have passed
-  unsigned serial; // rises while it waits for each launch before it makes the next
+  uint64_t long_pause_ns; // when a long pause last followed a long burst
+  unsigned busy;          // rises while its bursts are longer than its pauses
+  bool is_heavy;          // that work could not all have passed
+  unsigned serial;        // rises while it waits for each launch before it makes the next
 
   // Whether a job that never pauses leaves the card idle in its turn, as one does that waits for its host, and whether
   // it then gets more done by passing.
@@ -30,6 +31,7 @@ struct habits {
 void habits_note_pause(struct habits *habits, uint64_t pause_ns, uint64_t now);
 
 bool habits_are_busy(const struct habits *habits);
+bool habits_have_long_pauses(const struct habits *habits, uint64_t now);
 
 // Work that has been launched, and how long the card had none of ours before it.
 void habits_note_work(struct turns *turns, uint64_t work_ns, uint64_t dry_ns);

@@ -14,6 +14,7 @@ enum { UNTIMED_WHILE_LOW = 7 };
 #define STALLED_GUESS_NS (100 * MICROSECOND)
 #define SURPRISE_MEMORY_NS (10 * SECOND)
 #define GANG_POLL_NS (50 * MICROSECOND)
+#define PAUSE_POLL_NS MILLISECOND // for a rival's pause
 #define SHORTEST_SLEEP_NS (20 * MICROSECOND)
 #define LONGEST_SLEEP_NS (5 * MILLISECOND)
 
@@ -84,7 +85,7 @@ static uint64_t draw(struct request *request, uint64_t now) {
   const struct compute_limits *limits = &request->limits;
   const struct estimate *estimate = &request->estimate;
   struct turns *turns = launch->pacer->card->turns;
-  uint64_t own_rest_ns = compute_draw(limits, 0, now, request->start_ns);
+  uint64_t own_rest_ns = compute_draw(limits, 0, turns_kept_ns(turns), now, request->start_ns);
   uint64_t rest_ns = gang_rest_ns(limits, own_rest_ns, now);
   struct permit permit = permit_for(turns, limits, estimate, rest_ns, now);
   request->is_passing = permit.is_passing, request->is_guessed = permit.is_guessed;
@@ -98,7 +99,7 @@ static uint64_t draw(struct request *request, uint64_t now) {
   else if (following == WAITS_FOR_RANK)
     wait = wait ?: GANG_POLL_NS;
   else if (!wait)
-    wait = rest_ns = compute_draw(limits, drawn_ns(request), now, request->start_ns);
+    wait = rest_ns = compute_draw(limits, drawn_ns(request), turns_kept_ns(turns), now, request->start_ns);
   if (rest_ns) STORE(&limits->budget->emptied_ns, now);
   // A rest that a refund may end at any moment is not stated as one, or a rival would take the card meanwhile.
   uint64_t margins_ns = request->backlog.margin_ns + (turns->standing.sibling_runs ? estimate->margin_ns : 0);
@@ -122,16 +123,17 @@ static void note_release(const struct request *request, uint64_t now) {
 }
 
 // An untimed launch might be long, or overlap another, or wait for one that we hold. Beside a rival's work, it would
-// also hide whether the job then waits for the card or pauses.
+// also hide whether a job with little queued then waits for the card or pauses.
 static bool must_time_next(const struct request *request, uint64_t now) {
   const struct pacer *pacer = request->launch->pacer;
   const struct standing *standing = &pacer->card->turns->standing;
   bool has_rival = standing->takes_turns && standing->busy_rivals, is_dry = !request->backlog.timings;
+  bool passes_briefly = request->is_passing && request->limits.count && request->backlog.expected_ns < PAUSE_NS;
   if (request->is_let_through || request->limits.gang || request->backlog.is_late || standing->higher_is_busy)
     return true;
   if (request->is_scarce && gang_is_possible(&request->limits, now)) return true;
   bool may_overlap = standing->siblings_at_work || company_overlaps(pacer, now);
-  if (has_rival && (may_overlap || (is_dry && standing->other_is_at_work))) return true;
+  if (has_rival && (may_overlap || ((is_dry || passes_briefly) && standing->other_is_at_work))) return true;
   return request->is_low && (is_dry || is_within(pacer->switched_ns, SWITCH_MEMORY_NS, now) ||
                              is_within(pacer->surprised_ns, SURPRISE_MEMORY_NS, now));
 }
@@ -230,8 +232,8 @@ static uint64_t admit(struct request *request, uint64_t now) {
   return 0;
 }
 
-// A refund, a new limit or a kernel that waits for this launch may come at any time, and the end of our work may be the
-// start of another's turn.
+// A refund, a new limit, a rival's pause or a kernel that waits for this launch may come at any time, and the end of
+// our work may be the start of another's turn.
 static uint64_t longest_sleep_ns(const struct request *request, uint64_t now) {
   const struct pacer *pacer = request->launch->pacer;
   const struct turns *turns = pacer->card->turns;
@@ -241,6 +243,7 @@ static uint64_t longest_sleep_ns(const struct request *request, uint64_t now) {
     sleep_ns = min64(sleep_ns, LATEST_NEWS_NS);
   if (request->limits.gang && (waited_ns < QUANTUM_NS || following_is_likely(&request->limits, now)))
     sleep_ns = min64(sleep_ns, 4 * GANG_POLL_NS);
+  if (turns_kept_ns(turns)) sleep_ns = min64(sleep_ns, PAUSE_POLL_NS);
   bool is_unsure = pacer->queued && request->estimate.margin_ns;
   return min64(sleep_ns, waited_ns / (is_unsure ? 16 : 2) + SHORTEST_SLEEP_NS);
 }

@@ -101,6 +101,15 @@ static bool spares_higher(const struct turns *turns, const struct compute_limits
   return fills_queues(turns) && !is_within(LOAD(&limits->header->beside_ns), SIBLING_PATIENCE_NS, now);
 }
 
+// The group's count leaves out what was queued out of turn. A job with no cap may begin its turn behind a whole burst
+// of that.
+static uint64_t group_queued_ns(const struct turns *turns, const struct compute_limits *limits, uint64_t now) {
+  uint64_t queued_ns = minus(LOAD(&limits->turns_budget->drains_ns), now);
+  bool counts_own = turns->self.has_long_pauses && turns->self.state == TURN_RUNNING;
+  uint64_t own_ns = counts_own ? min64(minus(turns->self.due_ns, now), LAST_LAUNCH_NS) : 0;
+  return max64(queued_ns <= LAST_LAUNCH_NS ? queued_ns : 0, own_ns);
+}
+
 static uint64_t wait_for_others(const struct turns *turns, uint64_t now) {
   const struct standing *standing = &turns->standing;
   uint64_t poll = standing->next_due_ns > now + 2 * NEXT_POLL_NS
@@ -126,7 +135,7 @@ struct permit permit_for(struct turns *turns, const struct compute_limits *limit
   bool may_guess = !limits->count && !habits_are_busy(habits);
   bool can_pass = may_pass(turns, limits, now) && (estimate->is_predictable || may_guess);
   uint64_t floor_ns = floor_wait(turns, limits, now);
-  uint64_t queued_ns = minus(LOAD(&limits->turns_budget->drains_ns), now);
+  uint64_t queued_ns = group_queued_ns(turns, limits, now);
   // A few gaps cost a capped job less than the card's slicing would.
   bool is_loose = habits_are_loose(turns, now) && (!limits->count || habits_waste_turns(habits));
   bool goes_beside = needs_siblings(turns, limits, now);
@@ -143,10 +152,10 @@ struct permit permit_for(struct turns *turns, const struct compute_limits *limit
                                  .needs_siblings = goes_beside,
                                  .spares_higher = turns->spares_higher,
                                  .is_low = compute_is_low(limits, now),
-                                 .queued_ns = queued_ns <= LAST_LAUNCH_NS ? queued_ns : 0};
+                                 .queued_ns = queued_ns};
   if (!launch.is_light && !standing->higher_is_busy) habits->is_heavy |= standing->takes_turns;
   if (habits->is_heavy && standing->takes_turns && standing->busy_rivals &&
-      compute_bound_savings(limits, MOST_SAVED_NS + standing->longest_ns / 2, now))
+      compute_bound_savings(limits, MOST_SAVED_NS + turns_kept_ns(turns) + standing->longest_ns / 2, now))
     turns->unspent_ns = now;
 
   switch (verdict_of(standing, &launch)) {

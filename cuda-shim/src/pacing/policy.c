@@ -67,6 +67,7 @@ struct standing standing_of(const struct notice_turn *self, const struct contend
     if (!is_equal || is_ours) continue;
 
     has_cap |= turn->capped_group != 0;
+    standing.rival_will_pause |= turn->has_long_pauses;
     standing.busy_rivals += turn->group != last_busy;
     last_busy = turn->group;
     standing.longest_ns = max64(standing.longest_ns, min64(turn->longest_ns, STATE_LAPSES_NS));

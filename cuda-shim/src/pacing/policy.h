@@ -34,6 +34,7 @@ struct standing {
   bool rival_wants_quiet; // some other group that is ready does
   bool rival_is_deprived; // some other group waits, and not for its limits
   bool rival_is_sated;    // some other group waits that has had less, since its limits keep it so
+  bool rival_will_pause;  // some other group is in a burst, and has long pauses
   bool rival_was_busy;    // some other group has lately been busy
   bool rival_is_guessing; // some other group that has lately been busy is
   uint64_t next_due_ns;   // the latest that any of those expects to make way

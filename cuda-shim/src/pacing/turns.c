@@ -16,7 +16,8 @@ enum { ROUTINE_COSTS = 100 }; // or this many times what a reading takes
 void turns_look(struct card *card, enum look look, uint64_t now) {
   struct turns *turns = card->turns;
   card_lock(card);
-  bool waits = turns->line && (turns->self.state != TURN_WAITING || turns->rests_until_ns <= now);
+  bool waits =
+      turns->line && (turns->self.state != TURN_WAITING || turns->rests_until_ns <= now || turns_kept_ns(turns));
   bool is_urgent = look == LOOK_NOW || (look == LOOK_FOR_LAUNCH && (turns->standing.has_higher || waits));
   bool is_needed = turns->is_on_board && (look != LOOK_FOR_TICK || turns->self.state != TURN_IDLE);
   card_unlock(card);
@@ -94,6 +95,7 @@ void turns_update(struct card *card, const struct compute_limits *limits, uint64
   // A long kernel empties a budget for a moment, even in a group that can't spend all that it earns.
   self->is_at_limit = turns->has_run_out && !is_within(turns->unspent_ns, LIMIT_MEMORY_NS, now);
   self->wants_quiet = company_wants_quiet(&turns->quiet, now);
+  self->has_long_pauses = !limits->count && habits_have_long_pauses(&turns->habits, now);
   self->is_guessing &= now < turns->guessed_ns + SECOND;
   update_state(card, now);
   update_standing(turns, now);
@@ -178,7 +180,7 @@ static bool has_news(const struct turns *turns, uint64_t now) {
   const struct notice_turn *self = &turns->self, *stated = &turns->stated;
   if (self->state != stated->state || self->group != stated->group || self->capped_group != stated->capped_group ||
       self->priority != stated->priority || self->wants_quiet != stated->wants_quiet ||
-      self->is_guessing != stated->is_guessing)
+      self->is_guessing != stated->is_guessing || self->has_long_pauses != stated->has_long_pauses)
     return true;
   uint64_t age_ns = now - stated->stated_ns;
   if (self->passed_ns != stated->passed_ns && age_ns > RESTATE_PASSED_NS) return true;
