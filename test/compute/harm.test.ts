@@ -149,6 +149,29 @@ describe.for(CARDS)('turns harm nobody, on an %s card', (card) => {
     expect(uncapped!.share()).toBeGreaterThan(0.95 * Math.min(sliced!.share(), 60));
   });
 
+  const longBursts = { kernel_us: 1000, batch: 100, pause_us: 50_000 };
+
+  test('a job with over half of the card does not give up its share to save for a pause', () => {
+    expect(run([{ cap: 55 }, longBursts], { seconds: 8 })[0]!.miss(55)).toBeLessThanOrEqual(2);
+  });
+
+  test('a job with a small share waits at most 64 ms more, to save for a pause', () => {
+    const job = { cap: 5, batch: 45, period_us: 1_500_000 };
+    const [group] = run([job, longBursts, { ...longBursts, batch: 170 }], { seconds: 12 });
+    const requests = group!.requestUs.toSorted((a, b) => a - b);
+    expect(requests[requests.length >> 1]).toBeLessThan(3 * 45_000 + 64_000); // in turns with two others
+  });
+
+  test.for([2, 5])('a low job under the same cap of %i does not take what another would save', (parent_cap) => {
+    const jobs = [
+      { parent_cap, start_ms: 3000 },
+      { parent_cap, priority: -1 },
+      { ...longBursts, processes: 4 },
+    ];
+    const [normal, low] = run(jobs, { seconds: 20 });
+    expect(normal!.share(5)).toBeGreaterThan(2 * low!.share(5));
+  });
+
   test('a capped job with little queued does not take its waits for the card to be pauses', () => {
     const [capped] = run([
       { cap: 40, kernel_us: 20, batch: 4 },

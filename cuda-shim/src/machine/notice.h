@@ -57,12 +57,11 @@ struct notice_turn {
   uint64_t passed_at_ns;   // by this instant
   uint64_t longest_ns;     // the group's longest launch of late
   uint8_t state;
-  uint8_t is_at_limit; // its limits have lately held it, so it would gain nothing from more of the card
-  uint8_t wants_quiet; // it asks the others not to pass, so that it can time its kernels alone
-  uint8_t is_guessing; // some of its recent work out of turn is stated only roughly
-  int16_t priority;
-  uint8_t has_long_pauses; // it has no cap, and of late has paused for long between long bursts
-  uint8_t spare;
+  uint8_t is_at_limit;         // its limits have lately held it, so it would gain nothing from more of the card
+  uint8_t wants_quiet;         // it asks the others not to pass, so that it can time its kernels alone
+  uint8_t is_guessing : 1;     // some of its recent work out of turn is stated only roughly
+  uint8_t has_long_pauses : 1; // it has no cap, and of late has paused for long between long bursts
+  int32_t priority;
 };
 
 // A process's part of one card. Its published use is `added_bytes - removed_bytes`. Both only grow, so that two

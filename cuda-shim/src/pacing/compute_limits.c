@@ -3,6 +3,9 @@
 #include "quota/charges.h"
 #include "settings/text.h"
 
+#define KEPT_NS (25 * MILLISECOND) // of work, for a rival's pause
+#define LONGEST_SAVING_NS (64 * MILLISECOND)
+
 static unsigned in_force(compute_limit limit, bool alone) {
   unsigned percent = compute_percent(limit);
   return !percent || percent > 100 || (alone && !(limit & COMPUTE_STRICT)) ? 100 : percent;
@@ -67,12 +70,17 @@ static void correct_from(const struct compute_limits *limits, unsigned first, in
     if (level->percent < 100) bucket_correct(&level->budget->bucket, level->percent, work_ns, now);
 }
 
-uint64_t compute_draw(const struct compute_limits *limits, int64_t work_ns, uint64_t kept_ns, uint64_t now,
-                      uint64_t start) {
+// How long a budget takes to earn what it keeps back. That goes by its own share alone, so that no group that draws on
+// it is ahead of another. A share of half of the card or more needs all of its turns.
+static uint64_t saving_ns(const struct compute_level *level, bool saves) {
+  return saves && level->percent < 50 ? min64(time_to_earn(KEPT_NS, level->percent), LONGEST_SAVING_NS) : 0;
+}
+
+uint64_t compute_draw(const struct compute_limits *limits, int64_t work_ns, bool saves, uint64_t now, uint64_t start) {
   for (unsigned i = limits->count; i--;) {
     const struct compute_level *level = &limits->levels[i];
     if (level->percent == 100) continue;
-    uint64_t earned_by = minus(start, time_to_earn(kept_ns, level->percent));
+    uint64_t earned_by = minus(start, saving_ns(level, saves));
     uint64_t wait = bucket_draw(&level->budget->bucket, level->percent, work_ns, now, earned_by);
     if (wait) return correct_from(limits, i + 1, -work_ns, now), wait;
   }
@@ -83,10 +91,11 @@ void compute_correct(const struct compute_limits *limits, int64_t work_ns, uint6
   correct_from(limits, 0, work_ns, now);
 }
 
-bool compute_bound_savings(const struct compute_limits *limits, uint64_t most_ns, uint64_t now) {
+bool compute_bound_savings(const struct compute_limits *limits, uint64_t most_ns, bool saves, uint64_t now) {
   bool had_more = true;
   for (const struct compute_level *level = limits->levels; level < &limits->levels[limits->count]; level++) {
-    token_bucket seen = LOAD(&level->budget->bucket), least = minus(now, time_to_earn(most_ns, level->percent)) & ~1;
+    token_bucket seen = LOAD(&level->budget->bucket);
+    token_bucket least = minus(now, time_to_earn(most_ns, level->percent) + saving_ns(level, saves)) & ~1;
     if (level->percent < 100 && seen < least) CAS(&level->budget->bucket, &seen, least);
     had_more &= level->percent == 100 || seen < least;
   }

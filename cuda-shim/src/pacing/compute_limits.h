@@ -38,13 +38,12 @@ struct compute_limits compute_limits_of(struct card *card, uint64_t now);
 // The innermost level whose budget is empty; or NULL.
 const struct compute_level *compute_empty_level(const struct compute_limits *limits, uint64_t now);
 
-// Draws on every budget, or on none: see bucket_draw. One that has saved less than `kept_ns` counts as empty.
-uint64_t compute_draw(const struct compute_limits *limits, int64_t work_ns, uint64_t kept_ns, uint64_t now,
-                      uint64_t start);
+// Draws on every budget, or on none: see bucket_draw. With `saves`, each keeps some work back.
+uint64_t compute_draw(const struct compute_limits *limits, int64_t work_ns, bool saves, uint64_t now, uint64_t start);
 void compute_correct(const struct compute_limits *limits, int64_t work_ns, uint64_t now);
 
-// Lets go of what any budget has saved beyond this. True if they all had.
-bool compute_bound_savings(const struct compute_limits *limits, uint64_t most_ns, uint64_t now);
+// Lets go of what any budget has saved beyond this, and what it keeps back. True if they all had.
+bool compute_bound_savings(const struct compute_limits *limits, uint64_t most_ns, bool saves, uint64_t now);
 
 // Whether more than half of the savings are spent.
 bool compute_is_low(const struct compute_limits *limits, uint64_t now);

@@ -85,7 +85,7 @@ static uint64_t draw(struct request *request, uint64_t now) {
   const struct compute_limits *limits = &request->limits;
   const struct estimate *estimate = &request->estimate;
   struct turns *turns = launch->pacer->card->turns;
-  uint64_t own_rest_ns = compute_draw(limits, 0, turns_kept_ns(turns), now, request->start_ns);
+  uint64_t own_rest_ns = compute_draw(limits, 0, turns_save(turns), now, request->start_ns);
   uint64_t rest_ns = gang_rest_ns(limits, own_rest_ns, now);
   struct permit permit = permit_for(turns, limits, estimate, rest_ns, now);
   request->is_passing = permit.is_passing, request->is_guessed = permit.is_guessed;
@@ -99,7 +99,7 @@ static uint64_t draw(struct request *request, uint64_t now) {
   else if (following == WAITS_FOR_RANK)
     wait = wait ?: GANG_POLL_NS;
   else if (!wait)
-    wait = rest_ns = compute_draw(limits, drawn_ns(request), turns_kept_ns(turns), now, request->start_ns);
+    wait = rest_ns = compute_draw(limits, drawn_ns(request), turns_save(turns), now, request->start_ns);
   if (rest_ns) STORE(&limits->budget->emptied_ns, now);
   // A rest that a refund may end at any moment is not stated as one, or a rival would take the card meanwhile.
   uint64_t margins_ns = request->backlog.margin_ns + (turns->standing.sibling_runs ? estimate->margin_ns : 0);
@@ -243,7 +243,7 @@ static uint64_t longest_sleep_ns(const struct request *request, uint64_t now) {
     sleep_ns = min64(sleep_ns, LATEST_NEWS_NS);
   if (request->limits.gang && (waited_ns < QUANTUM_NS || following_is_likely(&request->limits, now)))
     sleep_ns = min64(sleep_ns, 4 * GANG_POLL_NS);
-  if (turns_kept_ns(turns)) sleep_ns = min64(sleep_ns, PAUSE_POLL_NS);
+  if (turns_save(turns)) sleep_ns = min64(sleep_ns, PAUSE_POLL_NS);
   bool is_unsure = pacer->queued && request->estimate.margin_ns;
   return min64(sleep_ns, waited_ns / (is_unsure ? 16 : 2) + SHORTEST_SLEEP_NS);
 }

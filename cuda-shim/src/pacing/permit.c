@@ -155,7 +155,7 @@ struct permit permit_for(struct turns *turns, const struct compute_limits *limit
                                  .queued_ns = queued_ns};
   if (!launch.is_light && !standing->higher_is_busy) habits->is_heavy |= standing->takes_turns;
   if (habits->is_heavy && standing->takes_turns && standing->busy_rivals &&
-      compute_bound_savings(limits, MOST_SAVED_NS + turns_kept_ns(turns) + standing->longest_ns / 2, now))
+      compute_bound_savings(limits, MOST_SAVED_NS + standing->longest_ns / 2, turns_save(turns), now))
     turns->unspent_ns = now;
 
   switch (verdict_of(standing, &launch)) {

@@ -16,8 +16,7 @@ enum { ROUTINE_COSTS = 100 }; // or this many times what a reading takes
 void turns_look(struct card *card, enum look look, uint64_t now) {
   struct turns *turns = card->turns;
   card_lock(card);
-  bool waits =
-      turns->line && (turns->self.state != TURN_WAITING || turns->rests_until_ns <= now || turns_kept_ns(turns));
+  bool waits = turns->line && (turns->self.state != TURN_WAITING || turns->rests_until_ns <= now || turns_save(turns));
   bool is_urgent = look == LOOK_NOW || (look == LOOK_FOR_LAUNCH && (turns->standing.has_higher || waits));
   bool is_needed = turns->is_on_board && (look != LOOK_FOR_TICK || turns->self.state != TURN_IDLE);
   card_unlock(card);

@@ -11,9 +11,8 @@
 #include "pacing/habits.h"
 #include "pacing/readings.h"
 
-#define LAST_LAUNCH_NS (80 * MILLISECOND)    // a turn ends this long after its last launch, even if that still runs
-#define LATEST_NEWS_NS (MILLISECOND / 4)     // how late the end of a turn may be seen, at either end
-#define KEPT_FOR_PAUSE_NS (25 * MILLISECOND) // of work
+#define LAST_LAUNCH_NS (80 * MILLISECOND) // a turn ends this long after its last launch, even if that still runs
+#define LATEST_NEWS_NS (MILLISECOND / 4)  // how late the end of a turn may be seen, at either end
 
 // A reading of the board is fresh for this long, or for so many times what it takes.
 #define FRESH_NS (80 * MICROSECOND)
@@ -59,10 +58,10 @@ struct turns {
   struct readings readings;
 };
 
-// What its budgets keep back, to spend when a rival pauses. Spent in that rival's burst, it would lengthen the burst
-// and leave the card idle in the pause. A rival that has a cap gains nothing by that.
-static inline uint64_t turns_kept_ns(const struct turns *turns) {
-  return turns->self.capped_group && turns->standing.rival_will_pause ? KEPT_FOR_PAUSE_NS : 0;
+// Whether its budgets keep work back, to spend when a rival pauses. Spent in that rival's burst, it would lengthen the
+// burst and leave the card idle in the pause. A lower priority may draw on the same budgets, and would take it.
+static inline bool turns_save(const struct turns *turns) {
+  return turns->self.capped_group && turns->standing.rival_will_pause && !turns->standing.has_lower;
 }
 
 // Reads the board, if the last reading is too old for the purpose. The lock must not be held.
