@@ -115,6 +115,19 @@ describe.for(CARDS)('priority, on an %s card', (card) => {
     }
   });
 
+  test.for<Group>([{ names: 10 }, { batch: 1, processes: 4 }])(
+    'a low job of long kernels stays near its floor: %o',
+    (job) => {
+      const groups = [
+        { priority: 1, batch: 100, start_ms: 5000 },
+        { ...low, kernel_us: 20_000, ...job },
+      ];
+      const [, starved] = run(groups, { seconds: 29 });
+      expect(starved!.share(10)).toBeGreaterThanOrEqual(2);
+      expect(starved!.share(10)).toBeLessThan(5);
+    },
+  );
+
   test('a low job that waits for each of its varied kernels keeps 2%', () => {
     const job = { ...low, batch: 1, vary_percent: 90 };
     const [, starved] = run([{ priority: 1, batch: 100, start_ms: 1000 }, job], { seconds: 29 });

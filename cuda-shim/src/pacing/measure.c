@@ -8,7 +8,8 @@
 #define SURPRISE_NS (5 * MILLISECOND)
 #define MOST_SURPRISE_NS (100 * MILLISECOND)
 #define MOST_HOST_NS (20 * MICROSECOND)
-#define AXIS_ERROR_NS (2 * MILLISECOND) // of the host's instants on it, where no launch has found the card idle
+#define AXIS_ERROR_NS (2 * MILLISECOND)       // of the host's instants on it, where no launch has found the card idle
+#define SHORTEST_COVERED_NS (5 * MILLISECOND) // less may be only a wait for the card
 #define LONG_CUT_NS (100 * MILLISECOND)
 enum { LONG_CUTS_IN_A_ROW = 5 }; // more than a rank is likely to have streams that wait together
 
@@ -108,9 +109,11 @@ static uint64_t measure_outranked(struct pacer *pacer, const struct timing *timi
   bool may_have_waited = (uint64_t)(span.start_ns + pacer->host_offset_ns) <= timing->returned_ns + MARK_ERROR_NS;
   uint64_t mean_ns =
       (may_have_waited ? costs_learn_ceiling : costs_learn_bound)(&pacer->costs, timing->key, own_ns, beside, now);
-  if (beside != BESIDE_STREAMS) return mean_ns;
-  // Fewer streams overlap in a short queue than did when the mean was learnt.
   const struct cost *cost = cost_of(&pacer->costs, timing->key);
+  // A mean that was learnt beside siblings may be only the small part that their spans left.
+  bool is_covered = min64(timing->had_card_ns, cost->median_ns) > max64(2 * mean_ns, SHORTEST_COVERED_NS);
+  if (beside != BESIDE_STREAMS) return is_covered ? timing->had_card_ns : mean_ns;
+  // Fewer streams overlap in a short queue than did when the mean was learnt.
   return (cost->clean_samples ? cost->median_ns : mean_ns) * (new_ns / (1.0 + span.end_ns - span.start_ns));
 }
 

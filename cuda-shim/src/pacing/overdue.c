@@ -11,6 +11,7 @@
 #define STUCK_NS (100 * MILLISECOND)
 #define GANG_STUCK_NS (5 * MILLISECOND)
 
+enum { STRETCH = 4 }; // of a kernel, for each process that it shares the card with out of turn
 enum { AWAITED_LAUNCHES = 3 };
 #define CHEAP_NS (200 * MICROSECOND)
 #define DOUBTFUL_LATE_NS (10 * MILLISECOND)
@@ -54,6 +55,9 @@ static bool waits_for_sibling(const struct turns *turns, const struct compute_li
 static uint64_t next_call_ns(const struct pacer *pacer, const struct timing *timing, bool is_stuck, uint64_t now) {
   const struct standing *standing = &pacer->card->turns->standing;
   uint64_t due_ns = 2 * timing->untimed_ns + timing->due_ns + (standing->other_is_at_work ? SLICES_NS : 0);
+  // Beside a higher priority every run is stretched, so that each launch that was let through would be late in turn.
+  if (standing->higher_is_busy && !timing->is_ganged)
+    due_ns += STRETCH * standing->processes_at_work * timing->longest_ns;
   if (minus(timing->had_card_ns, 2 * timing->untimed_ns) > timing->steady_ns) due_ns = min64(due_ns, timing->steady_ns);
   if (timing->is_called && (!queue_runs_alone(pacer, timing) || standing->group_is_busy)) due_ns *= 4;
   if (is_stuck || (timing->late_ns && due_ns < SLICES_NS)) due_ns = min64(due_ns, (now - (timing->late_ns ?: now)) / 2);
