@@ -128,6 +128,23 @@ describe.for(CARDS)('priority, on an %s card', (card) => {
     },
   );
 
+  test.for([20, 200, 500, 1000, 5000, 20_000])(
+    'a low job of %i µs kernels keeps 2% if it starts together with a job that has no setting',
+    (kernel_us) => {
+      for (const processes of [1, 2]) {
+        const [, starved] = run(
+          [
+            { batch: 100, processes },
+            { ...low, kernel_us },
+          ],
+          { seconds: 20 },
+        );
+        expect(starved!.share(5), `beside ${processes}`).toBeGreaterThanOrEqual(2);
+        expect(starved!.share(5), `beside ${processes}`).toBeLessThan(6);
+      }
+    },
+  );
+
   test('a low job that waits for each of its varied kernels keeps 2%', () => {
     const job = { ...low, batch: 1, vary_percent: 90 };
     const [, starved] = run([{ priority: 1, batch: 100, start_ms: 1000 }, job], { seconds: 29 });

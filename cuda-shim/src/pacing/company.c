@@ -29,8 +29,11 @@ static void ask_for_quiet(struct quiet *quiet, uint64_t now) {
 
 bool company_overlaps(const struct pacer *pacer, uint64_t now) { return is_within(pacer->overlapped_ns, SECOND, now); }
 
-void company_review(struct pacer *pacer) {
+void company_review(struct pacer *pacer, uint64_t now) {
   struct turns *turns = pacer->card->turns;
+  bool was_hidden = turns->standing.higher_is_busy && is_within(turns->readings.hidden_ns, SECOND, now);
+  if (was_hidden && pacer->distrusted_ns < turns->readings.began_ns)
+    pacer->distrusted_ns = now, costs_distrust(&pacer->costs, 1 + 2 * turns->standing.processes_at_work);
   if (pacer->latecomers == turns->readings.latecomers) return;
   pacer->latecomers = turns->readings.latecomers;
   costs_doubt(&pacer->costs);

@@ -18,7 +18,7 @@ bool company_wants_quiet(const struct quiet *quiet, uint64_t now);
 bool company_overlaps(const struct pacer *pacer, uint64_t now);
 
 // Before a span is learnt from: forgets what may have been timed beside a job that had yet to join the board.
-void company_review(struct pacer *pacer);
+void company_review(struct pacer *pacer, uint64_t now);
 
 // `new_ns` is the part of the launch's span that the group's other work did not cover.
 uint64_t company_own_work(struct pacer *pacer, const struct timing *timing, struct span span, uint64_t new_ns,

@@ -105,6 +105,15 @@ void costs_doubt(struct costs *costs) {
     if (cost->key) cost->length = (struct known_length){0}, cost->clean_samples = min64(cost->clean_samples, 1);
 }
 
+void costs_distrust(struct costs *costs, unsigned parts) {
+  for (struct cost *cost = costs->table; cost < costs->table + COUNT(costs->table); cost++) {
+    if (!cost->key || !cost->clean_samples) continue;
+    cost->mean_ns = cost->median_ns <= UNBROKEN_NS ? min64(cost->median_ns, cost->mean_ns) : cost->mean_ns / parts;
+    cost->spread_ns = 0;
+    cost->clean_samples = 1;
+  }
+}
+
 // Out of turn only spans that no slice has broken can be trusted, and they are a fair sample only of a kernel that is
 // always short. Beside siblings the spread tells nothing of that, since their slices are in it.
 static bool is_fair_sample(const struct cost *cost, uint64_t length_ns, enum beside beside) {

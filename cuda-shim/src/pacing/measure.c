@@ -135,7 +135,7 @@ static uint64_t measure_out_of_turn(struct pacer *pacer, const struct compute_li
 uint64_t measure_launch(struct pacer *pacer, const struct compute_limits *limits, const struct timing *timing,
                         struct span span, uint64_t now) {
   struct turns *turns = pacer->card->turns;
-  company_review(pacer);
+  company_review(pacer, now);
   span = after_host_time(pacer, timing, span);
   uint64_t own_ns = own_length(pacer, timing, span, now);
   bool was_cut = own_ns < (uint64_t)(span.end_ns - span.start_ns);

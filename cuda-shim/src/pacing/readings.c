@@ -77,11 +77,19 @@ static void add_passed(struct readings *readings, const struct board *fresh, uin
   }
 }
 
+static unsigned count_unpaced(const struct board *board) {
+  unsigned count = 0;
+  for (unsigned i = 0; i < board->count; i++) count += board->contenders[i].turn.was_unpaced;
+  return count;
+}
+
 static void note_latecomers(struct readings *readings, const struct board *fresh, uint64_t now) {
-  if (now > readings->read_ns + NOTICED_NS)
+  if (now > readings->read_ns + NOTICED_NS) {
     readings->began_ns = now;
-  else if (now < readings->began_ns + NOTICED_NS && fresh->count > readings->board->count)
+  } else if (now < readings->began_ns + NOTICED_NS && fresh->count > readings->board->count) {
     readings->latecomers++;
+    if (count_unpaced(fresh) > count_unpaced(readings->board)) readings->hidden_ns = now;
+  }
 }
 
 void readings_refresh(struct readings *readings, struct card *card, uint64_t age_ns, unsigned costs, uint64_t now) {

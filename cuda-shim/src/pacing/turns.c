@@ -89,6 +89,7 @@ void turns_update(struct card *card, const struct compute_limits *limits, uint64
   self->capped_group = limits->capped_group;
   self->longest_ns = budget_longest(limits->budget, now);
   self->priority = LOAD(&card->process->priority);
+  self->was_unpaced = card->was_unpaced;
   uint64_t service_ns = self->service_ns = service_of(limits), own_service_ns = self->own_service_ns;
   turns->has_run_out = is_within(LOAD(&limits->budget->emptied_ns), LIMIT_MEMORY_NS, now);
   // A long kernel empties a budget for a moment, even in a group that can't spend all that it earns.
