@@ -140,10 +140,33 @@ describe.for(CARDS)('priority, on an %s card', (card) => {
           { seconds: 20 },
         );
         expect(starved!.share(5), `beside ${processes}`).toBeGreaterThanOrEqual(2);
-        expect(starved!.share(5), `beside ${processes}`).toBeLessThan(6);
+        expect(starved!.share(5), `beside ${processes}`).toBeLessThan(8); // three floors, by the guess for a span;
       }
     },
   );
+
+  test.for<Group>([{ start_ms: 300 }, { start_ms: 400, processes: 2 }])(
+    'work that was queued before the other job stated its own is no debt on the floor: %o',
+    (job) => {
+      const [, starved] = run(
+        [
+          { batch: 100, ...job },
+          { ...low, kernel_us: 5000 },
+        ],
+        { seconds: 20 },
+      );
+      expect(starved!.longestHoldMs).toBeLessThan(1000);
+      expect(starved!.share(2)).toBeGreaterThanOrEqual(2);
+    },
+  );
+
+  test('a low job keeps to its cap when it doubts what it timed alone', () => {
+    const jobs = [
+      { batch: 100, start_ms: 490, processes: 4 },
+      { ...low, kernel_us: 5000, cap: 3, batch: 1 },
+    ];
+    expect(run(jobs, { seconds: 20 })[1]!.share(2)).toBeLessThan(3);
+  });
 
   test('a low job that waits for each of its varied kernels keeps 2%', () => {
     const job = { ...low, batch: 1, vary_percent: 90 };

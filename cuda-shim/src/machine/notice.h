@@ -61,7 +61,7 @@ struct notice_turn {
   uint8_t wants_quiet;         // it asks the others not to pass, so that it can time its kernels alone
   uint8_t is_guessing : 1;     // some of its recent work out of turn is stated only roughly
   uint8_t has_long_pauses : 1; // it has no cap, and of late has paused for long between long bursts
-  uint8_t was_unpaced : 1;     // it has used the card without stating so
+  uint8_t was_unpaced : 1;     // it has had a context on the card while it stated nothing
   int32_t priority;
 };
 

@@ -33,7 +33,7 @@ void company_review(struct pacer *pacer, uint64_t now) {
   struct turns *turns = pacer->card->turns;
   bool was_hidden = turns->standing.higher_is_busy && is_within(turns->readings.hidden_ns, SECOND, now);
   if (was_hidden && pacer->distrusted_ns < turns->readings.began_ns)
-    pacer->distrusted_ns = now, costs_distrust(&pacer->costs, 1 + 2 * turns->standing.processes_at_work);
+    pacer->distrusted_ns = now, costs_distrust(&pacer->costs);
   if (pacer->latecomers == turns->readings.latecomers) return;
   pacer->latecomers = turns->readings.latecomers;
   costs_doubt(&pacer->costs);

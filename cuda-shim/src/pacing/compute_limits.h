@@ -42,7 +42,7 @@ const struct compute_level *compute_empty_level(const struct compute_limits *lim
 uint64_t compute_draw(const struct compute_limits *limits, int64_t work_ns, bool saves, uint64_t now, uint64_t start);
 void compute_correct(const struct compute_limits *limits, int64_t work_ns, uint64_t now);
 
-// Lets go of what any budget has saved beyond this, and what it keeps back. True if they all had.
+// Lets go of what any budget has saved beyond `most_ns` plus what it keeps back. True if they all had.
 bool compute_bound_savings(const struct compute_limits *limits, uint64_t most_ns, bool saves, uint64_t now);
 
 // Whether more than half of the savings are spent.

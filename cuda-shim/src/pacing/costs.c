@@ -105,12 +105,11 @@ void costs_doubt(struct costs *costs) {
     if (cost->key) cost->length = (struct known_length){0}, cost->clean_samples = min64(cost->clean_samples, 1);
 }
 
-void costs_distrust(struct costs *costs, unsigned parts) {
+void costs_distrust(struct costs *costs) {
   for (struct cost *cost = costs->table; cost < costs->table + COUNT(costs->table); cost++) {
     if (!cost->key || !cost->clean_samples) continue;
-    cost->mean_ns = cost->median_ns <= UNBROKEN_NS ? min64(cost->median_ns, cost->mean_ns) : cost->mean_ns / parts;
-    cost->spread_ns = 0;
-    cost->clean_samples = 1;
+    if (cost->median_ns <= UNBROKEN_NS) cost->mean_ns = min64(cost->median_ns, cost->mean_ns);
+    cost->spread_ns = cost->clean_samples = 0;
   }
 }
 

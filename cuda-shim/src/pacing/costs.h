@@ -65,9 +65,9 @@ static inline void costs_expect_long(struct costs *costs, uint64_t span_ns) {
 // What was timed so far may have had company that did not say so.
 void costs_doubt(struct costs *costs);
 
-// That company has a higher priority, so no turn may come to put the means right. Of a kernel that a slice can break,
-// one of so many parts is taken to have been ours.
-void costs_distrust(struct costs *costs, unsigned parts);
+// For when such company has a higher priority, so that no turn may come to put the means right. Each kernel is then as
+// one that has never had the card alone, and a short one starts again from its median.
+void costs_distrust(struct costs *costs);
 
 // What of its own group's work a launch ran beside.
 enum beside { BESIDE_NOTHING, BESIDE_SIBLINGS, BESIDE_STREAMS };

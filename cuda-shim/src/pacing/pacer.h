@@ -87,7 +87,7 @@ struct pacer {
   uint64_t surprised_ns;  // when untimed work last took much longer than expected
   uint64_t overlapped_ns; // when two of its launches last ran together
   unsigned long_cuts;     // how many long launches in a row may have waited for one that we held
-  uint64_t distrusted_ns; // when its costs last were, which is once in a run of readings
+  uint64_t distrusted_ns; // when its costs were last distrusted, once in a run of readings
   unsigned latecomers;    // of the readings', how many its costs allow for
   bool is_stalled;        // the queue has been waited on in vain, and has not moved since
   uint64_t gated_ns;      // when that last was

@@ -9,7 +9,7 @@ void pacer_close_timing(struct pacer *pacer, const struct compute_limits *limits
   int64_t more_ns = work_ns - timing->drawn_ns, beyond_margin_ns = more_ns - timing->margin_ns;
   compute_count(limits, work_ns);
   compute_correct(limits, beyond_margin_ns, now);
-  service_charge(turns, limits, more_ns);
+  service_correct(turns, limits, timing, more_ns);
   turns_correct_queue(turns, limits, beyond_margin_ns, now);
   timing->state = TIMING_FREE;
 }

@@ -30,7 +30,7 @@ struct readings {
 
   uint64_t began_ns;   // of the present run of readings
   unsigned latecomers; // processes that came so soon after that, that they may have been at work all along
-  uint64_t hidden_ns;  // when the last of those came that says it has been
+  uint64_t hidden_ns;  // when the last of those came that `was_unpaced`
   struct board boards[2];
 };
 

@@ -1,6 +1,7 @@
 // A group's service is its own word, and the lift of each level whose budget it draws on. The sum is what counts, so
 // the words may wrap.
 #include "pacing/service.h"
+#include "pacing/pacer.h"
 
 #define MOST_LEAD_NS (250 * MILLISECOND)
 
@@ -12,14 +13,25 @@ static uint64_t lift_of(const struct compute_limits *limits) {
 
 uint64_t service_of(const struct compute_limits *limits) { return LOAD(limits->service_ns) + lift_of(limits); }
 
-void service_charge(struct turns *turns, const struct compute_limits *limits, int64_t work_ns) {
+static void add_service(struct turns *turns, const struct compute_limits *limits, int64_t work_ns) {
   int64_t part_ns = limits->gang ? work_ns / __builtin_popcount(limits->gang) : work_ns;
   for (uint64_t lift_ns = lift_of(limits), seen = LOAD(limits->service_ns);
        !CAS(limits->service_ns, &seen, changed_by(seen + lift_ns, part_ns) - lift_ns);)
     continue;
   turns->self.own_service_ns = changed_by(turns->self.own_service_ns, work_ns);
   turns->habits.burst_ns = changed_by(turns->habits.burst_ns, work_ns);
+}
+
+void service_charge(struct turns *turns, const struct compute_limits *limits, int64_t work_ns) {
+  add_service(turns, limits, work_ns);
   turns->floor_ns -= work_ns;
+}
+
+// A launch that went in turn owes the floor no more, though a higher priority may have come since and stretched it.
+void service_correct(struct turns *turns, const struct compute_limits *limits, const struct timing *timing,
+                     int64_t more_ns) {
+  add_service(turns, limits, more_ns);
+  if (timing->is_passing || timing->is_let_through) turns->floor_ns -= more_ns;
 }
 
 static uint64_t kept_in_step(uint64_t service_ns, uint64_t least_ns, uint64_t most_lag_ns, uint64_t most_lead_ns) {

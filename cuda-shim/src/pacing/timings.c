@@ -88,7 +88,7 @@ static void charge_running(struct pacer *pacer, const struct compute_limits *lim
     return;
   uint64_t more_ns = run_ns - timing->drawn_ns;
   compute_correct(limits, minus(more_ns, timing->margin_ns), now);
-  service_charge(turns, limits, more_ns);
+  service_correct(turns, limits, timing, more_ns);
   timing->margin_ns = minus(timing->margin_ns, more_ns);
   timing->drawn_ns = run_ns;
 }

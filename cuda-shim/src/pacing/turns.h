@@ -59,7 +59,7 @@ struct turns {
 };
 
 // Whether its budgets keep work back, to spend when a rival pauses. Spent in that rival's burst, it would lengthen the
-// burst and leave the card idle in the pause. A lower priority may draw on the same budgets, and would take it.
+// burst and leave the card idle in the pause. They keep none beside a lower priority, which might take it.
 static inline bool turns_save(const struct turns *turns) {
   return turns->self.capped_group && turns->standing.rival_will_pause && !turns->standing.has_lower;
 }
