@@ -2,7 +2,7 @@ import { defineConfig, type TestProjectInlineConfiguration } from 'vitest/config
 import { PROFILE_NAMES } from './lib/core/simulator/profile';
 import { LongestFirst } from './test/order';
 
-const { CI, VGPU_TEST_NATIVE, VGPU_TEST_PROFILE, VGPU_TEST_TARGET } = process.env;
+const { CI, VGPU_TEST_NATIVE, VGPU_TEST_PREFIX, VGPU_TEST_PROFILE, VGPU_TEST_TARGET } = process.env;
 const onGpu: boolean = VGPU_TEST_TARGET === 'gpu';
 
 const MEMORY_SCENARIOS: string[] = [
@@ -76,7 +76,8 @@ export default defineConfig({
     maxWorkers: 6,
     sequence: { sequencer: LongestFirst },
     ...(CI && !onGpu && { reporters: ['default', './test/no-skips.ts'] }),
-    testTimeout: 120_000,
+    // Under an emulator, a test that starts hundreds of processes can take minutes on a busy host.
+    testTimeout: VGPU_TEST_PREFIX ? 360_000 : 120_000,
     hookTimeout: 600_000,
   },
 });
