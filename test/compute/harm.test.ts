@@ -155,7 +155,7 @@ describe.for(CARDS)('turns harm nobody, on an %s card', (card) => {
     expect(run([{ cap: 55 }, longBursts], { seconds: 8 })[0]!.miss(55)).toBeLessThanOrEqual(2);
   });
 
-  test('a job with a small share waits at most 64 ms more, to save for a pause', () => {
+  test('a job with a small share usually waits under 64 ms more, to save for a pause', () => {
     const job = { cap: 5, batch: 45, period_us: 1_500_000 };
     const [group] = run([job, longBursts, { ...longBursts, batch: 170 }], { seconds: 12 });
     const requests = group!.requestUs.toSorted((a, b) => a - b);

@@ -140,7 +140,7 @@ describe.for(CARDS)('priority, on an %s card', (card) => {
           { seconds: 20 },
         );
         expect(starved!.share(5), `beside ${processes}`).toBeGreaterThanOrEqual(2);
-        expect(starved!.share(5), `beside ${processes}`).toBeLessThan(8); // three floors, by the guess for a span;
+        expect(starved!.share(5), `beside ${processes}`).toBeLessThan(8); // a guess may be a third of the truth
       }
     },
   );
